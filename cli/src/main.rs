@@ -1,0 +1,27 @@
+//! The `commtrace` command.
+
+mod verbs;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// The exit code for wrong usage and unreadable input.
+const BAD_INPUT: u8 = 2;
+
+/// A flight recorder for communication: trace an MPI job with no rebuild, and see where its time and bytes went.
+#[derive(Parser)]
+#[command(name = "commtrace", version)]
+enum Verb {
+    Report(verbs::report::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Verb::parse() {
+        Verb::Report(args) => verbs::report::run(args),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("commtrace: {error:#}");
+        ExitCode::from(BAD_INPUT)
+    })
+}

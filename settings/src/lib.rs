@@ -1,0 +1,51 @@
+//! The `COMMTRACE_*` settings: their names, and how their values are read.
+//!
+//! The preloaded library and the command both use this crate, so a flag and its variable always mean the same, and
+//! `commtrace doctor` predicts what the library will do.
+//!
+//! ```
+//! use commtrace_settings::{RankSet, parse_max_size};
+//!
+//! assert_eq!(parse_max_size("64 MiB"), parse_max_size("64m"));
+//! assert!("0-7, 12".parse::<RankSet>().unwrap().contains(12));
+//! ```
+
+mod choice;
+mod machine;
+mod ranks;
+mod size;
+
+pub use choice::parse_switch;
+pub use choice::{ClockChoice, DebugLevel, Layer, Storage, Subsystem, parse_choice, parse_layers, parse_subsystems};
+pub use machine::{cycle_counter_is_usable, network_file_system};
+pub use ranks::RankSet;
+pub use size::{DEFAULT_MAX_SIZE, MIN_MAX_SIZE, parse_max_size};
+
+/// Names of the environment variables. A variable that is empty counts as unset.
+pub mod variable {
+    pub const DIR: &str = "COMMTRACE_DIR";
+    pub const LAYERS: &str = "COMMTRACE_LAYERS";
+    pub const MAX_SIZE: &str = "COMMTRACE_MAX_SIZE";
+    pub const RANKS: &str = "COMMTRACE_RANKS";
+    pub const JOB_ID: &str = "COMMTRACE_JOB_ID";
+    pub const STORAGE: &str = "COMMTRACE_STORAGE";
+    pub const SPOOL_DIR: &str = "COMMTRACE_SPOOL_DIR";
+    pub const CLOCK: &str = "COMMTRACE_CLOCK";
+    pub const DLSYM: &str = "COMMTRACE_DLSYM";
+    pub const DEBUG: &str = "COMMTRACE_DEBUG";
+    pub const DEBUG_SUBSYS: &str = "COMMTRACE_DEBUG_SUBSYS";
+
+    pub const ALL: [&str; 11] =
+        [DIR, LAYERS, MAX_SIZE, RANKS, JOB_ID, STORAGE, SPOOL_DIR, CLOCK, DLSYM, DEBUG, DEBUG_SUBSYS];
+}
+
+/// Where the library writes when `COMMTRACE_DIR` is unset, relative to the process's working directory.
+pub const DEFAULT_DIR: &str = "commtrace-out";
+
+/// Where network mode keeps its buffers when `COMMTRACE_SPOOL_DIR` is unset.
+pub const DEFAULT_SPOOL_DIR: &str = "/dev/shm";
+
+/// A typed value without the spaces, line ending or byte-order mark that editors and scripts leave around it.
+fn trim(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}')
+}

@@ -1,0 +1,9 @@
+//! What every end-to-end test needs: runtimes, scratch directories, and ways to read a trace as a user does.
+
+mod command;
+mod mpi;
+mod trace;
+
+pub use command::{Ran, commtrace, repository, run, scratch};
+pub use mpi::{Mpi, runtimes};
+pub use trace::{Report, Trace, perfetto_sql};

@@ -1,0 +1,112 @@
+//! The MPI runtimes under test: how to build a program for each, and launch it on loopback under a timeout.
+
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use super::{repository, run};
+
+const JOB_TIMEOUT_SECONDS: &str = "120";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mpi {
+    OpenMpi4,
+    Mpich4,
+    OpenMpi5,
+    Mpich5,
+    /// MPICH 5 through the MPI-5 standard ABI.
+    Mpich5Abi,
+}
+
+/// Debian's two runtimes, or conda-forge's in the extended suite.
+pub fn runtimes() -> Vec<Mpi> {
+    match conda_root() {
+        None => vec![Mpi::OpenMpi4, Mpi::Mpich4],
+        Some(_) => vec![Mpi::OpenMpi5, Mpi::Mpich5, Mpi::Mpich5Abi],
+    }
+}
+
+/// The directory that holds the `openmpi` and `mpich` environments of the extended suite.
+fn conda_root() -> Option<PathBuf> {
+    std::env::var_os("COMMTRACE_TEST_CONDA").map(PathBuf::from)
+}
+
+impl Mpi {
+    pub fn is_open_mpi(self) -> bool {
+        matches!(self, Self::OpenMpi4 | Self::OpenMpi5)
+    }
+
+    fn conda_prefix(self) -> Option<PathBuf> {
+        match self {
+            Self::OpenMpi4 | Self::Mpich4 => None,
+            Self::OpenMpi5 => Some(conda_root().unwrap().join("openmpi")),
+            Self::Mpich5 | Self::Mpich5Abi => Some(conda_root().unwrap().join("mpich")),
+        }
+    }
+
+    /// This runtime's `mpicc`, `mpirun` and so on.
+    pub fn tool(self, name: &str) -> PathBuf {
+        match self.conda_prefix() {
+            Some(prefix) => prefix.join("bin").join(name),
+            None => format!("{name}.{}", if self.is_open_mpi() { "openmpi" } else { "mpich" }).into(),
+        }
+    }
+
+    /// Builds `tests/programs/SOURCE` into `dir`. The extension picks the compiler.
+    pub fn compile(self, source: &str, flags: &[&str], dir: &Path) -> PathBuf {
+        let source = repository().join("tests/programs").join(source);
+        let wrapper = match (source.extension().unwrap().to_str().unwrap(), self) {
+            ("c", Self::Mpich5Abi) => "mpicc_abi",
+            ("c", _) => "mpicc",
+            ("cpp", Self::Mpich5Abi) => "mpicxx_abi",
+            ("cpp", _) => "mpicxx",
+            _ => "mpifort",
+        };
+        let program = dir.join(source.file_stem().unwrap());
+        let mut command = Command::new(self.tool(wrapper));
+        command.args(["-g", "-O1", "-pthread", "-I"]).arg(repository().join("include"));
+        command.arg(&source).arg("-o").arg(&program).args(flags).current_dir(dir);
+        if let Some(prefix) = self.conda_prefix() {
+            command.arg(format!("-Wl,-rpath,{}/lib", prefix.display()));
+            command.envs([("OMPI_CC", "gcc"), ("OMPI_CXX", "g++"), ("OMPI_FC", "gfortran")]);
+            command.envs([("MPICH_CC", "gcc"), ("MPICH_CXX", "g++")]);
+        }
+        run(&mut command).succeeded();
+        program
+    }
+
+    /// A command that starts `ranks` copies of `program`. Arguments added to it go to the program.
+    pub fn launch(self, ranks: usize, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.launcher();
+        command.arg("-n").arg(ranks.to_string()).arg(program);
+        command
+    }
+
+    /// `mpirun` with the options that keep it on this machine.
+    pub fn launcher(self) -> Command {
+        let mut command = Command::new("timeout");
+        command.args(["--kill-after=5", JOB_TIMEOUT_SECONDS]).env("UCX_NET_DEVICES", "lo");
+        if self == Self::OpenMpi5 {
+            // Its launcher cannot be told to use loopback while another interface exists.
+            command.args([
+                "unshare",
+                "--map-root-user",
+                "--net",
+                "sh",
+                "-c",
+                r#"ip link set lo up && exec "$@""#,
+                "sh",
+            ]);
+        }
+        command.arg(self.tool("mpirun"));
+        if self.is_open_mpi() {
+            command.args(["--allow-run-as-root", "--oversubscribe"]);
+            command.envs([("OMPI_MCA_btl_tcp_if_include", "lo"), ("OMPI_MCA_oob_tcp_if_include", "lo")]);
+        } else {
+            command.args(["-iface", "lo", "-hosts", "127.0.0.1", "-launcher", "fork"]);
+        }
+        command
+    }
+}
