@@ -1,1 +1,63 @@
-//! The on-disk trace.
+//! The on-disk trace: how it is written and read, and nothing else. `docs/trace-format.md` is the specification.
+//!
+//! A process's file is a run of checksummed [blocks](Block). Long-lived facts are [`Definition`]s. Calls are records in
+//! chunks, written by an [`Encoder`] and read back by a [`CallReader`]. A [`Digest`] stands in for chunks that were
+//! given up.
+//!
+//! ```
+//! use commtrace_format::{CallReader, Encoder, FunctionId, MemorySink, Ticks};
+//!
+//! let mut encoder = Encoder::in_memory(MemorySink::default());
+//! let call = encoder.enter(FunctionId(7), 0x1234, &[1, 2, 3], || Ticks(100));
+//! encoder.exit(call, &[], Ticks(130));
+//! encoder.seal();
+//!
+//! let (header, records) = encoder.sink().chunks.remove(0);
+//! let mut reader = CallReader::default();
+//! reader.load(header.start, records);
+//! assert!(reader.advance().unwrap());
+//! assert_eq!((reader.call().args, reader.call().end), (&[1, 2, 3][..], Ticks(130)));
+//! ```
+
+mod block;
+mod buffer;
+mod call;
+mod chunk;
+mod decoder;
+mod definition;
+mod digest;
+mod effect;
+mod encoder;
+mod function;
+mod ledger;
+mod members;
+mod record;
+mod requests;
+mod signatures;
+
+pub use block::{Block, BlockKind, BlockProblem, HEAD_MAX, MAGIC, frame_head, write_block};
+pub use buffer::{BUFFER_FILE_SIZE, Buffer, BufferSnapshot};
+pub use call::{Call, Site};
+pub use chunk::{ChunkHeader, ClockSample, LaneId, Ticks};
+pub use decoder::CallReader;
+pub use definition::{
+    Datatype, Definition, Group, GroupId, Lineage, Link, LinkRole, Milestone, Module, ModuleId, Process, ProcessId,
+    Spool, World,
+};
+pub use digest::{ChannelSum, Digest, Direction, OpenRequest, RegionMark, SiteTotal, Tally, Total, size_class};
+pub use effect::{Completion, Effect, Envelope, Outcome, Posting, Status, peer};
+pub use encoder::{ChunkSink, Encoder, MemorySink, OpenCall};
+pub use function::{
+    Action, Field, Function, FunctionId, FunctionTable, IN_PLACE, Layout, Pattern, Reduction, Shape, UNWOUND,
+};
+pub use ledger::Ledger;
+pub use members::Members;
+pub use record::{Malformed, pack_text, unpack_text};
+pub use requests::RequestTable;
+
+/// The version that this crate writes, and the newest that it reads.
+pub const VERSION: u16 = 1;
+
+/// Extensions that the library gives its files. Readers go by content.
+pub const FILE_EXTENSION: &str = "ctrace";
+pub const BUFFER_EXTENSION: &str = "cbuf";

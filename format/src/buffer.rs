@@ -1,0 +1,181 @@
+//! The memory that a lane's newest records live in: a header, then the records. Mapped from a file, it outlives a kill
+//! and can be read by another process.
+
+use std::{
+    mem::offset_of,
+    ptr::NonNull,
+    sync::atomic::{AtomicU64, Ordering, fence},
+};
+
+use crate::{CallReader, ChunkHeader, FunctionTable, LaneId, ProcessId, Ticks, VERSION};
+
+pub const BUFFER_FILE_SIZE: usize = 256 << 10;
+pub(crate) const CAPACITY: usize = BUFFER_FILE_SIZE - size_of::<Header>();
+const MAGIC: u64 = u64::from_le_bytes(*b"\xc7Trbuf\0\0") | (VERSION as u64) << 48;
+
+#[repr(C)]
+struct Header {
+    magic: AtomicU64,
+    process: AtomicU64,
+    lane: AtomicU64,
+    sequence: AtomicU64,
+    calls_before: AtomicU64,
+    start: AtomicU64,
+    paused: AtomicU64,
+    /// Bytes of whole records. Storing it is what publishes them.
+    used: AtomicU64,
+}
+
+pub struct Buffer {
+    header: NonNull<Header>,
+    _heap: Vec<u64>,
+}
+
+// Safety: a buffer is the only writer of its memory, and belongs to no thread.
+unsafe impl Send for Buffer {}
+
+impl Buffer {
+    /// # Safety
+    /// `memory` is 8-byte aligned and holds `BUFFER_FILE_SIZE` zeroed bytes. It outlives the buffer, and nothing else
+    /// writes to it.
+    pub unsafe fn over(memory: NonNull<u8>, process: ProcessId, lane: LaneId) -> Self {
+        let buffer = Self { header: memory.cast(), _heap: Vec::new() };
+        buffer.header().process.store(process.0, Ordering::Relaxed);
+        buffer.header().lane.store(lane.0.into(), Ordering::Relaxed);
+        buffer.header().magic.store(MAGIC, Ordering::Release);
+        buffer
+    }
+
+    /// A buffer that dies with its process.
+    pub fn on_heap(process: ProcessId, lane: LaneId) -> Self {
+        let mut heap = vec![0u64; BUFFER_FILE_SIZE / 8];
+        let memory = NonNull::from(&mut heap[..]).cast();
+        // Safety: the vector is aligned, zeroed and large enough, and the buffer owns it.
+        Self { _heap: heap, ..unsafe { Self::over(memory, process, lane) } }
+    }
+
+    #[inline(always)]
+    fn header(&self) -> &Header {
+        // Safety: `over` requires the memory to be valid for as long as `self`.
+        unsafe { self.header.as_ref() }
+    }
+
+    pub(crate) fn lane(&self) -> LaneId {
+        LaneId(self.header().lane.load(Ordering::Relaxed) as u32)
+    }
+
+    #[inline(always)]
+    pub(crate) fn records(&mut self) -> &mut [u8; CAPACITY] {
+        // Safety: the records follow the header inside the memory given to `over`, and `&mut self` is exclusive.
+        unsafe { self.header.add(1).cast().as_mut() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn publish(&self, used: usize) {
+        self.header().used.store(used as u64, Ordering::Release);
+    }
+
+    /// Replaces the published word at `offset` in one store.
+    #[inline(always)]
+    pub(crate) fn republish(&mut self, offset: usize, value: u64) {
+        let word = self.records()[offset..offset + 8].as_mut_ptr().cast::<u64>();
+        assert!(word.is_aligned());
+        // Safety: the word is in bounds and aligned, and nothing else in this process refers to it.
+        unsafe { AtomicU64::from_ptr(word) }.store(value, Ordering::Release);
+    }
+
+    /// Empties the buffer first, so that a kill never finds old records under the new number.
+    pub(crate) fn restart(&self, chunk: &ChunkHeader) {
+        let header = self.header();
+        header.used.store(0, Ordering::Release);
+        header.calls_before.store(chunk.calls_before, Ordering::Release);
+        header.start.store(chunk.start.0, Ordering::Release);
+        header.paused.store(chunk.paused.into(), Ordering::Release);
+        header.sequence.store(chunk.sequence, Ordering::Release);
+        fence(Ordering::Release);
+    }
+
+    /// What a kill at this moment would leave in the file.
+    pub fn image(&self) -> &[u8] {
+        // Safety: the memory is valid, and `&self` keeps the only writer from running.
+        unsafe { std::slice::from_raw_parts(self.header.as_ptr().cast(), BUFFER_FILE_SIZE) }
+    }
+}
+
+/// The published part of a buffer file.
+#[derive(Clone, Debug)]
+pub struct BufferSnapshot {
+    pub process: ProcessId,
+    /// Its `calls` and `end` are not filled in: only the records know them.
+    pub header: ChunkHeader,
+    pub records: Vec<u8>,
+}
+
+impl BufferSnapshot {
+    pub const HEADER_SIZE: usize = size_of::<Header>();
+
+    /// The format version of a file that starts as a buffer does.
+    pub fn version(bytes: &[u8]) -> Option<u16> {
+        let magic = u64::from_le_bytes(*bytes.first_chunk()?);
+        (magic << 16 == MAGIC << 16).then_some((magic >> 48) as u16)
+    }
+
+    /// Takes a snapshot of a buffer whose writer may be running. `read_at` gives up to that many bytes from an offset.
+    pub fn take<E>(mut read_at: impl FnMut(usize, usize) -> Result<Vec<u8>, E>) -> Result<Option<Self>, E> {
+        const ATTEMPTS: usize = 16;
+        let mut snapshot = None;
+        for _ in 0..ATTEMPTS {
+            let before = read_at(0, Self::HEADER_SIZE)?;
+            let Some((empty, used)) = Self::parse_header(&before) else { return Ok(None) };
+            let records = read_at(Self::HEADER_SIZE, used)?;
+            let stable = ..offset_of!(Header, used);
+            if read_at(0, Self::HEADER_SIZE)?.get(stable) == before.get(stable) {
+                return Ok(Some(Self { records, ..empty }));
+            }
+            // The chunk was sealed meanwhile, so it is in the process's file, and these records are a mixture.
+            snapshot = Some(empty);
+        }
+        Ok(snapshot)
+    }
+
+    fn parse_header(bytes: &[u8]) -> Option<(Self, usize)> {
+        let word = |offset: usize| Some(u64::from_le_bytes(*bytes.get(offset..)?.first_chunk()?));
+        let sequence = word(offset_of!(Header, sequence))?;
+        let start = Ticks(word(offset_of!(Header, start))?);
+        let header = ChunkHeader {
+            lane: LaneId(word(offset_of!(Header, lane))?.try_into().ok()?),
+            sequence,
+            next_sequence: sequence.checked_add(1)?,
+            calls_before: word(offset_of!(Header, calls_before))?,
+            calls: 0,
+            start,
+            end: start,
+            paused: word(offset_of!(Header, paused))? != 0,
+            sample: None,
+        };
+        let used = usize::try_from(word(offset_of!(Header, used))?).ok().filter(|&used| used <= CAPACITY)?;
+        let process = ProcessId(word(offset_of!(Header, process))?);
+        (word(0)? == MAGIC).then_some((Self { process, header, records: Vec::new() }, used))
+    }
+
+    /// Fills in the header's `calls` and `end` from the records.
+    pub fn complete_header(&mut self, functions: &FunctionTable) {
+        let mut reader = CallReader::default();
+        reader.load(self.header.start, self.records.clone());
+        while reader.advance() == Ok(true) || reader.abandon() {
+            let call = reader.call();
+            if !functions.get(call.function).is_some_and(|layout| layout.action.is_mark()) {
+                self.header.calls += call.count;
+            }
+        }
+        self.header.end = reader.time();
+    }
+
+    /// A buffer file, cut to its published part.
+    pub fn to_image(&self) -> Vec<u8> {
+        let ChunkHeader { lane, sequence, calls_before, start, paused, .. } = self.header;
+        let used = self.records.len() as u64;
+        let words = [MAGIC, self.process.0, lane.0.into(), sequence, calls_before, start.0, paused.into(), used];
+        words.into_iter().flat_map(u64::to_le_bytes).chain(self.records.iter().copied()).collect()
+    }
+}

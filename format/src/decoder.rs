@@ -1,0 +1,214 @@
+//! Reads one lane's calls back, chunk by chunk. Any bytes at all give calls or an error, never a panic.
+
+use crate::{
+    Call, FunctionId, Malformed, ModuleId, Site, Ticks,
+    record::{POLL_COUNT_BITS, RecordReader, SLOT_BITS, Span, kind},
+};
+
+/// Far deeper than libraries nest. It bounds what damaged input can make a reader hold.
+const MAX_DEPTH: usize = 256;
+
+#[derive(Clone, Copy)]
+struct SiteState {
+    function: FunctionId,
+    site: Site,
+    args: Span,
+    results: Span,
+}
+
+#[derive(Clone, Copy)]
+struct Signature {
+    site: u32,
+    args: Span,
+    results: Span,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Entry {
+    function: FunctionId,
+    site: Site,
+    args: Span,
+    begin: Ticks,
+    /// `None` once the chunk that defined it is gone.
+    slot: Option<u32>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Exit {
+    end: Ticks,
+    returned: bool,
+    count: u64,
+    busy: Ticks,
+    results: Span,
+}
+
+/// Yields calls in the order of their exits, so a nested call comes before the one around it.
+#[derive(Default)]
+pub struct CallReader {
+    input: RecordReader,
+    clock: Ticks,
+    last_poll_end: Ticks,
+    thread: u32,
+    sites: Vec<SiteState>,
+    signatures: Vec<Signature>,
+    arena: Vec<u64>,
+    open: Vec<Entry>,
+    current: (Entry, Exit),
+}
+
+impl CallReader {
+    /// Moves on to a chunk. Calls that are still open exit in it; after a gap, end them first with [`Self::abandon`].
+    pub fn load(&mut self, start: Ticks, records: Vec<u8>) {
+        let mut kept = Vec::new();
+        for entry in &mut self.open {
+            let args = Span { start: kept.len() as u32, ..entry.args };
+            kept.extend_from_slice(&self.arena[entry.args.range()]);
+            (entry.args, entry.slot) = (args, None);
+        }
+        self.arena.clear();
+        self.arena.extend(kept);
+        self.sites.clear();
+        self.signatures.clear();
+        self.input = RecordReader { bytes: records, at: 0 };
+        (self.clock, self.last_poll_end) = (start, start);
+    }
+
+    /// The call that [`Self::advance`] or [`Self::abandon`] last stopped at.
+    #[inline(always)]
+    pub fn call(&self) -> Call<'_> {
+        let (entry, exit) = &self.current;
+        Call {
+            function: entry.function,
+            site: entry.site,
+            thread: self.thread,
+            depth: self.open.len() as u32,
+            begin: entry.begin,
+            end: exit.end,
+            returned: exit.returned,
+            count: exit.count,
+            busy: exit.busy,
+            args: &self.arena[entry.args.range()],
+            results: &self.arena[exit.results.range()],
+        }
+    }
+
+    /// The latest time read so far.
+    pub fn time(&self) -> Ticks {
+        self.clock.max(self.last_poll_end)
+    }
+
+    /// Stops at the innermost call that is still open, as one that never returned. False if there is none.
+    pub fn abandon(&mut self) -> bool {
+        let Some(entry) = self.open.pop() else { return false };
+        let end = self.time().max(entry.begin);
+        self.current = (entry, Exit { end, count: 1, busy: end.since(entry.begin), ..Exit::default() });
+        true
+    }
+
+    pub fn has_open_calls(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    /// Stops at the next call that exits. False at the end of the chunk.
+    #[inline]
+    pub fn advance(&mut self) -> Result<bool, Malformed> {
+        while let Some(first) = self.input.peek() {
+            let exited = if first & 1 == 1 {
+                let ticks = u16::from_le_bytes(self.input.array()?) >> 1;
+                self.exit(ticks.into(), false)?
+            } else if first & 2 == 2 {
+                let record = u32::from_le_bytes(self.input.array()?) >> 2;
+                self.enter(record & ((1 << SLOT_BITS) - 1), (record >> SLOT_BITS).into())?;
+                false
+            } else {
+                self.input.at += 1;
+                self.long_record(first)?
+            };
+            if exited {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn long_record(&mut self, first: u8) -> Result<bool, Malformed> {
+        match first {
+            kind::SITE => {
+                let function = FunctionId(self.input.number()?);
+                let site = Site { module: ModuleId(self.input.number()?), offset: self.input.varint()? };
+                self.sites.push(SiteState { function, site, args: Span::default(), results: Span::default() });
+            }
+            kind::SIGNATURE => {
+                let site: u32 = self.input.number()?;
+                let state = self.sites.get_mut(site as usize).ok_or(Malformed)?;
+                state.args = self.input.differences(&mut self.arena, state.args)?;
+                self.signatures.push(Signature { site, args: state.args, results: Span::default() });
+            }
+            kind::LONG_ENTER => {
+                let (slot, ticks) = (self.input.number()?, self.input.varint()?);
+                self.enter(slot, ticks)?;
+            }
+            kind::LONG_EXIT | kind::EXIT_WITH_RESULTS => {
+                let ticks = self.input.varint()?;
+                return self.exit(ticks, first == kind::EXIT_WITH_RESULTS);
+            }
+            kind::POLLS => return self.polls(),
+            kind::THREAD => self.thread = self.input.number()?,
+            kind::FIRST_SKIPPABLE.. => {
+                let length = self.input.number()?;
+                self.input.skip(length)?;
+            }
+            _ => return Err(Malformed),
+        }
+        Ok(false)
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, slot: u32, ticks: u64) -> Result<(), Malformed> {
+        let signature = self.signatures.get(slot as usize).filter(|_| self.open.len() < MAX_DEPTH).ok_or(Malformed)?;
+        let SiteState { function, site, .. } = self.sites[signature.site as usize];
+        self.clock = self.clock.plus(Ticks(ticks));
+        // The writer was stopped between counting this poll and taking its entry back.
+        let already_counted = self.clock < self.last_poll_end && self.input.peek().is_none();
+        if !already_counted {
+            self.open.push(Entry { function, site, args: signature.args, begin: self.clock, slot: Some(slot) });
+        }
+        Ok(())
+    }
+
+    /// False for the exit of a call whose entry was lost.
+    #[inline(always)]
+    fn exit(&mut self, ticks: u64, has_results: bool) -> Result<bool, Malformed> {
+        self.clock = self.clock.plus(Ticks(ticks));
+        let entry = self.open.pop();
+        let signature = entry.and_then(|entry| entry.slot).map(|slot| &mut self.signatures[slot as usize]);
+        let results = match (signature, has_results) {
+            (Some(signature), false) => signature.results,
+            (Some(signature), true) => {
+                let base = &mut self.sites[signature.site as usize].results;
+                *base = self.input.differences(&mut self.arena, *base)?;
+                signature.results = *base;
+                *base
+            }
+            (None, true) => self.input.differences(&mut self.arena, Span::default())?,
+            (None, false) => Span::default(),
+        };
+        let Some(entry) = entry else { return Ok(false) };
+        let busy = self.clock.since(entry.begin);
+        self.current = (entry, Exit { end: self.clock, returned: true, count: 1, busy, results });
+        Ok(true)
+    }
+
+    fn polls(&mut self) -> Result<bool, Malformed> {
+        // The padding, and the first entry's time, which only the writer needs.
+        self.input.skip(self.input.at.next_multiple_of(8) - self.input.at + 8)?;
+        let counter = u64::from_le_bytes(self.input.array()?);
+        let (count, span) = (counter & ((1 << POLL_COUNT_BITS) - 1), Ticks(counter >> POLL_COUNT_BITS));
+        let busy = Ticks(u64::from_le_bytes(self.input.array()?)).min(span);
+        let entry = self.open.pop().ok_or(Malformed)?;
+        let end = entry.begin.plus(span);
+        self.last_poll_end = self.last_poll_end.max(end);
+        self.current = (entry, Exit { end, returned: true, count, busy, results: Span::default() });
+        Ok(true)
+    }
+}

@@ -1,0 +1,192 @@
+//! Facts that outlive a chunk. Each is a block of its own, written before the first record that needs it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BlockKind, ClockSample, Function, Members, Ticks, block::serialize, write_block};
+
+/// Random, because hosts share pids and containers share host names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ProcessId(pub u64);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ModuleId(pub u32);
+
+impl ModuleId {
+    pub const UNKNOWN: Self = Self(0);
+}
+
+/// One process's number for a communicator or a window. It is never reused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct GroupId(pub u32);
+
+impl GroupId {
+    pub const UNKNOWN: Self = Self(0);
+}
+
+/// New variants go at the end. A reader skips those that it does not know.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Definition {
+    Process(Process),
+    World(World),
+    Function(Function),
+    Module(Module),
+    Group(Group),
+    GroupName(GroupId, String),
+    Link(Link),
+    Datatype(Datatype),
+    Milestone(Milestone, ClockSample),
+}
+
+impl Definition {
+    pub fn write(&self, process: ProcessId, out: &mut Vec<u8>) {
+        write_block(out, BlockKind::Definition, process, &[], &serialize(self));
+    }
+
+    pub fn parse(payload: &[u8]) -> Option<Self> {
+        postcard::from_bytes(payload).ok()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub host: String,
+    /// Processes with one boot id and one kind of clock share a clock.
+    pub boot_id: String,
+    /// `tsc`, `cntvct` or `monotonic`.
+    pub clock: String,
+    /// Two samples some time apart, which give the counter's rate even if nothing else was written.
+    pub samples: [ClockSample; 2],
+    pub program: String,
+    pub library_version: String,
+    /// The user's `--job-id`, or empty.
+    pub job_id: String,
+    /// What the launcher calls this launch, or empty.
+    pub launch_id: String,
+    /// The place that the launcher gave the process, for when it never learned it from the runtime.
+    pub launcher_rank: Option<u32>,
+    pub launcher_size: Option<u32>,
+    /// The user's `--ranks`, or empty.
+    pub traced_ranks: String,
+    pub spool: Option<Spool>,
+}
+
+/// In network mode, where on its node the process keeps its files.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spool {
+    pub directory: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct World {
+    pub rank: u32,
+    pub size: u32,
+    pub runtime: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Module {
+    pub id: ModuleId,
+    pub path: Vec<u8>,
+    pub build_id: Vec<u8>,
+    /// Size and modification time, to tell a rebuilt file when there is no build id.
+    pub stamp: (u64, i64),
+}
+
+/// A name for a group that all of its members work out alike, with no message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Lineage {
+    /// 0 for groups that descend from the process's own world, else the key of the [`Link`] that they descend from.
+    pub root: u64,
+    /// A hash of every step from the root.
+    pub path: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub id: GroupId,
+    /// `None` if the members cannot agree on one.
+    pub lineage: Option<Lineage>,
+    pub rank: u32,
+    pub size: u32,
+    /// The size of an intercommunicator's other half, else 0.
+    pub remote_size: u32,
+    /// An intercommunicator's positions run through its first half, then its second.
+    pub in_second_half: bool,
+    /// World ranks by position. Left out where the list is long or leaves the world: each member's `rank` serves.
+    pub members: Option<Members>,
+    /// The function that made it, or a predefined name.
+    pub origin: String,
+}
+
+impl Group {
+    pub fn own_position(&self) -> u32 {
+        self.rank.saturating_add(if self.in_second_half { self.remote_size } else { 0 })
+    }
+
+    /// The position of the process that a call on this group names as `peer`.
+    #[inline]
+    pub fn peer_position(&self, peer: i64) -> Option<u32> {
+        let is_inter = self.remote_size > 0;
+        let peer =
+            u32::try_from(peer).ok().filter(|&peer| peer < if is_inter { self.remote_size } else { self.size })?;
+        peer.checked_add(if is_inter && !self.in_second_half { self.size } else { 0 })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum LinkRole {
+    Spawner,
+    Spawned,
+    Acceptor,
+    Connector,
+}
+
+/// One side of a connection that may reach another world. The sides share no key, so the analyzer pairs them by size
+/// and time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Link {
+    pub key: u64,
+    pub role: LinkRole,
+    pub size: u32,
+    pub remote_size: u32,
+    pub begin: Ticks,
+    pub end: Ticks,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Datatype {
+    /// A hash of the rest, so equal types have one id in every process. 0 is an unknown type.
+    pub id: u64,
+    /// A predefined type's name, or the constructor of a derived one.
+    pub name: String,
+    pub size: u64,
+    pub lower_bound: i64,
+    pub extent: i64,
+    /// The constructor's arguments. They are left out of very long types.
+    pub integers: Vec<i64>,
+    pub addresses: Vec<i64>,
+    pub children: Vec<u64>,
+}
+
+impl Datatype {
+    /// The id in a call that makes no use of its datatype argument.
+    pub const UNUSED: u64 = 1;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Milestone {
+    Initialized,
+    Finalized,
+    Aborted,
+    /// The process ran its exit handlers.
+    Exited,
+    /// A thread could not get a buffer, so its calls are missing.
+    ThreadUnrecorded,
+    /// What the process left in its spool when it died has been moved to the trace directory.
+    SpoolCollected,
+    /// When the trace was packed, each lane was there to its end.
+    PackedWhole,
+    /// When the trace was packed, something was missing or damaged.
+    PackedInPart,
+}

@@ -1,0 +1,458 @@
+//! Writes one lane's calls into its buffer.
+//!
+//! A call that repeats costs a cache look-up, six bytes and two release stores. Everything else is out of line. At
+//! every instruction the published part of the buffer, with the chunks already sealed, holds each call exactly once.
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    Buffer, ChunkHeader, ClockSample, FunctionId, LaneId, ModuleId, ProcessId, Site, Ticks,
+    buffer::CAPACITY,
+    record::{
+        POLL_COUNT_BITS, RecordWriter, SHORT_ENTER_TICKS, SHORT_EXIT_TICKS, SLOT_BITS, Span, kind, worst_case_length,
+    },
+    signatures::{Signatures, Vacancy},
+};
+
+/// A chunk ends at the first entry past this length. The rest of the buffer is for long records, and for exits, so
+/// that few calls span chunks.
+const CHUNK_LENGTH: usize = 64 << 10;
+
+/// Where an encoder's chunks go.
+pub trait ChunkSink {
+    /// Called once per chunk for each call site, before a call from there is published.
+    fn locate(&mut self, function: FunctionId, address: u64) -> Site;
+
+    /// Takes a finished chunk. The buffer is reused when this returns.
+    fn append(&mut self, header: &ChunkHeader, records: &[u8]);
+
+    fn sample_clock(&mut self) -> Option<ClockSample>;
+}
+
+/// Collects chunks in memory, with each address as its own site.
+#[derive(Default)]
+pub struct MemorySink {
+    pub chunks: Vec<(ChunkHeader, Vec<u8>)>,
+}
+
+impl ChunkSink for MemorySink {
+    fn locate(&mut self, _: FunctionId, address: u64) -> Site {
+        Site { module: ModuleId::UNKNOWN, offset: address }
+    }
+
+    fn append(&mut self, header: &ChunkHeader, records: &[u8]) {
+        self.chunks.push((*header, records.to_vec()));
+    }
+
+    fn sample_clock(&mut self) -> Option<ClockSample> {
+        None
+    }
+}
+
+/// A call that has been entered. Calls exit in the reverse order of their entries.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct OpenCall {
+    sequence: u64,
+    slot: u16,
+    /// The entry's record and the clock before it, for taking back a poll that is counted instead.
+    record_start: u32,
+    record_end: u32,
+    clock_before: Ticks,
+}
+
+/// The last words written for a call site, which its next ones are written against.
+#[derive(Clone, Copy, Default)]
+struct SiteBase {
+    args: Span,
+    results: Span,
+}
+
+pub struct Encoder<S> {
+    buffer: Buffer,
+    used: usize,
+    /// The time that the next record's is counted from.
+    clock: Ticks,
+    header: ChunkHeader,
+    signatures: Signatures,
+    site_numbers: FxHashMap<(u64, FunctionId), u16>,
+    sites: Vec<SiteBase>,
+    /// The records of the latest unbroken run of failed polls.
+    poll_run: std::ops::Range<u32>,
+    last_poll_end: Ticks,
+    thread: u32,
+    sink: S,
+}
+
+impl<S: ChunkSink> Encoder<S> {
+    pub fn new(buffer: Buffer, sink: S) -> Self {
+        let header = ChunkHeader { lane: buffer.lane(), next_sequence: 1, ..ChunkHeader::default() };
+        buffer.restart(&header);
+        Self {
+            buffer,
+            used: 0,
+            clock: Ticks(0),
+            header,
+            signatures: Signatures::new(),
+            site_numbers: FxHashMap::default(),
+            sites: Vec::new(),
+            poll_run: 0..0,
+            last_poll_end: Ticks(0),
+            thread: 0,
+            sink,
+        }
+    }
+
+    pub fn in_memory(sink: S) -> Self {
+        Self::new(Buffer::on_heap(ProcessId(0), LaneId(0)), sink)
+    }
+
+    pub fn sink(&mut self) -> &mut S {
+        &mut self.sink
+    }
+
+    pub fn buffer(&self) -> &Buffer {
+        &self.buffer
+    }
+
+    /// Publishes a call's entry. The clock is read last, so that our own work is not charged to the call.
+    #[inline(always)]
+    pub fn enter(&mut self, function: FunctionId, address: u64, args: &[u64], now: impl FnOnce() -> Ticks) -> OpenCall {
+        let slot = match self.signatures.find(function, address, args) {
+            Ok(slot) if self.used < CHUNK_LENGTH => slot,
+            found => match self.define(found.err(), function, address, args) {
+                Some(slot) => slot,
+                None => return self.enter_oversized(function, address, args, now()),
+            },
+        };
+        let (now, clock_before, start) = (now(), self.clock, self.used);
+        let ticks = now.0.wrapping_sub(clock_before.0);
+        if ticks < SHORT_ENTER_TICKS {
+            self.put(((ticks as u32) << (2 + SLOT_BITS) | u32::from(slot) << 2 | 0b10).to_le_bytes());
+            self.clock = now;
+        } else {
+            self.enter_long(slot, now);
+        }
+        self.header.calls += 1;
+        let (record_start, record_end) = (start as u32, self.used as u32);
+        OpenCall { sequence: self.header.sequence, slot, record_start, record_end, clock_before }
+    }
+
+    /// Publishes a call's exit. Results that are left off the end read as zero.
+    #[inline(always)]
+    pub fn exit(&mut self, call: OpenCall, results: &[u64], now: Ticks) {
+        let ticks = now.0.wrapping_sub(self.clock.0);
+        let in_chunk = call.sequence == self.header.sequence && self.used <= CAPACITY - 2;
+        if ticks < SHORT_EXIT_TICKS && in_chunk && self.signatures.has_results(call.slot, results) {
+            self.put(((ticks as u16) << 1 | 1).to_le_bytes());
+            self.clock = now;
+        } else {
+            self.exit_long(in_chunk.then_some(call.slot), results, now);
+        }
+    }
+
+    /// Publishes the exit of a poll that found nothing. In a run of such polls, each signature is written twice and
+    /// after that only counted.
+    #[inline(always)]
+    pub fn exit_failed_poll(&mut self, call: OpenCall, now: Ticks) {
+        let is_last_record = call.sequence == self.header.sequence && call.record_end as usize == self.used;
+        if !is_last_record || self.used > CAPACITY - worst_case_length(0) {
+            return self.exit_long((call.sequence == self.header.sequence).then_some(call.slot), &[], now);
+        }
+        if call.record_start != self.poll_run.end {
+            self.poll_run = call.record_start..call.record_start;
+        }
+        let signature = self.signatures.get(call.slot);
+        let (counter_at, seen_in_run) = (signature.polled_at as usize, signature.polled_at > self.poll_run.start);
+        if !(seen_in_run && signature.has_counter && self.count_poll(call, counter_at, now)) {
+            self.write_failed_poll(call.slot, seen_in_run, now);
+        }
+        self.poll_run.end = self.used as u32;
+    }
+
+    /// Ends the innermost open call when its [`OpenCall`] is gone, as after a `longjmp`.
+    #[cold]
+    pub fn exit_abandoned(&mut self, results: &[u64], now: Ticks) {
+        self.seal();
+        self.exit_long(None, results, now);
+    }
+
+    /// Writes a call of no duration that is not one of the program's, such as the start of a region.
+    pub fn mark(&mut self, function: FunctionId, address: u64, args: &[u64], now: Ticks) {
+        let call = self.enter(function, address, args, || now);
+        self.exit(call, &[], now);
+        self.header.calls = self.header.calls.saturating_sub(1);
+    }
+
+    /// Names the thread that makes the calls from here on.
+    pub fn set_thread(&mut self, thread: u32) {
+        self.thread = thread;
+        if self.used >= CHUNK_LENGTH {
+            self.seal();
+        } else if self.used > 0 {
+            let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
+            write_thread(&mut out, thread);
+            self.used = out.at;
+        }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.header.paused
+    }
+
+    /// Ends the chunk, and marks the following ones as paused or not.
+    pub fn set_paused(&mut self, paused: bool, now: Ticks) {
+        self.seal();
+        self.clock = self.clock.max(now);
+        self.header = ChunkHeader { paused, start: self.clock, ..self.header };
+        self.buffer.restart(&self.header);
+    }
+
+    /// Hands the buffer's records to the sink as a chunk.
+    #[cold]
+    pub fn seal(&mut self) {
+        if self.used > 0 {
+            self.finish_header();
+            self.sink.append(&self.header, &self.buffer.records()[..self.used]);
+            self.start_next_chunk();
+        }
+    }
+
+    fn finish_header(&mut self) {
+        self.clock = self.clock.max(self.last_poll_end);
+        self.header.end = self.clock;
+        self.header.sample = self.sink.sample_clock();
+    }
+
+    fn start_next_chunk(&mut self) {
+        let ChunkHeader { next_sequence, calls_before, calls, .. } = self.header;
+        self.header = ChunkHeader {
+            sequence: next_sequence,
+            next_sequence: next_sequence + 1,
+            calls_before: calls_before + calls,
+            calls: 0,
+            start: self.clock,
+            ..self.header
+        };
+        self.buffer.restart(&self.header);
+        self.used = 0;
+        self.poll_run = 0..0;
+        self.signatures.clear();
+        self.site_numbers.clear();
+        self.sites.clear();
+    }
+
+    #[inline(always)]
+    fn put<const N: usize>(&mut self, record: [u8; N]) {
+        let at = self.used;
+        self.buffer.records()[at..at + N].copy_from_slice(&record);
+        self.publish(at + N);
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, used: usize) {
+        self.used = used;
+        self.buffer.publish(used);
+    }
+
+    /// A lane's time starts with its first call.
+    fn start_clock(&mut self, now: Ticks) {
+        if self.clock == Ticks(0) && self.header.calls == 0 {
+            (self.clock, self.header.start) = (now, now);
+            self.buffer.restart(&self.header);
+        }
+    }
+
+    /// Moves the clock to `now`, but never backwards: counters of different cores may disagree by a few ticks.
+    fn advance_clock(&mut self, now: Ticks) -> u64 {
+        let ticks = now.since(self.clock);
+        self.clock = self.clock.max(now);
+        ticks.0
+    }
+
+    /// Writes a new signature and returns its slot, or `None` if no buffer could hold it.
+    #[inline(never)]
+    fn define(&mut self, vacancy: Option<Vacancy>, function: FunctionId, address: u64, args: &[u64]) -> Option<u16> {
+        let length = worst_case_length(args.len());
+        let fits = self.used < CHUNK_LENGTH && self.used + length <= CAPACITY;
+        let vacancy = match vacancy {
+            Some(vacancy) if fits && self.signatures.has_slot() && self.signatures.has_room(args.len()) => vacancy,
+            _ => {
+                self.seal();
+                self.signatures.find(function, address, args).err().filter(|_| length <= CAPACITY)?
+            }
+        };
+        let start = self.used;
+        let site = match self.site_numbers.get(&(address, function)) {
+            Some(&site) => site,
+            None => self.define_site(function, address),
+        };
+        let base = &mut self.sites[site as usize];
+        let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
+        write_signature(&mut out, site, args, self.signatures.words(base.args));
+        self.used = out.at;
+        let slot = self.signatures.insert(vacancy, function, address, site, args);
+        base.args = self.signatures.get(slot).args;
+        if self.poll_run.end as usize == start {
+            self.poll_run.end = self.used as u32;
+        }
+        Some(slot)
+    }
+
+    #[cold]
+    fn define_site(&mut self, function: FunctionId, address: u64) -> u16 {
+        let site = self.sink.locate(function, address);
+        let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
+        if self.sites.is_empty() {
+            write_thread(&mut out, self.thread);
+        }
+        write_site(&mut out, function, site);
+        self.used = out.at;
+        let number = self.sites.len() as u16;
+        self.sites.push(SiteBase::default());
+        self.site_numbers.insert((address, function), number);
+        number
+    }
+
+    #[inline(never)]
+    fn enter_long(&mut self, slot: u16, now: Ticks) {
+        self.start_clock(now);
+        let ticks = self.advance_clock(now);
+        let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
+        write_long_enter(&mut out, slot, ticks);
+        let used = out.at;
+        self.publish(used);
+    }
+
+    #[cold]
+    fn enter_oversized(&mut self, function: FunctionId, address: u64, args: &[u64], now: Ticks) -> OpenCall {
+        self.start_clock(now);
+        let (site, thread, ticks) = (self.sink.locate(function, address), self.thread, self.advance_clock(now));
+        let sequence = self.header.sequence;
+        self.header.calls += 1;
+        self.append_own_chunk(args.len(), |out| {
+            write_thread(out, thread);
+            write_site(out, function, site);
+            write_signature(out, 0, args, &[]);
+            write_long_enter(out, 0, ticks);
+        });
+        OpenCall { sequence, slot: 0, record_start: 0, record_end: 0, clock_before: self.clock }
+    }
+
+    /// Sends a record that is larger than the buffer, which must be empty, straight to the sink.
+    fn append_own_chunk(&mut self, words: usize, write: impl FnOnce(&mut RecordWriter)) {
+        let mut bytes = vec![0; worst_case_length(words)];
+        let mut out = RecordWriter { bytes: &mut bytes, at: 0 };
+        write(&mut out);
+        let length = out.at;
+        self.finish_header();
+        self.sink.append(&self.header, &bytes[..length]);
+        self.start_next_chunk();
+    }
+
+    /// `slot` is `None` for a call that was entered in an earlier chunk.
+    #[inline(never)]
+    fn exit_long(&mut self, mut slot: Option<u16>, results: &[u64], now: Ticks) {
+        let length = worst_case_length(results.len());
+        if self.used + length > CAPACITY || !self.signatures.has_room(results.len()) {
+            self.seal();
+            slot = None;
+        }
+        let ticks = self.advance_clock(now);
+        if length > CAPACITY {
+            return self.append_own_chunk(results.len(), |out| write_results(out, ticks, results, &[]));
+        }
+        let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
+        match slot {
+            Some(slot) if self.signatures.has_results(slot, results) => {
+                out.byte(kind::LONG_EXIT);
+                out.varint(ticks);
+            }
+            Some(slot) => {
+                let base = &mut self.sites[self.signatures.get(slot).site as usize];
+                write_results(&mut out, ticks, results, self.signatures.words(base.results));
+                base.results = self.signatures.set_results(slot, results);
+            }
+            None => write_results(&mut out, ticks, results, &[]),
+        }
+        let used = out.at;
+        self.publish(used);
+    }
+
+    /// Adds the poll to the counter at `at` and takes its entry back. False if the counter is full.
+    #[inline(always)]
+    fn count_poll(&mut self, call: OpenCall, at: usize, now: Ticks) -> bool {
+        let (words, _) = self.buffer.records()[at..at + 24].as_chunks();
+        let [first_entry, counter, busy] = [0, 1, 2].map(|index| u64::from_le_bytes(words[index]));
+        // The end lies after this entry, which tells a reader that finds both that the entry is already counted.
+        let (entry, end) = (self.clock, now.max(self.clock.plus(Ticks(1))));
+        let (count, span) = ((counter & ((1 << POLL_COUNT_BITS) - 1)) + 1, end.since(Ticks(first_entry)).0);
+        if count >> POLL_COUNT_BITS != 0 || span >> (64 - POLL_COUNT_BITS) != 0 {
+            return false;
+        }
+        self.buffer.republish(at + 8, span << POLL_COUNT_BITS | count);
+        self.buffer.republish(at + 16, busy + end.since(entry).0);
+        self.publish(call.record_start as usize);
+        self.clock = call.clock_before;
+        self.last_poll_end = end;
+        true
+    }
+
+    /// A lone failed poll is an ordinary call, which is shorter than a counter.
+    #[inline(never)]
+    fn write_failed_poll(&mut self, slot: u16, seen_in_run: bool, now: Ticks) {
+        let busy = now.since(self.clock).0;
+        let has_counter = seen_in_run && busy >> (64 - POLL_COUNT_BITS) == 0;
+        let mut polled_at = self.used;
+        if has_counter {
+            let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
+            out.byte(kind::POLLS);
+            while !out.at.is_multiple_of(8) {
+                out.byte(0);
+            }
+            polled_at = out.at;
+            for word in [self.clock.0, busy << POLL_COUNT_BITS | 1, busy] {
+                out.word(word);
+            }
+            let used = out.at;
+            self.publish(used);
+            self.last_poll_end = now;
+        } else {
+            self.exit_long(Some(slot), &[], now);
+        }
+        let signature = self.signatures.get_mut(slot);
+        (signature.polled_at, signature.has_counter) = (polled_at as u32, has_counter);
+    }
+}
+
+fn write_thread(out: &mut RecordWriter, thread: u32) {
+    out.byte(kind::THREAD);
+    out.varint(thread.into());
+}
+
+fn write_site(out: &mut RecordWriter, function: FunctionId, site: Site) {
+    out.byte(kind::SITE);
+    for number in [function.0.into(), site.module.0.into(), site.offset] {
+        out.varint(number);
+    }
+}
+
+#[inline(always)]
+fn write_signature(out: &mut RecordWriter, site: u16, args: &[u64], base: &[u64]) {
+    out.byte(kind::SIGNATURE);
+    out.varint(site.into());
+    out.differences(args, base);
+}
+
+fn write_long_enter(out: &mut RecordWriter, slot: u16, ticks: u64) {
+    out.byte(kind::LONG_ENTER);
+    out.varint(slot.into());
+    out.varint(ticks);
+}
+
+#[inline(always)]
+fn write_results(out: &mut RecordWriter, ticks: u64, results: &[u64], base: &[u64]) {
+    out.byte(kind::EXIT_WITH_RESULTS);
+    out.varint(ticks);
+    out.differences(results, base);
+}

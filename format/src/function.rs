@@ -1,0 +1,268 @@
+//! The function table. Each function says what it does and what its words mean, in one vocabulary for every layer, so
+//! a reader needs to know no function by name.
+
+use serde::{Deserialize, Serialize};
+use strum::{EnumCount, EnumString, IntoStaticStr};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct FunctionId(pub u16);
+
+/// What a function does. If it has a `request` result, a later call completes the work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Action {
+    /// Starts, ends or aborts a runtime.
+    Lifecycle,
+    /// Involves no other process. Readers take an action that they do not know for this one.
+    Local,
+    /// Sends to `dest`, receives from `source`, or both.
+    Transfer,
+    Probe,
+    /// Takes a message out of matching, for a later `Collect`.
+    Claim,
+    Collect,
+    /// Completes some of the requests that it lists.
+    Complete,
+    /// Describes an operation that `Start` posts any number of times.
+    Prepare,
+    Start,
+    /// Gives up a request without waiting for it.
+    Release,
+    /// Every member of the group calls it, in the same order.
+    Collective,
+    /// Ends a communicator or a window.
+    FreeGroup,
+    Put,
+    Get,
+    Atomic,
+    /// Opens, closes or flushes an epoch of one-sided access.
+    Synchronise,
+    FileAccess,
+    RegionBegin,
+    RegionEnd,
+}
+
+impl Action {
+    /// Whether time in such a call counts as time in communication.
+    pub fn is_communication(self) -> bool {
+        !matches!(self, Self::Lifecycle | Self::FileAccess | Self::RegionBegin | Self::RegionEnd)
+    }
+
+    /// Region marks are written like calls, but are not the program's calls.
+    pub fn is_mark(self) -> bool {
+        matches!(self, Self::RegionBegin | Self::RegionEnd)
+    }
+}
+
+/// How data flows in a collective.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Pattern {
+    /// Not a collective, or one that promises no flow of data, such as making a communicator.
+    None,
+    Barrier,
+    /// Every member's result needs every member's input, unless there are no bytes.
+    AllToAll,
+    /// Each pair of members has its own amount, which may be nothing.
+    Irregular,
+    OneToAll,
+    AllToOne,
+    Prefix,
+    Neighbours,
+}
+
+/// The value of a `reduction` word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+#[repr(u64)]
+pub enum Reduction {
+    User,
+    Sum,
+    Prod,
+    Min,
+    Max,
+    Land,
+    Lor,
+    Lxor,
+    Band,
+    Bor,
+    Bxor,
+    Minloc,
+    Maxloc,
+    Replace,
+    NoOp,
+}
+
+/// The value of a `buffer` word where the data is already in the other buffer.
+pub const IN_PLACE: u64 = u64::MAX;
+
+/// The value of an `error` word for a call that was left by an exception or a `longjmp`.
+pub const UNWOUND: u64 = u64::MAX;
+
+/// The meaning of one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, EnumCount, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Field {
+    Comm,
+    NewComm,
+    Window,
+    Dest,
+    Tag,
+    Buffer,
+    Count,
+    Datatype,
+    /// What the caller gives.
+    Bytes,
+    Source,
+    RecvTag,
+    RecvBuffer,
+    RecvCount,
+    RecvDatatype,
+    /// What the caller gets, or for a receive has room for.
+    RecvBytes,
+    Root,
+    Reduction,
+    Target,
+    Displacement,
+    RecvDisplacement,
+    TargetCount,
+    TargetDatatype,
+    DisplacementUnit,
+    Size,
+    /// 1 for an exclusive lock, 0 for a shared one.
+    Exclusive,
+    Assert,
+    Color,
+    Key,
+    Level,
+    Code,
+    File,
+    Offset,
+    Partition,
+    LastPartition,
+    /// A handle; 0 is the null handle.
+    Request,
+    Message,
+    /// The function that prepared a started request.
+    Origin,
+    Text,
+    /// The runtime's own code; 0 is success.
+    Error,
+    /// A position in the call's list of requests.
+    Index,
+    ActualSource,
+    ActualTag,
+    ActualBytes,
+    Outcome,
+    /// 1 if a poll succeeded.
+    Found,
+}
+
+/// A function's definition. Each list of fields is their names, separated by spaces. Those after a `*` repeat.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Function {
+    pub id: FunctionId,
+    pub name: String,
+    pub layer: String,
+    pub action: String,
+    pub pattern: String,
+    pub args: String,
+    pub results: String,
+}
+
+/// Where each field is among a call's arguments or results.
+#[derive(Clone, Debug)]
+pub struct Shape {
+    /// `None` stands for a field that this reader does not know.
+    pub fixed: Vec<Option<Field>>,
+    pub repeated: Vec<Option<Field>>,
+    fixed_at: [u8; Field::COUNT],
+    repeated_at: [u8; Field::COUNT],
+}
+
+const ABSENT: u8 = u8::MAX;
+
+impl Shape {
+    fn parse(text: &str) -> Self {
+        let (fixed, repeated) = text.split_once('*').unwrap_or((text, ""));
+        let [(fixed, fixed_at), (repeated, repeated_at)] = [fixed, repeated].map(|names| {
+            let fields: Vec<Option<Field>> =
+                names.split_whitespace().take(ABSENT.into()).map(|name| name.parse().ok()).collect();
+            let mut positions = [ABSENT; Field::COUNT];
+            for (position, field) in fields.iter().enumerate() {
+                if let Some(field) = field {
+                    positions[*field as usize] = position as u8;
+                }
+            }
+            (fields, positions)
+        });
+        Self { fixed, repeated, fixed_at, repeated_at }
+    }
+
+    #[inline(always)]
+    pub fn has(&self, field: Field) -> bool {
+        self.fixed_at[field as usize] != ABSENT
+    }
+
+    /// A fixed field's word; zero if the function or the call lacks it.
+    #[inline(always)]
+    pub fn get(&self, words: &[u64], field: Field) -> u64 {
+        word_at(words, self.fixed_at[field as usize])
+    }
+
+    /// The repeats that follow the fixed fields.
+    #[inline(always)]
+    pub fn items<'a>(&self, words: &'a [u64]) -> std::slice::ChunksExact<'a, u64> {
+        let items = words.get(self.fixed.len()..).filter(|_| !self.repeated.is_empty()).unwrap_or(&[]);
+        items.chunks_exact(self.repeated.len().max(1))
+    }
+
+    #[inline(always)]
+    pub fn get_in_item(&self, item: &[u64], field: Field) -> u64 {
+        word_at(item, self.repeated_at[field as usize])
+    }
+}
+
+#[inline(always)]
+fn word_at(words: &[u64], position: u8) -> u64 {
+    words.get(position as usize).filter(|_| position != ABSENT).copied().unwrap_or(0)
+}
+
+/// A [`Function`], parsed.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub name: String,
+    pub layer: String,
+    pub action: Action,
+    pub pattern: Pattern,
+    pub args: Shape,
+    pub results: Shape,
+}
+
+impl From<&Function> for Layout {
+    fn from(function: &Function) -> Self {
+        Self {
+            name: function.name.clone(),
+            layer: function.layer.clone(),
+            action: function.action.parse().unwrap_or(Action::Local),
+            pattern: function.pattern.parse().unwrap_or(Pattern::None),
+            args: Shape::parse(&function.args),
+            results: Shape::parse(&function.results),
+        }
+    }
+}
+
+/// The functions that a process has defined.
+#[derive(Clone, Debug, Default)]
+pub struct FunctionTable(rustc_hash::FxHashMap<FunctionId, std::sync::Arc<Layout>>);
+
+impl FunctionTable {
+    pub fn insert(&mut self, id: FunctionId, layout: std::sync::Arc<Layout>) {
+        self.0.insert(id, layout);
+    }
+
+    #[inline(always)]
+    pub fn get(&self, id: FunctionId) -> Option<&Layout> {
+        self.0.get(&id).map(|layout| &**layout)
+    }
+}

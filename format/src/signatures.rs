@@ -1,0 +1,137 @@
+//! The encoder's cache: which calls the current chunk has already defined.
+//!
+//! Slots are handed out in order and never evicted, so calls that alternate cannot push each other out. When the cache
+//! is full, the chunk ends.
+
+use crate::{
+    FunctionId,
+    record::{SLOT_BITS, Span},
+};
+
+const SLOTS: usize = 1 << SLOT_BITS;
+const BUCKET_BITS: u32 = SLOT_BITS + 2;
+const BUCKETS: usize = 1 << BUCKET_BITS;
+const ARENA_WORDS: usize = 128 << 10;
+const EMPTY: u16 = 0;
+
+/// A function, its call site and its arguments.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Signature {
+    address: u64,
+    function: FunctionId,
+    pub site: u16,
+    /// Where in the chunk this signature last failed as a poll, and whether that record is a counter.
+    pub polled_at: u32,
+    pub has_counter: bool,
+    pub args: Span,
+    /// The results of its last call.
+    pub results: Span,
+}
+
+pub(crate) struct Signatures {
+    /// Open addressing over `slots`, each stored plus one.
+    buckets: Box<[u16; BUCKETS]>,
+    slots: Box<[Signature; SLOTS]>,
+    used_slots: usize,
+    arena: Vec<u64>,
+}
+
+/// Where a signature that was not found belongs.
+#[derive(Clone, Copy)]
+pub(crate) struct Vacancy(usize);
+
+fn boxed_array<T: Clone + Default, const N: usize>() -> Box<[T; N]> {
+    vec![T::default(); N].try_into().unwrap_or_else(|_| unreachable!("the vector has N elements"))
+}
+
+/// Compares without branching or calling `memcmp`, which matters for the few words that most calls have.
+#[inline(always)]
+fn same_words(known: &[u64], new: &[u64]) -> bool {
+    known.len() == new.len() && new.iter().zip(known).fold(0, |differ, (a, b)| differ | (a ^ b)) == 0
+}
+
+impl Signatures {
+    pub fn new() -> Self {
+        Self { buckets: boxed_array(), slots: boxed_array(), used_slots: 0, arena: Vec::with_capacity(ARENA_WORDS) }
+    }
+
+    pub fn clear(&mut self) {
+        self.buckets.fill(EMPTY);
+        self.used_slots = 0;
+        self.arena.clear();
+    }
+
+    #[inline(always)]
+    pub fn find(&self, function: FunctionId, address: u64, args: &[u64]) -> Result<u16, Vacancy> {
+        const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+        let mixed = args.iter().fold(address ^ u64::from(function.0), |hash, word| hash.rotate_left(23) ^ word);
+        let mut bucket = ((mixed ^ mixed >> 32).wrapping_mul(ODD) >> (64 - BUCKET_BITS)) as usize;
+        loop {
+            let Some(slot) = self.buckets[bucket].checked_sub(1) else { return Err(Vacancy(bucket)) };
+            let known = self.get(slot);
+            if known.address == address && known.function == function && same_words(self.words(known.args), args) {
+                return Ok(slot);
+            }
+            bucket = (bucket + 1) % BUCKETS;
+        }
+    }
+
+    pub fn has_slot(&self) -> bool {
+        self.used_slots < SLOTS
+    }
+
+    pub fn has_room(&self, words: usize) -> bool {
+        self.arena.len() + words <= ARENA_WORDS
+    }
+
+    #[inline(always)]
+    pub fn insert(&mut self, vacancy: Vacancy, function: FunctionId, address: u64, site: u16, args: &[u64]) -> u16 {
+        let slot = self.used_slots as u16;
+        self.slots[self.used_slots] =
+            Signature { address, function, site, args: self.store(args), ..Signature::default() };
+        self.buckets[vacancy.0] = slot + 1;
+        self.used_slots += 1;
+        slot
+    }
+
+    #[inline(always)]
+    pub fn has_results(&self, slot: u16, results: &[u64]) -> bool {
+        same_words(self.words(self.get(slot).results), results)
+    }
+
+    #[inline(always)]
+    pub fn set_results(&mut self, slot: u16, results: &[u64]) -> Span {
+        let mut span = self.get(slot).results;
+        if span.length as usize == results.len() {
+            self.arena[span.range()].copy_from_slice(results);
+        } else {
+            span = self.store(results);
+            self.get_mut(slot).results = span;
+        }
+        span
+    }
+
+    #[inline(always)]
+    fn store(&mut self, words: &[u64]) -> Span {
+        let span = Span { start: self.arena.len() as u32, length: words.len() as u32 };
+        self.arena.extend_from_slice(words);
+        span
+    }
+
+    #[inline(always)]
+    pub fn words(&self, span: Span) -> &[u64] {
+        &self.arena[span.range()]
+    }
+
+    #[inline(always)]
+    pub fn get(&self, slot: u16) -> &Signature {
+        &self.slots[slot as usize % SLOTS]
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, slot: u16) -> &mut Signature {
+        &mut self.slots[slot as usize % SLOTS]
+    }
+}
+
+const _: () = assert!(size_of::<Signature>() <= 40);
