@@ -1,1 +1,30 @@
-//! The preloaded library.
+//! `libcommtrace.so`: preloaded into a job, it records each communication call and passes it on.
+//!
+//! `link` finds the real functions, `record` gets calls safely to disk, and each layer's folder says what its
+//! functions' arguments mean. Nothing is opened until a process makes its first recorded call, because launchers and
+//! shells load the library too.
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("recording needs Linux with glibc, on x86-64 or aarch64");
+
+#[macro_use]
+mod log;
+
+mod config;
+mod link;
+mod mpi;
+mod record;
+mod regions;
+mod shield;
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = {
+    extern "C" fn on_load() {
+        shield::shielded(|| {
+            record::on_load();
+            link::withdraw_from_probes();
+        });
+    }
+    on_load
+};

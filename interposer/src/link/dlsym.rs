@@ -1,0 +1,64 @@
+//! Our `dlsym`, for callers that take MPI's functions from a library handle, as ctypes and Julia do. Such a look-up
+//! would pass the preloaded wrappers by.
+
+use std::ffi::{CStr, CString, c_char, c_void};
+
+use super::{
+    SavedArguments, detour, find_function,
+    lookup::{is_provided, look_up, look_up_in, real_dlsym},
+    objects::object_at,
+    withdraw_from_probes,
+};
+use crate::{config::hooks_dlsym, shield::shielded};
+
+detour!("dlsym", choose);
+
+/// Returns where to jump. Jumping to the real `dlsym` keeps the caller's return address, which `RTLD_NEXT` goes by.
+extern "C" fn choose(saved: &mut SavedArguments) -> usize {
+    extern "C" fn return_first_argument(address: usize) -> usize {
+        address
+    }
+    let (handle, name) = (saved.integers[0] as *mut c_void, saved.integers[1] as *const c_char);
+    // Allocators and sanitizers use `RTLD_NEXT` before anything is set up, so that path does nothing else.
+    if handle != libc::RTLD_NEXT
+        && !name.is_null()
+        // Safety: these are the program's own arguments to `dlsym`.
+        && let Some(Some(answer)) = shielded(|| unsafe { answer(handle, CStr::from_ptr(name)) })
+    {
+        saved.integers[0] = answer;
+        return return_first_argument as *const () as usize;
+    }
+    real_dlsym()
+}
+
+/// `None` leaves the answer to the real `dlsym`.
+///
+/// # Safety
+/// `handle` is one that `dlsym` accepts.
+unsafe fn answer(handle: *mut c_void, name: &CStr) -> Option<usize> {
+    if handle != libc::RTLD_DEFAULT {
+        // A look-up in a handle is the first sign we get that a library was loaded.
+        withdraw_from_probes();
+    }
+    let bytes = name.to_bytes();
+    if !(bytes.starts_with(b"MPI_") || bytes.starts_with(b"PMPI_")) || !hooks_dlsym() {
+        return None;
+    }
+    wrapper(name)?;
+    if handle == libc::RTLD_DEFAULT {
+        // A probe must not find a wrapper with nothing behind it. Failing the look-up also sets `dlerror`.
+        // Safety: `RTLD_NEXT` is always a valid handle.
+        return (!is_provided(name)).then(|| unsafe { look_up(libc::RTLD_NEXT, name) });
+    }
+    // Safety: the caller vouches for the handle.
+    let asked_for = unsafe { look_up(handle, name) };
+    // Only a wrapper that leads to that very function will do. Otherwise another tool lies between, and it may be the
+    // one that is asking; the profiling name then leads there directly.
+    let profiling_name = CString::new([b"P", bytes].concat()).ok()?;
+    [name, &profiling_name].into_iter().find(|name| find_function(name) == Some(asked_for)).and_then(wrapper)
+}
+
+fn wrapper(name: &CStr) -> Option<usize> {
+    let own_path = object_at(wrapper as *const () as usize, |object| CString::from(object.path()))?;
+    Some(look_up_in(&own_path, name)).filter(|&address| address != 0)
+}

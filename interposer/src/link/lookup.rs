@@ -1,0 +1,86 @@
+//! Finds symbols in the other loaded objects.
+
+use std::{
+    ffi::{CStr, CString, c_char, c_void},
+    ops::ControlFlow,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+use super::objects::{is_ours, object_at, visit_objects};
+
+/// The C library's `dlsym`. The plain name would find our own.
+pub(super) fn real_dlsym() -> usize {
+    static REAL: AtomicUsize = AtomicUsize::new(0);
+    const FIRST_VERSION: &CStr = if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
+    let mut real = REAL.load(Ordering::Relaxed);
+    if real == 0 {
+        // Safety: both strings end in a NUL. Every glibc keeps the first version, as an alias of the current one.
+        real = unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), FIRST_VERSION.as_ptr()) } as usize;
+        REAL.store(real, Ordering::Relaxed);
+    }
+    real
+}
+
+/// Like `dlsym`, and a failure stays in `dlerror`.
+///
+/// # Safety
+/// `handle` is one that `dlsym` accepts.
+pub(super) unsafe fn look_up(handle: *mut c_void, name: &CStr) -> usize {
+    // Safety: the address is that of `dlsym`, which has this signature.
+    let dlsym: unsafe extern "C" fn(*mut c_void, *const c_char) -> usize = unsafe { std::mem::transmute(real_dlsym()) };
+    // Safety: the caller vouches for the handle. A tail call would make `RTLD_NEXT` start from our caller's object.
+    std::hint::black_box(unsafe { dlsym(handle, name.as_ptr()) })
+}
+
+/// Looks in the loaded object at `path`, and in what it depends on.
+pub(super) fn look_up_in(path: &CStr, name: &CStr) -> usize {
+    // Safety: nothing is loaded, and the handle is used only while it is open.
+    unsafe {
+        let handle = libc::dlopen(path.as_ptr(), libc::RTLD_NOLOAD | libc::RTLD_LAZY);
+        if handle.is_null() {
+            return 0;
+        }
+        let address = look_up(handle, name);
+        libc::dlclose(handle);
+        address
+    }
+}
+
+/// The next function of that name after ours. Its library is pinned, so the address stays valid.
+pub fn find_function(name: &CStr) -> Option<usize> {
+    // Safety: `RTLD_NEXT` is always a valid handle.
+    let address = find(unsafe { look_up(libc::RTLD_NEXT, name) }, name)?;
+    let path = object_at(address, |object| CString::from(object.path()))?;
+    // Safety: nothing is loaded. The handle is leaked on purpose.
+    unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOLOAD | libc::RTLD_LAZY | libc::RTLD_NODELETE) };
+    debug!(Info, Link, "{} is in {}", name.to_string_lossy(), path.to_string_lossy());
+    Some(address)
+}
+
+/// Whether any object but ours has the function.
+pub(super) fn is_provided(name: &CStr) -> bool {
+    // Safety: `RTLD_NEXT` is always a valid handle.
+    find(unsafe { look_up(libc::RTLD_NEXT, name) }, name).is_some()
+}
+
+/// A variable's address. The program's own copy comes first, because a copy relocation makes that the real one.
+pub fn find_data(name: &CStr) -> Option<usize> {
+    // Safety: `RTLD_DEFAULT` is always a valid handle.
+    find(unsafe { look_up(libc::RTLD_DEFAULT, name) }, name)
+}
+
+/// The global scope misses libraries that were loaded with `RTLD_LOCAL`, as Python loads its modules.
+fn find(in_global_scope: usize, name: &CStr) -> Option<usize> {
+    if in_global_scope != 0 {
+        return Some(in_global_scope);
+    }
+    let mut paths = Vec::new();
+    visit_objects::<()>(|object| {
+        paths.extend((!object.path().is_empty()).then(|| CString::from(object.path())));
+        ControlFlow::Continue(())
+    });
+    let found = paths.iter().map(|path| look_up_in(path, name)).find(|&address| address != 0 && !is_ours(address));
+    // Safety: it has no preconditions. Our failures must not be taken for the program's.
+    unsafe { libc::dlerror() };
+    found
+}

@@ -1,0 +1,108 @@
+//! One exported name: what it means, and the real function behind it.
+
+use std::{
+    ffi::CStr,
+    ptr::null_mut,
+    sync::atomic::{AtomicPtr, AtomicU16, AtomicUsize, Ordering},
+};
+
+use commtrace_format::{Action, Function, FunctionId, Pattern};
+
+use super::find_function;
+use crate::shield::shielded;
+
+/// What a function does, and what its recorded words mean.
+pub struct Spec {
+    layer: &'static str,
+    pub action: Action,
+    pattern: Pattern,
+    args: &'static str,
+    results: &'static str,
+}
+
+impl Spec {
+    pub const fn new(layer: &'static str, action: Action, args: &'static str, results: &'static str) -> Self {
+        Self { layer, action, pattern: Pattern::None, args, results }
+    }
+
+    pub const fn with_pattern(self, pattern: Pattern) -> Self {
+        Self { pattern, ..self }
+    }
+
+    pub const fn with(&self, action: Action, results: &'static str) -> Self {
+        Self { action, results, ..*self }
+    }
+}
+
+pub struct Symbol {
+    name: &'static CStr,
+    pub spec: &'static Spec,
+    /// An `MPI_*_c` form, whose counts have 64 bits.
+    pub has_large_counts: bool,
+    real: AtomicUsize,
+    id: AtomicU16,
+}
+
+/// Symbols by id. Ids are handed out at first use, from 1.
+static BY_ID: [AtomicPtr<Symbol>; 4096] = [const { AtomicPtr::new(null_mut()) }; 4096];
+
+impl Symbol {
+    /// `name` ends in a NUL.
+    pub const fn new(name: &'static str, spec: &'static Spec) -> Self {
+        let Ok(c_name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("the name must end in a NUL") };
+        let has_large_counts = matches!(name.as_bytes(), [.., b'_', b'c', 0]);
+        Self { name: c_name, spec, has_large_counts, real: AtomicUsize::new(0), id: AtomicU16::new(0) }
+    }
+
+    /// The name that users know, which for `PMPI_Send` is `MPI_Send`.
+    pub fn name(&self) -> &'static str {
+        &self.name.to_str().unwrap_or_default()[self.is_profiling_name().into()..]
+    }
+
+    pub fn is_profiling_name(&self) -> bool {
+        self.name.to_bytes().starts_with(b"PMPI_")
+    }
+
+    /// The next function of this name, so that other tools chain. A failure is not remembered: it may be loaded later.
+    #[inline(always)]
+    pub fn real(&self) -> Option<usize> {
+        match self.real.load(Ordering::Acquire) {
+            0 => self.resolve(),
+            real => Some(real),
+        }
+    }
+
+    #[cold]
+    fn resolve(&self) -> Option<usize> {
+        let real = shielded(|| find_function(self.name))??;
+        self.real.store(real, Ordering::Release);
+        Some(real)
+    }
+
+    #[inline(always)]
+    pub fn id(&'static self) -> FunctionId {
+        match self.id.load(Ordering::Acquire) {
+            0 => self.assign_id(),
+            id => FunctionId(id),
+        }
+    }
+
+    #[cold]
+    fn assign_id(&'static self) -> FunctionId {
+        static NEXT: AtomicU16 = AtomicU16::new(1);
+        // Threads that race each take an id, and both are valid.
+        let id = NEXT.fetch_add(1, Ordering::Relaxed) % BY_ID.len() as u16;
+        BY_ID[id as usize].store(std::ptr::from_ref(self).cast_mut(), Ordering::Release);
+        self.id.store(id, Ordering::Release);
+        FunctionId(id)
+    }
+
+    pub fn definition(id: FunctionId) -> Option<Function> {
+        // Safety: the table holds only null and pointers made from `&'static Symbol`.
+        let symbol = unsafe { BY_ID.get(id.0 as usize)?.load(Ordering::Acquire).as_ref() }?;
+        let Spec { layer, action, pattern, args, results } = *symbol.spec;
+        let [name, layer, action, pattern, args, results] =
+            [symbol.name(), layer, action.into(), pattern.into(), args, results].map(String::from);
+        Some(Function { id, name, layer, action, pattern, args, results })
+    }
+}

@@ -1,0 +1,197 @@
+//! What every MPI handler does: turn arguments into words, forward the call, and record its exit.
+
+use std::ffi::c_int;
+
+use commtrace_format::{Datatype, IN_PLACE, OpenCall, Ticks};
+
+use super::{
+    abi::Abi,
+    datatypes::{self, TypeInfo},
+    groups::{self, GroupInfo},
+    parameters::{Buf, Count, Rank, RequestPtr, Statuses, Tag, Type},
+    runtime,
+};
+use crate::{
+    link::Entry,
+    record::{Recording, clock},
+};
+
+/// The real function, with the call's arguments bound.
+pub trait Real: Fn(Statuses) -> c_int {}
+impl<F: Fn(Statuses) -> c_int> Real for F {}
+
+/// Lists that calls reuse. A call takes them out of the thread's state, so a nested call cannot move them.
+#[derive(Default)]
+pub struct Scratch {
+    pub args: Vec<u64>,
+    pub results: Vec<u64>,
+    pub statuses: Vec<u64>,
+}
+
+pub struct Context {
+    pub recording: Recording,
+    pub abi: &'static Abi,
+}
+
+/// A call that has come back from the runtime, and has yet to exit.
+#[must_use]
+pub struct Returned {
+    pub code: c_int,
+    pub end: Ticks,
+    open: Option<OpenCall>,
+}
+
+impl Returned {
+    #[inline(always)]
+    pub fn error(&self) -> u64 {
+        u64::from(self.code as u32)
+    }
+}
+
+/// A buffer argument with its count and datatype.
+#[derive(Clone, Copy)]
+pub struct Data(pub Buf, pub Count, pub Type);
+
+impl Context {
+    #[inline(always)]
+    pub fn begin(entry: Entry) -> Option<Self> {
+        Some(Self { abi: runtime::abi()?, recording: Recording::begin(entry)? })
+    }
+
+    /// A communicator or a window.
+    #[inline(always)]
+    pub fn group(&mut self, handle: usize) -> &GroupInfo {
+        let handle = handle & self.abi.handle_mask;
+        self.recording.lane().mpi.groups.get(handle, move || groups::look_up(handle))
+    }
+
+    #[inline(always)]
+    pub fn group_word(&mut self, handle: usize) -> u64 {
+        self.group(handle).id.0.into()
+    }
+
+    #[inline(always)]
+    pub fn datatype(&mut self, datatype: Type) -> TypeInfo {
+        let (abi, handle) = (self.abi, datatype.0 & self.abi.handle_mask);
+        *self.recording.lane().mpi.datatypes.get(handle, move || datatypes::look_up(abi, handle))
+    }
+
+    #[inline(always)]
+    pub fn count(&self, count: Count) -> u64 {
+        (if self.recording.symbol.has_large_counts { count.0 as i64 } else { (count.0 as i32).into() }).max(0) as u64
+    }
+
+    #[inline(always)]
+    pub fn rank(&self, rank: Rank) -> u64 {
+        self.abi.rank_word(rank.0 as i32)
+    }
+
+    #[inline(always)]
+    pub fn tag(&self, tag: Tag) -> u64 {
+        self.abi.tag_word(tag.0 as i32)
+    }
+
+    pub fn buffer(&self, buffer: Buf) -> u64 {
+        if buffer.0 == self.abi.in_place { IN_PLACE } else { buffer.0 as u64 }
+    }
+
+    /// The words `buffer count datatype bytes`.
+    #[inline(always)]
+    pub fn data(&mut self, Data(buffer, count, datatype): Data) -> [u64; 4] {
+        let (count, datatype) = (self.count(count), self.datatype(datatype));
+        let id = if datatype.id == 0 && count == 0 { Datatype::UNUSED } else { datatype.id };
+        [buffer.0 as u64, count, id, count.wrapping_mul(datatype.size)]
+    }
+
+    /// Element `index` of an array of requests, with the null request as 0.
+    ///
+    /// # Safety
+    /// The array has that element, or is null.
+    #[inline(always)]
+    pub unsafe fn request_at(&self, requests: RequestPtr, index: usize) -> u64 {
+        // Safety: the caller vouches for it.
+        let handle = unsafe { self.abi.handle_at(requests.0, index) };
+        if handle == self.abi.request_null { 0 } else { handle as u64 }
+    }
+
+    pub fn take_scratch(&mut self) -> Scratch {
+        let mut scratch = std::mem::take(&mut self.recording.lane().mpi.scratch);
+        scratch.args.clear();
+        scratch.results.clear();
+        scratch
+    }
+
+    pub fn return_scratch(&mut self, scratch: Scratch) {
+        self.recording.lane().mpi.scratch = scratch;
+    }
+
+    /// Enters the call and runs it.
+    #[inline(always)]
+    pub fn call(&mut self, args: &[u64], real: &(impl Real + ?Sized), statuses: Statuses) -> Returned {
+        /// Closes the call if an exception from the program's error handler passes through.
+        struct OnUnwind<'a>(&'a mut Recording);
+        impl Drop for OnUnwind<'_> {
+            fn drop(&mut self) {
+                self.0.exit_unwound();
+            }
+        }
+        let open = self.recording.enter(args);
+        let guard = OnUnwind(&mut self.recording);
+        let (code, still_open) = guard.0.forward(|| real(statuses));
+        std::mem::forget(guard);
+        Returned { code, end: clock::now(), open: still_open.then_some(open) }
+    }
+
+    /// [`Self::call`] for functions that are not worth a copy of the hot path each.
+    #[inline(never)]
+    pub fn call_shared(&mut self, args: &[u64], real: &dyn Real, statuses: Statuses) -> Returned {
+        self.call(args, real, statuses)
+    }
+
+    #[inline(always)]
+    pub fn exit(&mut self, returned: Returned, results: &[u64]) -> c_int {
+        if let Some(open) = returned.open {
+            self.recording.exit(open, results, returned.end);
+        }
+        returned.code
+    }
+
+    #[inline(never)]
+    pub fn exit_shared(&mut self, returned: Returned, results: &[u64]) -> c_int {
+        self.exit(returned, results)
+    }
+
+    #[inline(always)]
+    pub fn exit_failed_poll(&mut self, returned: Returned) -> c_int {
+        if let Some(open) = returned.open {
+            self.recording.exit_failed_poll(open, returned.end);
+        }
+        returned.code
+    }
+
+    /// Exits with the results `error` or `error request`.
+    #[inline(always)]
+    pub fn exit_posting(&mut self, returned: Returned, request: Option<RequestPtr>) -> c_int {
+        match (returned.error(), request) {
+            (0, None) => self.exit(returned, &[]),
+            (0, Some(request)) => {
+                // Safety: the call succeeded, so it stored a request there.
+                let request = unsafe { self.request_at(request, 0) };
+                self.exit(returned, &[0, request])
+            }
+            (error, _) => self.exit_shared(returned, &[error]),
+        }
+    }
+
+    /// Records a whole call that returns no more than a request.
+    #[inline(never)]
+    pub fn record(&mut self, args: &[u64], real: &dyn Real, request: Option<RequestPtr>) -> c_int {
+        let returned = self.call_shared(args, real, Statuses::NONE);
+        self.exit_posting(returned, request)
+    }
+}
+
+/// The handler of a function whose arguments are not recorded.
+pub fn plain(mut cx: Context, real: &dyn Real, request: Option<RequestPtr>) -> c_int {
+    cx.record(&[], real, request)
+}

@@ -1,0 +1,49 @@
+//! The MPI layer, for Open MPI, the MPICH family and the standard ABI alike.
+
+#[macro_use]
+mod table;
+
+mod abi;
+mod amounts;
+mod collectives;
+mod communicators;
+mod completion;
+mod context;
+mod datatypes;
+mod file_io;
+mod groups;
+mod lifecycle;
+mod one_sided;
+mod parameters;
+mod persistent;
+mod point_to_point;
+mod runtime;
+mod status;
+
+#[cfg(test)]
+mod header_test;
+
+use commtrace_format::Action;
+
+use crate::{link::Spec, record::HandleCache};
+
+const fn spec(action: Action, args: &'static str, results: &'static str) -> Spec {
+    Spec::new("mpi", action, args, results)
+}
+
+/// What one thread keeps so that its calls take no lock and allocate nothing.
+#[derive(Default)]
+pub struct ThreadState {
+    groups: HandleCache<groups::GroupInfo>,
+    datatypes: HandleCache<datatypes::TypeInfo>,
+    prepared: HandleCache<persistent::Prepared>,
+    scratch: context::Scratch,
+}
+
+impl ThreadState {
+    pub fn forget_handles(&mut self) {
+        self.groups.clear();
+        self.datatypes.clear();
+        self.prepared.clear();
+    }
+}

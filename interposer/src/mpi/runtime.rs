@@ -1,0 +1,100 @@
+//! The MPI library that is loaded: which ABI it has, and the local questions that we ask it.
+
+use std::ffi::{CStr, c_int};
+
+use commtrace_settings::Layer;
+use once_cell::race::OnceBox;
+
+use super::abi::{Abi, CountLayout, Family};
+use crate::{
+    config::config,
+    link::{find_data, find_function},
+    log::warn,
+    shield::shielded,
+};
+
+/// Calls the runtime's own `PMPI_$name`, past our wrappers, with each argument as a word. `None` if the function is
+/// missing or fails. The caller vouches that the arguments suit it.
+macro_rules! ask {
+    ($name:ident($($argument:expr),*)) => {{
+        static REAL: once_cell::race::OnceNonZeroUsize = once_cell::race::OnceNonZeroUsize::new();
+        $crate::mpi::runtime::function(&REAL, concat!("PMPI_", stringify!($name), "\0"))
+            .and_then(|real| $crate::mpi::runtime::call_with_words(real, [$($argument as usize),*]))
+    }};
+}
+pub(super) use ask;
+
+const MISSING: std::num::NonZeroUsize = std::num::NonZeroUsize::MIN;
+
+pub fn function(slot: &once_cell::race::OnceNonZeroUsize, name: &str) -> Option<usize> {
+    let find = || find_function(CStr::from_bytes_with_nul(name.as_bytes()).ok()?)?.try_into().ok();
+    Some(slot.get_or_init(|| find().unwrap_or(MISSING))).filter(|&real| real != MISSING).map(usize::from)
+}
+
+/// # Safety
+/// `real` takes these integers and pointers, and returns an MPI error code.
+pub unsafe fn call_with_words<const N: usize>(real: usize, arguments: [usize; N]) -> Option<()> {
+    const { assert!(N <= 9) };
+    let [a, b, c, d, e, f, g, h, i] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
+    type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, usize, usize, usize) -> c_int;
+    // Safety: the caller vouches for the arguments. On both processors a function ignores any beyond its own.
+    (unsafe { std::mem::transmute::<usize, Function>(real)(a, b, c, d, e, f, g, h, i) } == 0).then_some(())
+}
+
+/// `None` if MPI is not to be recorded, or its ABI is unknown.
+#[inline(always)]
+pub fn abi() -> Option<&'static Abi> {
+    static ABI: OnceBox<Option<Abi>> = OnceBox::new();
+    ABI.get_or_init(|| Box::new(shielded(detect).flatten())).as_ref()
+}
+
+#[cold]
+fn detect() -> Option<Abi> {
+    if !config().layers.contains(&Layer::Mpi) {
+        return None;
+    }
+    // A runtime's native and standard libraries give the same version text, so only this tells them apart.
+    let (mut major, mut minor) = (0, 0);
+    // Safety: it takes two `int` pointers, and may be called at any time.
+    let is_standard = unsafe { ask!(Abi_get_version(&raw mut major, &raw mut minor)) }.is_some() && major >= 1;
+    let abi = match is_standard {
+        true => Some(Abi { status_count: standard_count_layout(), ..Abi::STANDARD }),
+        false => Abi::open_mpi().or_else(|| find_data(c"MPIR_Dup_fn").map(|_| Abi::MPICH)),
+    };
+    match &abi {
+        Some(abi) => debug!(Info, Init, "the MPI library has the {:?} ABI", abi.family),
+        None => warn(format_args!("this MPI library has none of the known ABIs, so its calls are not recorded")),
+    }
+    abi
+}
+
+/// MPICH and the runtimes built on it keep its layout, after the three public fields.
+fn standard_count_layout() -> CountLayout {
+    let version = library_version();
+    if version.contains("MPICH") || version.contains("Intel") {
+        return CountLayout::Split(12);
+    }
+    warn(format_args!("this MPI library's statuses have an unknown layout, so receives are recorded without sizes"));
+    CountLayout::Unknown
+}
+
+/// The first line of the library's description of itself.
+pub fn library_version() -> String {
+    let (mut text, mut length) = (vec![0u8; 8192], 0);
+    // Safety: no ABI's `MPI_MAX_LIBRARY_VERSION_STRING` is above 8192, and it may be called at any time.
+    unsafe { ask!(Get_library_version(text.as_mut_ptr(), &raw mut length)) };
+    let text = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
+    text.split(['\n', ',']).next().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+pub fn describe(abi: &Abi) -> String {
+    library_version() + if abi.family == Family::Standard { " (standard ABI)" } else { "" }
+}
+
+#[cold]
+pub fn error_class(code: c_int) -> c_int {
+    let mut class = code;
+    // Safety: the code is one that the runtime returned.
+    shielded(|| unsafe { ask!(Error_class(code, &raw mut class)) });
+    class
+}

@@ -1,0 +1,76 @@
+//! Reads what really arrived from a call's statuses, which we supply where the program ignores them.
+
+use std::{
+    ffi::c_int,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use commtrace_format::Outcome;
+
+use super::{
+    abi::Abi,
+    parameters::{Statuses, element},
+    runtime::error_class,
+};
+
+/// Runtimes may leave a send's status untouched, so its cancelled flag is believed only in a program that cancels.
+static ANY_CANCELLED: AtomicBool = AtomicBool::new(false);
+
+pub fn note_cancel() {
+    ANY_CANCELLED.store(true, Ordering::Relaxed);
+}
+
+/// Room for one status of any ABI.
+pub type StatusSpace = [u64; 4];
+
+/// Every `int` in it is negative, so a status that the runtime leaves untouched names no source, and is not cancelled
+/// in MPICH's layout. Open MPI always fills its statuses.
+pub const BLANK: StatusSpace = [0xffff_fffe_ffff_fffe; 4];
+
+impl Abi {
+    #[inline(always)]
+    pub fn statuses_or(&self, given: Statuses, own: &mut [u64]) -> Statuses {
+        if given.0 == self.status_ignore { Statuses(own.as_mut_ptr().expose_provenance()) } else { given }
+    }
+
+    /// As `statuses_or`, for `count` statuses.
+    #[inline(always)]
+    pub fn status_array_or(&self, given: Statuses, count: usize, own: &mut Vec<u64>) -> Statuses {
+        if given.0 == self.status_ignore {
+            own.clear();
+            own.resize((count * self.status_size).div_ceil(8), BLANK[0]);
+        }
+        self.statuses_or(given, own)
+    }
+
+    /// The words `actual_source actual_tag actual_bytes outcome` of an operation that ended with `code`.
+    ///
+    /// # Safety
+    /// The array has that status, or is null.
+    #[inline(always)]
+    pub unsafe fn status_words(&self, statuses: Statuses, index: usize, code: c_int) -> [u64; 4] {
+        if statuses.0 == 0 {
+            return [0, 0, 0, Outcome::Failed as u64];
+        }
+        let status = statuses.0 + index * self.status_size;
+        // Safety: the caller vouches for the status.
+        let ([source, tag], (bytes, cancelled)) =
+            unsafe { (element::<[i32; 2]>(status + self.status_source, 0), self.status_count.read(status)) };
+        let outcome = match code {
+            0 if cancelled && ANY_CANCELLED.load(Ordering::Relaxed) => Outcome::Cancelled,
+            0 => Outcome::Done,
+            _ if error_class(code) == self.err_truncate => Outcome::Truncated,
+            _ => Outcome::Failed,
+        };
+        [self.rank_word(source), self.tag_word(tag), if source < 0 { 0 } else { bytes }, outcome as u64]
+    }
+
+    /// A status's `MPI_ERROR`, which is defined only after `MPI_ERR_IN_STATUS`.
+    ///
+    /// # Safety
+    /// The array has that status.
+    pub unsafe fn status_error(&self, statuses: Statuses, index: usize) -> c_int {
+        // Safety: the caller vouches for the status.
+        unsafe { element(statuses.0 + index * self.status_size + self.status_source, 2) }
+    }
+}

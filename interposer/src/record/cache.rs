@@ -1,0 +1,48 @@
+//! One thread's copy of facts that are slow to get, by handle or address.
+
+use rustc_hash::FxHashMap;
+
+const FRONT_BITS: u32 = 5;
+/// No handle or address has this value.
+const EMPTY: usize = usize::MAX;
+
+/// A direct-mapped array answers the hot path. The map behind it means that keys which collide still take no lock.
+pub struct HandleCache<T> {
+    front: [(usize, T); 1 << FRONT_BITS],
+    back: FxHashMap<usize, T>,
+}
+
+impl<T: Copy + Default> Default for HandleCache<T> {
+    fn default() -> Self {
+        Self { front: [(EMPTY, T::default()); _], back: FxHashMap::default() }
+    }
+}
+
+impl<T: Copy + Default> HandleCache<T> {
+    /// The default if `fetch` has no answer, which is not remembered.
+    #[inline(always)]
+    pub fn get(&mut self, key: usize, fetch: impl FnOnce() -> Option<T>) -> &T {
+        let index = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - FRONT_BITS);
+        if self.front[index].0 != key {
+            self.refill(index, key, fetch);
+        }
+        &self.front[index].1
+    }
+
+    #[cold]
+    fn refill(&mut self, index: usize, key: usize, fetch: impl FnOnce() -> Option<T>) {
+        let value = self.back.get(&key).copied().or_else(|| {
+            let value = crate::shield::shielded(fetch)??;
+            self.back.insert(key, value);
+            Some(value)
+        });
+        self.front[index] = value.map_or((EMPTY, T::default()), |value| (key, value));
+    }
+
+    pub fn clear(&mut self) {
+        if !self.back.is_empty() {
+            self.front.fill((EMPTY, T::default()));
+            self.back.clear();
+        }
+    }
+}

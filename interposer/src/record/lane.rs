@@ -1,0 +1,170 @@
+//! One thread's recorder. When the thread ends, the next new thread takes it over, buffer and all.
+
+use std::{
+    ffi::c_void,
+    ptr::NonNull,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+};
+
+use commtrace_format::{ChunkHeader, ChunkSink, ClockSample, Encoder, FunctionId, Site};
+
+use super::{
+    caller::Callers,
+    clock, identity,
+    process::{self, Process},
+    thread_slot,
+};
+use crate::{config::config, link::Symbol, shield::shielded};
+
+/// Values of the thread's slot that are not a lane.
+const NO_LANE_YET: usize = 0;
+const NOT_RECORDING: usize = 1;
+
+/// Changes whenever every thread has to look at the process's state again. It is the hot path's only shared word.
+static GENERATION: AtomicU64 = AtomicU64::new(1);
+static PAUSED: AtomicBool = AtomicBool::new(false);
+
+/// Empties every thread's handle caches before its next call.
+pub fn forget_handles() {
+    GENERATION.fetch_add(1, Ordering::Release);
+}
+
+pub fn set_paused(paused: bool) {
+    if PAUSED.swap(paused, Ordering::Relaxed) != paused {
+        GENERATION.fetch_add(1, Ordering::Release);
+    }
+}
+
+/// What the lane's thread is doing: one of these values, or the stack pointer of the caller whose call is forwarded.
+pub(super) mod activity {
+    pub const IDLE: usize = 0;
+    /// Running our own code, which must not be entered again.
+    pub const RECORDING: usize = usize::MAX;
+    /// Added to a stack pointer when the call is one that runtimes build out of their other public calls.
+    pub const OPAQUE: usize = 1;
+}
+
+pub struct Lane {
+    pub(super) activity: usize,
+    /// Open calls beyond the outermost.
+    pub(super) nested: u32,
+    generation: u64,
+    pub(super) encoder: Encoder<Sink>,
+    pub(super) callers: Callers,
+    pub mpi: crate::mpi::ThreadState,
+}
+
+pub(super) struct Sink(&'static Process);
+
+impl ChunkSink for Sink {
+    fn locate(&mut self, function: FunctionId, address: u64) -> Site {
+        shielded(|| self.0.locate(function, address as usize)).unwrap_or_default()
+    }
+
+    fn append(&mut self, header: &ChunkHeader, records: &[u8]) {
+        shielded(|| self.0.append_chunk(header, records));
+    }
+
+    fn sample_clock(&mut self) -> Option<ClockSample> {
+        Some(clock::sample())
+    }
+}
+
+impl Lane {
+    /// The calling thread's lane, if it records. No reference to it may be held while the real function runs.
+    #[inline(always)]
+    pub(super) fn current() -> Option<NonNull<Self>> {
+        match thread_slot::get() {
+            NOT_RECORDING => None,
+            NO_LANE_YET => Self::attach(),
+            address => NonNull::new(std::ptr::with_exposed_provenance_mut(address)),
+        }
+    }
+
+    /// Whether this thread is inside our own code.
+    pub(super) fn is_interrupted() -> bool {
+        // Safety: only this thread uses its lane, and the field is only read.
+        thread_slot::get() > NOT_RECORDING
+            && Self::current().is_some_and(|lane| unsafe { (*lane.as_ptr()).activity } == activity::RECORDING)
+    }
+
+    #[cold]
+    fn attach() -> Option<NonNull<Self>> {
+        thread_slot::set(NOT_RECORDING);
+        shielded(|| {
+            let Some(process) = process::get_or_start() else {
+                thread_slot::set(if process::is_off() { NOT_RECORDING } else { NO_LANE_YET });
+                return None;
+            };
+            let mut lane = process.idle_lanes.pop().or_else(|| Self::new(process))?;
+            lane.encoder.set_thread(identity::thread_id());
+            let lane = NonNull::from(Box::leak(lane));
+            release_at_thread_exit(lane);
+            thread_slot::set(lane.as_ptr().expose_provenance());
+            Some(lane)
+        })?
+    }
+
+    fn new(process: &'static Process) -> Option<Box<Self>> {
+        Some(Box::new(Self {
+            activity: activity::IDLE,
+            nested: 0,
+            generation: 0,
+            encoder: Encoder::new(process.new_buffer()?, Sink(process)),
+            callers: Callers::default(),
+            mpi: Default::default(),
+        }))
+    }
+
+    #[inline(always)]
+    pub(super) fn is_current(&self) -> bool {
+        self.generation == GENERATION.load(Ordering::Acquire)
+    }
+
+    /// Catches up with the process, before a call to `symbol`.
+    #[cold]
+    pub(super) fn refresh(&mut self, symbol: &Symbol, outermost: bool) {
+        let generation = GENERATION.load(Ordering::Acquire);
+        self.mpi.forget_handles();
+        let paused = PAUSED.load(Ordering::Relaxed);
+        // A call must not be half paused.
+        if outermost && self.encoder.is_paused() != paused {
+            self.encoder.set_paused(paused, clock::now());
+        }
+        // Staying out of date is what brings each call here, at no cost to the hot path.
+        if config().logs_calls() {
+            shielded(|| debug!(Trace, Call, "{}", symbol.name()));
+        } else if self.encoder.is_paused() == paused {
+            self.generation = generation;
+        }
+    }
+}
+
+/// A `thread_local!` with a destructor would be gone before exit handlers, which make calls too.
+fn release_at_thread_exit(lane: NonNull<Lane>) {
+    unsafe extern "C" fn release(lane: *mut c_void) {
+        // In a forked child the slot has been cleared, and the lane is the parent's.
+        if thread_slot::get() == lane.addr() {
+            thread_slot::set(NO_LANE_YET);
+            // Safety: the value is the leaked box that this thread alone has used.
+            let mut lane = unsafe { Box::from_raw(lane.cast::<Lane>()) };
+            shielded(|| {
+                lane.close_abandoned_calls();
+                lane.encoder.sink().0.idle_lanes.push(lane);
+            });
+        }
+    }
+    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    let key = KEY.get_or_init(|| {
+        let mut key = 0;
+        // Safety: `key` is valid for writing.
+        (unsafe { libc::pthread_key_create(&mut key, Some(release)) } == 0).then_some(key)
+    });
+    if let Some(key) = *key {
+        // Safety: the key was created above.
+        unsafe { libc::pthread_setspecific(key, lane.as_ptr().cast()) };
+    }
+}

@@ -1,0 +1,120 @@
+//! What outlives a segment that is dropped: each lane's digest, and the definitions that are still needed.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+    path::Path,
+};
+
+use commtrace_format::{
+    Block, BlockKind, ChunkHeader, Definition, Digest, FunctionTable, Group, GroupId, LaneId, Ledger, Link, ProcessId,
+};
+
+use super::files::read_block;
+
+pub struct Retirement {
+    /// How far the oldest segment has been read.
+    offset: u64,
+    ledgers: BTreeMap<LaneId, Ledger>,
+    groups: BTreeMap<GroupId, (Group, Option<String>)>,
+    links: Vec<Link>,
+    predefined_datatypes: BTreeMap<u64, Definition>,
+    /// The blocks of the newest derived datatypes. Calls carry their own sizes, so an older one loses only its name.
+    datatypes: VecDeque<Vec<u8>>,
+    datatype_bytes: usize,
+    datatype_budget: usize,
+}
+
+impl Retirement {
+    pub fn new(datatype_budget: u64) -> Self {
+        Self {
+            offset: 0,
+            ledgers: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            links: Vec::new(),
+            predefined_datatypes: BTreeMap::new(),
+            datatypes: VecDeque::new(),
+            datatype_bytes: 0,
+            datatype_budget: datatype_budget.min(1 << 20) as usize,
+        }
+    }
+
+    /// Whether definitions of this kind can pile up without end, and are therefore carried on only while needed.
+    pub fn carries(definition: &Definition) -> bool {
+        matches!(
+            definition,
+            Definition::Group(_) | Definition::GroupName(..) | Definition::Link(_) | Definition::Datatype(_)
+        )
+    }
+
+    pub fn next_segment(&mut self) {
+        self.offset = 0;
+    }
+
+    /// Reads on through the blocks that start in `range`.
+    pub fn absorb(&mut self, segment: &Path, range: Range<u64>, functions: &FunctionTable) {
+        self.offset = self.offset.max(range.start);
+        while self.offset < range.end {
+            // The ledgers count what is skipped as lost, from the gap in the chunks' numbers.
+            let Ok((head, payload)) = read_block(segment, self.offset) else { return self.offset = u64::MAX };
+            self.offset += (head.len() + payload.len()) as u64;
+            let Ok(block) = Block::parse(&head) else { continue };
+            match (block.kind, ChunkHeader::from_label(block.label)) {
+                (Some(BlockKind::Definition), _) => self.absorb_definition(&head, &payload),
+                (Some(BlockKind::Chunk), Some(header)) => {
+                    self.ledgers.entry(header.lane).or_default().absorb_chunk(&header, payload, functions);
+                }
+                (Some(BlockKind::Digest), Some(header)) => {
+                    let digest = Digest::parse(&payload).unwrap_or_default();
+                    self.ledgers.entry(header.lane).or_default().absorb_digest(&header, digest);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn absorb_definition(&mut self, head: &[u8], payload: &[u8]) {
+        match Definition::parse(payload) {
+            Some(Definition::Group(group)) => drop(self.groups.insert(group.id, (group, None))),
+            Some(Definition::GroupName(id, name)) => {
+                drop(self.groups.entry(id).and_modify(|group| group.1 = Some(name)))
+            }
+            Some(Definition::Link(link)) => self.links.push(link),
+            Some(Definition::Datatype(datatype)) if datatype.name.starts_with("MPI_") => {
+                self.predefined_datatypes.insert(datatype.id, Definition::Datatype(datatype));
+            }
+            Some(Definition::Datatype(_)) => {
+                self.datatypes.push_back([head, payload].concat());
+                self.datatype_bytes += head.len() + payload.len();
+                while self.datatype_bytes > self.datatype_budget {
+                    self.datatype_bytes -= self.datatypes.pop_front().map_or(0, |block| block.len());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Appends the blocks that stand in for everything absorbed so far.
+    pub fn write_summary(&mut self, process: ProcessId, out: &mut Vec<u8>) {
+        let freed = self.ledgers.values_mut().flat_map(Ledger::take_freed_groups);
+        let freed: BTreeMap<_, _> = freed.filter_map(|id| Some((id, self.groups.remove(&id)?.0))).collect();
+        let world_rank =
+            |id, peer| freed.get(&id).and_then(|group| group.members.as_ref()?.get(group.peer_position(peer)?));
+        for ledger in self.ledgers.values_mut() {
+            ledger.fold_groups(|id| !self.groups.contains_key(&id), world_rank);
+        }
+
+        for (group, name) in self.groups.values() {
+            Definition::Group(group.clone()).write(process, out);
+            if let Some(name) = name {
+                Definition::GroupName(group.id, name.clone()).write(process, out);
+            }
+        }
+        self.links.iter().for_each(|link| Definition::Link(link.clone()).write(process, out));
+        self.predefined_datatypes.values().for_each(|datatype| datatype.write(process, out));
+        out.extend(self.datatypes.iter().flatten());
+        for (header, digest) in self.ledgers.values().filter_map(Ledger::digest) {
+            digest.write(process, &header, out);
+        }
+    }
+}

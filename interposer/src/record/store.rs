@@ -1,0 +1,148 @@
+//! A process's files in the trace directory, kept under the size cap.
+//!
+//! Blocks go into segments of a quarter of the cap. When a fifth would start, the oldest is replaced by a digest at the
+//! start of the new one. A job that stays under a quarter has a single file.
+
+use std::{
+    collections::VecDeque,
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use commtrace_format::{Block, BlockKind, ChunkHeader, Definition, FILE_EXTENSION, FunctionTable, Ledger, ProcessId};
+
+use super::{files::AppendFile, retirement::Retirement};
+use crate::log::warn_of_storage;
+
+const SEGMENTS: usize = 4;
+/// Definitions that cannot be written are kept for another try, up to this many bytes.
+const MAX_UNWRITTEN: usize = 1 << 20;
+
+struct Segment {
+    file: AppendFile,
+    /// Where the blocks end that repeat or sum up earlier segments.
+    preamble_length: u64,
+}
+
+pub struct Store {
+    process: ProcessId,
+    /// The directory and the start of each file's name.
+    stem: PathBuf,
+    segment_length: u64,
+    segments: VecDeque<Segment>,
+    segments_started: u64,
+    /// The definitions without which no chunk can be read. Every segment starts with them, and the last ends with them.
+    essentials: Vec<u8>,
+    unwritten: Vec<u8>,
+    functions: FunctionTable,
+    retirement: Retirement,
+}
+
+pub fn file_name(stem: &Path, suffix: std::fmt::Arguments) -> PathBuf {
+    let mut name = stem.as_os_str().to_owned();
+    name.push(suffix.to_string());
+    name.into()
+}
+
+impl Store {
+    pub fn new(process: ProcessId, stem: PathBuf, max_size: u64) -> Self {
+        let file = AppendFile::new(file_name(&stem, format_args!(".{FILE_EXTENSION}")));
+        let segment_length = max_size / SEGMENTS as u64;
+        Self {
+            process,
+            stem,
+            segment_length,
+            segments: [Segment { file, preamble_length: 0 }].into(),
+            segments_started: 1,
+            essentials: Vec::new(),
+            unwritten: Vec::new(),
+            functions: FunctionTable::default(),
+            retirement: Retirement::new(segment_length / 8),
+        }
+    }
+
+    /// Appends one block. False, with a warning, if it could not be written.
+    pub fn append(&mut self, head: &[u8], payload: &[u8]) -> bool {
+        let Ok(block) = Block::parse(head) else { return false };
+        let written = match (block.kind, ChunkHeader::from_label(block.label)) {
+            (Some(BlockKind::Definition), _) => self.append_definition(head, payload),
+            (Some(BlockKind::Chunk), Some(header)) if header.paused => {
+                let mut digest = Vec::new();
+                Ledger::digest_of(&header, payload.to_vec(), &self.functions).write(self.process, &header, &mut digest);
+                self.write(&digest, &[])
+            }
+            _ => self.write(head, payload),
+        };
+        written.inspect_err(|error| self.warn(error)).is_ok()
+    }
+
+    /// Writes the essentials once more, so that one damaged block cannot make the whole file unreadable.
+    pub fn finish(&mut self) {
+        if self.segments.len() == 1 {
+            let _ = self.write(&self.essentials.clone(), &[]);
+        }
+    }
+
+    fn warn(&self, error: &io::Error) {
+        let directory = self.stem.parent().unwrap_or(&self.stem).display();
+        warn_of_storage(format_args!("cannot write the trace in {directory}, so calls are being lost: {error}"));
+    }
+
+    fn append_definition(&mut self, head: &[u8], payload: &[u8]) -> io::Result<()> {
+        let definition = Definition::parse(payload);
+        if let Some(Definition::Function(function)) = &definition {
+            self.functions.insert(function.id, Arc::new(function.into()));
+        }
+        if !definition.as_ref().is_some_and(Retirement::carries) {
+            self.essentials.extend([head, payload].concat());
+        }
+        self.write(head, payload).inspect_err(|_| {
+            if self.unwritten.len() < MAX_UNWRITTEN {
+                self.unwritten.extend([head, payload].concat());
+            }
+        })
+    }
+
+    fn write(&mut self, head: &[u8], payload: &[u8]) -> io::Result<()> {
+        let newest = self.segments.back().ok_or(io::ErrorKind::NotFound)?;
+        let limit = self.segment_length.max(newest.preamble_length + self.segment_length / 2);
+        let length = (self.unwritten.len() + head.len() + payload.len()) as u64;
+        if newest.file.length > newest.preamble_length && newest.file.length + length > limit {
+            self.start_segment()?;
+        }
+        let newest = self.segments.back_mut().ok_or(io::ErrorKind::NotFound)?;
+        newest.file.append(&[&self.unwritten, head, payload])?;
+        self.unwritten.clear();
+        // The oldest segment is summed up at the pace that the newest fills, so no one call pays for all of it.
+        let filled = newest.file.length;
+        self.retire_up_to(filled);
+        Ok(())
+    }
+
+    fn retire_up_to(&mut self, offset: u64) {
+        if let (SEGMENTS, Some(oldest)) = (self.segments.len(), self.segments.front()) {
+            let range = oldest.preamble_length..offset.min(oldest.file.length);
+            self.retirement.absorb(&oldest.file.path, range, &self.functions);
+        }
+    }
+
+    fn start_segment(&mut self) -> io::Result<()> {
+        self.retire_up_to(u64::MAX);
+        let mut preamble = self.essentials.clone();
+        self.retirement.write_summary(self.process, &mut preamble);
+        let path = file_name(&self.stem, format_args!(".{}.{FILE_EXTENSION}", self.segments_started));
+        let mut file = AppendFile::new(path);
+        file.append(&[&preamble])?;
+        debug!(Info, File, "started {}", file.path.display());
+        self.segments_started += 1;
+        self.segments.push_back(Segment { preamble_length: file.length, file });
+        if self.segments.len() > SEGMENTS
+            && let Some(oldest) = self.segments.pop_front()
+        {
+            let _ = std::fs::remove_file(oldest.file.path);
+            self.retirement.next_segment();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,70 @@
+//! Keeps our slow paths from showing in the job: through `errno`, a panic or a signal.
+
+use std::{
+    mem::MaybeUninit,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Mutex, MutexGuard, PoisonError},
+    thread::JoinHandle,
+};
+
+/// Runs `work`, and leaves `errno` as it was. `None` if it panicked.
+pub fn shielded<T>(work: impl FnOnce() -> T) -> Option<T> {
+    // Safety: the call has no preconditions, and its result is this thread's own `errno`.
+    let errno = unsafe { libc::__errno_location() };
+    // Safety: as above.
+    let saved = unsafe { *errno };
+    let result = catch_unwind(AssertUnwindSafe(work)).ok();
+    // Safety: as above.
+    unsafe { *errno = saved };
+    result
+}
+
+/// A panic that [`shielded`] caught must not spread to other threads through the lock.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs a write that may pass the file-size limit or meet a closed pipe. It then fails, where it would kill the job.
+pub fn without_write_signals<T>(write: impl FnOnce() -> std::io::Result<T>) -> std::io::Result<T> {
+    with_blocked(&signal_set(&[libc::SIGXFSZ, libc::SIGPIPE]), || {
+        let result = write();
+        let raised = match result.as_ref().err().and_then(std::io::Error::raw_os_error) {
+            Some(libc::EFBIG) => libc::SIGXFSZ,
+            Some(libc::EPIPE) => libc::SIGPIPE,
+            _ => return result,
+        };
+        // Safety: the set and the timeout are valid, and the signal's details are not asked for.
+        unsafe { libc::sigtimedwait(&signal_set(&[raised]), std::ptr::null_mut(), &libc::timespec::default()) };
+        result
+    })
+}
+
+/// Starts a thread to which none of the job's signals are delivered.
+pub fn spawn_quiet(work: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {
+    let mut all = signal_set(&[]);
+    // Safety: `all` is a valid set.
+    unsafe { libc::sigfillset(&mut all) };
+    with_blocked(&all, || std::thread::Builder::new().name("commtrace".into()).spawn(work))
+}
+
+fn signal_set(signals: &[libc::c_int]) -> libc::sigset_t {
+    let mut set = MaybeUninit::zeroed();
+    // Safety: `sigemptyset` initialises the set, and `sigaddset` checks its number.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        for &signal in signals {
+            libc::sigaddset(set.as_mut_ptr(), signal);
+        }
+        set.assume_init()
+    }
+}
+
+fn with_blocked<T>(signals: &libc::sigset_t, work: impl FnOnce() -> T) -> T {
+    let mut before = signal_set(&[]);
+    // Safety: both sets are valid.
+    unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, signals, &mut before) };
+    let result = work();
+    // Safety: `before` was filled in above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut()) };
+    result
+}
