@@ -1,1 +1,26 @@
-//! The analyzer.
+//! Reads traces, matches their messages, and reports or exports them.
+//!
+//! Data flows one way: `trace` streams each process's calls, `model` turns them into ranks, operations and messages,
+//! and `analysis` and `export` watch those go by. Memory follows what is in flight, not the length of the trace.
+//!
+//! This crate serves the `commtrace` command, and its interface may change with it.
+//!
+//! ```no_run
+//! use commtrace_analyzer::{Job, Report, Trace};
+//!
+//! let job = Job::load(Trace::open(&["trace".into()])?, None, &|_, _| {})?;
+//! println!("{} calls", Report::of(&job, &|_, _| {}).calls);
+//! # Ok::<(), commtrace_analyzer::Error>(())
+//! ```
+
+mod analysis;
+mod error;
+mod export;
+mod model;
+mod trace;
+
+pub use analysis::report::{self, Report};
+pub use error::Error;
+pub use export::{PerfettoOptions, PerfettoSummary, Window, pack, write_perfetto};
+pub use model::{Job, Progress};
+pub use trace::{Trace, newest_under};

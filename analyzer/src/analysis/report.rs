@@ -1,0 +1,324 @@
+//! Where a job's time and bytes went. These types are the JSON of `commtrace report`, which `docs/report.md` describes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use commtrace_format::{Action, SiteTotal};
+use serde::Serialize;
+
+use super::{
+    notes::notes,
+    profile::Profile,
+    traffic::{self, Matches},
+};
+use crate::{
+    Job, Progress,
+    model::{Rank, Replay, Source, replay},
+};
+pub use crate::{model::Attempt, trace::Ending};
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub schema: u32,
+    pub program: String,
+    pub runtime: String,
+    pub ranks: u32,
+    pub complete: bool,
+    pub calls: u64,
+    pub lost_calls: u64,
+    pub dropped_calls: u64,
+    pub paused_calls: u64,
+    pub undecoded_calls: u64,
+    pub duration_ns: u64,
+    pub hosts: Vec<String>,
+    pub missing_ranks: Vec<u32>,
+    pub functions: Vec<FunctionRow>,
+    pub sites: Vec<SiteRow>,
+    pub per_rank: Vec<RankRow>,
+    pub regions: Vec<RegionRow>,
+    pub messages: BTreeMap<&'static str, Messages>,
+    pub clock: ClockSummary,
+    pub attempt: usize,
+    pub attempts: Vec<Attempt>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Cost {
+    pub calls: u64,
+    pub bytes: u64,
+    pub time_ns: u64,
+    pub errors: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct FunctionRow {
+    pub name: String,
+    pub layer: String,
+    #[serde(flatten)]
+    pub cost: Cost,
+    /// It starts or ends the runtime.
+    #[serde(skip)]
+    pub is_lifecycle: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SiteRow {
+    pub site: String,
+    pub function: String,
+    #[serde(flatten)]
+    pub cost: Cost,
+    #[serde(skip)]
+    pub is_lifecycle: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RankRow {
+    pub rank: u32,
+    pub host: String,
+    pub pid: u32,
+    pub calls: u64,
+    pub duration_ns: u64,
+    pub startup_ns: u64,
+    pub communication_ns: u64,
+    pub ending: Ending,
+    pub open_calls: Vec<OpenCall>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct OpenCall {
+    pub function: String,
+    pub site: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct RegionRow {
+    pub name: String,
+    pub count: u64,
+    pub time_ns: u64,
+    pub calls: u64,
+    pub communication_ns: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Messages {
+    pub matched: u64,
+    pub unmatched_sends: u64,
+    pub unmatched_receives: u64,
+    pub unknown: u64,
+    pub pairs: Vec<Pair>,
+    pub sizes: Vec<SizeClass>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Pair {
+    pub from: u32,
+    pub to: u32,
+    pub count: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct SizeClass {
+    pub min_bytes: u64,
+    pub max_bytes: u64,
+    pub count: u64,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ClockSummary {
+    pub domains: usize,
+    pub uncertainty_ns: Option<u64>,
+    pub early_messages: u64,
+    pub corrections: Vec<ClockCorrection>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ClockCorrection {
+    pub host: String,
+    pub offset_ns: i64,
+    pub drift_ppm: f64,
+}
+
+impl Cost {
+    fn add(&mut self, other: Self) {
+        self.calls = self.calls.saturating_add(other.calls);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.time_ns = self.time_ns.saturating_add(other.time_ns);
+        self.errors = self.errors.saturating_add(other.errors);
+    }
+}
+
+impl RegionRow {
+    pub(super) fn add(&mut self, other: &Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.time_ns = self.time_ns.saturating_add(other.time_ns);
+        self.calls = self.calls.saturating_add(other.calls);
+        self.communication_ns = self.communication_ns.saturating_add(other.communication_ns);
+    }
+}
+
+/// `rank 3`, or `ranks 0-7,12`, of ranks in order. A long list is cut short.
+pub fn name_ranks(ranks: &[u32]) -> String {
+    const MAX_RUNS: usize = 8;
+    let runs = || ranks.chunk_by(|a, b| a + 1 == *b);
+    let name = |run: &[u32]| if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() };
+    let list = runs().take(MAX_RUNS).map(name).collect::<Vec<_>>().join(",");
+    match (ranks.len(), runs().skip(MAX_RUNS).map(<[u32]>::len).sum()) {
+        (1, _) => format!("rank {list}"),
+        (_, 0) => format!("ranks {list}"),
+        (_, more) => format!("ranks {list} and {more} more"),
+    }
+}
+
+fn sum(values: impl Iterator<Item = u64>) -> u64 {
+    values.fold(0, u64::saturating_add)
+}
+
+impl Report {
+    pub fn of(job: &Job, progress: Progress) -> Self {
+        let Replay { observers: profiles, sinks, leftovers } =
+            replay(job, progress, |member| Profile::new(job, member), Matches::default);
+        let total = |field: fn(&Profile) -> u64| sum(profiles.iter().map(field));
+        let (functions, sites) = costs(job, &profiles);
+        let per_rank: Vec<_> = profiles.iter().map(|profile| rank_row(job, profile)).collect();
+        let missing_ranks: Vec<_> = (0..job.size).filter(|&rank| job.member(Rank(rank)).is_none()).collect();
+        let is_whole = |profile: &Profile| {
+            let trace = &profile.member.trace;
+            trace.ending() == Ending::Finished
+                && trace.has_tail()
+                && trace.damage().is_empty()
+                && !profile.has_loss
+                && profile.dropped_calls == 0
+        };
+        let mut seen_hosts = BTreeSet::new();
+        let descriptions = || job.members.iter().map(|member| &member.trace.description);
+        let hosts = descriptions()
+            .filter(|process| seen_hosts.insert((&process.host, &process.boot_id)))
+            .map(|process| process.host.clone());
+        let mut report = Self {
+            schema: 1,
+            program: descriptions().next().map(|process| process.program.clone()).unwrap_or_default(),
+            runtime: job
+                .members
+                .iter()
+                .find_map(|member| Some(member.trace.world.as_ref()?.runtime.clone()))
+                .unwrap_or_default(),
+            ranks: job.size,
+            complete: missing_ranks.is_empty() && profiles.iter().all(is_whole),
+            calls: sum(per_rank.iter().map(|rank| rank.calls)),
+            lost_calls: total(|profile| profile.lost_calls),
+            dropped_calls: total(|profile| profile.dropped_calls),
+            paused_calls: total(|profile| profile.paused_calls),
+            undecoded_calls: total(|profile| profile.undecoded_calls),
+            duration_ns: job.end().since(Default::default()),
+            hosts: hosts.collect(),
+            missing_ranks,
+            functions,
+            sites,
+            per_rank,
+            regions: regions(&profiles),
+            messages: [("mpi", traffic::messages(&profiles, sum(sinks.iter().map(|sink| sink.count)), leftovers))]
+                .into(),
+            clock: clock_summary(job, sum(sinks.iter().map(|sink| sink.early))),
+            attempt: job.attempt,
+            attempts: job.attempts.clone(),
+            notes: Vec::new(),
+        };
+        report.notes = notes(job, &report, &profiles);
+        job.sources.store();
+        report
+    }
+}
+
+fn costs(job: &Job, profiles: &[Profile]) -> (Vec<FunctionRow>, Vec<SiteRow>) {
+    let mut functions: BTreeMap<(&str, &str, bool), Cost> = BTreeMap::new();
+    let mut sites: BTreeMap<(Source, &str, bool), Cost> = BTreeMap::new();
+    for Profile { member, sites: totals, .. } in profiles {
+        for &SiteTotal { function, site, total, busy, errors } in totals.values() {
+            let Some(layout) = member.trace.functions.get(function) else { continue };
+            let cost = Cost { calls: total.count, bytes: total.bytes, time_ns: member.clock.duration(busy), errors };
+            let is_lifecycle = layout.action == Action::Lifecycle;
+            functions.entry((&layout.name, &layout.layer, is_lifecycle)).or_default().add(cost);
+            // One line may be compiled into several functions.
+            let source = match job.source(member, site) {
+                Source::Line { file, line, .. } => Source::Line { file, line, function: String::new() },
+                address => address,
+            };
+            sites.entry((source, &layout.name, is_lifecycle)).or_default().add(cost);
+        }
+    }
+    let mut functions: Vec<_> = (functions.into_iter())
+        .map(|((name, layer, is_lifecycle), cost)| FunctionRow {
+            name: name.into(),
+            layer: layer.into(),
+            cost,
+            is_lifecycle,
+        })
+        .collect();
+    let mut sites: Vec<_> = (sites.into_iter())
+        .map(|((source, function, is_lifecycle), cost)| SiteRow {
+            site: source.to_string(),
+            function: function.into(),
+            cost,
+            is_lifecycle,
+        })
+        .collect();
+    functions.sort_by_key(|row| std::cmp::Reverse(row.cost.time_ns));
+    sites.sort_by_key(|row| std::cmp::Reverse(row.cost.time_ns));
+    (functions, sites)
+}
+
+fn rank_row(job: &Job, profile: &Profile) -> RankRow {
+    let (member, (first, last)) = (profile.member, profile.member.span());
+    let open_call = |&(function, site)| {
+        Some(OpenCall {
+            function: member.trace.functions.get(function)?.name.clone(),
+            site: job.source(member, site).to_string(),
+        })
+    };
+    RankRow {
+        rank: member.rank.0,
+        host: member.trace.description.host.clone(),
+        pid: member.trace.description.pid,
+        calls: sum(profile.sites.values().map(|site| site.total.count)),
+        duration_ns: last.since(first),
+        startup_ns: member.clock.duration(profile.busy(|action| action == Action::Lifecycle)),
+        communication_ns: member.clock.duration(profile.busy(Action::is_communication).since(profile.nested)),
+        ending: member.trace.ending(),
+        open_calls: profile.open_calls.iter().filter_map(open_call).collect(),
+    }
+}
+
+fn regions(profiles: &[Profile]) -> Vec<RegionRow> {
+    let mut by_name: BTreeMap<&str, RegionRow> = BTreeMap::new();
+    for (name, row) in profiles.iter().flat_map(|profile| &profile.regions) {
+        by_name.entry(name).or_insert_with(|| RegionRow { name: name.clone(), ..RegionRow::default() }).add(row);
+    }
+    let mut rows: Vec<_> = by_name.into_values().collect();
+    rows.sort_by_key(|row| std::cmp::Reverse(row.time_ns));
+    rows
+}
+
+fn clock_summary(job: &Job, early_messages: u64) -> ClockSummary {
+    let mut corrections = Vec::new();
+    for member in &job.members {
+        // Domains are numbered in the order of their first ranks.
+        if let Some(correction) =
+            job.alignment.corrections.get(member.domain).filter(|_| member.domain == corrections.len())
+        {
+            let host = member.trace.description.host.clone();
+            corrections.push(ClockCorrection {
+                host,
+                offset_ns: correction.offset.round() as i64,
+                drift_ppm: correction.drift * 1e6,
+            });
+        }
+    }
+    ClockSummary {
+        domains: corrections.len(),
+        uncertainty_ns: job.alignment.uncertainty_ns,
+        early_messages,
+        corrections,
+    }
+}

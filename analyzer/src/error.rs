@@ -1,0 +1,32 @@
+//! What stops a trace from being read at all. Damage to part of one is a note in the report instead.
+
+use std::{io, path::PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {}: {}", .0.display(), .1)]
+    Unreadable(PathBuf, io::Error),
+    #[error("cannot write {}: {}", .0.display(), .1)]
+    Unwritable(PathBuf, io::Error),
+    #[error(
+        "{} is empty: the job recorded nothing, most likely because it is linked statically, made no MPI call, \
+         or did not get LD_PRELOAD from its launcher",
+        .0.display()
+    )]
+    Empty(PathBuf),
+    #[error("{} holds no commtrace trace", .0.display())]
+    Foreign(PathBuf),
+    #[error("{} is too damaged to read: no process's description is left", .0.display())]
+    Ruined(PathBuf),
+    #[error(
+        "{} has format version {}, but this commtrace reads up to version {}; use a newer commtrace",
+        .0.display(), .1, commtrace_format::VERSION
+    )]
+    NewerVersion(PathBuf, u16),
+    #[error("there is no attempt {asked}: this trace has {available}")]
+    NoSuchAttempt { asked: usize, available: usize },
+    #[error("the job has {0} ranks, and commtrace reads at most {1}")]
+    TooManyRanks(u64, u32),
+    #[error("{0}")]
+    EmptySelection(String),
+}

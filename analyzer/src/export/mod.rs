@@ -1,0 +1,34 @@
+//! Writes a job in other forms.
+
+mod pack;
+mod perfetto;
+
+use std::{
+    fs::{self, File},
+    io,
+    path::Path,
+};
+
+pub use pack::pack;
+pub use perfetto::{PerfettoOptions, PerfettoSummary, Window, write_perfetto};
+
+use crate::Error;
+
+/// Writes a file under another name first, so that a failure leaves nothing half-written.
+pub(crate) fn write_whole<T>(path: &Path, write: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T, Error> {
+    let attempt = || {
+        // A pipe or a device such as /dev/stdout must be written to, not replaced.
+        if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+            return write(&mut File::create(path)?);
+        }
+        let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        fs::metadata(directory)?;
+        // Made as any file is, so that its permissions follow the umask.
+        let mut scratch =
+            tempfile::Builder::new().prefix(".commtrace-").make_in(directory, |name| File::create_new(name))?;
+        let result = write(scratch.as_file_mut())?;
+        scratch.persist(path)?;
+        Ok(result)
+    };
+    attempt().map_err(|error| Error::Unwritable(path.into(), error))
+}

@@ -1,0 +1,111 @@
+//! A call's words as the arguments of its slice.
+
+use commtrace_format::{Call, Datatype, Field, GroupId, IN_PLACE, Layout, Outcome, Reduction, UNWOUND, peer};
+use rustc_hash::FxHashMap;
+
+use super::{
+    proto::Value,
+    sequence::{Sequence, Table},
+};
+use crate::model::Member;
+
+/// A list longer than this shows its length and its first items.
+const MAX_ITEMS: usize = 8;
+
+/// Interned ids by what they stand for, which spares each call the look-up of its strings.
+#[derive(Default)]
+pub struct Arguments {
+    /// By field and, within a list, position plus one.
+    keys: FxHashMap<(u8, u8), u64>,
+    groups: FxHashMap<u64, u64>,
+    datatypes: FxHashMap<u64, u64>,
+}
+
+impl Arguments {
+    #[inline]
+    pub fn annotate(&mut self, out: &mut Sequence, member: &Member, layout: &Layout, call: &Call) {
+        let failed =
+            layout.error(call) != 0 && layout.results.get(call.results, Field::Outcome) != Outcome::Truncated as u64;
+        let results = if failed { &call.results[..call.results.len().min(1)] } else { call.results };
+        for (shape, words, is_result) in [(&layout.args, call.args, false), (&layout.results, results, true)] {
+            for (field, &word) in shape.fixed.iter().zip(words) {
+                self.add(out, member, *field, None, word);
+            }
+            let items = shape.items(words);
+            let length = items.len();
+            if length > 1 {
+                out.annotate_number(if is_result { "completed" } else { "length" }, length as u64);
+            }
+            for (position, item) in (0..).zip(items.take(MAX_ITEMS)) {
+                // An item of a collective would otherwise hide the call's own total of the same name.
+                let position =
+                    (length > 1 || shape.repeated.iter().flatten().any(|&field| shape.has(field))).then_some(position);
+                // A send's status is undefined, and tells itself from a receive's only where it was left blank.
+                let is_blank = shape.repeated.contains(&Some(Field::ActualSource))
+                    && (shape.get_in_item(item, Field::ActualSource) as i64) < 0;
+                for (field, &word) in shape.repeated.iter().zip(item) {
+                    let is_status = matches!(field, Some(Field::ActualSource | Field::ActualTag | Field::ActualBytes));
+                    if !(is_blank && is_status) {
+                        self.add(out, member, *field, position, word);
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, out: &mut Sequence, member: &Member, field: Option<Field>, position: Option<u8>, word: u64) {
+        let Some((field, value)) = field.and_then(|field| Some((field, self.value(out, member, field, word)?))) else {
+            return;
+        };
+        let key = *self.keys.entry((field as u8, position.map_or(0, |position| position + 1))).or_insert_with(|| {
+            let name: &str = field.into();
+            out.intern(Table::Key, &position.map_or(name.into(), |position| format!("{name}_{position}")))
+        });
+        out.annotate(key, value);
+    }
+
+    /// `None` for a word that says nothing.
+    #[inline]
+    fn value(&mut self, out: &mut Sequence, member: &Member, field: Field, word: u64) -> Option<Value> {
+        use Field::*;
+        let mut text = |text: &str| Value::Text(out.intern(Table::Text, text));
+        Some(match field {
+            Found | Text | Index => return None,
+            Error | Outcome | Message if word == 0 => return None,
+            Error if word == UNWOUND => text("left by an exception or longjmp"),
+            Outcome => text(&format!("{:?}", commtrace_format::Outcome::from_repr(word)?).to_lowercase()),
+            Comm | NewComm | Window => Value::Text(
+                *self.groups.entry(word).or_insert_with(|| out.intern(Table::Text, &group_name(member, field, word))),
+            ),
+            Datatype | RecvDatatype | TargetDatatype if word == self::Datatype::UNUSED => return None,
+            Datatype | RecvDatatype | TargetDatatype => Value::Text(*self.datatypes.entry(word).or_insert_with(|| {
+                out.intern(Table::Text, member.trace.datatype_names.get(&word).map_or("unknown", String::as_str))
+            })),
+            Buffer | RecvBuffer if word == IN_PLACE => text("in place"),
+            Buffer | RecvBuffer | Request | Message | File => Value::Pointer(word),
+            Dest | Source | Root | Target | ActualSource | Tag | RecvTag | ActualTag => match word as i64 {
+                // Above a partitioned request's tag lies its number.
+                0.. => Value::Int((word as u32).into()),
+                peer::ANY => text("any"),
+                peer::NULL => text("none"),
+                peer::ROOT => text("root"),
+                _ => text("invalid"),
+            },
+            Reduction => text(self::Reduction::from_repr(word)?.into()),
+            Origin => text(&member.trace.functions.get(commtrace_format::FunctionId(word as u16))?.name),
+            _ => Value::Int(word as i64),
+        })
+    }
+}
+
+fn group_name(member: &Member, field: Field, word: u64) -> String {
+    let id = GroupId(word as u32);
+    match (member.trace.group_names.get(&id), member.trace.groups.get(&id)) {
+        (Some(name), _) => name.clone(),
+        (None, Some(group)) if group.origin.starts_with("MPI_COMM_") => group.origin.clone(),
+        (None, Some(group)) => format!("#{} from {}, size {}", id.0, group.origin, group.size),
+        (None, None) if field == Field::NewComm && word == 0 => "none".into(),
+        (None, None) => "unknown".into(),
+    }
+}

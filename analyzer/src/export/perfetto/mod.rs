@@ -1,0 +1,154 @@
+//! One merged Perfetto timeline. `docs/export.md` says what is in it.
+
+mod arguments;
+mod proto;
+mod selection;
+mod sequence;
+mod timeline;
+mod tracks;
+
+use std::{path::Path, time::Duration};
+
+use proto::{EventType, TrackEventPart, Value};
+use selection::Selection;
+use sequence::{Label, Output, Sequence, Table};
+use timeline::Timeline;
+use tracks::Track;
+
+use super::write_whole;
+use crate::{
+    Error, Job, Progress,
+    model::{End, MessageSink, Nanos, Rank, Span, replay},
+};
+
+/// A stretch of the job, counted from its first call.
+#[derive(Clone, Copy, Debug)]
+pub enum Window {
+    Between(Option<Duration>, Option<Duration>),
+    Last(Duration),
+}
+
+pub struct PerfettoOptions<'a> {
+    pub ranks: &'a dyn Fn(u32) -> bool,
+    pub window: Window,
+    pub max_slices: Option<u64>,
+}
+
+#[derive(Debug)]
+pub struct PerfettoSummary {
+    pub slices: u64,
+    pub arrows: u64,
+    /// Calls that have no slice of their own, and the duration below which that is so.
+    pub merged_calls: u64,
+    pub shortest: Duration,
+    pub window: std::ops::Range<Duration>,
+}
+
+pub fn write_perfetto(
+    job: &Job,
+    options: &PerfettoOptions,
+    path: &Path,
+    progress: Progress,
+) -> Result<PerfettoSummary, Error> {
+    let job_end = job.end();
+    let mut selection = select(job, job_end, options)?;
+    let summary = write_whole(path, |file| {
+        if let Some(budget) = options.max_slices {
+            selection.fit(job, budget, progress);
+        }
+        let (selection, output) = (&selection, Output::new(file, job.members.len()));
+        let mut root = Sequence::new(&output, 0);
+        root.declare(tracks::root());
+        root.flush();
+        let mut replayed = replay(
+            job,
+            progress,
+            |member| {
+                selection.ranks[member.rank.0 as usize].then(|| Timeline::new(job, member, selection, job_end, &output))
+            },
+            || Arrows::new(selection, &output),
+        );
+        replayed.sinks.iter_mut().for_each(|arrows| arrows.out.flush());
+        let arrows = replayed.sinks.iter().map(|arrows| arrows.count).sum();
+        let merged_calls =
+            replayed.observers.iter().flatten().fold(0, |sum: u64, timeline| sum.saturating_add(timeline.merged_calls));
+        let duration = |time: Nanos| Duration::from_nanos(time.since(Nanos(0)));
+        let (shortest, window) = (
+            Duration::from_nanos(selection.shortest_ns),
+            duration(selection.window.begin)..duration(selection.window.end),
+        );
+        Ok(PerfettoSummary { slices: output.slices_written()?, arrows, merged_calls, shortest, window })
+    })?;
+    job.sources.store();
+    Ok(summary)
+}
+
+fn select(job: &Job, job_end: Nanos, options: &PerfettoOptions) -> Result<Selection, Error> {
+    let ranks: Vec<bool> =
+        (0..job.size).map(|rank| (options.ranks)(rank) && job.member(Rank(rank)).is_some()).collect();
+    if !ranks.contains(&true) {
+        return Err(Error::EmptySelection(format!(
+            "none of the chosen ranks is in the trace, whose job has ranks 0 to {}",
+            job.size - 1
+        )));
+    }
+    let nanos = |duration: Duration| Nanos(duration.as_nanos().min(Nanos::LIMIT as u128) as i64);
+    let (begin, end) = match options.window {
+        Window::Between(from, to) => (from.map_or(Nanos(0), nanos), to.map_or(job_end, nanos)),
+        Window::Last(length) => (Nanos((job_end.0 - nanos(length).0).max(0)), job_end),
+    };
+    if begin > job_end {
+        let length = Duration::from_nanos(job_end.since(Nanos(0)));
+        return Err(Error::EmptySelection(format!(
+            "the window starts after the end of the job, which lasted {length:.3?}"
+        )));
+    }
+    if begin > end {
+        return Err(Error::EmptySelection("the window ends before it starts".into()));
+    }
+    Ok(Selection { ranks, window: Span { begin, end: end.min(job_end) }, shortest_ns: 0, summary_ns: 0 })
+}
+
+fn flow_id(sender: Rank, serial: u64) -> u64 {
+    u64::from(sender.0) << 40 | (serial + 1)
+}
+
+/// Ends each arrow on an instant inside the call that completed the receive. Perfetto draws an arrow from the slice that
+/// began first, so one that ended on that call itself would be lost or reversed whenever the receiver was waiting.
+struct Arrows<'a> {
+    selection: &'a Selection,
+    out: Sequence<'a>,
+    label: Label,
+    keys: [u64; 4],
+    count: u64,
+}
+
+impl<'a> Arrows<'a> {
+    fn new(selection: &'a Selection, output: &'a Output<'a>) -> Self {
+        let mut out = Sequence::new(output, 0);
+        let keys = ["from", "to", "tag", "bytes"].map(|key| out.intern(Table::Key, key));
+        Self { selection, label: out.label("message", "message"), out, keys, count: 0 }
+    }
+}
+
+impl MessageSink for Arrows<'_> {
+    #[inline]
+    fn message(&mut self, from: Rank, to: Rank, send: &End, receive: &End) {
+        if !self.selection.shows(from, send.call) || !self.selection.shows(to, receive.call) {
+            return;
+        }
+        self.count += 1;
+        for (key, number) in
+            self.keys.into_iter().zip([from.0.into(), to.0.into(), (send.tag as u32).into(), send.bytes as i64])
+        {
+            self.out.annotate(key, Value::Int(number));
+        }
+        self.out.add_part(TrackEventPart {
+            terminating_flow: Some(flow_id(from, send.serial)),
+            ..TrackEventPart::default()
+        });
+        // Just before the call's end, so that it nests whatever the order in the file; and always after the send.
+        let time = Nanos((receive.call.end.0 - 1).max(receive.call.begin.0).max(send.call.begin.0 + 1));
+        self.out.labelled(EventType::Instant, Track::Thread(receive.lane).uuid(to), self.label, time);
+    }
+}

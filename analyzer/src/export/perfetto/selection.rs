@@ -1,0 +1,153 @@
+//! Which calls get a slice of their own: those of the chosen ranks and window that are long enough for the budget.
+
+use crate::{
+    Job, Progress,
+    model::{CallView, Finished, Nanos, Observer, Rank, Span, replay},
+};
+
+/// Durations are counted in classes of this many to each doubling.
+const CLASS_BITS: u32 = 4;
+/// The share of the budget for summaries that end because they are long enough, not because a call is shown.
+const SUMMARY_SHARE: u64 = 10;
+
+pub struct Selection {
+    /// By rank.
+    pub ranks: Vec<bool>,
+    pub window: Span,
+    /// Shorter calls are merged.
+    pub shortest_ns: u64,
+    /// A summary slice ends when it is this long, so that the timeline still shows where the short calls were.
+    pub summary_ns: u64,
+}
+
+impl Selection {
+    #[inline]
+    pub fn overlaps(&self, span: Span) -> bool {
+        span.end >= self.window.begin && span.begin <= self.window.end
+    }
+
+    #[inline]
+    pub fn shows(&self, rank: Rank, call: Span) -> bool {
+        self.ranks[rank.0 as usize] && self.overlaps(call) && call.end.since(call.begin) >= self.shortest_ns
+    }
+
+    /// Raises `shortest_ns` until the slices fit. It reads the trace once, unless that is plainly small enough.
+    pub fn fit(&mut self, job: &Job, budget: u64, progress: Progress) {
+        let chosen = || job.members.iter().filter(|member| self.ranks[member.rank.0 as usize]);
+        let pieces = chosen().flat_map(|member| &member.trace.lanes).flat_map(|lane| &lane.pieces);
+        // A record that makes a slice takes more than a byte, even when it is packed.
+        if pieces
+            .map(|piece| piece.header.calls.saturating_mul(3).max(piece.length() as u64))
+            .fold(0, u64::saturating_add)
+            <= budget
+        {
+            return;
+        }
+        let census = |member: &crate::model::Member| Census {
+            selection: self,
+            is_chosen: self.ranks[member.rank.0 as usize],
+            by_class: Vec::new(),
+            received: 0,
+            was_polling: false,
+        };
+        let mut by_class: Vec<Count> = Vec::new();
+        for census in replay(job, progress, census, || ()).observers {
+            by_class.resize(by_class.len().max(census.by_class.len()), Count::default());
+            for (sum, count) in by_class.iter_mut().zip(census.by_class) {
+                (sum.calls, sum.slices) = (sum.calls + count.calls, sum.slices + count.slices);
+            }
+        }
+        if by_class.iter().map(|count| count.slices).sum::<u64>() <= budget {
+            return;
+        }
+        let lanes = chosen().map(|member| member.trace.lanes.len() as u64).sum::<u64>().max(1);
+        let summaries_per_lane = (budget / SUMMARY_SHARE / lanes).max(1);
+        self.summary_ns = self.window.end.since(self.window.begin).div_ceil(summaries_per_lane);
+        // Each call that is shown may also end a summary.
+        let mut room = budget.saturating_sub((summaries_per_lane + 1) * lanes);
+        let too_many = by_class
+            .iter()
+            .rposition(|count| room.checked_sub(count.slices + count.calls).map(|left| room = left).is_none());
+        self.shortest_ns = too_many.map_or(0, |class| class_start(class + 1));
+    }
+}
+
+fn class_of(nanos: u64) -> usize {
+    let shift = (u64::BITS - nanos.leading_zeros()).saturating_sub(CLASS_BITS + 1);
+    ((u64::from(shift) << CLASS_BITS) + (nanos >> shift)) as usize
+}
+
+fn class_start(class: usize) -> u64 {
+    let shift = (class >> CLASS_BITS).saturating_sub(1);
+    ((class - (shift << CLASS_BITS)) as u64) << shift
+}
+
+#[derive(Clone, Copy, Default)]
+struct Count {
+    calls: u64,
+    /// The calls, with their requests and the ends of their arrows.
+    slices: u64,
+}
+
+struct Census<'a> {
+    selection: &'a Selection,
+    is_chosen: bool,
+    by_class: Vec<Count>,
+    /// Receives that the call being read has completed.
+    received: u64,
+    was_polling: bool,
+}
+
+impl Census<'_> {
+    #[inline]
+    fn count(&mut self, span: Span, calls: u64, slices: u64) {
+        if self.is_chosen && self.selection.overlaps(span) {
+            let class = class_of(span.end.since(span.begin));
+            self.by_class.resize(self.by_class.len().max(class + 1), Count::default());
+            self.by_class[class].calls += calls;
+            self.by_class[class].slices += slices;
+        }
+    }
+}
+
+impl Observer for Census<'_> {
+    #[inline]
+    fn call(&mut self, view: &CallView) {
+        let is_polling = view.layout.is_failed_poll(&view.call);
+        let continues_run = std::mem::replace(&mut self.was_polling, is_polling) && is_polling;
+        // A run of polls is as long as its counters, so a short poll within one makes no slice.
+        if !continues_run || view.call.count > 1 {
+            let slices = 1 + std::mem::take(&mut self.received);
+            self.count(
+                if view.call.returned { view.span } else { Span { end: Nanos(Nanos::LIMIT), ..view.span } },
+                1,
+                slices,
+            );
+        }
+    }
+
+    #[inline]
+    fn finished(&mut self, operations: &Finished) {
+        self.received += u64::from(operations.received.is_some());
+        if operations.request.is_some() {
+            self.count(operations.posted, 0, 1);
+        }
+    }
+
+    fn region(&mut self, region: &crate::model::Region) {
+        self.count(region.span, 0, 1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_class_starts_at_its_shortest_duration() {
+        for nanos in (0..5000).chain([1 << 40, (1 << 40) - 1, Nanos::LIMIT as u64]) {
+            let class = class_of(nanos);
+            assert!((class_start(class)..class_start(class + 1)).contains(&nanos), "{nanos}");
+        }
+    }
+}

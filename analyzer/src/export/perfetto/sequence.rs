@@ -1,0 +1,231 @@
+//! One packet sequence, with its own interned strings and running clock. Sequences are written as separate gzip
+//! members, which may interleave in any way, so each is compressed by the thread that made it.
+
+use std::{
+    io::{self, Write},
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicU32, AtomicU64, Ordering},
+    },
+};
+
+use flate2::{Compression, write::GzEncoder};
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use super::proto::*;
+use crate::model::{Nanos, Source};
+
+/// The tag of `Trace.packet`.
+const PACKET_TAG: u8 = 0x0a;
+
+pub struct Output<'a> {
+    /// The first error ends the writing.
+    file: Mutex<io::Result<&'a mut (dyn Write + Send)>>,
+    sequences: AtomicU32,
+    slices: AtomicU64,
+    /// How much each sequence holds before it is written.
+    member_length: usize,
+}
+
+impl<'a> Output<'a> {
+    pub fn new(file: &'a mut (dyn Write + Send), sequences: usize) -> Self {
+        let member_length = ((64 << 20) / sequences.max(1)).clamp(4 << 10, 256 << 10);
+        Self { file: Mutex::new(Ok(file)), sequences: AtomicU32::new(0), slices: AtomicU64::new(0), member_length }
+    }
+
+    fn write(&self, packets: &[u8]) {
+        let mut encoder = GzEncoder::new(Vec::with_capacity(packets.len() / 3), Compression::fast());
+        let member = encoder.write_all(packets).and_then(|()| encoder.finish());
+        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Ok(Err(error)) = file.as_mut().map(|file| file.write_all(&member?)) {
+            *file = Err(error);
+        }
+    }
+
+    /// Ends the writing.
+    pub fn slices_written(&self) -> io::Result<u64> {
+        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut *file, Err(io::ErrorKind::BrokenPipe.into()))
+            .map(|_| self.slices.load(Ordering::Relaxed))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Table {
+    Category,
+    Name,
+    Key,
+    Text,
+}
+
+/// What a slice is called, as interned ids.
+#[derive(Clone, Copy)]
+pub struct Label {
+    pub category: u64,
+    pub name: u64,
+    pub source: Option<u64>,
+}
+
+pub struct Sequence<'a> {
+    output: &'a Output<'a>,
+    default_track: u64,
+    time: Nanos,
+    packets: Vec<u8>,
+    /// Reused for each event, so that none allocates.
+    packet: TracePacket,
+    /// The next event's annotations and flows, encoded.
+    parts: Vec<u8>,
+    tables: [FxHashMap<String, u64>; 4],
+    source_locations: u64,
+    slices: u64,
+}
+
+impl<'a> Sequence<'a> {
+    pub fn new(output: &'a Output<'a>, default_track: u64) -> Self {
+        let sequence_id = Some(output.sequences.fetch_add(1, Ordering::Relaxed) + 1);
+        let mut sequence = Self {
+            output,
+            default_track,
+            time: Nanos(0),
+            packets: Vec::new(),
+            packet: TracePacket { sequence_id, ..TracePacket::default() },
+            parts: Vec::new(),
+            tables: Default::default(),
+            source_locations: 0,
+            slices: 0,
+        };
+        let clock = |id, is_incremental| Clock { id: Some(id), timestamp: Some(0), is_incremental };
+        sequence.write_own(TracePacket {
+            sequence_flags: Some(STATE_CLEARED),
+            clock_snapshot: Some(ClockSnapshot {
+                clocks: vec![clock(BOOT_CLOCK, None), clock(SEQUENCE_CLOCK, Some(true))],
+            }),
+            defaults: Some(PacketDefaults {
+                track_event: Some(TrackEventDefaults { track: Some(default_track) }),
+                clock_id: Some(SEQUENCE_CLOCK),
+            }),
+            ..TracePacket::default()
+        });
+        sequence
+    }
+
+    fn write_own(&mut self, packet: TracePacket) {
+        append(&TracePacket { sequence_id: self.packet.sequence_id, ..packet }, &mut self.packets);
+    }
+
+    pub fn declare(&mut self, track: TrackDescriptor) {
+        self.write_own(TracePacket { track_descriptor: Some(Box::new(track)), ..TracePacket::default() });
+    }
+
+    /// A new string goes out with the next event.
+    pub fn intern(&mut self, table: Table, text: &str) -> u64 {
+        let known = &mut self.tables[table as usize];
+        if let Some(&id) = known.get(text) {
+            return id;
+        }
+        let id = known.len() as u64 + 1;
+        known.insert(text.into(), id);
+        let data = self.packet.interned_data.get_or_insert_default();
+        let list = match table {
+            Table::Category => &mut data.categories,
+            Table::Name => &mut data.event_names,
+            Table::Key => &mut data.annotation_names,
+            Table::Text => &mut data.annotation_values,
+        };
+        list.push(InternedString { id, text: text.into() });
+        id
+    }
+
+    pub fn intern_source(&mut self, source: Source) -> u64 {
+        self.source_locations += 1;
+        let id = self.source_locations;
+        self.packet.interned_data.get_or_insert_default().source_locations.push(match source {
+            Source::Line { file, line, function } => {
+                SourceLocation { id, file, function: Some(function), line: Some(line) }
+            }
+            Source::Address(file) => SourceLocation { id, file, function: None, line: None },
+        });
+        id
+    }
+
+    pub fn label(&mut self, category: &str, name: &str) -> Label {
+        Label { category: self.intern(Table::Category, category), name: self.intern(Table::Name, name), source: None }
+    }
+
+    /// Adds an argument to the next event.
+    #[inline]
+    pub fn annotate(&mut self, key: u64, value: Value) {
+        self.add_part(TrackEventPart {
+            annotation: Some(Annotation { name: key, value: Some(value) }),
+            ..TrackEventPart::default()
+        });
+    }
+
+    pub fn annotate_number(&mut self, key: &str, number: u64) {
+        let key = self.intern(Table::Key, key);
+        self.annotate(key, Value::Int(number as i64));
+    }
+
+    #[inline]
+    pub fn add_part(&mut self, part: TrackEventPart) {
+        part.encode_raw(&mut self.parts);
+    }
+
+    #[inline]
+    pub fn slice(&mut self, track: u64, label: Label, begin: Nanos, end: Nanos) {
+        self.labelled(EventType::Begin, track, label, begin);
+        self.event(EventType::End, track, end.max(begin), TrackEvent::default());
+    }
+
+    #[inline]
+    pub fn labelled(&mut self, event_type: EventType, track: u64, label: Label, time: Nanos) {
+        self.slices += 1;
+        let Label { category, name, source } = label;
+        let event =
+            TrackEvent { category: Some(category), name: Some(name), source_location: source, ..TrackEvent::default() };
+        self.event(event_type, track, time, event);
+    }
+
+    #[inline]
+    pub fn counter(&mut self, track: u64, time: Nanos, value: u64) {
+        self.event(
+            EventType::Counter,
+            track,
+            time,
+            TrackEvent { counter_value: Some(value as i64), ..TrackEvent::default() },
+        );
+    }
+
+    fn event(&mut self, event_type: EventType, track: u64, time: Nanos, event: TrackEvent) {
+        let track = (track != self.default_track).then_some(track);
+        TrackEvent { event_type: Some(event_type as i32), track, ..event }.encode_raw(&mut self.parts);
+        // Deltas are unsigned, so an event that is out of order gives its whole time, and leaves the running clock alone.
+        if time >= self.time {
+            (self.packet.timestamp, self.packet.clock_id) = (Some(time.since(self.time)), None);
+            self.time = time;
+        } else {
+            (self.packet.timestamp, self.packet.clock_id) = (Some(time.since(Nanos(0))), Some(BOOT_CLOCK));
+        }
+        self.packet.track_event = Some(std::mem::take(&mut self.parts));
+        append(&self.packet, &mut self.packets);
+        self.parts = self.packet.track_event.take().unwrap_or_default();
+        self.parts.clear();
+        self.packet.interned_data = None;
+        if self.packets.len() >= self.output.member_length {
+            self.output.write(&self.packets);
+            self.packets.clear();
+        }
+    }
+
+    pub fn flush(&mut self) {
+        self.output.write(&std::mem::take(&mut self.packets));
+        self.output.slices.fetch_add(std::mem::take(&mut self.slices), Ordering::Relaxed);
+    }
+}
+
+#[inline]
+fn append(packet: &TracePacket, packets: &mut Vec<u8>) {
+    packets.push(PACKET_TAG);
+    packet.encode_length_delimited(packets).expect("a vector has room");
+}

@@ -1,0 +1,69 @@
+//! Gathers what the job's traffic says about its clocks: nothing arrives before it was sent.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    End, Job, MessageSink, Nanos, Progress, Rank,
+    groups::GroupIndex,
+    message::Rendezvous,
+    replay,
+    skew::{Correction, Evidence, solve},
+};
+
+/// Collectives that wait for a member that is not in the trace are forgotten at this many.
+const MAX_OPEN_RENDEZVOUS: usize = 1 << 18;
+
+#[derive(Default)]
+pub struct Alignment {
+    /// By clock domain.
+    pub corrections: Vec<Correction>,
+    /// The most that any clock may still be off from the first. `None` where traffic does not bound it both ways.
+    pub uncertainty_ns: Option<u64>,
+}
+
+struct Collector<'a> {
+    job: &'a Job,
+    evidence: Evidence,
+    /// The first part seen of each collective, and how many have been.
+    open: FxHashMap<(GroupIndex, u64), (Rendezvous, u32)>,
+}
+
+impl Collector<'_> {
+    fn precedes(&mut self, (from, sent): (Rank, Nanos), (to, arrived): (Rank, Nanos)) {
+        if let (Some(from), Some(to)) = (self.job.member(from), self.job.member(to)) {
+            self.evidence.add(from.domain, sent, to.domain, arrived);
+        }
+    }
+}
+
+impl MessageSink for Collector<'_> {
+    const WANTS_RENDEZVOUS: bool = true;
+
+    fn message(&mut self, from: Rank, to: Rank, send: &End, receive: &End) {
+        self.precedes((from, send.call.begin), (to, receive.call.end));
+    }
+
+    fn rendezvous(&mut self, part: &Rendezvous) {
+        if self.open.len() == MAX_OPEN_RENDEZVOUS {
+            self.open.clear();
+        }
+        let (first, seen) = self.open.entry((part.group, part.number)).or_insert((*part, 0));
+        *seen += 1;
+        let first = *first;
+        if *seen >= part.size {
+            self.open.remove(&(part.group, part.number));
+        }
+        self.precedes((first.rank, first.span.begin), (part.rank, part.span.end));
+        self.precedes((part.rank, part.span.begin), (first.rank, first.span.end));
+    }
+}
+
+pub fn align(job: &Job, domains: usize, progress: Progress) -> Alignment {
+    let mut evidence = Evidence::default();
+    if domains > 1 {
+        let new_collector = || Collector { job, evidence: Evidence::default(), open: FxHashMap::default() };
+        replay(job, progress, |_| (), new_collector).sinks.into_iter().for_each(|sink| evidence.merge(sink.evidence));
+    }
+    let (corrections, uncertainty) = solve(evidence, domains);
+    Alignment { corrections, uncertainty_ns: uncertainty.map(|nanos| nanos.ceil() as u64) }
+}

@@ -1,0 +1,216 @@
+//! Pairs sends with receives, for the channels of some receivers.
+//!
+//! A channel's two ends are read in lockstep, each keeping a tally. Where one end skips messages, pairing stops, and
+//! the end that is behind is read on until the tallies agree again. Messages that are passed over are of unknown fate.
+
+use std::collections::VecDeque;
+
+use commtrace_format::{Direction, RequestTable, Tally};
+use rustc_hash::FxHashMap;
+
+use super::{
+    End, MessageSink, Rank,
+    groups::GroupIndex,
+    message::{Channel, Item, Letter},
+};
+
+const SEND: usize = Direction::Send as usize;
+const RECEIVE: usize = Direction::Receive as usize;
+
+/// Whether more can come from a rank, and if not, whether all that it did has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Supply {
+    Open,
+    Whole,
+    Partial,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Leftovers {
+    pub sends: u64,
+    pub receives: u64,
+}
+
+#[derive(Default)]
+struct Lockstep {
+    queues: [VecDeque<Item>; 2],
+    tallies: [Tally; 2],
+    is_seeking: bool,
+    /// Ends that have been read, whose partner comes later because tags were taken in another order. By tag.
+    unpaired: [RequestTable<End>; 2],
+}
+
+/// The receives with wildcards that a rank never finished, as their source and tag.
+type Wildcards = FxHashMap<(GroupIndex, Rank), Vec<(Option<Rank>, Option<i64>)>>;
+
+struct Outcomes<S> {
+    sink: S,
+    leftovers: Leftovers,
+    wildcards: Wildcards,
+}
+
+pub struct Matcher<S> {
+    channels: FxHashMap<Channel, Lockstep>,
+    outcomes: Outcomes<S>,
+}
+
+impl<S: MessageSink> Matcher<S> {
+    pub fn new(sink: S) -> Self {
+        let outcomes = Outcomes { sink, leftovers: Leftovers::default(), wildcards: Wildcards::default() };
+        Self { channels: FxHashMap::default(), outcomes }
+    }
+
+    /// `supplies` is by rank, and says `Open` until a rank's last letter has been delivered.
+    #[inline]
+    pub fn deliver(&mut self, letter: &Letter, supplies: &[Supply]) {
+        match *letter {
+            Letter::Item(channel, direction, item) => {
+                let (lockstep, side) = (self.channels.entry(channel).or_default(), direction as usize);
+                lockstep.queues[side].push_back(item);
+                lockstep.step(channel, &mut self.outcomes);
+                let partner = supplies[if side == SEND { channel.to } else { channel.from }.0 as usize];
+                // Nothing is kept for a partner that will never come.
+                if partner != Supply::Open {
+                    lockstep.flush(channel, side, partner, &mut self.outcomes);
+                }
+            }
+            Letter::Wildcard { group, to, from, tag } => {
+                self.outcomes.wildcards.entry((group, to)).or_default().push((from, tag))
+            }
+            Letter::Rendezvous(part) => self.outcomes.sink.rendezvous(&part),
+        }
+    }
+
+    pub fn finish(mut self, supplies: &[Supply]) -> (S, Leftovers) {
+        let outcomes = &mut self.outcomes;
+        for (channel, mut lockstep) in self.channels {
+            for (side, partner) in [(SEND, channel.to), (RECEIVE, channel.from)] {
+                lockstep.flush(channel, side, supplies[partner.0 as usize], outcomes);
+            }
+            for (side, partner) in [(SEND, channel.to), (RECEIVE, channel.from)] {
+                lockstep.unpaired[side]
+                    .drain()
+                    .for_each(|end| outcomes.leftover(channel, side, &end, supplies[partner.0 as usize]));
+            }
+        }
+        let all_whole = supplies.iter().all(|&supply| supply == Supply::Whole);
+        let is_whole = |from: Option<Rank>| from.map_or(all_whole, |from| supplies[from.0 as usize] == Supply::Whole);
+        outcomes.leftovers.receives +=
+            outcomes.wildcards.values().flatten().filter(|(from, _)| is_whole(*from)).count() as u64;
+        (self.outcomes.sink, self.outcomes.leftovers)
+    }
+}
+
+impl Lockstep {
+    #[inline]
+    fn step(&mut self, channel: Channel, outcomes: &mut Outcomes<impl MessageSink>) {
+        loop {
+            if self.is_seeking && !self.seek() {
+                return;
+            }
+            match (self.queues[SEND].front(), self.queues[RECEIVE].front()) {
+                (Some(&Item::End(send)), Some(&Item::End(receive))) => {
+                    self.pass(SEND);
+                    self.pass(RECEIVE);
+                    if send.tag == receive.tag && self.unpaired[SEND].is_empty() {
+                        outcomes.pair(channel, &send, &receive);
+                        continue;
+                    }
+                    for (side, end) in [(SEND, send), (RECEIVE, receive)] {
+                        if !self.pair_with_earlier(channel, side, &end, outcomes) {
+                            self.unpaired[side].push(end.tag as u64, end);
+                        }
+                    }
+                }
+                (Some(Item::Skipped(_)), Some(_)) => self.lose_step(SEND),
+                (Some(_), Some(Item::Skipped(_))) => self.lose_step(RECEIVE),
+                _ => return,
+            }
+        }
+    }
+
+    /// Moves one side past its next item. False if it has none.
+    #[inline]
+    fn pass(&mut self, side: usize) -> bool {
+        let tally = self.queues[side].pop_front().map(|item| match item {
+            Item::End(end) => Tally::of(end.tag),
+            Item::Skipped(tally) => tally,
+        });
+        tally.inspect(|&tally| self.tallies[side].add(tally)).is_some()
+    }
+
+    fn lose_step(&mut self, side: usize) {
+        self.pass(side);
+        self.is_seeking = true;
+        self.unpaired = Default::default();
+    }
+
+    /// True once the two sides agree.
+    fn seek(&mut self) -> bool {
+        while self.tallies[SEND] != self.tallies[RECEIVE] {
+            let behind = if self.tallies[SEND].count <= self.tallies[RECEIVE].count { SEND } else { RECEIVE };
+            if !self.pass(behind) {
+                return false;
+            }
+        }
+        self.is_seeking = false;
+        true
+    }
+
+    fn pair_with_earlier(
+        &mut self,
+        channel: Channel,
+        side: usize,
+        end: &End,
+        outcomes: &mut Outcomes<impl MessageSink>,
+    ) -> bool {
+        let Some(other) = self.unpaired[1 - side].pop(end.tag as u64, |_| true) else { return false };
+        let (send, receive) = if side == SEND { (end, &other) } else { (&other, end) };
+        outcomes.pair(channel, send, receive);
+        true
+    }
+
+    /// Empties one side's queue when the other side has no more to send.
+    fn flush(&mut self, channel: Channel, side: usize, partner: Supply, outcomes: &mut Outcomes<impl MessageSink>) {
+        // A side that is ahead keeps its queue while the other is still being read up to it.
+        if !self.queues[1 - side].is_empty() && self.is_seeking {
+            return;
+        }
+        while let Some(&item) = self.queues[side].front() {
+            match item {
+                Item::Skipped(_) => self.lose_step(side),
+                Item::End(end) => {
+                    self.pass(side);
+                    if !self.is_seeking && !self.pair_with_earlier(channel, side, &end, outcomes) {
+                        outcomes.leftover(channel, side, &end, partner);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl<S: MessageSink> Outcomes<S> {
+    #[inline]
+    fn pair(&mut self, channel: Channel, send: &End, receive: &End) {
+        if receive.is_observed {
+            self.sink.message(channel.from, channel.to, send, receive);
+        }
+    }
+
+    fn leftover(&mut self, channel: Channel, side: usize, end: &End, partner: Supply) {
+        if partner != Supply::Whole {
+            return;
+        }
+        if side == RECEIVE {
+            return self.leftovers.receives += 1;
+        }
+        let waiting = self.wildcards.entry((channel.group, channel.to)).or_default();
+        match waiting.iter().rposition(|&(from, tag)| {
+            from.is_none_or(|from| from == channel.from) && tag.is_none_or(|tag| tag == end.tag)
+        }) {
+            Some(taker) => drop(waiting.swap_remove(taker)),
+            None => self.leftovers.sends += 1,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What processes send to the matcher, which sees them grouped by channel.
+
+use commtrace_format::{Direction, LaneId, Tally};
+
+use super::{Nanos, Rank, groups::GroupIndex};
+
+/// When a call began and ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    pub begin: Nanos,
+    pub end: Nanos,
+}
+
+/// One end of a message.
+#[derive(Clone, Copy, Debug)]
+pub struct End {
+    pub tag: i64,
+    pub bytes: u64,
+    /// The call that posted a send, or completed a receive: the data left after the one began, and had arrived when the
+    /// other ended.
+    pub call: Span,
+    pub lane: LaneId,
+    /// Counts a process's sends from 0.
+    pub serial: u64,
+    /// False for a receive that was never seen to finish.
+    pub is_observed: bool,
+}
+
+/// Messages in one channel with one tag arrive in the order they were sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Channel {
+    pub group: GroupIndex,
+    pub from: Rank,
+    pub to: Rank,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Item {
+    End(End),
+    /// Messages that took their places in the channel, but are not in the trace.
+    Skipped(Tally),
+}
+
+/// A rank's part in a collective that no member leaves before all have entered.
+#[derive(Clone, Copy, Debug)]
+pub struct Rendezvous {
+    pub group: GroupIndex,
+    pub size: u32,
+    /// Its place in the group's order of collectives.
+    pub number: u64,
+    pub rank: Rank,
+    pub span: Span,
+}
+
+pub enum Letter {
+    Item(Channel, Direction, Item),
+    /// A receive with a wildcard, which was never seen to finish.
+    Wildcard {
+        group: GroupIndex,
+        to: Rank,
+        from: Option<Rank>,
+        tag: Option<i64>,
+    },
+    Rendezvous(Rendezvous),
+}
+
+/// Letters by the shard that is to get them. All of a receiver's channels are in one shard.
+pub struct Outbox(pub Vec<Vec<Letter>>);
+
+impl Outbox {
+    #[inline(always)]
+    pub fn post(&mut self, letter: Letter) {
+        let key = match &letter {
+            Letter::Item(Channel { to, .. }, ..) | Letter::Wildcard { to, .. } => to.0 as usize,
+            Letter::Rendezvous(part) => part.group.0 as usize,
+        };
+        // The number of shards is a power of two.
+        let shard = key & (self.0.len() - 1);
+        self.0[shard].push(letter);
+    }
+}

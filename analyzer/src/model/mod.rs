@@ -1,0 +1,26 @@
+//! Turns processes' calls into a job: ranks, groups, one clock, operations and matched messages.
+
+mod alignment;
+mod attempts;
+mod clock;
+mod groups;
+mod job;
+mod matching;
+mod message;
+mod observer;
+mod ordering;
+mod regions;
+mod replay;
+mod skew;
+mod sources;
+mod symbols;
+mod tracker;
+
+pub use attempts::Attempt;
+pub use clock::Nanos;
+pub use job::{Job, Member, Rank};
+pub use matching::Leftovers;
+pub use message::{End, Span};
+pub use observer::{CallView, Finished, MessageSink, Observer, Region};
+pub use replay::{Progress, Replay, replay};
+pub use sources::Source;

@@ -1,0 +1,77 @@
+//! What an analysis sees of a replay.
+
+use std::ops::Range;
+
+use commtrace_format::{Call, FunctionId, LaneId, Layout, Site};
+
+use super::{End, Nanos, Rank, Span, message::Rendezvous};
+use crate::trace::Gap;
+
+pub struct CallView<'a> {
+    pub call: Call<'a>,
+    pub layout: &'a Layout,
+    pub lane: LaneId,
+    pub span: Span,
+    /// The serial numbers of the messages that it posted.
+    pub sends: Range<u64>,
+    /// The thread was still inside it when the trace ends.
+    pub is_last: bool,
+}
+
+/// A message, from one end.
+#[derive(Clone, Copy)]
+pub struct Transfer {
+    pub peer: Option<Rank>,
+    pub bytes: u64,
+}
+
+/// Operations that were posted together, and are now over. Those of a paused call are not shown.
+pub struct Finished {
+    /// The call that its bytes count under.
+    pub function: FunctionId,
+    pub site: Site,
+    pub posted: Span,
+    /// `None` if it was not seen to complete.
+    pub completed: Option<Nanos>,
+    /// `None` for a blocking call.
+    pub request: Option<u64>,
+    pub bytes: u64,
+    pub sent: Option<Transfer>,
+    pub received: Option<Transfer>,
+}
+
+pub struct Region<'a> {
+    pub name: &'a str,
+    pub lane: LaneId,
+    pub span: Span,
+    pub calls: u64,
+    pub communication_ns: u64,
+}
+
+/// Watches one process. A call is shown after the operations that it posted or completed.
+pub trait Observer: Send {
+    fn call(&mut self, _call: &CallView) {}
+    /// A call to a function whose definition was lost.
+    fn unknown_call(&mut self, _call: &Call) {}
+    fn posted_send(&mut self, _time: Nanos, _bytes: u64) {}
+    fn finished(&mut self, _operations: &Finished) {}
+    fn region(&mut self, _region: &Region) {}
+    fn gap(&mut self, _lane: LaneId, _span: Span, _gap: &Gap) {}
+    fn end(&mut self) {}
+}
+
+impl Observer for () {}
+
+/// Watches a share of the job's messages.
+pub trait MessageSink: Send {
+    /// Without it, a replay does no matching.
+    const WANTS_MESSAGES: bool = true;
+    const WANTS_RENDEZVOUS: bool = false;
+
+    fn message(&mut self, _from: Rank, _to: Rank, _send: &End, _receive: &End) {}
+    fn rendezvous(&mut self, _part: &Rendezvous) {}
+}
+
+impl MessageSink for () {
+    const WANTS_MESSAGES: bool = false;
+}

@@ -1,0 +1,112 @@
+//! Opens trace directories, and streams each process's calls.
+
+mod process;
+mod scan;
+mod search;
+mod spool;
+mod stream;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use commtrace_format::ProcessId;
+use rayon::prelude::*;
+
+pub use process::{Body, Ending, Piece, ProcessTrace};
+use scan::{Contents, Scanned};
+pub use search::newest_under;
+pub use stream::{Event, Gap, ProcessStream};
+
+use crate::Error;
+
+/// Every process found in some directories, of any number of attempts.
+pub struct Trace {
+    pub(crate) processes: Vec<ProcessTrace>,
+    /// Where resolved source lines can be stored.
+    pub(crate) directory: Option<PathBuf>,
+    pub(crate) stored_sources: Vec<Vec<u8>>,
+    /// About files that belong to no readable process.
+    pub(crate) notes: Vec<String>,
+}
+
+impl Trace {
+    /// Each path is a trace directory, a packed trace, or one process's file. There must be at least one.
+    pub fn open(paths: &[PathBuf]) -> Result<Self, Error> {
+        Self::read(paths, false)
+    }
+
+    pub(crate) fn open_with_definitions(paths: &[PathBuf]) -> Result<Self, Error> {
+        Self::read(paths, true)
+    }
+
+    fn read(paths: &[PathBuf], keep_definitions: bool) -> Result<Self, Error> {
+        let mut files = Vec::new();
+        for path in paths {
+            let found = scan_path(path)?;
+            if found.is_empty() && paths.len() == 1 {
+                let is_empty = fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none());
+                return Err(if is_empty { Error::Empty(path.clone()) } else { Error::Foreign(path.clone()) });
+            }
+            files.extend(found);
+        }
+        let first = paths.first().cloned().unwrap_or_default();
+        if files.is_empty() {
+            return Err(Error::Foreign(first));
+        }
+        let mut trace = Self {
+            processes: Vec::new(),
+            directory: paths.iter().find(|path| path.is_dir()).cloned(),
+            stored_sources: Vec::new(),
+            notes: Vec::new(),
+        };
+        let mut by_process = BTreeMap::new();
+        trace.sort_out(files, &mut by_process);
+        let spooled = by_process.iter().flat_map(|(&id, contents)| spool::collect(id, contents)).collect();
+        trace.sort_out(spooled, &mut by_process);
+
+        let mut layouts = Default::default();
+        for (id, contents) in by_process {
+            match ProcessTrace::assemble(id, contents, &mut layouts, keep_definitions) {
+                Ok(process) => trace.processes.push(process),
+                Err(note) => trace.notes.push(note),
+            }
+        }
+        if trace.processes.is_empty() { Err(Error::Ruined(first)) } else { Ok(trace) }
+    }
+
+    fn sort_out(&mut self, files: Vec<Scanned>, by_process: &mut BTreeMap<ProcessId, Contents>) {
+        for file in files {
+            self.stored_sources.extend(file.sources);
+            if file.processes.is_empty() {
+                self.notes.extend(file.damage.iter().chain(&file.cut_off).cloned());
+            }
+            for (id, mut contents) in file.processes {
+                contents.damage.extend(file.damage.clone());
+                contents.cut_off.extend(file.cut_off.clone());
+                by_process.entry(id).or_default().merge(contents);
+            }
+        }
+    }
+}
+
+fn scan_path(path: &Path) -> Result<Vec<Scanned>, Error> {
+    let unreadable = |error| Error::Unreadable(path.into(), error);
+    if !fs::metadata(path).map_err(unreadable)?.is_dir() {
+        return Ok(scan::scan_file(path)?.into_iter().collect());
+    }
+    // A running job moves records from its buffers to its files, so reading in that order misses none. The second
+    // listing finds files that were started meanwhile.
+    let mut scanned = Vec::new();
+    for buffers in [true, false] {
+        let entries = fs::read_dir(path).map_err(unreadable)?.flatten().map(|entry| entry.path());
+        let mut files: Vec<_> =
+            entries.filter(|file| scan::is_named_as_buffer(file) == buffers && file.is_file()).collect();
+        files.sort();
+        let results: Result<Vec<_>, _> = files.par_iter().map(|file| scan::scan_listed_file(file)).collect();
+        scanned.extend(results?.into_iter().flatten());
+    }
+    Ok(scanned)
+}

@@ -1,0 +1,271 @@
+//! One process's trace: its definitions, and each lane's chunks in order, with none twice.
+
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    io::Read,
+    path::Path,
+    sync::{Arc, Mutex},
+};
+
+use commtrace_format::{
+    Block, BlockKind, ChunkHeader, ClockSample, Definition, FunctionTable, Group, GroupId, LaneId, Layout, Link,
+    Milestone, Module, ModuleId, Process, ProcessId, Ticks, World,
+};
+use rustc_hash::FxHashMap;
+
+use super::scan::{Contents, read_range};
+
+/// The longest chunk that is unpacked: that of a call with some 25 million words.
+const MAX_UNPACKED_LENGTH: u64 = 256 << 20;
+
+/// A chunk or a digest.
+pub struct Piece {
+    pub header: ChunkHeader,
+    pub body: Body,
+}
+
+pub enum Body {
+    Stored {
+        file: Arc<Path>,
+        offset: u64,
+        length: u32,
+        checksum: u32,
+        kind: BlockKind,
+    },
+    /// The records of a buffer, which are the newest that its lane has.
+    Live(Vec<u8>),
+}
+
+impl Piece {
+    pub fn is_digest(&self) -> bool {
+        matches!(self.body, Body::Stored { kind: BlockKind::Digest, .. })
+    }
+
+    /// The records, or the digest's bytes. The error is a note for the report.
+    pub fn read(&self) -> Result<Vec<u8>, String> {
+        let (file, offset, length, checksum, kind) = match &self.body {
+            Body::Live(records) => return Ok(records.clone()),
+            Body::Stored { file, offset, length, checksum, kind } => (file, *offset, *length, *checksum, *kind),
+        };
+        // Opened for each read, so that the number of ranks is not bound by the limit on open files.
+        let bytes = File::open(file).and_then(|mut file| read_range(&mut file, offset, length as usize));
+        let bytes = bytes.map_err(|error| format!("Part of {} could not be read: {error}.", file.display()))?;
+        let damaged = || format!("{} is damaged: a chunk of it was skipped.", file.display());
+        if Block::checksum(&bytes) != checksum {
+            return Err(damaged());
+        }
+        if kind != BlockKind::PackedChunk {
+            return Ok(bytes);
+        }
+        let mut records = Vec::new();
+        flate2::read::DeflateDecoder::new(&bytes[..])
+            .take(MAX_UNPACKED_LENGTH)
+            .read_to_end(&mut records)
+            .map_err(|_| damaged())?;
+        Ok(records)
+    }
+
+    pub fn length(&self) -> usize {
+        match &self.body {
+            Body::Stored { length, .. } => *length as usize,
+            Body::Live(records) => records.len(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ending {
+    Finished,
+    Aborted,
+    /// Without ending the runtime that it had started.
+    Exited,
+    /// Killed, crashed or still running.
+    Unfinished,
+}
+
+pub struct Lane {
+    pub id: LaneId,
+    pub pieces: Vec<Piece>,
+    /// Whether the last piece is known to be the last that the lane wrote.
+    pub has_tail: bool,
+}
+
+pub struct ProcessTrace {
+    pub id: ProcessId,
+    pub description: Process,
+    pub world: Option<World>,
+    pub functions: FunctionTable,
+    pub modules: FxHashMap<ModuleId, Module>,
+    pub groups: FxHashMap<GroupId, Group>,
+    pub group_names: FxHashMap<GroupId, String>,
+    pub links: Vec<Link>,
+    pub datatype_names: FxHashMap<u64, String>,
+    pub milestones: Vec<(Milestone, ClockSample)>,
+    pub lanes: Vec<Lane>,
+    /// As they were read. Kept only for packing.
+    pub definitions: Vec<Definition>,
+    /// Added to while chunks are read.
+    pub damage: Mutex<Vec<String>>,
+}
+
+/// Functions that are defined alike are parsed once for all processes.
+pub type Layouts = FxHashMap<[String; 6], Arc<Layout>>;
+
+impl ProcessTrace {
+    /// The error is a note for the report.
+    pub fn assemble(
+        id: ProcessId,
+        contents: Contents,
+        layouts: &mut Layouts,
+        keep_definitions: bool,
+    ) -> Result<Self, String> {
+        let Contents { files, definitions, mut pieces, buffers, mut damage, cut_off } = contents;
+        let description = definitions.iter().find_map(|definition| match definition {
+            Definition::Process(process) => Some(process.clone()),
+            _ => None,
+        });
+        let Some(description) = description else {
+            let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
+            return Err(format!("{} could not be used: the description of its process is missing.", names.join(", ")));
+        };
+        if buffers.is_empty() {
+            damage.extend(cut_off);
+        }
+        let mut process = Self {
+            id,
+            description,
+            world: None,
+            functions: FunctionTable::default(),
+            modules: FxHashMap::default(),
+            groups: FxHashMap::default(),
+            group_names: FxHashMap::default(),
+            links: Vec::new(),
+            datatype_names: FxHashMap::default(),
+            milestones: Vec::new(),
+            lanes: Vec::new(),
+            definitions: if keep_definitions { definitions.clone() } else { Vec::new() },
+            damage: Mutex::default(),
+        };
+        definitions.into_iter().for_each(|definition| process.learn(definition, layouts));
+        process.milestones.sort_by_key(|(_, sample)| sample.ticks);
+
+        let mut buffered = BTreeSet::new();
+        for mut buffer in buffers {
+            buffer.complete_header(&process.functions);
+            buffered.insert(buffer.header.lane);
+            pieces.push(Piece { header: buffer.header, body: Body::Live(buffer.records) });
+        }
+        let is_closed = process.is_closed() && damage.is_empty();
+        let buffers_are_newest = process.description.spool.is_none() || process.reached(Milestone::SpoolCollected);
+        process.lanes = into_lanes(pieces);
+        for lane in &mut process.lanes {
+            // A lane that is further on than its buffer was still running when it was read, which is as whole as it gets.
+            lane.has_tail = is_closed || buffers_are_newest && buffered.contains(&lane.id);
+        }
+        process.damage = Mutex::new(damage);
+        Ok(process)
+    }
+
+    fn learn(&mut self, definition: Definition, layouts: &mut Layouts) {
+        match definition {
+            Definition::Process(_) => {}
+            Definition::World(world) => self.world = Some(world),
+            Definition::Function(function) => {
+                let key = [
+                    &function.name,
+                    &function.layer,
+                    &function.action,
+                    &function.pattern,
+                    &function.args,
+                    &function.results,
+                ];
+                let layout = layouts.entry(key.map(String::clone)).or_insert_with(|| Arc::new((&function).into()));
+                self.functions.insert(function.id, layout.clone());
+            }
+            Definition::Module(module) => drop(self.modules.insert(module.id, module)),
+            Definition::Group(group) => drop(self.groups.insert(group.id, group)),
+            Definition::GroupName(id, name) => drop(self.group_names.insert(id, name)),
+            Definition::Link(link) if !self.links.contains(&link) => self.links.push(link),
+            Definition::Link(_) => {}
+            Definition::Datatype(datatype) => drop(self.datatype_names.insert(datatype.id, datatype.name)),
+            Definition::Milestone(milestone, sample) => self.milestones.push((milestone, sample)),
+        }
+    }
+
+    pub fn reached(&self, milestone: Milestone) -> bool {
+        self.milestones.iter().any(|&(reached, _)| reached == milestone)
+    }
+
+    /// Whether its file says that no buffer is left.
+    fn is_closed(&self) -> bool {
+        (self.reached(Milestone::Exited) || self.reached(Milestone::PackedWhole))
+            && !self.reached(Milestone::PackedInPart)
+    }
+
+    pub fn ending(&self) -> Ending {
+        let mut runtime = self.milestones.iter().rev().map(|&(milestone, _)| milestone);
+        match runtime.find(|milestone| matches!(milestone, Milestone::Initialized | Milestone::Finalized)) {
+            _ if self.reached(Milestone::Aborted) => Ending::Aborted,
+            Some(Milestone::Finalized) => Ending::Finished,
+            _ if !self.reached(Milestone::Exited) => Ending::Unfinished,
+            Some(_) => Ending::Exited,
+            None => Ending::Finished,
+        }
+    }
+
+    /// Whether each of the process's threads is there to its end. Gaps on the way show only when it is read.
+    pub fn has_tail(&self) -> bool {
+        let lanes_are_numbered = (0..).zip(&self.lanes).all(|(number, lane)| lane.id == LaneId(number));
+        let has_lanes = self.is_closed() || !self.lanes.is_empty() && lanes_are_numbered;
+        has_lanes && self.lanes.iter().all(|lane| lane.has_tail) && !self.reached(Milestone::ThreadUnrecorded)
+    }
+
+    pub fn headers(&self) -> impl Iterator<Item = &ChunkHeader> {
+        self.lanes.iter().flat_map(|lane| &lane.pieces).map(|piece| &piece.header)
+    }
+
+    /// The first and the last moment that it recorded.
+    pub fn span(&self) -> (Ticks, Ticks) {
+        let started = self.description.samples[1].ticks;
+        let recorded = || self.headers().filter(|header| header.start > Ticks(0));
+        let first = recorded().map(|header| header.start).min().unwrap_or(started);
+        (first, recorded().map(|header| header.end).max().unwrap_or(first).max(first))
+    }
+
+    pub fn clock_samples(&self) -> impl Iterator<Item = ClockSample> {
+        let milestones = self.milestones.iter().map(|&(_, sample)| sample).filter(|sample| sample.ticks > Ticks(0));
+        self.description.samples.into_iter().chain(milestones).chain(self.headers().filter_map(|header| header.sample))
+    }
+
+    pub fn note_damage(&self, note: String) {
+        let mut damage = self.damage.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        if !damage.contains(&note) {
+            damage.push(note);
+        }
+    }
+
+    pub fn damage(&self) -> Vec<String> {
+        self.damage.lock().unwrap_or_else(std::sync::PoisonError::into_inner).clone()
+    }
+}
+
+/// A kill, a copy or a digest can leave a chunk in two places. The piece that covers most is kept.
+fn into_lanes(mut pieces: Vec<Piece>) -> Vec<Lane> {
+    pieces.sort_by_key(|piece| {
+        let header = &piece.header;
+        // Of equals a stored chunk is preferred, since it has a checksum.
+        let coverage = (header.next_sequence, header.calls, matches!(piece.body, Body::Stored { .. }), piece.length());
+        (header.lane, header.sequence, std::cmp::Reverse(coverage))
+    });
+    let mut lanes: Vec<Lane> = Vec::new();
+    for piece in pieces {
+        match lanes.last_mut().filter(|lane| lane.id == piece.header.lane) {
+            None => lanes.push(Lane { id: piece.header.lane, pieces: vec![piece], has_tail: false }),
+            Some(lane) if lane.pieces.last().is_some_and(|last| piece.header.sequence < last.header.next_sequence) => {}
+            Some(lane) => lane.pieces.push(piece),
+        }
+    }
+    lanes
+}

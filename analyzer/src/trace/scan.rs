@@ -1,0 +1,201 @@
+//! Indexes one file: reads its definitions, notes where its chunks lie, and steps over damage.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, ErrorKind, Read, Seek, SeekFrom},
+    path::Path,
+    sync::Arc,
+};
+
+use commtrace_format::{
+    BUFFER_EXTENSION, Block, BlockKind, BlockProblem, BufferSnapshot, ChunkHeader, Definition, FILE_EXTENSION,
+    HEAD_MAX, MAGIC, ProcessId, VERSION,
+};
+
+use super::{Body, Piece};
+use crate::Error;
+
+/// What the files say about one process.
+#[derive(Default)]
+pub struct Contents {
+    pub files: Vec<Arc<Path>>,
+    pub definitions: Vec<Definition>,
+    pub pieces: Vec<Piece>,
+    pub buffers: Vec<BufferSnapshot>,
+    pub damage: Vec<String>,
+    /// Like `damage`, but also what a kill in the middle of a write leaves, and then nothing is lost.
+    pub cut_off: Vec<String>,
+}
+
+impl Contents {
+    pub fn merge(&mut self, other: Self) {
+        self.files.extend(other.files);
+        self.definitions.extend(other.definitions);
+        self.pieces.extend(other.pieces);
+        self.buffers.extend(other.buffers);
+        self.damage.extend(other.damage);
+        self.cut_off.extend(other.cut_off);
+    }
+}
+
+#[derive(Default)]
+pub struct Scanned {
+    pub processes: BTreeMap<ProcessId, Contents>,
+    pub sources: Vec<Vec<u8>>,
+    pub damage: Option<String>,
+    pub cut_off: Option<String>,
+}
+
+pub fn is_named_as_buffer(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == BUFFER_EXTENSION)
+}
+
+fn is_named_as_ours(path: &Path) -> bool {
+    is_named_as_buffer(path) || path.extension().is_some_and(|extension| extension == FILE_EXTENSION)
+}
+
+/// As [`scan_file`], but one unreadable file of a directory does not stop the others from being read.
+pub fn scan_listed_file(path: &Path) -> Result<Option<Scanned>, Error> {
+    match scan_file(path) {
+        // A running job removes its buffers and its oldest segments.
+        Err(Error::Unreadable(_, error)) if error.kind() == ErrorKind::NotFound || !is_named_as_ours(path) => Ok(None),
+        Err(error @ Error::Unreadable(..)) => {
+            Ok(Some(Scanned { damage: Some(format!("{error}.")), ..Scanned::default() }))
+        }
+        other => other,
+    }
+}
+
+/// `None` for a file that is not ours.
+pub fn scan_file(path: &Path) -> Result<Option<Scanned>, Error> {
+    let unreadable = |error| Error::Unreadable(path.into(), error);
+    let mut window = Window::open(path).map_err(unreadable)?;
+    let start = window.at(0, HEAD_MAX).map_err(unreadable)?;
+    let (starts_with_block, buffer_version) = (start.starts_with(&MAGIC), BufferSnapshot::version(start));
+    let mut scanned = Scanned::default();
+    match buffer_version {
+        // A buffer's header has no checksum, so one flipped bit must not pass for a newer format.
+        Some(version) if version > VERSION => {
+            scanned.damage = Some(format!("{} has the unknown version {version}, and was left out.", path.display()));
+        }
+        Some(_) => match BufferSnapshot::take(|offset, length| read_range(&mut window.file, offset as u64, length))
+            .map_err(unreadable)?
+        {
+            Some(snapshot) => {
+                let contents = scanned.processes.entry(snapshot.process).or_default();
+                contents.files.push(path.into());
+                contents.buffers.push(snapshot);
+            }
+            None => scanned.damage = Some(format!("{} is damaged, and was left out.", path.display())),
+        },
+        // A process that is killed while it makes a file leaves it empty or zeroed, with nothing in it to lose.
+        None if is_named_as_buffer(path) && start.iter().all(|&byte| byte == 0) => {}
+        None if starts_with_block || is_named_as_ours(path) => {
+            if let Some(version) = scan_blocks(path.into(), &mut window, &mut scanned).map_err(unreadable)? {
+                return Err(Error::NewerVersion(path.into(), version));
+            }
+        }
+        None => return Ok(None),
+    }
+    Ok(Some(scanned))
+}
+
+/// Stops at a block of a newer version, and returns that version.
+fn scan_blocks(path: Arc<Path>, window: &mut Window, scanned: &mut Scanned) -> io::Result<Option<u16>> {
+    let (mut offset, mut damaged_bytes) = (0, 0);
+    let mut is_cut = window.length == 0;
+    while offset < window.length {
+        let head = window.at(offset, HEAD_MAX)?.to_vec();
+        let block = match Block::parse(&head) {
+            Ok(block) => block,
+            Err(BlockProblem::NewerVersion(version)) => return Ok(Some(version)),
+            Err(BlockProblem::Damaged) => {
+                let next = window.find_magic(offset + 1)?;
+                is_cut =
+                    next == window.length && head.len() < HEAD_MAX && MAGIC.starts_with(&head[..head.len().min(4)]);
+                damaged_bytes += if is_cut { 0 } else { next - offset };
+                offset = next;
+                continue;
+            }
+        };
+        let payload_at = offset + block.head_length() as u64;
+        offset = payload_at + u64::from(block.payload_length);
+        if offset > window.length {
+            is_cut = true;
+            break;
+        }
+        match block.kind {
+            Some(kind @ (BlockKind::Chunk | BlockKind::PackedChunk | BlockKind::Digest)) => {
+                let (length, checksum) = (block.payload_length, block.payload_checksum);
+                let body = Body::Stored { file: path.clone(), offset: payload_at, length, checksum, kind };
+                let piece = ChunkHeader::from_label(block.label).map(|header| Piece { header, body });
+                scanned.processes.entry(block.process).or_default().pieces.extend(piece);
+            }
+            Some(kind @ (BlockKind::Definition | BlockKind::Sources)) => {
+                let payload = window.at(payload_at, block.payload_length as usize)?;
+                if Block::checksum(payload) != block.payload_checksum {
+                    damaged_bytes += payload.len() as u64;
+                } else if kind == BlockKind::Sources {
+                    scanned.sources.push(payload.to_vec());
+                } else {
+                    scanned.processes.entry(block.process).or_default().definitions.extend(Definition::parse(payload));
+                }
+            }
+            None => {}
+        }
+    }
+    scanned.processes.values_mut().for_each(|contents| contents.files.push(path.clone()));
+    scanned.damage =
+        (damaged_bytes > 0).then(|| format!("{} is damaged: {damaged_bytes} bytes were skipped.", path.display()));
+    scanned.cut_off = is_cut.then(|| format!("{} is cut off.", path.display()));
+    Ok(None)
+}
+
+/// Fewer bytes than `length` at the end of the file.
+pub fn read_range(file: &mut File, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(length);
+    file.seek(SeekFrom::Start(offset))?;
+    file.take(length as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Reads ahead a little, since definitions are small and come in runs, but not into the chunks that are stepped over.
+struct Window {
+    file: File,
+    length: u64,
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl Window {
+    const READ_AHEAD: usize = 2048;
+
+    fn open(path: &Path) -> io::Result<Self> {
+        let file = File::open(path)?;
+        Ok(Self { length: file.metadata()?.len(), file, start: 0, bytes: Vec::new() })
+    }
+
+    fn at(&mut self, offset: u64, length: usize) -> io::Result<&[u8]> {
+        let end = (offset + length as u64).min(self.length);
+        if offset < self.start || end > self.start + self.bytes.len() as u64 {
+            (self.start, self.bytes) = (offset, read_range(&mut self.file, offset, length.max(Self::READ_AHEAD))?);
+        }
+        let bytes = &self.bytes[((offset - self.start) as usize).min(self.bytes.len())..];
+        Ok(&bytes[..length.min(bytes.len())])
+    }
+
+    /// Where the next block may start, or the end of the file.
+    fn find_magic(&mut self, mut offset: u64) -> io::Result<u64> {
+        loop {
+            let bytes = self.at(offset, Self::READ_AHEAD)?;
+            if let Some(position) = bytes.windows(MAGIC.len()).position(|window| window == MAGIC) {
+                return Ok(offset + position as u64);
+            }
+            if bytes.len() < Self::READ_AHEAD {
+                return Ok(self.length);
+            }
+            offset += (Self::READ_AHEAD - MAGIC.len()) as u64;
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! A process's calls in the order they began, across its threads, with its gaps in their places.
+
+use std::{cmp::Reverse, collections::BinaryHeap};
+
+use commtrace_format::{Call, CallReader, Digest, LaneId, Ledger, Ticks};
+
+use super::{ProcessTrace, process::Lane};
+
+/// A stretch of one lane whose calls are not in the trace.
+pub struct Gap {
+    pub begin: Ticks,
+    pub end: Ticks,
+    pub calls: u64,
+    /// `None` if the calls were lost.
+    pub digest: Option<Digest>,
+}
+
+pub enum Event<'a> {
+    /// `is_last` marks a call that the lane was still inside when its trace ends.
+    Call {
+        lane: LaneId,
+        call: Call<'a>,
+        is_last: bool,
+    },
+    GapBegins,
+    GapEnds(LaneId, &'a Gap),
+}
+
+enum State {
+    Call,
+    GapBegins(Box<Gap>),
+    GapEnds(Box<Gap>),
+}
+
+struct LaneStream<'a> {
+    process: &'a ProcessTrace,
+    lane: &'a Lane,
+    reader: CallReader,
+    state: State,
+    next_piece: usize,
+    next_sequence: u64,
+    /// The lane's calls up to the end of the last piece, and those of that piece that have been read.
+    calls_before: u64,
+    calls_read: u64,
+    time: Ticks,
+    /// A gap that follows the calls that are still open.
+    gap_ahead: Option<Box<Gap>>,
+    is_at_end: bool,
+}
+
+impl<'a> LaneStream<'a> {
+    fn new(process: &'a ProcessTrace, lane: &'a Lane) -> Self {
+        Self {
+            process,
+            lane,
+            reader: CallReader::default(),
+            state: State::Call,
+            next_piece: 0,
+            next_sequence: 0,
+            calls_before: 0,
+            calls_read: 0,
+            time: process.description.samples[1].ticks,
+            gap_ahead: None,
+            is_at_end: false,
+        }
+    }
+
+    /// Moves to the next event, and returns its time.
+    #[inline]
+    fn advance(&mut self) -> Option<Ticks> {
+        if let (State::Call, None) = (&self.state, &self.gap_ahead) {
+            match self.reader.advance() {
+                Ok(true) => {
+                    let call = self.reader.call();
+                    self.calls_read = self.calls_read.saturating_add(call.count);
+                    return Some(call.begin);
+                }
+                Ok(false) => {}
+                Err(_) => self.skip_rest_of_chunk(),
+            }
+        }
+        self.advance_between_chunks()
+    }
+
+    #[cold]
+    fn skip_rest_of_chunk(&mut self) {
+        let header = &self.lane.pieces[self.next_piece - 1].header;
+        let (pid, host) = (self.process.description.pid, &self.process.description.host);
+        self.process
+            .note_damage(format!("A chunk of process {pid} on {host} is malformed or cut off; its rest was skipped."));
+        let (begin, calls) = (self.reader.time(), header.calls.saturating_sub(self.calls_read));
+        self.gap_ahead = Some(Box::new(Gap { begin, end: header.end.max(begin), calls, digest: None }));
+        self.reader.load(begin, Vec::new());
+    }
+
+    #[cold]
+    fn advance_between_chunks(&mut self) -> Option<Ticks> {
+        if let State::GapBegins(gap) = std::mem::replace(&mut self.state, State::Call) {
+            let end = gap.end;
+            self.state = State::GapEnds(gap);
+            return Some(end);
+        }
+        loop {
+            if (self.gap_ahead.is_some() || self.is_at_end) && self.reader.abandon() {
+                return Some(self.reader.call().begin);
+            }
+            if let Some(gap) = self.gap_ahead.take() {
+                let begin = gap.begin;
+                self.state = State::GapBegins(gap);
+                return Some(begin);
+            }
+            if self.is_at_end {
+                self.reader = CallReader::default();
+                return None;
+            }
+            self.load_next_piece();
+            match self.reader.advance() {
+                Ok(true) => {
+                    self.calls_read = self.reader.call().count;
+                    return Some(self.reader.call().begin);
+                }
+                Ok(false) => {}
+                Err(_) => self.skip_rest_of_chunk(),
+            }
+        }
+    }
+
+    fn load_next_piece(&mut self) {
+        let gap =
+            |begin: Ticks, end: Ticks, calls, digest| Some(Box::new(Gap { begin, end: end.max(begin), calls, digest }));
+        let Some(piece) = self.lane.pieces.get(self.next_piece) else {
+            self.is_at_end = true;
+            // The process's other threads go on, and could be paired with messages that this one's tail took.
+            if !self.lane.has_tail && self.process.lanes.len() > 1 {
+                self.gap_ahead = gap(self.time, self.time, 0, None);
+            }
+            return;
+        };
+        let header = &piece.header;
+        if header.sequence != self.next_sequence {
+            self.gap_ahead = gap(self.time, header.start, header.calls_before.saturating_sub(self.calls_before), None);
+            self.next_sequence = header.sequence;
+            return;
+        }
+        self.next_piece += 1;
+        (self.next_sequence, self.time) = (header.next_sequence, header.end);
+        (self.calls_before, self.calls_read) = (header.calls_before.saturating_add(header.calls), 0);
+        let digest = match piece.read() {
+            Ok(bytes) if piece.is_digest() => Digest::parse(&bytes),
+            Ok(records) if header.paused => Some(Ledger::digest_of(header, records, &self.process.functions)),
+            Ok(records) => return self.reader.load(header.start, records),
+            Err(note) => {
+                self.process.note_damage(note);
+                None
+            }
+        };
+        self.gap_ahead = gap(header.start, header.end, header.calls, digest);
+    }
+
+    #[inline]
+    fn event(&self) -> Event<'_> {
+        match &self.state {
+            State::Call => Event::Call { lane: self.lane.id, call: self.reader.call(), is_last: self.is_at_end },
+            State::GapBegins(_) => Event::GapBegins,
+            State::GapEnds(gap) => Event::GapEnds(self.lane.id, gap),
+        }
+    }
+}
+
+/// Reads nothing until it is first advanced.
+pub struct ProcessStream<'a> {
+    lanes: Vec<LaneStream<'a>>,
+    /// The lanes that have an event ready, other than the current one.
+    waiting: BinaryHeap<Reverse<(Ticks, usize)>>,
+    current: Option<usize>,
+}
+
+impl<'a> ProcessStream<'a> {
+    pub fn new(process: &'a ProcessTrace) -> Self {
+        let lanes = process.lanes.iter().map(|lane| LaneStream::new(process, lane)).collect();
+        Self { lanes, waiting: BinaryHeap::new(), current: None }
+    }
+
+    /// Moves to the next event, and returns its time.
+    #[inline]
+    pub fn advance(&mut self) -> Option<Ticks> {
+        match self.current {
+            Some(current) => match self.lanes[current].advance() {
+                Some(time) if self.waiting.peek().is_none_or(|Reverse(other)| (time, current) < *other) => {
+                    return Some(time);
+                }
+                Some(time) => self.waiting.push(Reverse((time, current))),
+                None => {}
+            },
+            None => {
+                let first_events =
+                    self.lanes.iter_mut().zip(0..).filter_map(|(lane, index)| Some(Reverse((lane.advance()?, index))));
+                self.waiting.extend(first_events);
+            }
+        }
+        let Reverse((time, lane)) = self.waiting.pop()?;
+        self.current = Some(lane);
+        Some(time)
+    }
+
+    /// The event that [`Self::advance`] last stopped at.
+    #[inline]
+    pub fn event(&self) -> Event<'_> {
+        self.lanes[self.current.unwrap_or_default()].event()
+    }
+}
+
+impl Event<'_> {
+    /// How many calls it stands for.
+    #[inline]
+    pub fn calls(&self) -> u64 {
+        match self {
+            Self::Call { call, .. } => call.count,
+            Self::GapBegins => 0,
+            Self::GapEnds(_, gap) => gap.calls,
+        }
+    }
+}
