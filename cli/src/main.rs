@@ -1,5 +1,6 @@
 //! The `commtrace` command.
 
+mod launch;
 mod verbs;
 
 use std::process::ExitCode;
@@ -13,11 +14,17 @@ const BAD_INPUT: u8 = 2;
 #[derive(Parser)]
 #[command(name = "commtrace", version)]
 enum Verb {
+    Run(verbs::run::Args),
+    Exec(verbs::exec::Args),
+    Lib(verbs::library::Args),
     Report(verbs::report::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Verb::parse() {
+        Verb::Run(args) => verbs::run::run(args),
+        Verb::Exec(args) => verbs::exec::run(args),
+        Verb::Lib(args) => verbs::library::run(args),
         Verb::Report(args) => verbs::report::run(args),
     };
     result.unwrap_or_else(|error| {

@@ -1,3 +1,6 @@
 //! One module per verb.
 
+pub mod exec;
+pub mod library;
 pub mod report;
+pub mod run;

@@ -1,0 +1,45 @@
+//! The trace directory, before and after a job.
+
+use std::{
+    fs, io,
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+
+/// The timeline that `run` writes.
+const TIMELINE: &str = "trace.pftrace";
+
+/// Makes `commtrace-PROGRAM-YYYYMMDD-HHMMSS` here, with a further number if another job took that name.
+pub fn create_default(program: &str) -> Result<PathBuf> {
+    let program = program.replace(|c: char| !c.is_alphanumeric() && !"._+-".contains(c), "_");
+    let stem = format!("commtrace-{program}-{}", jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"));
+    let mut name = stem.clone();
+    let mut number = 1;
+    while fs::create_dir(&name).is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists) {
+        number += 1;
+        name = format!("{stem}-{number}");
+    }
+    path::absolute(name).context("cannot find the current directory")
+}
+
+fn files(dir: &Path) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn is_recorded(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| extension == "ctrace" || extension == "cbuf")
+}
+
+/// The files that traced processes wrote.
+pub fn recorded_files(dir: &Path) -> Vec<PathBuf> {
+    files(dir).filter(|file| is_recorded(file)).collect()
+}
+
+/// Removes a trace, and leaves the user's other files.
+pub fn remove_trace(dir: &Path) -> Result<()> {
+    for file in files(dir).filter(|file| is_recorded(file) || file.ends_with(TIMELINE)) {
+        fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! The copy of libcommtrace.so inside this binary, and a place on disk from which the loader can preload it.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs::{self, DirBuilder, Permissions},
+    io::Write,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+    },
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, bail, ensure};
+use nix::{
+    sys::{
+        resource::{Resource, getrlimit},
+        statvfs::{FsFlags, statvfs},
+    },
+    unistd::geteuid,
+};
+
+pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libcommtrace.so"));
+
+/// Named after its content, so that an upgrade never replaces the file under a running job.
+const FILE_NAME: &str = concat!("libcommtrace-", env!("COMMTRACE_LIBRARY_HASH"), ".so");
+
+pub struct Library {
+    pub path: PathBuf,
+    /// Why the cache directory was not used. The library is then in a temporary one, which other nodes seldom see.
+    pub cache_refused: Option<String>,
+}
+
+/// Puts the library in the user's cache directory, or else in a temporary one.
+pub fn unpack() -> Result<Library> {
+    let caches = [env::var_os("XDG_CACHE_HOME").map(PathBuf::from), env::home_dir().map(|home| home.join(".cache"))];
+    let mut refusals = Vec::new();
+    for dir in caches.into_iter().flatten().filter(|dir| dir.is_absolute()).map(|dir| dir.join("commtrace")) {
+        match unpack_into(&dir, Parent::Private) {
+            Ok(path) => return Ok(Library { path, cache_refused: None }),
+            Err(error) => refusals.push(format!("{}: {error}", dir.display())),
+        }
+    }
+    let cache_refused = refusals.first().cloned().unwrap_or_else(|| "there is no home directory".into());
+
+    let mut temporaries = vec![env::temp_dir(), "/tmp".into(), "/var/tmp".into(), "/dev/shm".into()];
+    temporaries.dedup();
+    for parent in temporaries.into_iter().filter(|dir| dir.is_absolute()) {
+        let dir = parent.join(format!("commtrace-lib-{}", geteuid()));
+        match unpack_into(&dir, Parent::SharedWithOtherUsers) {
+            Ok(path) => return Ok(Library { path, cache_refused: Some(cache_refused) }),
+            Err(error) => refusals.push(format!("{}: {error}", dir.display())),
+        }
+    }
+    bail!("no directory can hold the library ({}); set XDG_CACHE_HOME to one that can", refusals.join("; "))
+}
+
+#[derive(PartialEq)]
+enum Parent {
+    Private,
+    SharedWithOtherUsers,
+}
+
+fn unpack_into(dir: &Path, parent: Parent) -> Result<PathBuf> {
+    // The loader splits at spaces and colons and expands `$`; launchers pass the path through a remote shell.
+    if let Some(character) = dir.to_string_lossy().chars().find(|&c| c.is_whitespace() || ":;$".contains(c)) {
+        bail!("LD_PRELOAD cannot hold a path with {character:?}");
+    }
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    if parent == Parent::SharedWithOtherUsers {
+        // Whoever can write here chooses the code that the job runs.
+        let found = fs::symlink_metadata(dir)?;
+        let private = found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0;
+        ensure!(private, "another user could change it");
+    }
+    ensure!(!statvfs(dir)?.flags().contains(FsFlags::ST_NOEXEC), "it is mounted noexec");
+
+    let path = dir.join(FILE_NAME);
+    let is_whole = || fs::read(&path).is_ok_and(|found| found == LIBRARY);
+    if is_whole() {
+        return Ok(path);
+    }
+    ensure!(getrlimit(Resource::RLIMIT_FSIZE)?.0 >= LIBRARY.len() as u64, "the file size limit is too low");
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempfile_in(dir)?;
+    file.write_all(LIBRARY)?;
+    file.as_file().sync_all()?;
+    // Ranks race to get here. On NFS, replacing the winner's file would take it from under the nodes that mapped it.
+    if let Err(lost) = file.persist_noclobber(&path)
+        && !is_whole()
+    {
+        lost.file.persist(&path)?;
+    }
+    Ok(path)
+}
+
+impl Library {
+    /// The user's `LD_PRELOAD` with this library last, and no other copy of it.
+    ///
+    /// Last, because AddressSanitizer insists on being first, and another PMPI tool reaches us through `PMPI_*`.
+    pub fn added_to(&self, preload: &OsStr) -> OsString {
+        let entries = preload.as_bytes().split(|byte| b": ".contains(byte)).map(OsStr::from_bytes);
+        let mut entries: Vec<_> = entries.filter(|entry| !entry.is_empty() && !is_ours(entry)).collect();
+        entries.push(self.path.as_os_str());
+        entries.join(OsStr::new(":"))
+    }
+}
+
+fn is_ours(entry: &OsStr) -> bool {
+    let name = Path::new(entry).file_name().unwrap_or_default().to_string_lossy();
+    name == "libcommtrace.so" || name.starts_with("libcommtrace-") && name.len() == FILE_NAME.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_library_follows_the_users_own_and_replaces_other_copies() {
+        let library = Library { path: Path::new("/cache").join(FILE_NAME), cache_refused: None };
+        let users = "/old/libcommtrace-0123456789abcdef.so liba.so::/opt/libcommtrace.so:/b/libb.so";
+        assert_eq!(library.added_to(users.as_ref()), *format!("liba.so:/b/libb.so:/cache/{FILE_NAME}"));
+        assert_eq!(library.added_to("".as_ref()), library.path);
+    }
+}

@@ -1,0 +1,131 @@
+//! The recording options of `run` and `exec`. Each is a flag, and the variable through which the library gets it.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::{OsStr, OsString},
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow};
+use commtrace_settings::{
+    ClockChoice, DebugLevel, RankSet, Storage, parse_choice, parse_layers, parse_max_size, parse_subsystems,
+    parse_switch, variable,
+};
+
+use super::embedded::Library;
+
+pub const PRELOAD: &str = "LD_PRELOAD";
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Recording")]
+pub struct Flags {
+    /// The trace directory [COMMTRACE_DIR]
+    #[arg(short = 'o', long = "output", visible_alias = "dir", value_name = "DIR")]
+    dir: Option<OsString>,
+    /// Trace only these world ranks, such as 0-7,12 [COMMTRACE_RANKS]
+    #[arg(long, value_name = "LIST")]
+    ranks: Option<OsString>,
+    /// Keep only this much of each process's newest data, such as 64m; 16 GiB by default [COMMTRACE_MAX_SIZE]
+    #[arg(long, value_name = "SIZE")]
+    max_size: Option<OsString>,
+    /// A name for this launch, the same on every node [COMMTRACE_JOB_ID]
+    #[arg(long, value_name = "ID")]
+    job_id: Option<OsString>,
+    /// What to record: mpi, all or none [COMMTRACE_LAYERS]
+    #[arg(long, value_name = "LIST")]
+    layers: Option<OsString>,
+    /// How the trace reaches its directory: auto, local or network [COMMTRACE_STORAGE]
+    #[arg(long, value_name = "MODE")]
+    storage: Option<OsString>,
+    /// Where network mode keeps its buffers on each node; /dev/shm by default [COMMTRACE_SPOOL_DIR]
+    #[arg(long, value_name = "DIR")]
+    spool_dir: Option<OsString>,
+    /// The clock: auto or monotonic [COMMTRACE_CLOCK]
+    #[arg(long, value_name = "CLOCK")]
+    clock: Option<OsString>,
+    /// Catch callers that find MPI with dlsym, such as ctypes and Julia: on or off [COMMTRACE_DLSYM]
+    #[arg(long, value_name = "SWITCH")]
+    dlsym: Option<OsString>,
+    /// Have the library say what it does: version, warn, info or trace [COMMTRACE_DEBUG]
+    #[arg(long, value_name = "LEVEL")]
+    debug: Option<OsString>,
+    /// Limit --debug to some of init, env, link, file, comm and call; ^ inverts the list [COMMTRACE_DEBUG_SUBSYS]
+    #[arg(long, value_name = "LIST")]
+    debug_subsys: Option<OsString>,
+}
+
+/// Checked values, by variable name.
+pub struct Settings(BTreeMap<&'static str, OsString>);
+
+impl Flags {
+    /// Each setting from its flag, or else from the environment.
+    pub fn settings(self) -> Result<Settings> {
+        let flags = [
+            ("--output", variable::DIR, self.dir),
+            ("--ranks", variable::RANKS, self.ranks),
+            ("--max-size", variable::MAX_SIZE, self.max_size),
+            ("--job-id", variable::JOB_ID, self.job_id),
+            ("--layers", variable::LAYERS, self.layers),
+            ("--storage", variable::STORAGE, self.storage),
+            ("--spool-dir", variable::SPOOL_DIR, self.spool_dir),
+            ("--clock", variable::CLOCK, self.clock),
+            ("--dlsym", variable::DLSYM, self.dlsym),
+            ("--debug", variable::DEBUG, self.debug),
+            ("--debug-subsys", variable::DEBUG_SUBSYS, self.debug_subsys),
+        ];
+        let mut settings = BTreeMap::new();
+        for (flag, name, value) in flags {
+            let given = value.map(|value| (flag, value)).or_else(|| Some((name, from_environment(name)?)));
+            if let Some((origin, value)) = given {
+                settings.insert(name, checked(name, &value).context(origin)?);
+            }
+        }
+        Ok(Settings(settings))
+    }
+}
+
+/// A variable's value. An empty one counts as unset.
+pub fn from_environment(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// The value to hand to the library, once the library's own parser has accepted it.
+pub fn checked(name: &str, value: &OsStr) -> Result<OsString> {
+    let text = value.to_string_lossy();
+    let parsed = match name {
+        _ if text.trim().is_empty() => Err("the value is empty".into()),
+        // Ranks may start in another working directory.
+        variable::DIR | variable::SPOOL_DIR => return Ok(path::absolute(value)?.into()),
+        variable::RANKS => text.parse::<RankSet>().map(drop),
+        variable::MAX_SIZE => parse_max_size(&text).map(drop),
+        variable::LAYERS => parse_layers(&text).map(drop),
+        variable::STORAGE => parse_choice::<Storage>(&text).map(drop),
+        variable::CLOCK => parse_choice::<ClockChoice>(&text).map(drop),
+        variable::DLSYM => parse_switch(&text).map(drop),
+        variable::DEBUG => parse_choice::<DebugLevel>(&text).map(drop),
+        variable::DEBUG_SUBSYS => parse_subsystems(&text).map(drop),
+        _ => Ok(()),
+    };
+    parsed.map(|()| text.trim().into()).map_err(|reason| anyhow!(reason))
+}
+
+/// The variables that make a process record, by name.
+pub type Environment = BTreeMap<&'static str, OsString>;
+
+impl Settings {
+    pub fn dir(&self) -> Option<PathBuf> {
+        self.0.get(variable::DIR).map(PathBuf::from)
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.0.get(name)?.to_str()
+    }
+
+    pub fn environment(&self, dir: &Path, library: &Library) -> Environment {
+        let mut environment = self.0.clone();
+        environment.insert(variable::DIR, dir.into());
+        environment.insert(PRELOAD, library.added_to(&env::var_os(PRELOAD).unwrap_or_default()));
+        environment
+    }
+}
