@@ -22,7 +22,7 @@ fn main() {
 
     let mut hasher = DefaultHasher::new();
     hasher.write(&library);
-    println!("cargo::rustc-env=COMMTRACE_LIBRARY_HASH={:016x}", hasher.finish());
+    println!("cargo::rustc-env=LIBRARY_HASH={:016x}", hasher.finish());
 }
 
 fn build_library(workspace: &Path, out_dir: &Path) -> PathBuf {

@@ -1,6 +1,7 @@
 //! The `commtrace` command.
 
 mod launch;
+mod usage;
 mod verbs;
 
 use std::process::ExitCode;
@@ -18,17 +19,22 @@ enum Verb {
     Exec(verbs::exec::Args),
     Lib(verbs::library::Args),
     Report(verbs::report::Args),
+    Doctor(verbs::doctor::Args),
 }
 
 fn main() -> ExitCode {
-    let result = match Verb::parse() {
+    Verb::try_parse().map_err(usage::one_sentence).and_then(run).unwrap_or_else(|error| {
+        eprintln!("commtrace: {error:#}");
+        ExitCode::from(BAD_INPUT)
+    })
+}
+
+fn run(verb: Verb) -> anyhow::Result<ExitCode> {
+    match verb {
         Verb::Run(args) => verbs::run::run(args),
         Verb::Exec(args) => verbs::exec::run(args),
         Verb::Lib(args) => verbs::library::run(args),
         Verb::Report(args) => verbs::report::run(args),
-    };
-    result.unwrap_or_else(|error| {
-        eprintln!("commtrace: {error:#}");
-        ExitCode::from(BAD_INPUT)
-    })
+        Verb::Doctor(args) => verbs::doctor::run(args),
+    }
 }

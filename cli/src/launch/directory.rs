@@ -1,7 +1,8 @@
 //! The trace directory, before and after a job.
 
 use std::{
-    fs, io,
+    fs,
+    io::{self, Write},
     path::{self, Path, PathBuf},
 };
 
@@ -42,4 +43,12 @@ pub fn remove_trace(dir: &Path) -> Result<()> {
         fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display()))?;
     }
     Ok(())
+}
+
+/// Why no process could write a trace to `dir`, which need not exist yet.
+pub fn obstacle(dir: &Path) -> Option<String> {
+    let nearest = dir.ancestors().find(|ancestor| ancestor.exists())?;
+    // Permission bits do not tell about full, read-only or root-squashed file systems.
+    let error = tempfile::tempfile_in(nearest).and_then(|mut probe| probe.write_all(b"\n")).err()?;
+    Some(format!("{} cannot be written: {}", dir.display(), error.kind()))
 }

@@ -24,7 +24,7 @@ use nix::{
 pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libcommtrace.so"));
 
 /// Named after its content, so that an upgrade never replaces the file under a running job.
-const FILE_NAME: &str = concat!("libcommtrace-", env!("COMMTRACE_LIBRARY_HASH"), ".so");
+const FILE_NAME: &str = concat!("libcommtrace-", env!("LIBRARY_HASH"), ".so");
 
 pub struct Library {
     pub path: PathBuf,
@@ -64,8 +64,8 @@ enum Parent {
 
 fn unpack_into(dir: &Path, parent: Parent) -> Result<PathBuf> {
     // The loader splits at spaces and colons and expands `$`; launchers pass the path through a remote shell.
-    if let Some(character) = dir.to_string_lossy().chars().find(|&c| c.is_whitespace() || ":;$".contains(c)) {
-        bail!("LD_PRELOAD cannot hold a path with {character:?}");
+    if let Some(character) = dir.to_string_lossy().chars().find(|&c| !c.is_alphanumeric() && !"/._-+@".contains(c)) {
+        bail!("a path with {character:?} cannot be preloaded");
     }
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     if parent == Parent::SharedWithOtherUsers {

@@ -6,7 +6,9 @@
 
 use std::{
     ffi::OsStr,
-    fs, io,
+    fmt::Display,
+    fs,
+    io::{self, Write},
     os::unix::process::{CommandExt, ExitStatusExt},
     process::{Child, Command, ExitCode, ExitStatus, Stdio},
     thread,
@@ -126,6 +128,15 @@ pub fn end_like(status: ExitStatus) -> ExitCode {
 
 /// Says why `program` did not start, and gives the exit code that a shell would.
 pub fn not_started(program: &OsStr, error: &io::Error) -> ExitCode {
-    eprintln!("commtrace: cannot run {}: {error}", program.display());
-    ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+    if error.kind() == io::ErrorKind::NotFound {
+        say(format_args!("cannot run {}: not found", program.display()));
+        return ExitCode::from(127);
+    }
+    say(format_args!("cannot run {}: {error}", program.display()));
+    ExitCode::from(126)
+}
+
+/// Writes a line to stderr in one piece. Unlike `eprintln!`, it does not panic when the terminal is gone.
+pub fn say(text: impl Display) {
+    let _ = io::stderr().write_all(format!("commtrace: {text}\n").as_bytes());
 }

@@ -1,6 +1,11 @@
-//! Starting a job with the library preloaded.
+//! Starting a job with the library preloaded, and telling what would keep it from being traced.
 
+pub mod command_line;
 pub mod directory;
 pub mod embedded;
+pub mod empty;
+pub mod forward;
 pub mod job;
+pub mod program;
 pub mod recording;
+pub mod runtime;

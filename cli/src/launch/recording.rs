@@ -17,7 +17,7 @@ use super::embedded::Library;
 
 pub const PRELOAD: &str = "LD_PRELOAD";
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Recording")]
 pub struct Flags {
     /// The trace directory [COMMTRACE_DIR]

@@ -29,7 +29,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match embedded::unpack() {
         Ok(library) => _ = program.envs(settings.environment(&dir, &library)),
         // One node's full disk must not take the whole job down.
-        Err(error) => eprintln!("commtrace: warning: this process runs untraced: {error:#}"),
+        Err(error) => job::say(format_args!("warning: this process runs untraced: {error:#}")),
     }
     let error = program.exec();
     Ok(job::not_started(&args.command[0], &error))

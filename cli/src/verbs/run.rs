@@ -1,14 +1,23 @@
 //! `commtrace run`.
 
 use std::{
-    ffi::OsString,
-    process::{Command, ExitCode},
+    ffi::{OsStr, OsString},
+    fs, io,
+    path::{Path, PathBuf},
+    process::ExitCode,
 };
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use commtrace_settings::variable;
 
-use crate::launch::{directory, embedded, job, recording};
+use crate::launch::{
+    command_line::{CommandLine, file_name, find_executable},
+    directory, embedded,
+    empty::EmptyJob,
+    forward::Forwarding,
+    job::{self, say},
+    recording::{self, Settings},
+};
 
 /// Trace a whole job, print the summary and write the timeline: commtrace run -- mpirun -np 4 ./app
 #[derive(clap::Args)]
@@ -29,23 +38,68 @@ pub struct Args {
     recording: recording::Flags,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> Result<ExitCode> {
+    let words = args.command;
     let settings = args.recording.settings()?;
+    refuse_recursion(&words[0])?;
+    if find_executable(&words[0]).is_none() {
+        // Checked here so that a mistyped command neither removes a trace nor leaves a directory.
+        let kind =
+            if Path::new(&words[0]).exists() { io::ErrorKind::PermissionDenied } else { io::ErrorKind::NotFound };
+        return Ok(job::not_started(&words[0], &kind.into()));
+    }
     let library = embedded::unpack()?;
-    let dir = settings.dir().map_or_else(|| directory::create_default("job"), Ok)?;
-    if args.overwrite {
+    let dir = match settings.dir() {
+        Some(dir) => claim(dir, &settings, args.overwrite, args.append)?,
+        None => announce_default_dir(&words)?,
+    };
+    let earlier_files = directory::recorded_files(&dir);
+
+    let environment = settings.environment(&dir, &library);
+    let ended = job::run_to_end(&mut Forwarding::new(&library, &environment).command(&words));
+
+    job::survive_file_size_limit();
+    let recorded = directory::recorded_files(&dir).iter().any(|file| !earlier_files.contains(file));
+    if !recorded && let Ok(&status) = ended.as_ref() {
+        let job = EmptyJob { words: &words, settings: &settings, dir: &dir, library: &library, status };
+        say(format_args!("the job recorded nothing: {}", job.likely_reason()));
+    }
+    if !recorded && settings.dir().is_none() {
+        // This fails, as it should, if the job put something there.
+        let _ = fs::remove_dir(&dir);
+    }
+    Ok(ended.map_or_else(|error| job::not_started(&words[0], &error), job::end_like))
+}
+
+/// `commtrace-mpirun` installed under the name `mpirun` would start itself without end.
+fn refuse_recursion(command: &OsStr) -> Result<()> {
+    let file = find_executable(command).and_then(|file| file.canonicalize().ok());
+    ensure!(
+        !file.is_some_and(|file| file.ends_with("commtrace-mpirun")),
+        "{} is commtrace-mpirun, which starts `commtrace run` itself; name the real launcher, in COMMTRACE_MPIRUN or the command",
+        command.display()
+    );
+    Ok(())
+}
+
+fn claim(dir: PathBuf, settings: &Settings, overwrite: bool, append: bool) -> Result<PathBuf> {
+    ensure!(dir.is_dir() || !dir.exists(), "{} is not a directory", dir.display());
+    if overwrite {
         directory::remove_trace(&dir)?;
     }
     ensure!(
-        args.append || settings.text(variable::JOB_ID).is_some() || directory::recorded_files(&dir).is_empty(),
+        append || settings.text(variable::JOB_ID).is_some() || directory::recorded_files(&dir).is_empty(),
         "{} already holds a trace; add --overwrite to replace it, or --append to add an attempt",
         dir.display()
     );
-    let _ = std::fs::create_dir_all(&dir);
-    let mut command = Command::new(&args.command[0]);
-    command.args(&args.command[1..]).envs(settings.environment(&dir, &library));
-    match job::run_to_end(&mut command) {
-        Ok(status) => Ok(job::end_like(status)),
-        Err(error) => Ok(job::not_started(&args.command[0], &error)),
-    }
+    // The job starts even if this fails: its nodes may be able to write there, and each process warns if it cannot.
+    let _ = fs::create_dir_all(&dir);
+    Ok(dir)
+}
+
+fn announce_default_dir(words: &[OsString]) -> Result<PathBuf> {
+    let program = CommandLine::read(words).programs.first().copied().unwrap_or(0);
+    let dir = directory::create_default(&file_name(&words[program]))?;
+    say(format_args!("recording to {}", file_name(dir.as_ref())));
+    Ok(dir)
 }

@@ -1,0 +1,78 @@
+//! The likely reason why a job recorded nothing.
+
+use std::{ffi::OsString, path::Path, process::ExitStatus};
+
+use commtrace_settings::{RankSet, parse_layers, variable};
+
+use super::{
+    command_line::{CommandLine, find_executable},
+    directory,
+    embedded::Library,
+    program::Program,
+    recording::Settings,
+};
+
+pub struct EmptyJob<'a> {
+    pub words: &'a [OsString],
+    pub settings: &'a Settings,
+    pub dir: &'a Path,
+    pub library: &'a Library,
+    pub status: ExitStatus,
+}
+
+impl EmptyJob<'_> {
+    /// Causes that are certain come first.
+    pub fn likely_reason(&self) -> String {
+        if self.settings.text(variable::LAYERS).is_some_and(|layers| parse_layers(layers) == Ok(Vec::new())) {
+            return "--layers is none".into();
+        }
+        if let Some(obstacle) = directory::obstacle(self.dir) {
+            return obstacle;
+        }
+        let line = CommandLine::read(self.words);
+        let programs = line.programs.iter().filter_map(|&at| {
+            let word = &self.words[at];
+            Some((word.display(), Program::inspect(&find_executable(word)?).ok()?))
+        });
+        let binaries: Vec<_> = programs
+            .filter_map(
+                |(name, program)| if let Program::Binary(binary) = program { Some((name, binary)) } else { None },
+            )
+            .collect();
+        if let Some((name, obstacle)) =
+            binaries.iter().find_map(|(name, binary)| Some((name, binary.obstacles.first()?)))
+        {
+            return format!("{name} {obstacle}");
+        }
+        if let Some(ranks) = self.settings.text(variable::RANKS)
+            && ranks.parse::<RankSet>().is_ok_and(|ranks| !ranks.contains(0))
+            && self.status.success()
+        {
+            return format!("--ranks {ranks} probably matched none of its ranks, which are numbered from 0");
+        }
+        if !self.status.success() {
+            return "it probably failed before its first MPI call".into();
+        }
+        let not_forwarded = match &self.library.cache_refused {
+            Some(_) => format!(
+                "its nodes do not see {} (set XDG_CACHE_HOME to a shared directory)",
+                self.library.path.display()
+            ),
+            None => {
+                "LD_PRELOAD was not forwarded to its ranks (put `commtrace exec -o DIR --` before the program)".into()
+            }
+        };
+        let unseen = "its nodes do not share the directory";
+        match binaries.first() {
+            Some((name, _)) if binaries.iter().all(|(_, binary)| binary.mpi.is_none()) => {
+                format!(
+                    "{name} is not linked to a shared MPI library, so it probably made no MPI call; if it loads or starts something that does, {not_forwarded}"
+                )
+            }
+            Some(_) => format!("it made no MPI call, or {unseen}, or {not_forwarded}"),
+            None => format!(
+                "it made no MPI call, or its program is statically linked (`commtrace doctor PROGRAM` tells), or {unseen}, or {not_forwarded}"
+            ),
+        }
+    }
+}

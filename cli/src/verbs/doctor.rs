@@ -1,0 +1,189 @@
+//! `commtrace doctor`.
+
+use std::{
+    env,
+    ffi::OsString,
+    fmt::Display,
+    io::{self, Write},
+    path::{self, Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::Result;
+use commtrace_settings::{
+    ClockChoice, DEFAULT_SPOOL_DIR, Storage, cycle_counter_is_usable, network_file_system, parse_choice, parse_layers,
+    variable,
+};
+
+use crate::launch::{
+    command_line::find_executable,
+    directory, embedded,
+    program::Program,
+    recording::{checked, from_environment},
+    runtime,
+};
+
+/// Say which MPI runtimes, clock and storage a trace would use here, and what would stop tracing
+#[derive(clap::Args)]
+pub struct Args {
+    /// A program to inspect; it is not run
+    program: Option<OsString>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let program = args.program.map(|word| find_executable(&word).unwrap_or(word.into()));
+    let program = program.map(|path| Program::inspect(&path).map(|program| (path, program))).transpose()?;
+
+    let mut findings = Findings::default();
+    findings.library();
+    findings.runtimes();
+    findings.clock();
+    findings.storage()?;
+    findings.settings();
+    if let Some((path, program)) = program {
+        findings.program(&path, program);
+    }
+    io::stdout().write_all(findings.text().as_bytes())?;
+    Ok(if findings.problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+#[derive(Default)]
+struct Findings {
+    facts: Vec<(&'static str, String)>,
+    hints: Vec<String>,
+    problems: Vec<String>,
+}
+
+impl Findings {
+    fn fact(&mut self, topic: &'static str, text: impl Display) {
+        self.facts.push((topic, text.to_string()));
+    }
+
+    fn library(&mut self) {
+        self.fact("Version", env!("CARGO_PKG_VERSION"));
+        match embedded::unpack() {
+            Ok(library) => {
+                self.fact("Library", library.path.display());
+                self.hints.extend(library.cache_refused.map(|why| {
+                    format!("Other nodes may not see the library, which is outside the cache ({why}); set XDG_CACHE_HOME to a shared directory.")
+                }));
+            }
+            Err(error) => self.problems.push(format!("{error:#}")),
+        }
+    }
+
+    fn runtimes(&mut self) {
+        let libraries = runtime::libraries();
+        if libraries.is_empty() {
+            self.fact("MPI", "none found on PATH, LD_LIBRARY_PATH or in the system's directories");
+        }
+        for library in libraries {
+            self.fact("MPI", format_args!("{}: {}", library.path.display(), library.abi));
+        }
+        let launchers = runtime::launchers();
+        if launchers.is_empty() {
+            self.fact("Launcher", "none found on PATH");
+        }
+        for launcher in launchers {
+            let version = launcher.version.as_deref().unwrap_or("unknown version");
+            self.fact("Launcher", format_args!("{}: {version}", launcher.path.display()));
+        }
+    }
+
+    fn clock(&mut self) {
+        let clock = match setting(variable::CLOCK, parse_choice) {
+            Some(ClockChoice::Monotonic) => "monotonic clock, as COMMTRACE_CLOCK asks",
+            _ if cycle_counter_is_usable() => "cycle counter",
+            _ => "monotonic clock, because the cycle counter is not reliable here; each call costs a little more",
+        };
+        self.fact("Clock", clock);
+    }
+
+    fn storage(&mut self) -> Result<()> {
+        let dir = path::absolute(from_environment(variable::DIR).unwrap_or(".".into()))?;
+        self.fact("Directory", dir.display());
+        self.problems.extend(directory::obstacle(&dir));
+
+        let file_system = network_file_system(&dir);
+        let why_network = match (setting(variable::STORAGE, parse_choice), file_system) {
+            (Some(Storage::Network), _) => "as COMMTRACE_STORAGE asks".into(),
+            (None | Some(Storage::Auto), Some(kind)) => format!("because the directory is on {kind}"),
+            _ => {
+                self.fact("Storage", "local: buffers are mapped in the directory");
+                self.hints.extend(file_system.map(|kind| {
+                    format!(
+                        "The directory is on {kind}, where COMMTRACE_STORAGE=local lets a slow server stall the job."
+                    )
+                }));
+                return Ok(());
+            }
+        };
+        let spool =
+            path::absolute(from_environment(variable::SPOOL_DIR).map_or(DEFAULT_SPOOL_DIR.into(), PathBuf::from))?;
+        self.fact(
+            "Storage",
+            format_args!("network, {why_network}: buffers are in {} and copied every second", spool.display()),
+        );
+        self.problems.extend(directory::obstacle(&spool));
+        Ok(())
+    }
+
+    fn settings(&mut self) {
+        for (name, value) in env::vars_os().filter(|(_, value)| !value.is_empty()) {
+            let name = name.to_string_lossy();
+            if variable::ALL.contains(&&*name) {
+                match checked(&name, &value) {
+                    Ok(value) => self.fact("Setting", format_args!("{name}={}", value.display())),
+                    Err(error) => self.problems.push(format!("{name}: {error}")),
+                }
+            } else if name.starts_with("COMMTRACE_") && name != "COMMTRACE_MPIRUN" {
+                self.hints
+                    .push(format!("{name} is not a setting, and has no effect; `commtrace run --help` lists them."));
+            }
+        }
+        if setting(variable::LAYERS, parse_layers).is_some_and(|layers| layers.is_empty()) {
+            self.problems.push("COMMTRACE_LAYERS is none, so nothing is recorded".into());
+        }
+    }
+
+    fn program(&mut self, path: &Path, program: Program) {
+        let name = path.display();
+        let Program::Binary(binary) = program else {
+            self.fact("Program", format_args!("{name}: a script"));
+            self.hints.push("A script is traced through the programs that it starts; name one of those.".into());
+            return;
+        };
+        match &binary.mpi {
+            Some(mpi) => self.fact("Program", format_args!("{name}: {}, from {}", mpi.abi, mpi.path.display())),
+            None => self.fact("Program", format_args!("{name}: not linked to a shared MPI library")),
+        }
+        if !binary.obstacles.is_empty() {
+            self.problems.extend(binary.obstacles.iter().map(|obstacle| format!("{name} {obstacle}")));
+        } else if binary.mpi.is_none() {
+            self.hints.push("It is traced only if it loads MPI while it runs, as Python does.".into());
+        } else if !binary.has_source_lines {
+            self.hints.push("It holds no debug info; build it with -g to see call sites as file:line.".into());
+        }
+    }
+
+    fn text(&self) -> String {
+        let mut lines = Vec::new();
+        let mut previous = "";
+        for (topic, fact) in &self.facts {
+            lines.push(format!("{:<11}{fact}", if *topic == previous { "" } else { topic }));
+            previous = topic;
+        }
+        lines.push(String::new());
+        lines.extend(self.hints.iter().map(|hint| format!("Hint: {hint}")));
+        lines.extend(self.problems.iter().map(|problem| format!("Problem: {problem}.")));
+        if self.problems.is_empty() {
+            lines.push("Nothing found that would stop tracing.".into());
+        }
+        lines.join("\n") + "\n"
+    }
+}
+
+/// A variable as the library reads it: a bad value counts as unset.
+fn setting<T>(name: &str, parse: fn(&str) -> Result<T, String>) -> Option<T> {
+    parse(from_environment(name)?.to_str()?).ok()
+}
