@@ -1,3 +1,6 @@
 //! End-to-end tests: the built `commtrace` command, real MPI runtimes and Perfetto's own trace processor.
 
+mod doctor;
 mod harness;
+mod install;
+mod launch;

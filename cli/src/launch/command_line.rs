@@ -132,10 +132,16 @@ pub fn file_name(word: &OsStr) -> String {
     Path::new(word).file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// Looks where launchers do: on the `PATH`, then in the current directory.
+/// Looks where a shell does.
+pub fn find_command(word: &OsStr) -> Option<PathBuf> {
+    let search_path = env::var_os("PATH").unwrap_or("/usr/bin:/bin".into());
+    let dirs = if word.as_bytes().contains(&b'/') { OsStr::new("") } else { &search_path };
+    env::split_paths(dirs).map(|dir| dir.join(word)).find(|file| is_executable(file))
+}
+
+/// Looks where launchers do: as a shell, then in the current directory.
 pub fn find_executable(word: &OsStr) -> Option<PathBuf> {
-    let search_path = env::var_os("PATH").filter(|_| !word.as_bytes().contains(&b'/')).unwrap_or_default();
-    env::split_paths(&search_path).map(|dir| dir.join(word)).chain([word.into()]).find(|file| is_executable(file))
+    find_command(word).or_else(|| is_executable(word.as_ref()).then(|| word.into()))
 }
 
 pub fn is_executable(file: &Path) -> bool {

@@ -11,7 +11,7 @@ use std::{
 };
 
 use super::{
-    command_line::{CommandLine, file_name, option},
+    command_line::{CommandLine, file_name, find_command, option},
     embedded::Library,
     recording::{Environment, PRELOAD, from_environment},
 };
@@ -120,7 +120,7 @@ impl<'a> Forwarding<'a> {
     }
 
     fn is_hydra(&self, launcher: &OsStr) -> bool {
-        let file = super::command_line::find_executable(launcher).and_then(|file| file.canonicalize().ok());
+        let file = find_command(launcher).and_then(|file| file.canonicalize().ok());
         file.is_some_and(|file| file.ends_with("mpiexec.hydra"))
     }
 

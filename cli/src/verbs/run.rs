@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use commtrace_settings::variable;
 
 use crate::launch::{
-    command_line::{CommandLine, file_name, find_executable},
+    command_line::{CommandLine, file_name, find_command},
     directory, embedded,
     empty::EmptyJob,
     forward::Forwarding,
@@ -42,10 +42,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let words = args.command;
     let settings = args.recording.settings()?;
     refuse_recursion(&words[0])?;
-    if find_executable(&words[0]).is_none() {
+    if find_command(&words[0]).is_none() {
         // Checked here so that a mistyped command neither removes a trace nor leaves a directory.
-        let kind =
-            if Path::new(&words[0]).exists() { io::ErrorKind::PermissionDenied } else { io::ErrorKind::NotFound };
+        let kind = if words[0].as_encoded_bytes().contains(&b'/') && Path::new(&words[0]).exists() {
+            io::ErrorKind::PermissionDenied
+        } else {
+            io::ErrorKind::NotFound
+        };
         return Ok(job::not_started(&words[0], &kind.into()));
     }
     let library = embedded::unpack()?;
@@ -73,7 +76,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 /// `commtrace-mpirun` installed under the name `mpirun` would start itself without end.
 fn refuse_recursion(command: &OsStr) -> Result<()> {
-    let file = find_executable(command).and_then(|file| file.canonicalize().ok());
+    let file = find_command(command).and_then(|file| file.canonicalize().ok());
     ensure!(
         !file.is_some_and(|file| file.ends_with("commtrace-mpirun")),
         "{} is commtrace-mpirun, which starts `commtrace run` itself; name the real launcher, in COMMTRACE_MPIRUN or the command",

@@ -2,8 +2,10 @@
 
 mod command;
 mod mpi;
+mod plain;
 mod trace;
 
 pub use command::{Ran, commtrace, repository, run, scratch};
 pub use mpi::{Mpi, runtimes};
+pub use plain::{assert_refused, compile_without_mpi};
 pub use trace::{Report, Trace, perfetto_sql};

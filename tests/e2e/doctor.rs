@@ -1,0 +1,155 @@
+//! `commtrace doctor`.
+
+use std::{
+    env,
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    process::Command,
+};
+
+use crate::harness::{Mpi, Ran, assert_refused, commtrace, compile_without_mpi, run, runtimes, scratch};
+
+const PLAIN: &str = "launch/plain.c";
+
+fn doctor(dir: &Path) -> Command {
+    let mut command = commtrace();
+    command.arg("doctor").current_dir(dir);
+    command
+}
+
+#[track_caller]
+fn assert_line(ran: &Ran, start: &str, text: &str) {
+    assert!(ran.stdout.lines().any(|line| line.starts_with(start) && line.contains(text)), "no {text:?} in {ran:?}");
+}
+
+#[track_caller]
+fn assert_problem(command: &mut Command, text: &str) {
+    let ran = run(command);
+    assert_line(&ran, "Problem: ", text);
+    assert_eq!(ran.code, 1);
+}
+
+#[test]
+fn each_runtime_and_the_abi_of_its_programs_is_found() {
+    for mpi in runtimes() {
+        let (abi, launcher) = match mpi {
+            Mpi::OpenMpi4 | Mpi::OpenMpi5 => ("Open MPI ABI", "(Open MPI) "),
+            Mpi::Mpich4 | Mpi::Mpich5 => ("MPICH ABI", ": Hydra "),
+            Mpi::Mpich5Abi => ("MPI-5 standard ABI", ": Hydra "),
+        };
+        let dir = scratch();
+        let search_path = format!("{}:{}", mpi.tool("mpirun").parent().unwrap().display(), env::var("PATH").unwrap());
+        let machine = run(doctor(dir.path()).env("PATH", search_path)).succeeded();
+        assert_line(&machine, "", abi);
+        assert_line(&machine, "", launcher);
+
+        let program = run(doctor(dir.path()).arg(mpi.compile("launch/ring.c", &[], dir.path()))).succeeded();
+        assert_line(&program, "Program", abi);
+        assert!(!program.stdout.contains("debug info"), "{program:?}");
+    }
+}
+
+#[test]
+fn missing_debug_info_a_script_and_no_mpi_are_only_hints() {
+    let dir = scratch();
+    let stripped = runtimes()[0].compile("launch/ring.c", &["-s"], dir.path());
+    assert_line(&run(doctor(dir.path()).arg(stripped)).succeeded(), "Hint: ", "-g");
+
+    fs::write(dir.path().join("job.sh"), "#!/bin/sh\ntouch ran\n").unwrap();
+    assert_line(&run(doctor(dir.path()).arg("job.sh")).succeeded(), "Hint: ", "script");
+
+    let plain = compile_without_mpi(PLAIN, &[], dir.path());
+    assert_line(&run(doctor(dir.path()).arg(plain)).succeeded(), "Hint: ", "loads MPI while it runs");
+    assert!(!dir.path().join("ran").exists());
+}
+
+#[test]
+fn the_way_a_program_was_linked_can_stop_tracing() {
+    let dir = scratch();
+    for (flag, problem) in [
+        ("-static", "is statically linked"),
+        ("-static-pie", "is statically linked"),
+        ("-DOWN_MPI", "has MPI linked in statically"),
+        ("-Wl,--dynamic-linker=/lib/ld-musl-x86_64.so.1", "uses musl"),
+    ] {
+        assert_problem(doctor(dir.path()).arg(compile_without_mpi(PLAIN, &[flag], dir.path())), problem);
+    }
+    assert!(!dir.path().join("ran").exists());
+}
+
+#[test]
+fn a_library_that_is_missing_or_has_an_unknown_abi_is_named() {
+    let (dir, libraries) = (scratch(), scratch());
+    let library =
+        compile_without_mpi(PLAIN, &["-DOWN_MPI", "-shared", "-fPIC", "-Wl,-soname,libodd.so"], libraries.path());
+    let program = compile_without_mpi(PLAIN, &["-Wl,--no-as-needed", library.to_str().unwrap()], dir.path());
+    fs::rename(library, libraries.path().join("libodd.so")).unwrap();
+    assert_problem(doctor(dir.path()).arg(&program), "needs libodd.so");
+    assert_problem(
+        doctor(dir.path()).arg(&program).env("LD_LIBRARY_PATH", libraries.path()),
+        "libodd.so, an MPI whose ABI",
+    );
+}
+
+#[test]
+fn another_architecture_stops_tracing() {
+    const MACHINE_OFFSET: usize = 18;
+    const POWER_PC_64: u8 = 21;
+    let dir = scratch();
+    let program = compile_without_mpi(PLAIN, &[], dir.path());
+    let mut bytes = fs::read(&program).unwrap();
+    bytes[MACHINE_OFFSET] = POWER_PC_64;
+    fs::write(&program, bytes).unwrap();
+    assert_problem(doctor(dir.path()).arg(program), "is built for PowerPc64");
+}
+
+#[test]
+fn setuid_to_another_user_stops_tracing() {
+    let dir = scratch();
+    let program = compile_without_mpi(PLAIN, &[], dir.path());
+    fs::set_permissions(&program, Permissions::from_mode(0o4755)).unwrap();
+    run(doctor(dir.path()).arg(&program)).succeeded();
+
+    // Only root can give a file away, and everyone else finds such a file among the system's.
+    let others = if nix::unistd::getuid().is_root() {
+        std::os::unix::fs::chown(&program, Some(65534), None).unwrap();
+        fs::set_permissions(&program, Permissions::from_mode(0o4755)).unwrap();
+        program
+    } else {
+        "su".into()
+    };
+    assert_problem(doctor(dir.path()).arg(others), "is setuid");
+}
+
+#[test]
+fn settings_are_checked_and_followed() {
+    let dir = scratch();
+    let ran = run(doctor(dir.path()).envs([
+        ("COMMTRACE_CLOCK", "Monotonic\r"),
+        ("COMMTRACE_STORAGE", "network"),
+        ("COMMTRACE_MAXSIZE", "64m"),
+    ]));
+    let ran = ran.succeeded();
+    assert_line(&ran, "Clock", "monotonic clock");
+    assert_line(&ran, "Storage", "network");
+    assert_line(&ran, "Hint: ", "COMMTRACE_MAXSIZE is not a setting");
+
+    fs::write(dir.path().join("file"), "").unwrap();
+    assert_problem(doctor(dir.path()).env("COMMTRACE_MAX_SIZE", "lots"), "COMMTRACE_MAX_SIZE: 'lots'");
+    assert_problem(doctor(dir.path()).env("COMMTRACE_LAYERS", "none"), "COMMTRACE_LAYERS is none");
+    assert_problem(doctor(dir.path()).env("COMMTRACE_DIR", "file/trace"), "file/trace cannot be written");
+    assert_problem(
+        doctor(dir.path()).envs([("COMMTRACE_STORAGE", "network"), ("COMMTRACE_SPOOL_DIR", "file/spool")]),
+        "file/spool cannot be written",
+    );
+}
+
+#[test]
+fn what_is_no_program_is_refused() {
+    let dir = scratch();
+    fs::write(dir.path().join("app.c"), "int main() {}").unwrap();
+    assert_refused(doctor(dir.path()).arg("missing"), "cannot read missing");
+    assert_refused(doctor(dir.path()).arg("."), "is not a program");
+    assert_refused(doctor(dir.path()).arg("app.c"), "neither a Linux program nor a script");
+}
