@@ -18,6 +18,7 @@ use super::{
 
 const OPEN_MPI_4_AGENT: &str = "OMPI_MCA_orte_launch_agent";
 const OPEN_MPI_5_FORWARDED: &str = "PMIX_MCA_pmdl_ompi_include_envars";
+const OPEN_MPI_LIST: &str = "OMPI_MCA_mca_base_env_list";
 const SRUN_EXPORT_LISTS: [&str; 2] = ["SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV"];
 
 pub struct Forwarding<'a> {
@@ -35,7 +36,7 @@ impl<'a> Forwarding<'a> {
     pub fn command(&self, words: &[OsString]) -> Command {
         let words = self.words(words);
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).envs(self.environment).envs(self.launcher_variables());
+        command.args(&words[1..]).envs(self.environment).envs(self.launcher_variables(&words));
         command
     }
 
@@ -44,16 +45,28 @@ impl<'a> Forwarding<'a> {
     }
 
     /// Hydra and srun forward everything unless told not to. Open MPI forwards only `OMPI_*`.
-    fn launcher_variables(&self) -> BTreeMap<String, OsString> {
-        // Open MPI 4 refuses to start when both `-x` and `mca_base_env_list` are used, and a script may use either.
-        // So its daemons start with the library, which their ranks inherit, and the settings travel as `OMPI_*`.
+    fn launcher_variables(&self, words: &[OsString]) -> BTreeMap<String, OsString> {
+        // The library reads `OMPI_COMMTRACE_X` where `COMMTRACE_X` is unset.
         let mut variables: BTreeMap<_, _> =
             self.settings().map(|(name, value)| (format!("OMPI_{name}"), value.clone())).collect();
+
+        // Open MPI 4 refuses to start when both `-x` and `mca_base_env_list` are used, and a script may use either.
+        // So its daemons start with the library, and their ranks inherit it.
         let agent = (self.inherited)(OPEN_MPI_4_AGENT).unwrap_or("orted".into());
         variables.insert(OPEN_MPI_4_AGENT.into(), self.preloading_agent(&agent));
 
+        let users_list =
+            (self.inherited)(OPEN_MPI_LIST).map(|list| self.extend_list(&list.to_string_lossy(), ";").into());
+        variables.extend(users_list.clone().map(|list| (OPEN_MPI_LIST.into(), list)));
+
+        // Open MPI 5 cuts a launch agent off at its first `=`, but has patterns for what to forward.
+        // These win over `mca_base_env_list`, so an `LD_PRELOAD` in that list is left to the list.
+        let typed_list = words.windows(2).find(|pair| pair[0] == "mca_base_env_list").map(|pair| &pair[1]);
+        let list = typed_list.or(users_list.as_ref()).map(|list| list.to_string_lossy()).unwrap_or_default();
         let mut forwarded = (self.inherited)(OPEN_MPI_5_FORWARDED).unwrap_or("OMPI_*,OPAL_*".into());
-        forwarded.push(",LD_PRELOAD,COMMTRACE_*");
+        if !list.split(';').any(|entry| sets(entry, PRELOAD)) {
+            forwarded.push(",LD_PRELOAD");
+        }
         variables.insert(OPEN_MPI_5_FORWARDED.into(), forwarded);
 
         // `sbatch --export=NONE` leaves its list here for each srun in the script.
@@ -196,7 +209,7 @@ mod tests {
     #[test]
     fn the_export_list_that_sbatch_left_is_extended() {
         let inherited = |name: &str| (name == "SLURM_EXPORT_ENV").then(|| "NONE".into());
-        let variables = with_forwarding(inherited, |forwarding| forwarding.launcher_variables());
+        let variables = with_forwarding(inherited, |forwarding| forwarding.launcher_variables(&[]));
         assert_eq!(variables["SLURM_EXPORT_ENV"], "COMMTRACE_DIR,LD_PRELOAD=/ours.so");
         assert!(!variables.contains_key("SRUN_EXPORT_ENV"));
     }
@@ -204,7 +217,7 @@ mod tests {
     #[test]
     fn the_users_own_launch_agent_still_runs() {
         let inherited = |name: &str| (name == OPEN_MPI_4_AGENT).then(|| "nice orted".into());
-        let variables = with_forwarding(inherited, |forwarding| forwarding.launcher_variables());
+        let variables = with_forwarding(inherited, |forwarding| forwarding.launcher_variables(&[]));
         assert_eq!(variables[OPEN_MPI_4_AGENT], "/usr/bin/env LD_PRELOAD=/ours.so nice orted");
     }
 }

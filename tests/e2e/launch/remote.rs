@@ -87,7 +87,9 @@ fn open_mpis_own_forwarding_works_beside_ours() {
         let users = [("LD_PRELOAD", "libm.so.6")];
         cluster.assert_traced(&cluster.script("-x A=1 -n 2 ./ring"), &[], "");
         cluster.assert_traced(&cluster.script("--mca mca_base_env_list A=1 -n 2 ./ring"), &[], "");
-        cluster.assert_traced(&cluster.mpirun("-n 2 ./ring"), &[("OMPI_MCA_mca_base_env_list", "A=1")], "");
+        for (list, expected) in [("A=1", ""), ("LD_PRELOAD=libm.so.6", "libm.so.6:")] {
+            cluster.assert_traced(&cluster.script("-n 2 ./ring"), &[("OMPI_MCA_mca_base_env_list", list)], expected);
+        }
         cluster.assert_traced(&cluster.script("-x LD_PRELOAD -n 2 ./ring"), &users, "libm.so.6:");
         for option in ["-x LD_PRELOAD=libm.so.6", "--mca mca_base_env_list A=1;LD_PRELOAD=libm.so.6"] {
             cluster.assert_traced(&cluster.mpirun(&format!("{option} -n 2 ./ring")), &[], "libm.so.6:");
