@@ -1,0 +1,54 @@
+//! The trace directory, before and after a job.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+
+/// The timeline that `run` writes.
+const TIMELINE: &str = "trace.pftrace";
+
+/// Makes `commtrace-PROGRAM-YYYYMMDD-HHMMSS` here, with a further number if another job took that name.
+pub fn create_default(program: &str) -> Result<PathBuf> {
+    let program = program.replace(|c: char| !c.is_alphanumeric() && !"._+-".contains(c), "_");
+    let stem = format!("commtrace-{program}-{}", jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"));
+    let mut name = stem.clone();
+    let mut number = 1;
+    while fs::create_dir(&name).is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists) {
+        number += 1;
+        name = format!("{stem}-{number}");
+    }
+    path::absolute(name).context("cannot find the current directory")
+}
+
+fn files(dir: &Path) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn is_recorded(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| extension == "ctrace" || extension == "cbuf")
+}
+
+/// The files that traced processes wrote.
+pub fn recorded_files(dir: &Path) -> Vec<PathBuf> {
+    files(dir).filter(|file| is_recorded(file)).collect()
+}
+
+/// Removes a trace, and leaves the user's other files.
+pub fn remove_trace(dir: &Path) -> Result<()> {
+    for file in files(dir).filter(|file| is_recorded(file) || file.ends_with(TIMELINE)) {
+        fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display()))?;
+    }
+    Ok(())
+}
+
+/// Why no process could write a trace to `dir`, which need not exist yet.
+pub fn obstacle(dir: &Path) -> Option<String> {
+    let nearest = dir.ancestors().find(|ancestor| ancestor.exists())?;
+    // Permission bits do not tell about full, read-only or root-squashed file systems.
+    let error = tempfile::tempfile_in(nearest).and_then(|mut probe| probe.write_all(b"\n")).err()?;
+    Some(format!("{} cannot be written: {}", dir.display(), error.kind()))
+}
