@@ -1,6 +1,10 @@
 //! The `commtrace` command.
 
+mod input;
 mod launch;
+mod progress;
+mod summary;
+mod text;
 mod usage;
 mod verbs;
 
@@ -19,6 +23,8 @@ enum Verb {
     Exec(verbs::exec::Args),
     Lib(verbs::library::Args),
     Report(verbs::report::Args),
+    Export(verbs::export::Args),
+    Pack(verbs::pack::Args),
     Doctor(verbs::doctor::Args),
 }
 
@@ -35,6 +41,8 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
         Verb::Exec(args) => verbs::exec::run(args),
         Verb::Lib(args) => verbs::library::run(args),
         Verb::Report(args) => verbs::report::run(args),
+        Verb::Export(args) => verbs::export::run(args),
+        Verb::Pack(args) => verbs::pack::run(args),
         Verb::Doctor(args) => verbs::doctor::run(args),
     }
 }

@@ -61,8 +61,10 @@ impl Config {
     }
 }
 
-fn value(name: &str) -> Option<OsString> {
-    std::env::var_os(name).filter(|value| !value.as_encoded_bytes().trim_ascii().is_empty())
+/// Open MPI passes every `OMPI_*` variable to remote ranks, so `commtrace run` sets those names too.
+pub fn value(name: &str) -> Option<OsString> {
+    let set = |name: &str| std::env::var_os(name).filter(|value| !value.as_encoded_bytes().trim_ascii().is_empty());
+    set(name).or_else(|| set(&format!("OMPI_{name}")))
 }
 
 /// A job script saved on Windows leaves a carriage return after each value.

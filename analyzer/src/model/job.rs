@@ -51,6 +51,12 @@ pub struct Job {
     pub(crate) notes: Vec<String>,
 }
 
+impl Trace {
+    pub fn attempt_count(&self) -> usize {
+        Launches::of(&self.processes).attempts.len()
+    }
+}
+
 impl Job {
     /// Takes attempt number `attempt`, or by default the last that failed, or else the last. With more than one clock
     /// it reads the whole trace once, to align them.

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 
 /// The timeline that `run` writes.
-const TIMELINE: &str = "trace.pftrace";
+pub const TIMELINE: &str = "trace.pftrace";
 
 /// Makes `commtrace-PROGRAM-YYYYMMDD-HHMMSS` here, with a further number if another job took that name.
 pub fn create_default(program: &str) -> Result<PathBuf> {
@@ -39,7 +39,9 @@ pub fn recorded_files(dir: &Path) -> Vec<PathBuf> {
 
 /// Removes a trace, and leaves the user's other files.
 pub fn remove_trace(dir: &Path) -> Result<()> {
-    for file in files(dir).filter(|file| is_recorded(file) || file.ends_with(TIMELINE)) {
+    for file in
+        files(dir).filter(|file| is_recorded(file) || file.ends_with(TIMELINE) || file.ends_with("sources.clines"))
+    {
         fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display()))?;
     }
     Ok(())

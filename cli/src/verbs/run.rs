@@ -67,6 +67,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let job = EmptyJob { words: &words, settings: &settings, dir: &dir, library: &library, status };
         say(format_args!("the job recorded nothing: {}", job.likely_reason()));
     }
+    if recorded && args.no_export {
+        crate::summary::collect(&dir);
+    } else if recorded && let Err(error) = crate::summary::print_and_export(&dir) {
+        say(format_args!("{error:#}"));
+    }
     if !recorded && settings.dir().is_none() {
         // This fails, as it should, if the job put something there.
         let _ = fs::remove_dir(&dir);

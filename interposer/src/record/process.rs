@@ -147,7 +147,7 @@ impl Process {
         let config = config();
         config.problems.iter().for_each(|problem| warn(format_args!("{problem}")));
         debug!(Version, Init, "commtrace version {}", env!("CARGO_PKG_VERSION"));
-        for (name, value) in commtrace_settings::variable::ALL.map(|name| (name, std::env::var_os(name))) {
+        for (name, value) in commtrace_settings::variable::ALL.map(|name| (name, crate::config::value(name))) {
             value.inspect(|value| debug!(Info, Env, "{name} is set to {}", value.display()));
         }
         if config.layers.is_empty() {

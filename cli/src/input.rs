@@ -1,0 +1,46 @@
+//! The trace that a reading verb is pointed at.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use commtrace_analyzer::{Job, Trace, newest_under};
+
+use crate::progress::with_bar;
+
+#[derive(clap::Args)]
+pub struct Paths {
+    /// Trace directories of one job, or a packed trace [default: the newest trace under this directory]
+    #[arg(value_name = "DIR")]
+    paths: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Input {
+    #[command(flatten)]
+    paths: Paths,
+    /// Which attempt to read, counted from 1 [default: the last that failed, or else the last]
+    #[arg(long, value_name = "N")]
+    attempt: Option<usize>,
+}
+
+impl Paths {
+    pub fn resolve(self) -> anyhow::Result<Vec<PathBuf>> {
+        if !self.paths.is_empty() {
+            return Ok(self.paths);
+        }
+        let newest = newest_under(Path::new("."))
+            .context("there is no trace under this directory; name one, or record one with `commtrace run`")?;
+        eprintln!("commtrace: reading {}", newest.display());
+        Ok(vec![newest])
+    }
+}
+
+impl Input {
+    pub fn load(self) -> anyhow::Result<Job> {
+        load(Trace::open(&self.paths.resolve()?)?, self.attempt)
+    }
+}
+
+pub fn load(trace: Trace, attempt: Option<usize>) -> anyhow::Result<Job> {
+    Ok(with_bar("aligning clocks", |progress| Job::load(trace, attempt, progress))?)
+}

@@ -1,0 +1,89 @@
+//! The report's section on messages: who sent to whom, beside how large.
+
+use commtrace_analyzer::report::{Messages, SizeClass};
+
+use super::{
+    table,
+    units::{bar, bytes, count, round_bytes, share},
+};
+
+/// Up to this many ranks the matrix shows numbers, and beyond it shades.
+const MAX_NUMBERED_RANKS: u32 = 4;
+const MAX_ROWS: u32 = 12;
+const SHADES: [&str; 4] = ["░░", "▒▒", "▓▓", "██"];
+
+pub fn section(messages: &Messages, ranks: u32) -> String {
+    let fates = [
+        (messages.unmatched_sends, "never received"),
+        (messages.unmatched_receives, "awaited but never sent"),
+        (messages.unknown, "of unknown fate"),
+    ];
+    let fates: String =
+        fates.iter().filter(|fate| fate.0 > 0).map(|(number, fate)| format!(", {} {fate}", count(*number))).collect();
+    if messages.pairs.is_empty() && fates.is_empty() {
+        return "Messages: none from point to point\n".into();
+    }
+    let total = messages.pairs.iter().fold(0, |sum: u64, pair| sum.saturating_add(pair.bytes));
+    let fates = if fates.is_empty() { ", none left over".into() } else { fates };
+    let heading = format!("Messages: {} matched{fates}; {} in all\n", count(messages.matched), bytes(total));
+    if messages.pairs.is_empty() {
+        return heading;
+    }
+    let (left, right) = (matrix(messages, ranks), histogram(&messages.sizes));
+    let (mut left, mut right) = (left.lines(), right.lines());
+    let rows = std::iter::from_fn(|| match (left.next(), right.next()) {
+        (None, None) => None,
+        (left, right) => Some([left, right].map(|side| side.unwrap_or_default().to_string()).to_vec()),
+    });
+    heading + &table("{:<}    {:<}", rows)
+}
+
+fn matrix(messages: &Messages, ranks: u32) -> String {
+    let per_cell = ranks.div_ceil(MAX_ROWS);
+    let side = ranks.div_ceil(per_cell) as usize;
+    let mut cells = vec![vec![None::<u64>; side]; side];
+    for pair in &messages.pairs {
+        let cell = cells[(pair.from / per_cell) as usize][(pair.to / per_cell) as usize].get_or_insert(0);
+        *cell = cell.saturating_add(pair.bytes);
+    }
+    let label = |row: usize| match (row as u32 * per_cell, ((row as u32 + 1) * per_cell).min(ranks) - 1) {
+        (first, last) if first == last => first.to_string(),
+        (first, last) => format!("{first}-{last}"),
+    };
+    if ranks <= MAX_NUMBERED_RANKS {
+        let heading = std::iter::once("from \\ to".into()).chain((0..side).map(label)).collect();
+        let row = |(row, cells): (usize, &Vec<Option<u64>>)| {
+            std::iter::once(label(row)).chain(cells.iter().map(|cell| cell.map_or("·".into(), bytes))).collect()
+        };
+        return table(&"  {:>}".repeat(side + 1), std::iter::once(heading).chain(cells.iter().enumerate().map(row)));
+    }
+    let most = cells.iter().flatten().flatten().copied().max().unwrap_or(0);
+    let shade = |cell: &Option<u64>| {
+        cell.map_or("· ", |bytes| SHADES[((share(bytes, most) * 4.0).ceil() as usize).clamp(1, 4) - 1])
+    };
+    let heading = vec!["from".into(), format!("to 0-{}; ██ is {}", ranks - 1, bytes(most))];
+    let rows = cells.iter().enumerate().map(|(row, cells)| vec![label(row), cells.iter().map(shade).collect()]);
+    table("  {:>}  {:<}", std::iter::once(heading).chain(rows))
+}
+
+fn histogram(sizes: &[SizeClass]) -> String {
+    let merged: Vec<_> = sizes
+        .chunks(sizes.len().div_ceil(MAX_ROWS as usize).max(1))
+        .map(|classes| {
+            (
+                classes[0].min_bytes,
+                classes[classes.len() - 1].max_bytes,
+                classes.iter().fold(0, |sum: u64, class| sum.saturating_add(class.count)),
+            )
+        })
+        .collect();
+    let most = merged.iter().map(|&(.., number)| number).max().unwrap_or(0);
+    let rows = merged.iter().map(|&(min, max, number)| {
+        let below = if max == 0 { String::new() } else { round_bytes(max.saturating_add(1)) };
+        vec![round_bytes(min), below, count(number), bar(share(number, most), 12)]
+    });
+    table(
+        "{:>}  {:>}  {:>} {:<}",
+        std::iter::once(["size from", "below", "messages", ""].map(String::from).to_vec()).chain(rows),
+    )
+}

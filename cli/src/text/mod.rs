@@ -1,0 +1,167 @@
+//! The report as one screen of text, for two ranks or two thousand. `--json` has what does not fit.
+
+mod messages;
+mod ranks;
+pub mod units;
+
+use commtrace_analyzer::{
+    Report,
+    report::{Attempt, Cost},
+};
+use units::{bytes, count, counted, percent, share, time};
+
+const MAX_FUNCTIONS: usize = 6;
+const MAX_SITES: usize = 5;
+const MAX_REGIONS: usize = 4;
+const MAX_ATTEMPTS: usize = 6;
+const MAX_NOTES: usize = 10;
+
+pub fn render(report: &Report) -> String {
+    let mut sections = vec![
+        heading(report),
+        attempts(report),
+        ranks::last_calls(&report.per_rank),
+        ranks::communication(&report.per_rank),
+    ];
+    sections.extend([functions(report), sites(report), regions(report)]);
+    sections.extend(report.messages.values().map(|messages| messages::section(messages, report.ranks)));
+    sections.push(notes(report));
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n")
+}
+
+/// Names come from the traced program, and must not steer the terminal.
+fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
+}
+
+/// Keeps the end, where a site has its line or its offset and module.
+fn shorten(text: &str, width: usize) -> String {
+    match text.chars().count().checked_sub(width + 1) {
+        Some(excess) => std::iter::once('…').chain(text.chars().skip(excess + 2)).collect(),
+        None => text.into(),
+    }
+}
+
+fn table(format: &str, rows: impl Iterator<Item = Vec<String>>) -> String {
+    let mut table = tabular::Table::new(format);
+    for row in rows {
+        table.add_row(tabular::Row::from_cells(row.iter().map(|cell| printable(cell))));
+    }
+    table.to_string().lines().map(|line| format!("{}\n", line.trim_end())).collect()
+}
+
+fn heading(report: &Report) -> String {
+    let mut facts = vec![
+        format!(
+            "{}: {} on {}",
+            report.program,
+            counted(report.ranks.into(), "rank"),
+            counted(report.hosts.len() as u64, "host")
+        ),
+        time(report.duration_ns),
+        counted(report.calls, "call"),
+        report.runtime.clone(),
+    ];
+    facts.extend(
+        report
+            .clock
+            .uncertainty_ns
+            .filter(|_| report.clock.domains > 1)
+            .map(|nanos| format!("clocks within {}", time(nanos))),
+    );
+    facts.extend((!report.complete).then(|| "INCOMPLETE".into()));
+    facts.retain(|fact| !fact.is_empty());
+    printable(&facts.join(" · ")) + "\n"
+}
+
+fn attempts(report: &Report) -> String {
+    let total = report.attempts.len();
+    if total < 2 {
+        return String::new();
+    }
+    let row = |attempt: &Attempt| {
+        let start = jiff::Timestamp::from_nanosecond(attempt.start_unix_ns.into()).unwrap_or_default();
+        vec![
+            format!("{} {}", if attempt.number == report.attempt { "→" } else { " " }, attempt.number),
+            jiff::ZonedDateTime::new(start, jiff::tz::TimeZone::system()).strftime("%F %T").to_string(),
+            counted(attempt.ranks, "rank"),
+            if attempt.failed { "did not finish" } else { "finished" }.into(),
+            attempt.job_id.clone(),
+        ]
+    };
+    let shown = report
+        .attempts
+        .iter()
+        .filter(|attempt| attempt.number + MAX_ATTEMPTS > total || attempt.number == report.attempt);
+    format!(
+        "Attempt {} of {total}; pick another with --attempt\n{}",
+        report.attempt,
+        table("{:<}  {:<}  {:>}  {:<}  {:<}", shown.map(row))
+    )
+}
+
+/// The costliest rows, and one for the rest. Times are summed over ranks.
+fn cost_table(title: &str, noun: &str, limit: usize, rows: Vec<(String, Cost)>) -> String {
+    if rows.is_empty() {
+        return String::new();
+    }
+    let total = |rows: &[(String, Cost)]| rows.iter().fold(Cost::default(), |sum, (_, cost)| sum.plus(*cost));
+    let (shown, rest) = rows.split_at(if rows.len() > limit + 1 { limit } else { rows.len() });
+    let rest = (!rest.is_empty()).then(|| (format!("{} more {noun}s", rest.len()), total(rest)));
+    let whole = total(&rows).time_ns;
+    let row = |(name, cost): &(String, Cost)| {
+        let moved = if cost.bytes == 0 { "·".into() } else { bytes(cost.bytes) };
+        let failed = if cost.errors == 0 { String::new() } else { format!("{} failed", count(cost.errors)) };
+        vec![
+            format!("  {name}"),
+            time(cost.time_ns),
+            percent(share(cost.time_ns, whole)),
+            count(cost.calls),
+            moved,
+            failed,
+        ]
+    };
+    let heading = [title, "time", "share", "calls", "bytes", ""].map(String::from).to_vec();
+    table("{:<}  {:>}  {:>}  {:>}  {:>}  {:<}", std::iter::once(heading).chain(shown.iter().chain(&rest).map(row)))
+}
+
+fn functions(report: &Report) -> String {
+    let rows = report.functions.iter().filter(|row| !row.is_lifecycle).map(|row| (row.name.clone(), row.cost));
+    cost_table("Functions, over all ranks", "function", MAX_FUNCTIONS, rows.collect())
+}
+
+fn sites(report: &Report) -> String {
+    let sites = || report.sites.iter().filter(|row| !row.is_lifecycle);
+    let width = sites().take(MAX_SITES + 1).map(|row| row.function.len()).max().unwrap_or(0);
+    let rows = sites().map(|row| {
+        (format!("{:width$}  {}", row.function, shorten(&row.site, 62usize.saturating_sub(width).max(24))), row.cost)
+    });
+    cost_table("Call sites", "site", MAX_SITES, rows.collect())
+}
+
+fn regions(report: &Report) -> String {
+    if report.regions.is_empty() {
+        return String::new();
+    }
+    let heading = ["Regions", "time", "entered", "calls", "in communication"].map(String::from).to_vec();
+    let rows = report.regions.iter().take(MAX_REGIONS).map(|region| {
+        let communication = percent(share(region.communication_ns, region.time_ns));
+        vec![
+            format!("  {}", shorten(&region.name, 40)),
+            time(region.time_ns),
+            count(region.count),
+            count(region.calls),
+            communication,
+        ]
+    });
+    let more = report.regions.len().saturating_sub(MAX_REGIONS);
+    table("{:<}  {:>}  {:>}  {:>}  {:>}", std::iter::once(heading).chain(rows))
+        + &if more > 0 { format!("  and {more} more\n") } else { String::new() }
+}
+
+fn notes(report: &Report) -> String {
+    let more = report.notes.len().saturating_sub(MAX_NOTES);
+    let more = (more > 0).then(|| format!("{more} more notes are in --json."));
+    report.notes.iter().take(MAX_NOTES).chain(&more).map(|note| format!("Note: {}\n", printable(note))).collect()
+}

@@ -1,0 +1,65 @@
+//! Numbers as people read them.
+
+use indicatif::HumanCount;
+
+pub fn count(number: u64) -> String {
+    HumanCount(number).to_string()
+}
+
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+/// Three significant digits, in the largest unit that leaves a whole part.
+fn scaled(number: u64, step: f64, units: &[&str]) -> String {
+    let (mut value, mut unit) = (number as f64, 0);
+    while value >= 999.5 && unit + 1 < units.len() {
+        (value, unit) = (value / step, unit + 1);
+    }
+    let decimals = if unit == 0 || value >= 99.95 { 0 } else { 1 + usize::from(value < 9.995) };
+    format!("{value:.decimals$} {}", units[unit])
+}
+
+pub fn bytes(number: u64) -> String {
+    scaled(number, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"])
+}
+
+/// A power of two, which needs no decimals.
+pub fn round_bytes(number: u64) -> String {
+    let unit = number.checked_ilog2().unwrap_or(0) / 10;
+    format!("{} {}", number >> (10 * unit), ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][unit as usize])
+}
+
+pub fn time(nanos: u64) -> String {
+    match nanos / 1_000_000_000 {
+        ..600 => scaled(nanos, 1000.0, &["ns", "µs", "ms", "s"]),
+        seconds @ ..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+pub fn share(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { (part as f64 / whole as f64).min(1.0) }
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
+}
+
+/// A bar of up to `width` cells, in eighths of a cell.
+pub fn bar(share: f64, width: usize) -> String {
+    let eighths = (share * (8 * width) as f64).ceil() as usize;
+    "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_keep_three_digits_across_units() {
+        assert_eq!([0, 999, 1000, 1024, 30_074_996].map(bytes), ["0 B", "999 B", "0.98 KiB", "1.00 KiB", "28.7 MiB"]);
+        assert_eq!([999, 999_600, 12_340_000, 7_260_000_000_000].map(time), ["999 ns", "1.00 ms", "12.3 ms", "2h 01m"]);
+        assert_eq!([0, 512, 1 << 21].map(round_bytes), ["0 B", "512 B", "2 MiB"]);
+    }
+}
