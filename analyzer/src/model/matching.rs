@@ -95,8 +95,10 @@ impl<S: MessageSink> Matcher<S> {
         }
         let all_whole = supplies.iter().all(|&supply| supply == Supply::Whole);
         let is_whole = |from: Option<Rank>| from.map_or(all_whole, |from| supplies[from.0 as usize] == Supply::Whole);
-        outcomes.leftovers.receives +=
-            outcomes.wildcards.values().flatten().filter(|(from, _)| is_whole(*from)).count() as u64;
+        for (&(_, to), wildcards) in &outcomes.wildcards {
+            outcomes.leftovers.receives +=
+                wildcards.iter().filter(|(from, _)| is_whole(Some(to)) && is_whole(*from)).count() as u64;
+        }
         (self.outcomes.sink, self.outcomes.leftovers)
     }
 }

@@ -16,6 +16,9 @@ mod sources;
 mod symbols;
 mod tracker;
 
+#[cfg(test)]
+mod matching_test;
+
 pub use attempts::Attempt;
 pub use clock::Nanos;
 pub use job::{Job, Member, Rank};

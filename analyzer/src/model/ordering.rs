@@ -143,6 +143,14 @@ impl Ordering {
         }
     }
 
+    /// Whether a receive that was seen to finish comes next in this queue, or is in one that waits for it.
+    #[cold]
+    fn holds_back_finished(&self, pattern: Pattern) -> bool {
+        let Some(queue) = self.queues.get(&pattern) else { return false };
+        let waiting = queue.waiters.iter().filter_map(|waiter| self.queues.get(waiter)).flat_map(|queue| &queue.held);
+        queue.held.get(1).into_iter().chain(waiting).any(|held| held.end.is_observed)
+    }
+
     fn release_front(&mut self, pattern: Pattern, release: &mut impl FnMut(Released)) -> bool {
         let Some(&Held { number, outcome: Some(message), .. }) =
             self.queues.get(&pattern).and_then(|queue| queue.held.front())
@@ -167,19 +175,12 @@ impl Ordering {
                 }
             }
         }
+        let casts_doubt = message.is_some_and(|message| has_wildcard(&message)) && self.holds_back_finished(pattern);
         let Entry::Occupied(mut entry) = self.queues.entry(pattern) else { return false };
         let queue = entry.get_mut();
         let Some(Held { end, is_blind, .. }) = queue.held.pop_front() else { return false };
         if let Some(envelope) = message {
-            let holds_back =
-                || !queue.waiters.is_empty() || queue.held.front().is_some_and(|next| next.end.is_observed);
-            release(Released {
-                direction,
-                envelope,
-                end,
-                is_blind,
-                casts_doubt: has_wildcard(&envelope) && holds_back(),
-            });
+            release(Released { direction, envelope, end, is_blind, casts_doubt });
         }
         self.worklist.append(&mut queue.waiters);
         self.wildcards -= usize::from(has_wildcard(&pattern.1));

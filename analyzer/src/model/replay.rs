@@ -61,12 +61,7 @@ impl<O: Observer> Reader<'_, O> {
     fn supply(&self) -> Supply {
         match self.next {
             Some(_) if self.tracker.is_in_step() => Supply::Open,
-            None if self.tracker.is_whole()
-                && self.member.trace.has_tail()
-                && self.member.trace.damage().is_empty() =>
-            {
-                Supply::Whole
-            }
+            None if self.tracker.is_whole() => Supply::Whole,
             _ => Supply::Partial,
         }
     }

@@ -347,6 +347,8 @@ impl<'a, O: Observer> Tracker<'a, O> {
     }
 
     pub fn end(&mut self, outbox: &mut Outbox) {
+        // What seems unfinished may have finished in a part that is missing.
+        self.mail.is_in_step &= self.member.trace.has_tail() && self.member.trace.damage().is_empty();
         self.give_up_requests(outbox);
         self.ordering.release_all(&mut |released| self.mail.release(outbox, released));
         self.regions.close_all(self.member.span().1, &mut self.observer);

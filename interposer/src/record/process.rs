@@ -148,7 +148,7 @@ impl Process {
         config.problems.iter().for_each(|problem| warn(format_args!("{problem}")));
         debug!(Version, Init, "commtrace version {}", env!("CARGO_PKG_VERSION"));
         for (name, value) in commtrace_settings::variable::ALL.map(|name| (name, crate::config::value(name))) {
-            value.inspect(|value| debug!(Info, Env, "{name} is set to {}", value.display()));
+            value.inspect(|value| debug!(Info, Env, "{name} is set to {value:?}"));
         }
         if config.layers.is_empty() {
             return None;

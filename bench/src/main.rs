@@ -1,0 +1,62 @@
+//! The benchmarks behind `docs/performance.md`. Run them with `scripts/bench`.
+
+mod overhead;
+mod reading;
+mod workload;
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+
+#[derive(Parser)]
+enum Benchmark {
+    /// What tracing adds to each call, beside EZTrace and the floor
+    Overhead {
+        #[arg(long, default_value_t = 9)]
+        rounds: usize,
+        /// Only the loops whose name contains this
+        #[arg(long, default_value = "")]
+        only: String,
+    },
+    /// How fast a large trace is reported and exported
+    Reading {
+        #[arg(long, default_value_t = 20_000_000)]
+        calls: u64,
+        #[arg(long, default_value_t = 16)]
+        ranks: u32,
+        /// Write the trace here, and keep it
+        #[arg(long)]
+        keep: Option<PathBuf>,
+    },
+}
+
+fn main() -> Result<()> {
+    let commtrace = std::env::current_exe()?.with_file_name("commtrace");
+    match Benchmark::parse() {
+        Benchmark::Overhead { rounds, only } => overhead::run(&commtrace, rounds, &only),
+        Benchmark::Reading { calls, ranks, keep } => reading::run(&commtrace, calls, ranks, keep),
+    }
+}
+
+/// The command's stdout.
+fn output(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
+    ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn bytes_under(dir: &Path) -> Result<u64> {
+    let size = |entry: std::fs::DirEntry| {
+        if entry.file_type()?.is_dir() { bytes_under(&entry.path()) } else { Ok(entry.metadata()?.len()) }
+    };
+    std::fs::read_dir(dir)?.map(|entry| size(entry?)).sum()
+}

@@ -1,0 +1,74 @@
+//! How fast the command reads a large trace, and in how much memory.
+
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    time::Instant,
+};
+
+use anyhow::{Result, ensure};
+
+use crate::{bytes_under, median, workload};
+
+const RUNS: usize = 3;
+
+/// The command's stdout and stderr, its seconds, and its peak memory in MiB.
+fn measure(command: &mut Command) -> Result<(String, f64, f64)> {
+    let start = Instant::now();
+    let (mut printed, writer) = std::io::pipe()?;
+    let pid = command.stdout(writer.try_clone()?).stderr(writer).spawn()?.id();
+    command.stdout(Stdio::null()).stderr(Stdio::null());
+    let mut text = String::new();
+    printed.read_to_string(&mut text)?;
+    let (mut status, mut usage) = (0, libc::rusage::default());
+    // Safety: the child is ours and not yet waited for, and both outputs are valid for writing.
+    unsafe { libc::wait4(pid as libc::pid_t, &mut status, 0, &mut usage) };
+    ensure!(status == 0, "{command:?} failed: {text}");
+    Ok((text, start.elapsed().as_secs_f64(), usage.ru_maxrss as f64 / 1024.0))
+}
+
+pub fn run(commtrace: &Path, calls: u64, ranks: u32, keep: Option<PathBuf>) -> Result<()> {
+    ensure!(ranks > 0 && ranks.is_multiple_of(4), "the number of ranks must be a multiple of 4");
+    let scratch = tempfile::tempdir()?;
+    let (dir, timeline) = (keep.unwrap_or(scratch.path().join("trace")), scratch.path().join("timeline"));
+    std::fs::create_dir_all(&dir)?;
+    let totals = workload::write(&dir, ranks, calls);
+    println!(
+        "{} calls on {ranks} ranks, {:.1} bytes per call\n",
+        totals.calls,
+        bytes_under(&dir)? as f64 / totals.calls as f64
+    );
+
+    let check_report = |text: &str| -> Result<bool> {
+        let report: serde_json::Value = serde_json::from_str(text)?;
+        let messages = &report["messages"]["mpi"];
+        let bytes: u64 =
+            messages["pairs"].as_array().into_iter().flatten().filter_map(|pair| pair["bytes"].as_u64()).sum();
+        let none_left = ["unmatched_sends", "unmatched_receives", "unknown"].iter().all(|fate| messages[fate] == 0);
+        Ok(report["calls"] == totals.calls
+            && messages["matched"] == totals.messages
+            && bytes == totals.bytes
+            && none_left)
+    };
+    let check_full = |text: &str| Ok(text.replace(',', "").contains(&format!(" {} arrows", totals.messages)));
+    let check_budget = |text: &str| Ok(text.contains("merged into summary slices") || check_full(text)?);
+    let timeline = timeline.display().to_string();
+    type Check<'a> = &'a dyn Fn(&str) -> Result<bool>;
+    let tasks: [(&str, &[&str], Check); 3] = [
+        ("report", &["report", "--json"], &check_report),
+        ("export, every call", &["export", "--max-slices", "0", "-o", &timeline], &check_full),
+        ("export, default budget", &["export", "-o", &timeline], &check_budget),
+    ];
+    println!("| Task | Seconds | Million calls per second | Peak MiB |\n|---|---|---|---|");
+    for (name, arguments, check) in tasks {
+        let runs = (0..RUNS)
+            .map(|_| measure(Command::new(commtrace).args(arguments).arg(&dir)))
+            .collect::<Result<Vec<_>>>()?;
+        ensure!(check(&runs[0].0)?, "{name} does not give the workload's totals: {:.2000}", runs[0].0);
+        let seconds = median(runs.iter().map(|run| run.1).collect());
+        let peak = runs.iter().map(|run| run.2).fold(0.0, f64::max);
+        println!("| {name} | {seconds:.2} | {:.1} | {peak:.0} |", totals.calls as f64 / seconds / 1e6);
+    }
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! Changes to a small valid trace, with the checksums made right again so that they reach the whole analyzer.
+
+#![no_main]
+
+use std::{fs, path::Path, sync::LazyLock};
+
+use commtrace_analyzer::{Job, PerfettoOptions, Report, Trace, Window, write_perfetto};
+use commtrace_format::{Block, BlockKind, Digest, Ledger, ProcessId, write_block};
+use commtrace_synthetic::{ANY, Host, Message, RankWriter, WORLD, function_table};
+
+type Blocks = Vec<(BlockKind, ProcessId, Vec<u8>, Vec<u8>)>;
+
+static SCRATCH: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
+static VALID: LazyLock<Blocks> = LazyLock::new(valid_blocks);
+
+fn valid_blocks() -> Blocks {
+    let mut blocks = Blocks::new();
+    for rank in 0..2 {
+        let mut writer = RankWriter::create(SCRATCH.path(), rank, 2, Host { number: rank, ..Host::default() });
+        for step in 0..4 {
+            let message = Message { comm: WORLD, peer: (1 - rank).into(), tag: step, bytes: 8 };
+            writer.irecv(Message { peer: ANY, ..message }, 7);
+            writer.set_paused(step == rank.into());
+            writer.send(message);
+            writer.waitall(&[(7, Some(message))]);
+            writer.allreduce(WORLD, 8);
+        }
+        writer.finish();
+        let file = fs::read(SCRATCH.path().join(format!("{rank}.ctrace"))).unwrap();
+        let mut rest = &file[..];
+        while let Ok(block) = Block::parse(rest) {
+            let (payload, after) = rest[block.head_length()..].split_at(block.payload_length as usize);
+            let (mut kind, mut payload) = (block.kind.unwrap(), payload.to_vec());
+            if let Some(header) = commtrace_format::ChunkHeader::from_label(block.label).filter(|header| header.paused)
+            {
+                let (digest, mut bytes): (Digest, _) =
+                    (Ledger::digest_of(&header, payload, &function_table()), Vec::new());
+                digest.write(block.process, &header, &mut bytes);
+                (kind, payload) = (BlockKind::Digest, bytes[Block::parse(&bytes).unwrap().head_length()..].to_vec());
+            }
+            blocks.push((kind, block.process, block.label.to_vec(), payload));
+            rest = after;
+        }
+    }
+    blocks
+}
+
+libfuzzer_sys::fuzz_target!(|changes: Vec<(u8, bool, u8, u8, Vec<u8>)>| {
+    let mut blocks = VALID.clone();
+    for (block, in_label, at, removed, inserted) in changes {
+        let (_, _, label, payload) = &mut blocks[usize::from(block) % VALID.len()];
+        let bytes = if in_label { label } else { payload };
+        let start = usize::from(at) % (bytes.len() + 1);
+        bytes.splice(start..(start + usize::from(removed % 16)).min(bytes.len()), inserted);
+    }
+    let mut file = Vec::new();
+    for (kind, process, label, payload) in &blocks {
+        write_block(&mut file, *kind, *process, &label[..label.len().min(255)], payload);
+    }
+    let path = SCRATCH.path().join("changed");
+    fs::write(&path, file).unwrap();
+    if let Ok(job) = Trace::open(&[path]).and_then(|trace| Job::load(trace, None, &|_, _| {})) {
+        Report::of(&job, &|_, _| {});
+        let options = PerfettoOptions { ranks: &|_| true, window: Window::Between(None, None), max_slices: Some(40) };
+        let _ = write_perfetto(&job, &options, Path::new("/dev/null"), &|_, _| {});
+    }
+});

@@ -1,0 +1,249 @@
+//! Writes made-up MPI traces with the real encoder, for tests and benchmarks that need more ranks, hosts or calls than
+//! a test machine can run. One tick is one nanosecond of the rank's own clock.
+
+use std::{
+    fs::File,
+    io::{BufWriter, Write},
+    path::Path,
+    sync::Arc,
+};
+
+use commtrace_format::{
+    BlockKind, Buffer, ChunkHeader, ChunkSink, ClockSample, Datatype, Definition, Encoder, Function, FunctionId,
+    FunctionTable, Group, GroupId, LaneId, Lineage, Milestone, ModuleId, Process, ProcessId, Site, Ticks, World, peer,
+    write_block,
+};
+
+pub const ANY: i64 = peer::ANY;
+pub const WORLD: u32 = 1;
+const BYTE: u64 = 2;
+/// What a host's counter and its wall clock read at time 0, so that neither is negative under an offset.
+const FIRST_TICK: i64 = 1 << 40;
+const UNIX_EPOCH_NS: u64 = 1_800_000_000_000_000_000;
+
+#[derive(Clone, Copy)]
+enum Name {
+    Send = 1,
+    Isend,
+    Recv,
+    Irecv,
+    Waitall,
+    Allreduce,
+    Bcast,
+}
+
+fn functions() -> [Function; 7] {
+    const SEND: &str = "comm dest tag buffer count datatype bytes";
+    const RECV: &str = "comm source recv_tag recv_buffer recv_count recv_datatype recv_bytes";
+    const STATUS: &str = "error actual_source actual_tag actual_bytes outcome";
+    const STATUSES: &str = "error found * index actual_source actual_tag actual_bytes outcome";
+    const REDUCE: &str = "comm buffer count datatype bytes recv_buffer recv_count recv_datatype recv_bytes reduction";
+    [
+        (Name::Send, ["MPI_Send", "transfer", "none", SEND, "error"]),
+        (Name::Isend, ["MPI_Isend", "transfer", "none", SEND, "error request"]),
+        (Name::Recv, ["MPI_Recv", "transfer", "none", RECV, STATUS]),
+        (Name::Irecv, ["MPI_Irecv", "transfer", "none", RECV, "error request"]),
+        (Name::Waitall, ["MPI_Waitall", "complete", "none", "* request", STATUSES]),
+        (Name::Allreduce, ["MPI_Allreduce", "collective", "all_to_all", REDUCE, "error"]),
+        (Name::Bcast, ["MPI_Bcast", "collective", "one_to_all", "comm buffer count datatype bytes root", "error"]),
+    ]
+    .map(|(id, texts)| {
+        let [name, action, pattern, args, results] = texts.map(String::from);
+        Function { id: FunctionId(id as u16), name, layer: "mpi".into(), action, pattern, args, results }
+    })
+}
+
+/// The functions that made-up traces call, numbered from 1.
+pub fn function_table() -> FunctionTable {
+    let mut table = FunctionTable::default();
+    functions().iter().for_each(|function| table.insert(function.id, Arc::new(function.into())));
+    table
+}
+
+/// A host, whose clocks read `t + offset_ns + drift * t` at true time `t`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Host {
+    pub number: u32,
+    pub offset_ns: i64,
+    pub drift: f64,
+}
+
+impl Host {
+    fn ticks(&self, time: u64) -> Ticks {
+        Ticks((FIRST_TICK + time as i64 + self.offset_ns + (self.drift * time as f64).round() as i64) as u64)
+    }
+}
+
+fn sample(ticks: Ticks) -> ClockSample {
+    ClockSample { ticks, monotonic_ns: ticks.0, unix_ns: UNIX_EPOCH_NS + ticks.0 }
+}
+
+/// One end of a message. `peer` is a rank of `comm`.
+#[derive(Clone, Copy, Debug)]
+pub struct Message {
+    pub comm: u32,
+    pub peer: i64,
+    pub tag: i64,
+    pub bytes: u64,
+}
+
+struct FileSink {
+    process: ProcessId,
+    file: BufWriter<File>,
+}
+
+impl FileSink {
+    fn define(&mut self, definition: Definition) {
+        let mut block = Vec::new();
+        definition.write(self.process, &mut block);
+        self.file.write_all(&block).unwrap();
+    }
+}
+
+impl ChunkSink for FileSink {
+    fn locate(&mut self, _: FunctionId, address: u64) -> Site {
+        Site { module: ModuleId::UNKNOWN, offset: address }
+    }
+
+    fn append(&mut self, header: &ChunkHeader, records: &[u8]) {
+        let mut block = Vec::new();
+        write_block(&mut block, BlockKind::Chunk, self.process, &header.to_label(), records);
+        self.file.write_all(&block).unwrap();
+    }
+
+    fn sample_clock(&mut self) -> Option<ClockSample> {
+        None
+    }
+}
+
+pub struct RankWriter {
+    encoder: Encoder<FileSink>,
+    host: Host,
+    /// The true time. A call takes `call_ns`, and moves it on.
+    pub time: u64,
+    pub call_ns: u64,
+    /// The address that calls come from, and the buffer that they name.
+    pub site: u64,
+    pub buffer: u64,
+}
+
+impl RankWriter {
+    /// Starts `DIR/RANK.ctrace`.
+    pub fn create(dir: &Path, rank: u32, size: u32, host: Host) -> Self {
+        let process = ProcessId(u64::from(rank) + 1);
+        let mut sink =
+            FileSink { process, file: BufWriter::new(File::create(dir.join(format!("{rank}.ctrace"))).unwrap()) };
+        let start = host.ticks(0);
+        sink.define(Definition::Process(Process {
+            pid: 1000,
+            host: format!("host{}", host.number),
+            boot_id: host.number.to_string(),
+            clock: "tsc".into(),
+            samples: [sample(Ticks(start.0 - 1000)), sample(start)],
+            program: "synthetic".into(),
+            launch_id: "synthetic".into(),
+            ..Process::default()
+        }));
+        sink.define(Definition::World(World { rank, size, runtime: String::new() }));
+        sink.define(Definition::Milestone(Milestone::Initialized, sample(start)));
+        sink.define(Definition::Datatype(Datatype {
+            id: BYTE,
+            name: "MPI_BYTE".into(),
+            size: 1,
+            extent: 1,
+            ..Datatype::default()
+        }));
+        functions().into_iter().for_each(|function| sink.define(Definition::Function(function)));
+        let encoder = Encoder::new(Buffer::on_heap(process, LaneId(0)), sink);
+        let mut writer = Self { encoder, host, time: 0, call_ns: 100, site: 0x1000, buffer: 0x7f00_0000_0000 };
+        writer.define_comm(WORLD, 0, rank, commtrace_format::Members::world(size), size);
+        writer
+    }
+
+    /// Members that give the same `name` mean the same communicator.
+    pub fn define_comm(&mut self, id: u32, name: u64, rank: u32, members: commtrace_format::Members, size: u32) {
+        self.encoder.sink().define(Definition::Group(Group {
+            id: GroupId(id),
+            lineage: Some(Lineage { root: 0, path: name }),
+            rank,
+            size,
+            remote_size: 0,
+            in_second_half: false,
+            members: Some(members),
+            origin: if id == WORLD { "MPI_COMM_WORLD" } else { "MPI_Comm_split" }.into(),
+        }));
+    }
+
+    /// A communicator of the given world ranks, of which this process is `own`.
+    pub fn split(&mut self, id: u32, own: u32, members: &[u32]) {
+        let rank = members.iter().position(|&member| member == own).unwrap() as u32;
+        let name = u64::from(id) << 32 | u64::from(members[0]);
+        self.define_comm(id, name, rank, members.iter().copied().collect(), members.len() as u32);
+    }
+
+    fn call(&mut self, name: Name, args: &[u64], results: &[u64]) {
+        let begin = self.host.ticks(self.time);
+        let call = self.encoder.enter(FunctionId(name as u16), self.site + name as u64, args, || begin);
+        self.time += self.call_ns;
+        self.encoder.exit(call, results, self.host.ticks(self.time));
+    }
+
+    fn transfer(&mut self, name: Name, Message { comm, peer, tag, bytes }: Message, results: &[u64]) {
+        self.call(name, &[comm.into(), peer as u64, tag as u64, self.buffer, bytes, BYTE, bytes], results);
+    }
+
+    pub fn send(&mut self, message: Message) {
+        self.transfer(Name::Send, message, &[]);
+    }
+
+    pub fn isend(&mut self, message: Message, request: u64) {
+        self.transfer(Name::Isend, message, &[0, request]);
+    }
+
+    pub fn recv(&mut self, posted: Message, arrived: Message) {
+        self.transfer(Name::Recv, posted, &[0, arrived.peer as u64, arrived.tag as u64, arrived.bytes, 0]);
+    }
+
+    pub fn irecv(&mut self, posted: Message, request: u64) {
+        self.transfer(Name::Irecv, posted, &[0, request]);
+    }
+
+    /// Each request comes with what arrived for it, if it is a receive.
+    pub fn waitall(&mut self, requests: &[(u64, Option<Message>)]) {
+        let handles: Vec<_> = requests.iter().map(|&(handle, _)| handle).collect();
+        let statuses = (0..).zip(requests).flat_map(|(index, (_, arrived))| match arrived {
+            Some(arrived) => [index, arrived.peer as u64, arrived.tag as u64, arrived.bytes, 0],
+            None => [index, ANY as u64, ANY as u64, 0, 0],
+        });
+        self.call(Name::Waitall, &handles, &[0, 1].into_iter().chain(statuses).collect::<Vec<_>>());
+    }
+
+    pub fn allreduce(&mut self, comm: u32, bytes: u64) {
+        self.call(
+            Name::Allreduce,
+            &[comm.into(), self.buffer, bytes, BYTE, bytes, self.buffer + 64, bytes, BYTE, bytes, 1],
+            &[],
+        );
+    }
+
+    pub fn bcast(&mut self, comm: u32, bytes: u64, root: u32) {
+        self.call(Name::Bcast, &[comm.into(), self.buffer, bytes, BYTE, bytes, root.into()], &[]);
+    }
+
+    pub fn set_paused(&mut self, paused: bool) {
+        self.encoder.set_paused(paused, self.host.ticks(self.time));
+    }
+
+    /// Ends the chunk early.
+    pub fn seal(&mut self) {
+        self.encoder.seal();
+    }
+
+    pub fn finish(mut self) {
+        self.encoder.seal();
+        let (end, sink) = (sample(self.host.ticks(self.time)), self.encoder.sink());
+        sink.define(Definition::Milestone(Milestone::Finalized, end));
+        sink.define(Definition::Milestone(Milestone::Exited, end));
+        sink.file.flush().unwrap();
+    }
+}
