@@ -18,10 +18,12 @@ enum Tool {
     None,
     Floor,
     Commtrace,
+    /// With the smallest size cap, so that nearly every chunk is read back and summed up.
+    Capped,
     EzTrace,
 }
 
-const TOOLS: [Tool; 4] = [Tool::None, Tool::Floor, Tool::Commtrace, Tool::EzTrace];
+const TOOLS: [Tool; 5] = [Tool::None, Tool::Floor, Tool::Commtrace, Tool::Capped, Tool::EzTrace];
 
 /// A name, a program, its threads, and whether its calls vary.
 const LOOPS: [(&str, &str, u32, bool); 5] = [
@@ -67,6 +69,7 @@ impl Bench<'_> {
             Tool::None => &mut command,
             Tool::Floor => command.arg("env").arg(format!("LD_PRELOAD={}", self.path("floor.so").display())),
             Tool::Commtrace => command.arg(self.commtrace).args(["exec", "-o", ".", "--"]),
+            Tool::Capped => command.arg(self.commtrace).args(["exec", "--max-size", "1m", "-o", ".", "--"]),
             Tool::EzTrace => command.args(["eztrace", "-t", "openmpi"]),
         };
         Ok((output(command.args(job).current_dir(&trace))?, bytes_under(&trace)? as f64))
@@ -85,7 +88,7 @@ impl Bench<'_> {
             printed.lines().find_map(|line| line.strip_prefix("result ")).context("the loop printed no result")?;
         let numbers = result.split_whitespace().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
         let sample = Sample { nanos_per_call: numbers[0], calls: numbers[1], peak_kib: numbers[2], trace_bytes };
-        if tool == Tool::Commtrace {
+        if matches!(tool, Tool::Commtrace | Tool::Capped) {
             ensure!(
                 (sample.calls..sample.calls + 5.0).contains(&self.recorded_calls()?),
                 "calls are missing from the trace"
@@ -102,12 +105,12 @@ pub fn run(commtrace: &Path, rounds: usize, only: &str) -> Result<()> {
     bench.compile("mpifort.openmpi", "loop_f08.f90", &[], "loop_f08")?;
 
     println!(
-        "| Loop | Untraced ns | Floor | commtrace | EZTrace | × floor | × EZTrace | Bytes per call | EZTrace's | MiB per thread |"
+        "| Loop | Untraced ns | Floor | commtrace | Past the cap | EZTrace | × floor | × EZTrace | Bytes per call | EZTrace's | MiB per thread |"
     );
-    println!("|---|---|---|---|---|---|---|---|---|---|");
+    println!("|---|---|---|---|---|---|---|---|---|---|---|");
     for (name, program, threads, varies) in LOOPS.into_iter().filter(|(name, ..)| name.contains(only)) {
         // EZTrace does not see the calls of mpi_f08.
-        let tools = &TOOLS[..if program == "loop" { 4 } else { 3 }];
+        let tools = &TOOLS[..if program == "loop" { 5 } else { 4 }];
         let round = |_| tools.iter().map(|&tool| bench.sample(tool, program, threads, varies)).collect();
         let rounds: Vec<Vec<Sample>> = (0..rounds).map(round).collect::<Result<_>>()?;
         let over_rounds = |tool: Tool, value: &dyn Fn(&Sample, &Sample) -> f64| {
@@ -125,6 +128,7 @@ pub fn run(commtrace: &Path, rounds: usize, only: &str) -> Result<()> {
             (over_rounds(Tool::None, &|untraced, _| untraced.nanos_per_call), 1),
             (added(Tool::Floor), 1),
             (added(Tool::Commtrace), 1),
+            (added(Tool::Capped), 1),
             (added(Tool::EzTrace), 0),
             (ratio(Tool::Floor), 2),
             (ratio(Tool::EzTrace), 2),

@@ -51,6 +51,8 @@ impl Definition {
 pub struct Process {
     pub pid: u32,
     pub host: String,
+    /// The namespace that the name belongs to, which tells apart containers of one name on one machine.
+    pub host_namespace: u64,
     /// Processes with one boot id and one kind of clock share a clock.
     pub boot_id: String,
     /// `tsc`, `cntvct` or `monotonic`.

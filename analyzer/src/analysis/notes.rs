@@ -27,7 +27,7 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
     }
     about(&|profile| profile.has_loss, &|ranks| {
         format!(
-            "{} calls of {ranks} were lost to a full disk or a damaged file; their later messages are unknown.",
+            "At least {} calls of {ranks} were lost to a full disk or a damaged file; their later messages are unknown.",
             report.lost_calls
         )
     });
@@ -56,6 +56,11 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
         format!(
             "{} calls of {ranks} used a communicator or datatype that was not seen being made, so their peers or bytes are unknown.",
             report.undecoded_calls
+        )
+    });
+    about(&|profile| profile.empty_statuses > 0, &|ranks| {
+        format!(
+            "MPI_Isendrecv gave {ranks} an empty status, as it does under MPICH 4.0, so what arrived is not in its bytes."
         )
     });
 

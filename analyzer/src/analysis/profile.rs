@@ -26,6 +26,7 @@ pub struct Profile<'a> {
     pub dropped_calls: u64,
     pub paused_calls: u64,
     pub undecoded_calls: u64,
+    pub empty_statuses: u64,
     pub has_loss: bool,
 }
 
@@ -44,6 +45,7 @@ impl<'a> Profile<'a> {
             dropped_calls: 0,
             paused_calls: 0,
             undecoded_calls: 0,
+            empty_statuses: 0,
             has_loss: false,
         }
     }
@@ -101,6 +103,10 @@ impl Observer for Profile<'_> {
         if view.is_last {
             self.open_calls.push((call.function, call.site));
         }
+    }
+
+    fn empty_status(&mut self) {
+        self.empty_statuses += 1;
     }
 
     fn unknown_call(&mut self, call: &Call) {

@@ -199,7 +199,7 @@ impl Report {
         let mut seen_hosts = BTreeSet::new();
         let descriptions = || job.members.iter().map(|member| &member.trace.description);
         let hosts = descriptions()
-            .filter(|process| seen_hosts.insert((&process.host, &process.boot_id)))
+            .filter(|process| seen_hosts.insert((&process.host, process.host_namespace, &process.boot_id)))
             .map(|process| process.host.clone());
         let mut report = Self {
             schema: 1,

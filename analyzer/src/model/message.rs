@@ -20,7 +20,7 @@ pub struct End {
     /// other ended.
     pub call: Span,
     pub lane: LaneId,
-    /// Counts a process's sends from 0.
+    /// Counts a process's sends from 0, or the receives that one call completed.
     pub serial: u64,
     /// False for a receive that was never seen to finish.
     pub is_observed: bool,

@@ -1,8 +1,8 @@
 //! Follows one process's operations from the calls that post them to the calls that complete them.
 
 use commtrace_format::{
-    Call, Completion, Digest, Direction, Effect, Envelope, FunctionId, GroupId, LaneId, Layout, Outcome, Pattern,
-    Posting, RequestTable, Site, Status, Tally, peer,
+    Call, Completion, Digest, Direction, Effect, Envelope, Field, FunctionId, GroupId, LaneId, Layout, Outcome,
+    Pattern, Posting, RequestTable, Site, Status, Tally, peer,
 };
 use rustc_hash::FxHashMap;
 
@@ -28,6 +28,8 @@ struct Request {
     receive: Option<Ticket>,
     /// The group and the number of a collective that every member must enter before any leaves.
     rendezvous: Option<(GroupId, u64)>,
+    /// A nonblocking exchange with room for data. MPICH 4.0 leaves its status zeroed.
+    may_lack_status: bool,
     is_paused: bool,
 }
 
@@ -96,6 +98,8 @@ pub struct Tracker<'a, O> {
     /// `None` if the replay has no use for them.
     collective_counts: Option<FxHashMap<GroupId, u64>>,
     sends: u64,
+    /// Receives that the current call has completed.
+    arrivals: u64,
     /// Lanes that are in a gap. Meanwhile the others' operations cannot be placed either.
     open_gaps: u32,
     has_gaps: bool,
@@ -112,6 +116,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
             regions: Regions::default(),
             collective_counts: rendezvous.then(FxHashMap::default),
             sends: 0,
+            arrivals: 0,
             open_gaps: 0,
             has_gaps: false,
         }
@@ -149,6 +154,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
         let clock = &self.member.clock;
         let span = Span { begin: clock.time(call.begin), end: clock.time(call.end) };
         let (now, first_send) = (Moment { lane, span }, self.sends);
+        self.arrivals = 0;
         layout.effects(&call, |effect| match effect {
             Effect::Post(posting) => self.post(&call, layout, now, posting, outbox),
             Effect::Complete { handle, status } => {
@@ -207,6 +213,10 @@ impl<'a, O: Observer> Tracker<'a, O> {
                 self.ordering.post(Direction::Receive, receive, End { is_observed: false, ..end }, is_blind)
             }),
             rendezvous,
+            may_lack_status: receive.is_some()
+                && layout.args.has(Field::Dest)
+                && layout.results.has(Field::Request)
+                && layout.args.get(call.args, Field::RecvBytes) > 0,
             is_paused: false,
         };
         self.dispose(request, completion, now, outbox);
@@ -224,6 +234,13 @@ impl<'a, O: Observer> Tracker<'a, O> {
     /// `now` is `None` if the completing call is not in the trace.
     #[inline]
     fn finish(&mut self, request: Request, status: Status, now: Option<Moment>, outbox: &mut Outbox) {
+        let lacks_status =
+            request.may_lack_status && status == Status { source: 0, tag: 0, bytes: 0, outcome: Outcome::Done };
+        let lacks_sender = lacks_status && request.receive.is_some_and(|ticket| has_wildcard(&ticket.posted));
+        let status = if lacks_sender { Status::UNOBSERVED } else { status };
+        if lacks_status {
+            self.observer.empty_status();
+        }
         let is_observed = status.outcome != Outcome::Unobserved;
         let took_place = !matches!(status.outcome, Outcome::Cancelled | Outcome::Failed);
         let sent = request.send.filter(|_| took_place).map(|ticket| self.transfer(ticket.posted, request.bytes));
@@ -237,7 +254,8 @@ impl<'a, O: Observer> Tracker<'a, O> {
         if let Some(ticket) = request.receive {
             let update = |end: &mut End| {
                 if let Some(Moment { lane, span }) = now.filter(|_| is_observed) {
-                    *end = End { bytes: status.bytes, call: span, lane, is_observed, ..*end };
+                    *end = End { bytes: status.bytes, call: span, lane, serial: self.arrivals, is_observed, ..*end };
+                    self.arrivals += 1;
                 }
             };
             self.ordering.settle(Direction::Receive, ticket, message, update, &mut release);
@@ -314,6 +332,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
                 send: None,
                 receive: open.receive.map(|receive| self.ordering.post(Direction::Receive, receive, end, true)),
                 rendezvous: None,
+                may_lack_status: false,
                 is_paused: open.paused,
             };
             self.requests.push(open.handle, request);

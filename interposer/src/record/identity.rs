@@ -2,6 +2,7 @@
 
 use std::{
     env, fs,
+    os::unix::fs::MetadataExt,
     sync::atomic::{AtomicU32, Ordering},
 };
 
@@ -44,6 +45,7 @@ pub(super) fn describe() -> Process {
     Process {
         pid: std::process::id(),
         host: host_name(),
+        host_namespace: fs::metadata("/proc/self/ns/uts").map_or(0, |namespace| namespace.ino()),
         boot_id: fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into(),
         program: env::current_exe().unwrap_or_default().file_name().unwrap_or_default().to_string_lossy().into(),
         library_version: env!("CARGO_PKG_VERSION").into(),

@@ -4,13 +4,16 @@
 //! start of the new one. A job that stays under a quarter has a single file.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     io,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use commtrace_format::{Block, BlockKind, ChunkHeader, Definition, FILE_EXTENSION, FunctionTable, Ledger, ProcessId};
+use commtrace_format::{
+    Block, BlockKind, ChunkHeader, Definition, FILE_EXTENSION, FunctionTable, LaneId, Ledger, Milestone, ProcessId,
+    write_block,
+};
 
 use super::{files::AppendFile, retirement::Retirement};
 use crate::log::warn_of_storage;
@@ -35,6 +38,8 @@ pub struct Store {
     /// The definitions without which no chunk can be read. Every segment starts with them, and the last ends with them.
     essentials: Vec<u8>,
     unwritten: Vec<u8>,
+    /// The last chunk of each lane, if it could not be written.
+    lost_tails: BTreeMap<LaneId, ChunkHeader>,
     functions: FunctionTable,
     retirement: Retirement,
 }
@@ -57,6 +62,7 @@ impl Store {
             segments_started: 1,
             essentials: Vec::new(),
             unwritten: Vec::new(),
+            lost_tails: BTreeMap::new(),
             functions: FunctionTable::default(),
             retirement: Retirement::new(segment_length / 8),
         }
@@ -65,7 +71,8 @@ impl Store {
     /// Appends one block. False, with a warning, if it could not be written.
     pub fn append(&mut self, head: &[u8], payload: &[u8]) -> bool {
         let Ok(block) = Block::parse(head) else { return false };
-        let written = match (block.kind, ChunkHeader::from_label(block.label)) {
+        let header = ChunkHeader::from_label(block.label);
+        let written = match (block.kind, header) {
             (Some(BlockKind::Definition), _) => self.append_definition(head, payload),
             (Some(BlockKind::Chunk), Some(header)) if header.paused => {
                 let mut digest = Vec::new();
@@ -73,6 +80,11 @@ impl Store {
                 self.write(&digest, &[])
             }
             _ => self.write(head, payload),
+        };
+        match (header, &written) {
+            (Some(header), Err(_)) => self.lost_tails.insert(header.lane, header),
+            (Some(header), Ok(())) => self.lost_tails.remove(&header.lane),
+            (None, _) => None,
         };
         written.inspect_err(|error| self.warn(error)).is_ok()
     }
@@ -94,6 +106,9 @@ impl Store {
         if let Some(Definition::Function(function)) = &definition {
             self.functions.insert(function.id, Arc::new(function.into()));
         }
+        if let Some(Definition::Milestone(Milestone::Exited, _)) = definition {
+            self.mark_lost_tails();
+        }
         if !definition.as_ref().is_some_and(Retirement::carries) {
             self.essentials.extend([head, payload].concat());
         }
@@ -102,6 +117,16 @@ impl Store {
                 self.unwritten.extend([head, payload].concat());
             }
         })
+    }
+
+    /// Queues an empty chunk after each lost one, whose header tells the reader how many calls are missing.
+    fn mark_lost_tails(&mut self) {
+        for lost in std::mem::take(&mut self.lost_tails).into_values() {
+            let (sequence, calls_before) = (lost.next_sequence, lost.calls_before + lost.calls);
+            let mark =
+                ChunkHeader { sequence, next_sequence: sequence + 1, calls_before, calls: 0, start: lost.end, ..lost };
+            write_block(&mut self.unwritten, BlockKind::Chunk, self.process, &mark.to_label(), &[]);
+        }
     }
 
     fn write(&mut self, head: &[u8], payload: &[u8]) -> io::Result<()> {

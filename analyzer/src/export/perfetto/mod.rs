@@ -147,8 +147,11 @@ impl MessageSink for Arrows<'_> {
             terminating_flow: Some(flow_id(from, send.serial)),
             ..TrackEventPart::default()
         });
-        // Just before the call's end, so that it nests whatever the order in the file; and always after the send.
-        let time = Nanos((receive.call.end.0 - 1).max(receive.call.begin.0).max(send.call.begin.0 + 1));
+        // Just before the call's end, so that it nests whatever the order in the file, and always after the send. Each
+        // has a nanosecond of its own, or Perfetto would nest them in each other.
+        let time = Nanos(
+            (receive.call.end.0 - 1 - receive.serial as i64).max(receive.call.begin.0).max(send.call.begin.0 + 1),
+        );
         self.out.labelled(EventType::Instant, Track::Thread(receive.lane).uuid(to), self.label, time);
     }
 }
