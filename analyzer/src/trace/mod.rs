@@ -38,6 +38,11 @@ impl Trace {
         Self::read(paths, false)
     }
 
+    /// Each process's `--job-id`, empty where there was none.
+    pub fn job_ids(&self) -> impl Iterator<Item = &str> {
+        self.processes.iter().map(|process| process.description.job_id.as_str())
+    }
+
     pub(crate) fn open_with_definitions(paths: &[PathBuf]) -> Result<Self, Error> {
         Self::read(paths, true)
     }

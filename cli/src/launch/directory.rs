@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use commtrace_analyzer::Trace;
 
 /// The timeline that `run` writes.
 pub const TIMELINE: &str = "trace.pftrace";
@@ -35,6 +36,15 @@ fn is_recorded(file: &Path) -> bool {
 /// The files that traced processes wrote.
 pub fn recorded_files(dir: &Path) -> Vec<PathBuf> {
     files(dir).filter(|file| is_recorded(file)).collect()
+}
+
+/// Whether `dir` holds a trace that a job with this id is no part of.
+pub fn holds_another_job(dir: &Path, job_id: Option<&str>) -> bool {
+    let files = recorded_files(dir);
+    let Some(job_id) = job_id else { return !files.is_empty() };
+    // One file will do, as every node asks. Those that a sibling has only just created cannot be read yet.
+    let trace = files.into_iter().find_map(|file| Trace::open(&[file]).ok());
+    trace.is_some_and(|trace| trace.job_ids().any(|id| id != job_id))
 }
 
 /// Removes a trace, and leaves the user's other files.

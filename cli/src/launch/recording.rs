@@ -76,7 +76,7 @@ impl Flags {
         ];
         let mut settings = BTreeMap::new();
         for (flag, name, value) in flags {
-            let given = value.map(|value| (flag, value)).or_else(|| Some((name, from_environment(name)?)));
+            let given = value.map(|value| (flag, value)).or_else(|| Some((name, setting(name)?)));
             if let Some((origin, value)) = given {
                 settings.insert(name, checked(name, &value).context(origin)?);
             }
@@ -87,7 +87,12 @@ impl Flags {
 
 /// A variable's value. An empty one counts as unset.
 pub fn from_environment(name: &str) -> Option<OsString> {
-    env::var_os(name).filter(|value| !value.is_empty())
+    env::var_os(name).filter(|value| !value.as_encoded_bytes().trim_ascii().is_empty())
+}
+
+/// As the library reads it. Under Open MPI, `exec` on another node gets `run`'s settings with a prefix.
+fn setting(name: &str) -> Option<OsString> {
+    from_environment(name).or_else(|| from_environment(&format!("OMPI_{name}")))
 }
 
 /// The value to hand to the library, once the library's own parser has accepted it.
@@ -96,7 +101,7 @@ pub fn checked(name: &str, value: &OsStr) -> Result<OsString> {
     let parsed = match name {
         _ if text.trim().is_empty() => Err("the value is empty".into()),
         // Ranks may start in another working directory.
-        variable::DIR | variable::SPOOL_DIR => return Ok(path::absolute(value)?.into()),
+        variable::DIR | variable::SPOOL_DIR => return Ok(path::absolute(without_line_ending(value))?.into()),
         variable::RANKS => text.parse::<RankSet>().map(drop),
         variable::MAX_SIZE => parse_max_size(&text).map(drop),
         variable::LAYERS => parse_layers(&text).map(drop),
@@ -108,6 +113,11 @@ pub fn checked(name: &str, value: &OsStr) -> Result<OsString> {
         _ => Ok(()),
     };
     parsed.map(|()| text.trim().into()).map_err(|reason| anyhow!(reason))
+}
+
+/// A job script saved on Windows leaves a carriage return after each value.
+fn without_line_ending(path: &OsStr) -> &OsStr {
+    path.to_str().map_or(path, |text| text.trim_end_matches(['\r', '\n']).as_ref())
 }
 
 /// The variables that make a process record, by name.

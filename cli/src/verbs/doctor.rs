@@ -5,7 +5,7 @@ use std::{
     ffi::OsString,
     fmt::Display,
     io::{self, Write},
-    path::{self, Path, PathBuf},
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
@@ -100,7 +100,7 @@ impl Findings {
     }
 
     fn storage(&mut self) -> Result<()> {
-        let dir = path::absolute(from_environment(variable::DIR).unwrap_or(".".into()))?;
+        let dir = directory_setting(variable::DIR, ".")?;
         self.fact("Directory", dir.display());
         self.problems.extend(directory::obstacle(&dir));
 
@@ -118,8 +118,7 @@ impl Findings {
                 return Ok(());
             }
         };
-        let spool =
-            path::absolute(from_environment(variable::SPOOL_DIR).map_or(DEFAULT_SPOOL_DIR.into(), PathBuf::from))?;
+        let spool = directory_setting(variable::SPOOL_DIR, DEFAULT_SPOOL_DIR)?;
         self.fact(
             "Storage",
             format_args!("network, {why_network}: buffers are in {} and copied every second", spool.display()),
@@ -129,7 +128,7 @@ impl Findings {
     }
 
     fn settings(&mut self) {
-        for (name, value) in env::vars_os().filter(|(_, value)| !value.is_empty()) {
+        for (name, value) in env::vars_os().filter(|(_, value)| !value.as_encoded_bytes().trim_ascii().is_empty()) {
             let name = name.to_string_lossy();
             if variable::ALL.contains(&&*name) {
                 match checked(&name, &value) {
@@ -186,4 +185,8 @@ impl Findings {
 /// A variable as the library reads it: a bad value counts as unset.
 fn setting<T>(name: &str, parse: fn(&str) -> Result<T, String>) -> Option<T> {
     parse(from_environment(name)?.to_str()?).ok()
+}
+
+fn directory_setting(name: &str, default: &str) -> Result<PathBuf> {
+    Ok(checked(name, &from_environment(name).unwrap_or(default.into()))?.into())
 }

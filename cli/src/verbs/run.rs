@@ -2,12 +2,12 @@
 
 use std::{
     ffi::{OsStr, OsString},
-    fs, io,
+    fs, io, panic,
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use commtrace_settings::variable;
 
 use crate::launch::{
@@ -18,6 +18,7 @@ use crate::launch::{
     job::{self, say},
     recording::{self, Settings},
 };
+use crate::summary;
 
 /// Trace a whole job, print the summary and write the timeline: commtrace run -- mpirun -np 4 ./app
 #[derive(clap::Args)]
@@ -67,16 +68,28 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let job = EmptyJob { words: &words, settings: &settings, dir: &dir, library: &library, status };
         say(format_args!("the job recorded nothing: {}", job.likely_reason()));
     }
-    if recorded && args.no_export {
-        crate::summary::collect(&dir);
-    } else if recorded && let Err(error) = crate::summary::print_and_export(&dir) {
-        say(format_args!("{error:#}"));
+    if recorded {
+        read_trace(&dir, args.no_export);
     }
     if !recorded && settings.dir().is_none() {
         // This fails, as it should, if the job put something there.
         let _ = fs::remove_dir(&dir);
     }
     Ok(ended.map_or_else(|error| job::not_started(&words[0], &error), job::end_like))
+}
+
+/// Nothing that goes wrong here, a panic included, may change the job's exit code.
+fn read_trace(dir: &Path, no_export: bool) {
+    let read = panic::catch_unwind(|| {
+        if no_export {
+            summary::collect(dir);
+            return Ok(());
+        }
+        summary::print_and_export(dir)
+    });
+    if let Err(error) = read.unwrap_or_else(|_| Err(anyhow!("an internal error"))) {
+        say(format_args!("the trace is in {}, but its summary or timeline failed: {error:#}", dir.display()));
+    }
 }
 
 /// `commtrace-mpirun` installed under the name `mpirun` would start itself without end.
@@ -93,10 +106,12 @@ fn refuse_recursion(command: &OsStr) -> Result<()> {
 fn claim(dir: PathBuf, settings: &Settings, overwrite: bool, append: bool) -> Result<PathBuf> {
     ensure!(dir.is_dir() || !dir.exists(), "{} is not a directory", dir.display());
     if overwrite {
+        // Only the old trace knows what it left in this node's spool.
+        summary::collect(&dir);
         directory::remove_trace(&dir)?;
     }
     ensure!(
-        append || settings.text(variable::JOB_ID).is_some() || directory::recorded_files(&dir).is_empty(),
+        append || !directory::holds_another_job(&dir, settings.text(variable::JOB_ID)),
         "{} already holds a trace; add --overwrite to replace it, or --append to add an attempt",
         dir.display()
     );

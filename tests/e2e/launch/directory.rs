@@ -72,7 +72,8 @@ fn a_relative_directory_stays_put_when_the_job_changes_its_own() {
     let (dir, mpi) = (scratch(), any_mpi());
     fs::create_dir(dir.path().join("work")).unwrap();
     let mut command = commtrace();
-    command.args(["run", "--no-export", "env", "--chdir=work"]).env("COMMTRACE_DIR", "trace").current_dir(&dir);
-    run(&mut wrapping(command, &mpi.launch(2, mpi.compile(RING, &[], dir.path())))).succeeded();
+    // The carriage return is what a script saved on Windows leaves.
+    command.args(["run", "--no-export", "env", "--chdir=work"]).env("COMMTRACE_DIR", "trace\r").current_dir(&dir);
+    assert_eq!(run(&mut wrapping(command, &mpi.launch(2, mpi.compile(RING, &[], dir.path())))).succeeded().stderr, "");
     assert_ring(&Trace::at(dir.path().join("trace")), 2);
 }

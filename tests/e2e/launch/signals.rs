@@ -155,7 +155,7 @@ fn a_job_ended_through_run_is_summarised() {
     assert!(!job.child.wait().unwrap().success());
     assert!(trace.dir.join("trace.pftrace").exists());
     let report = trace.report();
-    assert_eq!((report.matching(), &report.0["complete"]), ([2, 0, 0, 0], &false.into()));
+    assert_eq!((report.number("/messages/mpi/matched"), &report.0["complete"]), (2, &false.into()));
 }
 
 #[test]
