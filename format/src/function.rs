@@ -1,6 +1,8 @@
 //! The function table. Each function says what it does and what its words mean, in one vocabulary for every layer, so
 //! a reader needs to know no function by name.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use strum::{EnumCount, EnumString, IntoStaticStr};
 
@@ -176,22 +178,24 @@ pub struct Shape {
     /// `None` stands for a field that this reader does not know.
     pub fixed: Vec<Option<Field>>,
     pub repeated: Vec<Option<Field>>,
-    fixed_at: [u8; Field::COUNT],
-    repeated_at: [u8; Field::COUNT],
+    fixed_at: [u32; Field::COUNT],
+    repeated_at: [u32; Field::COUNT],
 }
 
-const ABSENT: u8 = u8::MAX;
+/// Past the end of any list of words.
+const ABSENT: u32 = u32::MAX;
+const MAX_FIELDS: usize = 256;
 
 impl Shape {
     fn parse(text: &str) -> Self {
         let (fixed, repeated) = text.split_once('*').unwrap_or((text, ""));
         let [(fixed, fixed_at), (repeated, repeated_at)] = [fixed, repeated].map(|names| {
             let fields: Vec<Option<Field>> =
-                names.split_whitespace().take(ABSENT.into()).map(|name| name.parse().ok()).collect();
+                names.split_whitespace().take(MAX_FIELDS).map(|name| name.parse().ok()).collect();
             let mut positions = [ABSENT; Field::COUNT];
             for (position, field) in fields.iter().enumerate() {
                 if let Some(field) = field {
-                    positions[*field as usize] = position as u8;
+                    positions[*field as usize] = position as u32;
                 }
             }
             (fields, positions)
@@ -224,8 +228,8 @@ impl Shape {
 }
 
 #[inline(always)]
-fn word_at(words: &[u64], position: u8) -> u64 {
-    words.get(position as usize).filter(|_| position != ABSENT).copied().unwrap_or(0)
+fn word_at(words: &[u64], position: u32) -> u64 {
+    words.get(position as usize).copied().unwrap_or(0)
 }
 
 /// A [`Function`], parsed.
@@ -254,15 +258,16 @@ impl From<&Function> for Layout {
 
 /// The functions that a process has defined.
 #[derive(Clone, Debug, Default)]
-pub struct FunctionTable(rustc_hash::FxHashMap<FunctionId, std::sync::Arc<Layout>>);
+pub struct FunctionTable(Vec<Option<Arc<Layout>>>);
 
 impl FunctionTable {
-    pub fn insert(&mut self, id: FunctionId, layout: std::sync::Arc<Layout>) {
-        self.0.insert(id, layout);
+    pub fn insert(&mut self, id: FunctionId, layout: Arc<Layout>) {
+        self.0.resize(self.0.len().max(usize::from(id.0) + 1), None);
+        self.0[usize::from(id.0)] = Some(layout);
     }
 
     #[inline(always)]
     pub fn get(&self, id: FunctionId) -> Option<&Layout> {
-        self.0.get(&id).map(|layout| &**layout)
+        self.0.get(usize::from(id.0))?.as_deref()
     }
 }

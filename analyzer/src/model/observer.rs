@@ -14,6 +14,8 @@ pub struct CallView<'a> {
     pub span: Span,
     /// The serial numbers of the messages that it posted.
     pub sends: Range<u64>,
+    /// A bit for each of the first 64 requests that it completed, set for receives. The others' statuses are undefined.
+    pub receives: u64,
     /// The thread was still inside it when the trace ends.
     pub is_last: bool,
 }

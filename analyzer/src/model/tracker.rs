@@ -155,13 +155,16 @@ impl<'a, O: Observer> Tracker<'a, O> {
         let span = Span { begin: clock.time(call.begin), end: clock.time(call.end) };
         let (now, first_send) = (Moment { lane, span }, self.sends);
         self.arrivals = 0;
+        let (mut receives, mut next_bit) = (0, 1u64);
         layout.effects(&call, |effect| match effect {
             Effect::Post(posting) => self.post(&call, layout, now, posting, outbox),
             Effect::Complete { handle, status } => {
                 // With threads a handle can be posted again before the call that freed it is read.
                 if let Some(request) = self.requests.pop(handle, |request| request.posted.end <= span.begin) {
+                    receives |= if request.receive.is_some() { next_bit } else { 0 };
                     self.finish(request, status, Some(now), outbox);
                 }
+                next_bit <<= 1;
             }
             Effect::Adopt { handle, completion } => {
                 if let Some(claim) = self.requests.pop(handle, |claim| claim.posted.end <= span.begin) {
@@ -183,7 +186,15 @@ impl<'a, O: Observer> Tracker<'a, O> {
         if !layout.action.is_mark() {
             let communicates = call.depth == 0 && layout.action.is_communication();
             self.regions.count(lane, call.count, || if communicates { clock.duration(call.busy) } else { 0 });
-            self.observer.call(&CallView { call, layout, lane, span, sends: first_send..self.sends, is_last });
+            self.observer.call(&CallView {
+                call,
+                layout,
+                lane,
+                span,
+                sends: first_send..self.sends,
+                receives,
+                is_last,
+            });
         }
     }
 

@@ -38,7 +38,11 @@ fn printable(text: &str) -> String {
 /// Keeps the end, where a site has its line or its offset and module.
 fn shorten(text: &str, width: usize) -> String {
     match text.chars().count().checked_sub(width + 1) {
-        Some(excess) => std::iter::once('…').chain(text.chars().skip(excess + 2)).collect(),
+        Some(excess) => {
+            let end: String = text.chars().skip(excess + 2).collect();
+            // A C++ name reads better without a part of its namespace.
+            format!("…{}", end.find("::").map_or(&end[..], |at| &end[at..]))
+        }
         None => text.into(),
     }
 }

@@ -1,13 +1,13 @@
 //! A call's words as the arguments of its slice.
 
-use commtrace_format::{Call, Datatype, Field, GroupId, IN_PLACE, Layout, Outcome, Reduction, UNWOUND, peer};
+use commtrace_format::{Datatype, Field, GroupId, IN_PLACE, Outcome, Reduction, UNWOUND, peer};
 use rustc_hash::FxHashMap;
 
 use super::{
     proto::Value,
     sequence::{Sequence, Table},
 };
-use crate::model::Member;
+use crate::model::{CallView, Member};
 
 /// A list longer than this shows its length and its first items.
 const MAX_ITEMS: usize = 8;
@@ -15,15 +15,16 @@ const MAX_ITEMS: usize = 8;
 /// Interned ids by what they stand for, which spares each call the look-up of its strings.
 #[derive(Default)]
 pub struct Arguments {
-    /// By field and, within a list, position plus one.
-    keys: FxHashMap<(u8, u8), u64>,
+    /// By field and, within a list, position plus one. 0 until it is interned.
+    keys: Vec<[u32; MAX_ITEMS + 1]>,
     groups: FxHashMap<u64, u64>,
     datatypes: FxHashMap<u64, u64>,
 }
 
 impl Arguments {
     #[inline]
-    pub fn annotate(&mut self, out: &mut Sequence, member: &Member, layout: &Layout, call: &Call) {
+    pub fn annotate(&mut self, out: &mut Sequence, member: &Member, view: &CallView) {
+        let CallView { call, layout, .. } = view;
         let failed =
             layout.error(call) != 0 && layout.results.get(call.results, Field::Outcome) != Outcome::Truncated as u64;
         let results = if failed { &call.results[..call.results.len().min(1)] } else { call.results };
@@ -37,15 +38,13 @@ impl Arguments {
                 out.annotate_number(if is_result { "completed" } else { "length" }, length as u64);
             }
             for (position, item) in (0..).zip(items.take(MAX_ITEMS)) {
+                let is_receive = view.receives >> position & 1 == 1;
                 // An item of a collective would otherwise hide the call's own total of the same name.
                 let position =
                     (length > 1 || shape.repeated.iter().flatten().any(|&field| shape.has(field))).then_some(position);
-                // A send's status is undefined, and tells itself from a receive's only where it was left blank.
-                let is_blank = shape.repeated.contains(&Some(Field::ActualSource))
-                    && (shape.get_in_item(item, Field::ActualSource) as i64) < 0;
                 for (field, &word) in shape.repeated.iter().zip(item) {
                     let is_status = matches!(field, Some(Field::ActualSource | Field::ActualTag | Field::ActualBytes));
-                    if !(is_blank && is_status) {
+                    if is_receive || !is_status {
                         self.add(out, member, *field, position, word);
                     }
                 }
@@ -53,20 +52,23 @@ impl Arguments {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, out: &mut Sequence, member: &Member, field: Option<Field>, position: Option<u8>, word: u64) {
         let Some((field, value)) = field.and_then(|field| Some((field, self.value(out, member, field, word)?))) else {
             return;
         };
-        let key = *self.keys.entry((field as u8, position.map_or(0, |position| position + 1))).or_insert_with(|| {
-            let name: &str = field.into();
-            out.intern(Table::Key, &position.map_or(name.into(), |position| format!("{name}_{position}")))
-        });
-        out.annotate(key, value);
+        if self.keys.len() <= field as usize {
+            self.keys.resize(field as usize + 1, Default::default());
+        }
+        let key = &mut self.keys[field as usize][position.map_or(0, |position| usize::from(position) + 1)];
+        if *key == 0 {
+            *key = intern_key(out, field, position);
+        }
+        out.annotate((*key).into(), value);
     }
 
     /// `None` for a word that says nothing.
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, out: &mut Sequence, member: &Member, field: Field, word: u64) -> Option<Value> {
         use Field::*;
         let mut text = |text: &str| Value::Text(out.intern(Table::Text, text));
@@ -99,6 +101,13 @@ impl Arguments {
     }
 }
 
+#[cold]
+fn intern_key(out: &mut Sequence, field: Field, position: Option<u8>) -> u32 {
+    let name: &str = field.into();
+    out.intern(Table::Key, &position.map_or(name.into(), |position| format!("{name}_{position}"))) as u32
+}
+
+#[cold]
 fn group_name(member: &Member, field: Field, word: u64) -> String {
     let id = GroupId(word as u32);
     match (member.trace.group_names.get(&id), member.trace.groups.get(&id)) {

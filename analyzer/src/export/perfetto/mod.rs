@@ -6,10 +6,11 @@ mod selection;
 mod sequence;
 mod timeline;
 mod tracks;
+mod wire;
 
 use std::{path::Path, time::Duration};
 
-use proto::{EventType, TrackEventPart, Value};
+use proto::{EventType, Value};
 use selection::Selection;
 use sequence::{Label, Output, Sequence, Table};
 use timeline::Timeline;
@@ -143,10 +144,7 @@ impl MessageSink for Arrows<'_> {
         {
             self.out.annotate(key, Value::Int(number));
         }
-        self.out.add_part(TrackEventPart {
-            terminating_flow: Some(flow_id(from, send.serial)),
-            ..TrackEventPart::default()
-        });
+        self.out.add_flow(flow_id(from, send.serial), true);
         // Just before the call's end, so that it nests whatever the order in the file, and always after the send. Each
         // has a nanosecond of its own, or Perfetto would nest them in each other.
         let time = Nanos(

@@ -9,6 +9,40 @@ pub const SEQUENCE_CLOCK: u32 = 64;
 pub const EXPLICIT_ORDER: i32 = 3;
 pub const UNIT_BYTES: i32 = 3;
 
+/// The numbers of the fields that events are written with, by message.
+pub mod field {
+    pub const PACKET: u32 = 1;
+
+    pub const TIMESTAMP: u32 = 8;
+    pub const SEQUENCE_ID: u32 = 10;
+    pub const TRACK_EVENT: u32 = 11;
+    pub const CLOCK_ID: u32 = 58;
+
+    pub const CATEGORY: u32 = 3;
+    pub const ANNOTATION: u32 = 4;
+    pub const EVENT_TYPE: u32 = 9;
+    pub const EVENT_NAME: u32 = 10;
+    pub const TRACK: u32 = 11;
+    pub const COUNTER_VALUE: u32 = 30;
+    pub const SOURCE_LOCATION: u32 = 34;
+    pub const FLOW: u32 = 47;
+    pub const TERMINATING_FLOW: u32 = 48;
+
+    pub const ANNOTATION_NAME: u32 = 1;
+    pub const INT_VALUE: u32 = 4;
+    pub const POINTER_VALUE: u32 = 7;
+    pub const TEXT_VALUE: u32 = 17;
+}
+
+/// The value of an annotation.
+#[derive(Clone, Copy)]
+pub enum Value {
+    Int(i64),
+    Pointer(u64),
+    /// An interned string.
+    Text(u64),
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum EventType {
     Begin = 1,
@@ -21,19 +55,12 @@ pub enum EventType {
 pub struct TracePacket {
     #[prost(message, optional, tag = "6")]
     pub clock_snapshot: Option<ClockSnapshot>,
-    #[prost(uint64, optional, tag = "8")]
-    pub timestamp: Option<u64>,
     #[prost(uint32, optional, tag = "10")]
     pub sequence_id: Option<u32>,
-    /// An encoded `TrackEvent`.
-    #[prost(bytes = "vec", optional, tag = "11")]
-    pub track_event: Option<Vec<u8>>,
     #[prost(message, optional, boxed, tag = "12")]
     pub interned_data: Option<Box<InternedData>>,
     #[prost(uint32, optional, tag = "13")]
     pub sequence_flags: Option<u32>,
-    #[prost(uint32, optional, tag = "58")]
-    pub clock_id: Option<u32>,
     #[prost(message, optional, tag = "59")]
     pub defaults: Option<PacketDefaults>,
     #[prost(message, optional, boxed, tag = "60")]
@@ -90,53 +117,6 @@ pub struct TrackDescriptor {
 pub struct CounterDescriptor {
     #[prost(int32, optional, tag = "3")]
     pub unit: Option<i32>,
-}
-
-/// Encoded messages join into one with the fields of both, so an event's annotations are appended to it as they come.
-#[derive(Clone, PartialEq, Message)]
-pub struct TrackEvent {
-    #[prost(uint64, optional, tag = "3")]
-    pub category: Option<u64>,
-    #[prost(int32, optional, tag = "9")]
-    pub event_type: Option<i32>,
-    #[prost(uint64, optional, tag = "10")]
-    pub name: Option<u64>,
-    #[prost(uint64, optional, tag = "11")]
-    pub track: Option<u64>,
-    #[prost(int64, optional, tag = "30")]
-    pub counter_value: Option<i64>,
-    #[prost(uint64, optional, tag = "34")]
-    pub source_location: Option<u64>,
-}
-
-/// One repeat of a `TrackEvent`'s repeated fields.
-#[derive(Clone, PartialEq, Message)]
-pub struct TrackEventPart {
-    #[prost(message, optional, tag = "4")]
-    pub annotation: Option<Annotation>,
-    #[prost(fixed64, optional, tag = "47")]
-    pub flow: Option<u64>,
-    #[prost(fixed64, optional, tag = "48")]
-    pub terminating_flow: Option<u64>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Annotation {
-    #[prost(uint64, required, tag = "1")]
-    pub name: u64,
-    #[prost(oneof = "Value", tags = "4, 7, 17")]
-    pub value: Option<Value>,
-}
-
-#[derive(Clone, Copy, PartialEq, prost::Oneof)]
-pub enum Value {
-    #[prost(int64, tag = "4")]
-    Int(i64),
-    #[prost(uint64, tag = "7")]
-    Pointer(u64),
-    /// An interned string.
-    #[prost(uint64, tag = "17")]
-    Text(u64),
 }
 
 #[derive(Clone, PartialEq, Message)]

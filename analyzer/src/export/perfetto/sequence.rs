@@ -13,11 +13,8 @@ use flate2::{Compression, write::GzEncoder};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::proto::*;
+use super::{proto::*, wire::Fields};
 use crate::model::{Nanos, Source};
-
-/// The tag of `Trace.packet`.
-const PACKET_TAG: u8 = 0x0a;
 
 pub struct Output<'a> {
     /// The first error ends the writing.
@@ -72,8 +69,9 @@ pub struct Sequence<'a> {
     default_track: u64,
     time: Nanos,
     packets: Vec<u8>,
-    /// Reused for each event, so that none allocates.
-    packet: TracePacket,
+    id: u32,
+    /// Strings that have an id, but have yet to be written.
+    new_strings: Option<Box<InternedData>>,
     /// The next event's annotations and flows, encoded.
     parts: Vec<u8>,
     tables: [FxHashMap<String, u64>; 4],
@@ -83,13 +81,13 @@ pub struct Sequence<'a> {
 
 impl<'a> Sequence<'a> {
     pub fn new(output: &'a Output<'a>, default_track: u64) -> Self {
-        let sequence_id = Some(output.sequences.fetch_add(1, Ordering::Relaxed) + 1);
         let mut sequence = Self {
             output,
             default_track,
             time: Nanos(0),
             packets: Vec::new(),
-            packet: TracePacket { sequence_id, ..TracePacket::default() },
+            id: output.sequences.fetch_add(1, Ordering::Relaxed) + 1,
+            new_strings: None,
             parts: Vec::new(),
             tables: Default::default(),
             source_locations: 0,
@@ -111,14 +109,17 @@ impl<'a> Sequence<'a> {
     }
 
     fn write_own(&mut self, packet: TracePacket) {
-        append(&TracePacket { sequence_id: self.packet.sequence_id, ..packet }, &mut self.packets);
+        let (packet, mut head) = (TracePacket { sequence_id: Some(self.id), ..packet }, Fields::<16>::new());
+        head.open(field::PACKET, packet.encoded_len());
+        head.append_to(&mut self.packets);
+        self.packets.extend(packet.encode_to_vec());
     }
 
     pub fn declare(&mut self, track: TrackDescriptor) {
         self.write_own(TracePacket { track_descriptor: Some(Box::new(track)), ..TracePacket::default() });
     }
 
-    /// A new string goes out with the next event.
+    /// A new string goes out before the next event.
     pub fn intern(&mut self, table: Table, text: &str) -> u64 {
         let known = &mut self.tables[table as usize];
         if let Some(&id) = known.get(text) {
@@ -126,7 +127,7 @@ impl<'a> Sequence<'a> {
         }
         let id = known.len() as u64 + 1;
         known.insert(text.into(), id);
-        let data = self.packet.interned_data.get_or_insert_default();
+        let data = self.new_strings.get_or_insert_default();
         let list = match table {
             Table::Category => &mut data.categories,
             Table::Name => &mut data.event_names,
@@ -140,7 +141,7 @@ impl<'a> Sequence<'a> {
     pub fn intern_source(&mut self, source: Source) -> u64 {
         self.source_locations += 1;
         let id = self.source_locations;
-        self.packet.interned_data.get_or_insert_default().source_locations.push(match source {
+        self.new_strings.get_or_insert_default().source_locations.push(match source {
             Source::Line { file, line, function } => {
                 SourceLocation { id, file, function: Some(function), line: Some(line) }
             }
@@ -154,12 +155,18 @@ impl<'a> Sequence<'a> {
     }
 
     /// Adds an argument to the next event.
-    #[inline]
+    #[inline(always)]
     pub fn annotate(&mut self, key: u64, value: Value) {
-        self.add_part(TrackEventPart {
-            annotation: Some(Annotation { name: key, value: Some(value) }),
-            ..TrackEventPart::default()
+        let mut fields = Fields::<32>::new();
+        fields.nest(field::ANNOTATION, |annotation| {
+            annotation.number(field::ANNOTATION_NAME, key);
+            match value {
+                Value::Int(number) => annotation.number(field::INT_VALUE, number as u64),
+                Value::Pointer(address) => annotation.number(field::POINTER_VALUE, address),
+                Value::Text(id) => annotation.number(field::TEXT_VALUE, id),
+            }
         });
+        fields.append_to(&mut self.parts);
     }
 
     pub fn annotate_number(&mut self, key: &str, number: u64) {
@@ -167,65 +174,79 @@ impl<'a> Sequence<'a> {
         self.annotate(key, Value::Int(number as i64));
     }
 
+    /// Makes the next event the start or the end of an arrow.
     #[inline]
-    pub fn add_part(&mut self, part: TrackEventPart) {
-        part.encode_raw(&mut self.parts);
+    pub fn add_flow(&mut self, id: u64, terminates: bool) {
+        let mut fields = Fields::<16>::new();
+        fields.fixed(if terminates { field::TERMINATING_FLOW } else { field::FLOW }, id);
+        fields.append_to(&mut self.parts);
     }
 
-    #[inline]
     pub fn slice(&mut self, track: u64, label: Label, begin: Nanos, end: Nanos) {
         self.labelled(EventType::Begin, track, label, begin);
-        self.event(EventType::End, track, end.max(begin), TrackEvent::default());
+        self.event(EventType::End, track, end.max(begin), Fields::new());
     }
 
-    #[inline]
     pub fn labelled(&mut self, event_type: EventType, track: u64, label: Label, time: Nanos) {
         self.slices += 1;
-        let Label { category, name, source } = label;
-        let event =
-            TrackEvent { category: Some(category), name: Some(name), source_location: source, ..TrackEvent::default() };
+        let mut event = Fields::new();
+        event.number(field::CATEGORY, label.category);
+        event.number(field::EVENT_NAME, label.name);
+        if let Some(source) = label.source {
+            event.number(field::SOURCE_LOCATION, source);
+        }
         self.event(event_type, track, time, event);
     }
 
-    #[inline]
     pub fn counter(&mut self, track: u64, time: Nanos, value: u64) {
-        self.event(
-            EventType::Counter,
-            track,
-            time,
-            TrackEvent { counter_value: Some(value as i64), ..TrackEvent::default() },
-        );
+        let mut event = Fields::new();
+        event.number(field::COUNTER_VALUE, value);
+        self.event(EventType::Counter, track, time, event);
     }
 
-    fn event(&mut self, event_type: EventType, track: u64, time: Nanos, event: TrackEvent) {
-        let track = (track != self.default_track).then_some(track);
-        TrackEvent { event_type: Some(event_type as i32), track, ..event }.encode_raw(&mut self.parts);
-        // Deltas are unsigned, so an event that is out of order gives its whole time, and leaves the running clock alone.
-        if time >= self.time {
-            (self.packet.timestamp, self.packet.clock_id) = (Some(time.since(self.time)), None);
-            self.time = time;
-        } else {
-            (self.packet.timestamp, self.packet.clock_id) = (Some(time.since(Nanos(0))), Some(BOOT_CLOCK));
+    #[inline(always)]
+    fn event(&mut self, event_type: EventType, track: u64, time: Nanos, mut event: Fields<64>) {
+        if self.new_strings.is_some() {
+            self.write_new_strings();
         }
-        self.packet.track_event = Some(std::mem::take(&mut self.parts));
-        append(&self.packet, &mut self.packets);
-        self.parts = self.packet.track_event.take().unwrap_or_default();
-        self.parts.clear();
-        self.packet.interned_data = None;
+        event.number(field::EVENT_TYPE, event_type as u64);
+        if track != self.default_track {
+            event.number(field::TRACK, track);
+        }
+        let mut packet = Fields::<32>::new();
+        // Deltas are unsigned. An event that is out of order gives its whole time, and leaves the running clock alone.
+        if time >= self.time {
+            packet.number(field::TIMESTAMP, time.since(std::mem::replace(&mut self.time, time)));
+        } else {
+            packet.number(field::TIMESTAMP, time.since(Nanos(0)));
+            packet.number(field::CLOCK_ID, BOOT_CLOCK.into());
+        }
+        packet.number(field::SEQUENCE_ID, self.id.into());
+        let event_length = event.len() + self.parts.len();
+        packet.open(field::TRACK_EVENT, event_length);
+        let mut head = Fields::<16>::new();
+        head.open(field::PACKET, packet.len() + event_length);
+
+        head.append_to(&mut self.packets);
+        packet.append_to(&mut self.packets);
+        event.append_to(&mut self.packets);
+        if !self.parts.is_empty() {
+            self.packets.append(&mut self.parts);
+        }
         if self.packets.len() >= self.output.member_length {
             self.output.write(&self.packets);
             self.packets.clear();
         }
     }
 
+    #[cold]
+    fn write_new_strings(&mut self) {
+        let interned_data = self.new_strings.take();
+        self.write_own(TracePacket { interned_data, ..TracePacket::default() });
+    }
+
     pub fn flush(&mut self) {
         self.output.write(&std::mem::take(&mut self.packets));
         self.output.slices.fetch_add(std::mem::take(&mut self.slices), Ordering::Relaxed);
     }
-}
-
-#[inline]
-fn append(packet: &TracePacket, packets: &mut Vec<u8>) {
-    packets.push(PACKET_TAG);
-    packet.encode_length_delimited(packets).expect("a vector has room");
 }

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     arguments::Arguments,
     flow_id,
-    proto::{TrackEventPart, Value},
+    proto::Value,
     selection::Selection,
     sequence::{Label, Output, Sequence, Table},
     tracks::Track,
@@ -51,6 +51,8 @@ pub struct Timeline<'a> {
     out: Sequence<'a>,
     arguments: Arguments,
     labels: FxHashMap<(FunctionId, Site), Label>,
+    /// The category of requests, and the keys of their handle, bytes, destination and source.
+    request_ids: (u64, [u64; 4]),
     declared: FxHashSet<Track>,
     lanes: FxHashMap<LaneId, Lane>,
     /// When each row of requests is free from.
@@ -68,12 +70,15 @@ impl<'a> Timeline<'a> {
         job_end: Nanos,
         output: &'a Output<'a>,
     ) -> Self {
+        let mut out = Sequence::new(output, Track::Thread(LaneId(0)).uuid(member.rank));
+        let request_keys = ["request", "bytes", "to", "from"].map(|key| out.intern(Table::Key, key));
         let mut timeline = Self {
+            request_ids: (out.intern(Table::Category, "request"), request_keys),
             job,
             member,
             selection,
             job_end,
-            out: Sequence::new(output, Track::Thread(LaneId(0)).uuid(member.rank)),
+            out,
             arguments: Arguments::default(),
             labels: FxHashMap::default(),
             declared: FxHashSet::default(),
@@ -216,7 +221,7 @@ impl Observer for Option<Timeline<'_>> {
             this.end_summary(*id);
         }
         let Some(label) = this.label(run.origin) else { return };
-        this.arguments.annotate(&mut this.out, this.member, layout, call);
+        this.arguments.annotate(&mut this.out, this.member, view);
         if is_new_thread {
             this.out.annotate_number("tid", call.thread.into());
         }
@@ -224,10 +229,7 @@ impl Observer for Option<Timeline<'_>> {
             this.out.annotate_number("unfinished", 1);
         }
         for serial in view.sends.clone() {
-            this.out.add_part(TrackEventPart {
-                flow: Some(flow_id(this.member.rank, serial)),
-                ..TrackEventPart::default()
-            });
+            this.out.add_flow(flow_id(this.member.rank, serial), false);
         }
         this.out.slice(Track::Thread(*id).uuid(this.member.rank), label, span.begin, span.end);
     }
@@ -251,13 +253,12 @@ impl Observer for Option<Timeline<'_>> {
             return;
         };
         let Some(label) = this.label((operations.function, operations.site)) else { return };
-        let (track, category) = (this.request_row(span), this.out.intern(Table::Category, "request"));
-        let key = this.out.intern(Table::Key, "request");
-        this.out.annotate(key, Value::Pointer(handle));
-        this.out.annotate_number("bytes", operations.bytes);
-        for (key, transfer) in [("to", operations.sent), ("from", operations.received)] {
+        let (track, (category, [request, bytes, to, from])) = (this.request_row(span), this.request_ids);
+        this.out.annotate(request, Value::Pointer(handle));
+        this.out.annotate(bytes, Value::Int(operations.bytes as i64));
+        for (key, transfer) in [(to, operations.sent), (from, operations.received)] {
             if let Some(peer) = transfer.and_then(|transfer| transfer.peer) {
-                this.out.annotate_number(key, peer.0.into());
+                this.out.annotate(key, Value::Int(peer.0.into()));
             }
         }
         if operations.completed.is_none() {
