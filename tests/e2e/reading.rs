@@ -1,0 +1,110 @@
+//! The reading verbs on traces that no test job makes: of other versions, and of many ranks.
+
+use std::{fs, path::Path, process::Command};
+
+use commtrace_synthetic::{Host, Message, RankWriter, WORLD};
+use serde_json::json;
+
+use crate::harness::{Trace, assert_refused, commtrace, repository, run, scratch};
+
+/// Each rank passes `steps` messages of many sizes to the next.
+fn write_ring(dir: &Path, ranks: u32, steps: u64) {
+    for rank in 0..ranks {
+        let mut writer = RankWriter::create(dir, rank, ranks, Host::default());
+        let message = |offset, step: u64| Message {
+            comm: WORLD,
+            peer: ((rank + offset) % ranks).into(),
+            tag: 0,
+            bytes: 1 << (step % 30),
+        };
+        for step in 0..steps {
+            writer.site = step % 20 * 16;
+            writer.send(message(1, step));
+            writer.recv(message(ranks - 1, step), message(ranks - 1, step));
+        }
+        writer.finish();
+    }
+}
+
+/// The expected values are those of `tests/programs/fixture.c`.
+#[test]
+fn a_trace_of_format_version_1_opens_whole() {
+    for name in ["version-1", "version-1.ctpack"] {
+        let dir = scratch();
+        run(Command::new("cp").arg("-r").arg(repository().join("tests/fixtures").join(name)).arg(dir.path()))
+            .succeeded();
+        let trace = Trace::at(dir.path().join(name));
+        let report = trace.report();
+        assert_eq!(report.function("MPI_Send"), (100_003, 800_048));
+        assert_eq!(report.function("MPI_Recv"), (100_004, 800_048));
+        assert_eq!(report.function("MPI_Iprobe"), (1000, 0));
+        assert_eq!(report.pairs(), [[0, 1, 100_003, 800_048]]);
+        assert_eq!(["/lost_calls", "/paused_calls", "/regions/0/calls"].map(|at| report.number(at)), [0, 10, 6]);
+        assert!(report.number("/dropped_calls") > 0);
+        assert_eq!(report.0["per_rank"][0]["ending"], "aborted");
+        assert_eq!(report.0["per_rank"][1]["open_calls"], json!([{"function": "MPI_Recv", "site": "fixture.c:31"}]));
+        let query = "SELECT count(*) n FROM flow JOIN slice ON slice.id = slice_out \
+                     WHERE EXTRACT_ARG(slice.arg_set_id, 'debug.bytes') = 16";
+        assert_eq!(trace.sql(&[], &[query])[0][0]["n"], 3);
+    }
+}
+
+#[test]
+fn a_newer_format_is_refused_by_every_verb() {
+    let dir = scratch();
+    write_ring(dir.path(), 2, 1);
+    let file = dir.path().join("1.ctrace");
+    let mut bytes = fs::read(&file).unwrap();
+    // The first block has no label, so the checksum of its head is at 24.
+    bytes[4] += 1;
+    let checksum = crc32fast::hash(&bytes[..24]);
+    bytes[24..28].copy_from_slice(&checksum.to_le_bytes());
+    fs::write(file, bytes).unwrap();
+    for verb in [&["report"][..], &["export", "-o", "out"], &["pack"]] {
+        assert_refused(commtrace().args(verb).arg(dir.path()).current_dir(&dir), "has format version 2");
+    }
+}
+
+#[test]
+fn the_text_fits_one_screen_for_any_number_of_ranks() {
+    for ranks in [1, 2, 4, 5, 7, 13, 2000] {
+        let dir = scratch();
+        write_ring(dir.path(), ranks, 30);
+        let mut report = Command::new("sh");
+        report
+            .args(["-c", r#"ulimit -n 64 && exec "$@""#, "sh", env!("CARGO_BIN_EXE_commtrace"), "report"])
+            .arg(dir.path());
+        let text = run(&mut report).succeeded().stdout;
+        assert!(text.replace(',', "").contains(&format!("Messages: {} matched none left over", ranks * 30)), "{text}");
+        assert!(text.lines().count() <= 45 && text.lines().all(|line| line.chars().count() <= 100), "{text}");
+    }
+}
+
+#[test]
+fn the_result_does_not_depend_on_the_number_of_threads() {
+    let dir = scratch();
+    write_ring(dir.path(), 40, 5000);
+    let report = |threads| {
+        run(commtrace().args(["report", "--json"]).arg(dir.path()).env("RAYON_NUM_THREADS", threads)).succeeded().stdout
+    };
+    assert_eq!(report("1"), report("7"));
+}
+
+#[test]
+fn a_terminal_gets_a_progress_bar_and_a_pipe_does_not() {
+    let dir = scratch();
+    write_ring(dir.path(), 2, 100_000);
+    // The pause on the reading end makes the export last long enough for a bar, however fast the machine.
+    let export = r#""$COMMTRACE" export --max-slices 0 -o /dev/stdout . | (sleep 1; cat >/dev/null)"#;
+    let shell = |words: &[&str]| {
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]).envs([
+            ("COMMTRACE", env!("CARGO_BIN_EXE_commtrace")),
+            ("TERM", "xterm"),
+            ("SHELL", "/bin/sh"),
+        ]);
+        run(command.current_dir(&dir)).succeeded()
+    };
+    assert!(shell(&["script", "-qec", export, "/dev/null"]).stdout.contains("exporting"));
+    assert!(!shell(&["sh", "-c", export]).stderr.contains("exporting"));
+}
