@@ -2,10 +2,16 @@
 
 mod command;
 mod mpi;
+mod mpi4py;
 mod plain;
+mod recording;
+mod timeline;
 mod trace;
 
 pub use command::{Ran, commtrace, repository, run, scratch};
-pub use mpi::{Mpi, runtimes};
+pub use mpi::{Mpi, runtimes, runtimes_with};
+pub use mpi4py::{mpi4py_job, mpi4py_tests};
 pub use plain::{assert_refused, compile_without_mpi};
+pub use recording::{Counts, Recording};
+pub use timeline::{Slice, Timeline};
 pub use trace::{Report, Trace, perfetto_sql};

@@ -28,6 +28,14 @@ pub fn runtimes() -> Vec<Mpi> {
     }
 }
 
+/// Those of [`runtimes`] that have a feature. Each suite has at least one.
+#[track_caller]
+pub fn runtimes_with(feature: impl Fn(Mpi) -> bool) -> Vec<Mpi> {
+    let found: Vec<_> = runtimes().into_iter().filter(|&mpi| feature(mpi)).collect();
+    assert!(!found.is_empty(), "none of {:?} has the feature under test", runtimes());
+    found
+}
+
 /// The directory that holds the `openmpi` and `mpich` environments of the extended suite.
 fn conda_root() -> Option<PathBuf> {
     std::env::var_os("COMMTRACE_TEST_CONDA").map(PathBuf::from)
@@ -36,6 +44,34 @@ fn conda_root() -> Option<PathBuf> {
 impl Mpi {
     pub fn is_open_mpi(self) -> bool {
         matches!(self, Self::OpenMpi4 | Self::OpenMpi5)
+    }
+
+    /// Sessions, partitioned messages, persistent collectives and `MPI_Isendrecv`.
+    pub fn has_mpi_4(self) -> bool {
+        self != Self::OpenMpi4
+    }
+
+    /// The `_c` functions.
+    pub fn has_large_counts(self) -> bool {
+        !self.is_open_mpi()
+    }
+
+    pub fn has_fortran(self) -> bool {
+        self != Self::Mpich5Abi
+    }
+
+    /// The shared library that C programs link to.
+    pub fn library(self) -> PathBuf {
+        let name = match self {
+            Self::OpenMpi4 | Self::OpenMpi5 => "libmpi.so.40",
+            Self::Mpich4 => "libmpich.so.12",
+            Self::Mpich5 => "libmpi.so.12",
+            Self::Mpich5Abi => "libmpi_abi.so.1",
+        };
+        match self.conda_prefix() {
+            Some(prefix) => prefix.join("lib").join(name),
+            None => run(Command::new("gcc").arg(format!("-print-file-name={name}"))).succeeded().stdout.trim().into(),
+        }
     }
 
     fn conda_prefix(self) -> Option<PathBuf> {
@@ -57,30 +93,46 @@ impl Mpi {
     /// Builds `tests/programs/SOURCE` into `dir`. The extension picks the compiler.
     pub fn compile(self, source: &str, flags: &[&str], dir: &Path) -> PathBuf {
         let source = repository().join("tests/programs").join(source);
-        let wrapper = match (source.extension().unwrap().to_str().unwrap(), self) {
-            ("c", Self::Mpich5Abi) => "mpicc_abi",
-            ("c", _) => "mpicc",
-            ("cpp", Self::Mpich5Abi) => "mpicxx_abi",
-            ("cpp", _) => "mpicxx",
+        let wrapper = match source.extension().unwrap().to_str().unwrap() {
+            "c" => "mpicc",
+            "cpp" => "mpicxx",
             _ => "mpifort",
         };
         let program = dir.join(source.file_stem().unwrap());
-        let mut command = Command::new(self.tool(wrapper));
+        let mut command = self.compiler(wrapper);
         command.args(["-g", "-O1", "-pthread", "-I"]).arg(repository().join("include"));
         command.arg(&source).arg("-o").arg(&program).args(flags).current_dir(dir);
         if let Some(prefix) = self.conda_prefix() {
             command.arg(format!("-Wl,-rpath,{}/lib", prefix.display()));
-            command.envs([("OMPI_CC", "gcc"), ("OMPI_CXX", "g++"), ("OMPI_FC", "gfortran")]);
-            command.envs([("MPICH_CC", "gcc"), ("MPICH_CXX", "g++")]);
         }
         run(&mut command).succeeded();
         program
+    }
+
+    /// `mpicc`, `mpicxx` or `mpifort`, set to use compilers that are installed.
+    pub fn compiler(self, wrapper: &str) -> Command {
+        let suffix = if self == Self::Mpich5Abi { "_abi" } else { "" };
+        let mut command = Command::new(self.tool(&format!("{wrapper}{suffix}")));
+        if self.conda_prefix().is_some() {
+            command.envs([("OMPI_CC", "gcc"), ("OMPI_CXX", "g++"), ("OMPI_FC", "gfortran")]);
+            // MPICH's Fortran modules need the compiler of their own environment.
+            command.envs([("MPICH_CC", "gcc"), ("MPICH_CXX", "g++")]).env("MPICH_FC", self.tool("gfortran"));
+        }
+        command
     }
 
     /// A command that starts `ranks` copies of `program`. Arguments added to it go to the program.
     pub fn launch(self, ranks: usize, program: impl AsRef<OsStr>) -> Command {
         let mut command = self.launcher();
         command.arg("-n").arg(ranks.to_string()).arg(program);
+        command
+    }
+
+    /// As [`Self::launch`], for a program that Debian built with its Open MPI. Later versions keep that ABI.
+    pub fn launch_packaged(self, ranks: usize, program: &str) -> Command {
+        assert!(self.is_open_mpi());
+        let mut command = self.launch(ranks, program);
+        command.envs(self.conda_prefix().map(|prefix| ("LD_LIBRARY_PATH", prefix.join("lib"))));
         command
     }
 

@@ -1,0 +1,65 @@
+//! mpi4py and its test suite, fetched from PyPI on first use and kept in Cargo's directory for test data.
+
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use super::{Mpi, run};
+
+const VERSION: &str = "4.1.2";
+const PYTHON: &str = "/usr/bin/python3";
+
+/// Starts `ranks` copies of Python, with an mpi4py that uses this runtime. Arguments added to it go to Python.
+pub fn mpi4py_job(mpi: Mpi, ranks: usize) -> Command {
+    let package = cached(&format!("mpi4py-{VERSION}-{mpi:?}"), |dir| {
+        let mut install = pip("install");
+        if mpi == Mpi::Mpich5Abi {
+            // No wheel has the standard ABI. Optimising would take minutes.
+            let compiler = mpi.compiler("mpicc");
+            install.envs(compiler.get_envs().filter_map(|(name, value)| Some((name, value?))));
+            install.env("MPICC", compiler.get_program()).env("CFLAGS", "-O0 -g0");
+            install.args(["--no-binary=mpi4py", "--no-cache-dir"]);
+        }
+        run(install.arg("--target").arg(dir)).succeeded();
+        if mpi == Mpi::Mpich4 {
+            // The wheel asks for MPICH's usual library name, which Debian changes.
+            symlink(mpi.library(), dir.join("libmpi.so.12")).unwrap();
+        }
+    });
+    let libraries = if mpi == Mpi::Mpich4 { package.clone() } else { mpi.library().parent().unwrap().to_owned() };
+    let mut job = mpi.launch(ranks, PYTHON);
+    job.env("PYTHONPATH", package).env("MPI4PY_LIBMPI", mpi.library()).env("LD_LIBRARY_PATH", libraries);
+    job
+}
+
+/// The `test` directory of mpi4py's source package.
+pub fn mpi4py_tests() -> PathBuf {
+    let source = cached(&format!("mpi4py-{VERSION}-source"), |dir| {
+        run(pip("download").args(["--no-binary=mpi4py", "--dest"]).arg(dir)).succeeded();
+        run(Command::new("tar").arg("xf").arg(format!("mpi4py-{VERSION}.tar.gz")).current_dir(dir)).succeeded();
+    });
+    source.join(format!("mpi4py-{VERSION}/test"))
+}
+
+fn pip(verb: &str) -> Command {
+    let mut command = Command::new(PYTHON);
+    command.args(["-m", "pip", verb, "--quiet", "--no-deps", &format!("mpi4py=={VERSION}")]);
+    command
+}
+
+/// A directory that `fill` has filled, in this run or an earlier one. It appears whole or not at all.
+fn cached(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
+    let root = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let dir = root.join(name);
+    let lock = fs::File::create(root.join(format!("{name}.lock"))).unwrap();
+    lock.lock().unwrap();
+    if !dir.exists() {
+        let partial = tempfile::tempdir_in(root).unwrap();
+        fill(partial.path());
+        fs::rename(partial.keep(), &dir).unwrap();
+    }
+    dir
+}

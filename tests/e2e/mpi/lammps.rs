@@ -1,0 +1,68 @@
+//! LAMMPS, against Open MPI's own count of its messages.
+
+use super::monitoring::{monitor, monitored_pairs};
+use crate::harness::{Mpi, Recording, runtimes_with};
+
+fn lammps(mpi: Mpi, ranks: usize, example: &str) -> Recording {
+    let job = Recording::of_job(format!("{example} with {ranks} ranks on {mpi:?}"), |_| {
+        let mut job = mpi.launch_packaged(ranks, "lmp");
+        job.args(["-in", &format!("/usr/share/lammps/examples/{example}")]).env("OMP_NUM_THREADS", "1");
+        monitor(&mut job);
+        job
+    });
+    job.assert_pairs(&monitored_pairs(&job));
+    job
+}
+
+#[test]
+fn melt_on_two_ranks_has_an_arrow_for_each_of_its_2112_messages() {
+    for mpi in runtimes_with(Mpi::is_open_mpi) {
+        let job = lammps(mpi, 2, "melt/in.melt");
+        let sent = [30_074_996, 30_072_412];
+        job.assert_pairs(&[[0, 1, 1056, sent[0]], [1, 0, 1056, sent[1]]]);
+
+        let timeline = job.timeline();
+        assert_eq!(timeline.arrows.len(), 2112);
+        assert_eq!(timeline.category("mpi").count() as u64, job.report.number("/calls"));
+        for (rank, peer) in [(0, 1), (1, 0)] {
+            let arrows: Vec<_> = timeline.arrows.iter().filter(|arrow| arrow.send.rank == rank).collect();
+            for arrow in &arrows {
+                assert_eq!(arrow.receive.rank, peer);
+                assert!(["MPI_Send", "MPI_Sendrecv"].contains(&arrow.send.name.as_str()), "{arrow:?}");
+                assert!(["MPI_Wait", "MPI_Sendrecv"].contains(&arrow.receive.name.as_str()), "{arrow:?}");
+            }
+            let bytes = sent[rank as usize];
+            assert_eq!(arrows.iter().map(|arrow| arrow.send.number("bytes")).sum::<u64>(), bytes);
+            for (rank, counter) in [(rank, "MPI Comm Send"), (peer, "MPI Comm Recv")] {
+                let values = &timeline.counters[&(rank, counter.to_owned())];
+                assert!(values.is_sorted(), "{counter} of rank {rank} falls");
+                assert_eq!(values.last(), Some(&bytes), "{counter} of rank {rank}");
+            }
+        }
+    }
+}
+
+#[test]
+fn other_inputs_and_rank_counts() {
+    for mpi in runtimes_with(Mpi::is_open_mpi) {
+        // The last one balances its load, and so has irregular messages and wildcard receives.
+        for (ranks, example) in [(3, "melt/in.melt"), (4, "min/in.min"), (4, "balance/in.balance")] {
+            lammps(mpi, ranks, example);
+        }
+    }
+}
+
+#[test]
+fn twelve_ranks_are_in_numeric_order() {
+    let order = "
+        SELECT rank.name, EXTRACT_ARG(parent.source_arg_set_id, 'child_ordering') AS ordering
+        FROM track AS rank JOIN track AS parent ON parent.id = rank.parent_id WHERE parent.name = 'Ranks'
+        ORDER BY EXTRACT_ARG(rank.source_arg_set_id, 'sibling_order_rank'), rank.name";
+    for mpi in runtimes_with(Mpi::is_open_mpi) {
+        let job = lammps(mpi, 12, "melt/in.melt");
+        let host = job.report.0["hosts"][0].as_str().unwrap();
+        let expected =
+            (0..12).map(|rank| serde_json::json!({"name": format!("Rank {rank} ({host})"), "ordering": "explicit"}));
+        assert_eq!(job.trace.sql(&[], &[order])[0], expected.collect::<Vec<_>>());
+    }
+}

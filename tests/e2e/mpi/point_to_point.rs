@@ -1,0 +1,150 @@
+//! Every way to send and receive a message.
+
+use super::{INT, assert_large_count_forms};
+use crate::harness::{Counts, Mpi, Recording, runtimes, runtimes_with};
+
+const RENDEZVOUS: u64 = 1 << 18;
+
+const MODES: &[Counts] = &[
+    ("MPI_Send", 10, (1 + 9 + 10 + 11 + 12 + 13 + 14 + 12 + RENDEZVOUS) * INT),
+    ("MPI_Bsend", 1, 2 * INT),
+    ("MPI_Ssend", 1, 3 * INT),
+    ("MPI_Isend", 1, 4 * INT),
+    ("MPI_Ibsend", 1, 5 * INT),
+    ("MPI_Issend", 1, 6 * INT),
+    ("MPI_Rsend", 1, 7 * INT),
+    ("MPI_Irsend", 1, 8 * INT),
+    ("MPI_Recv", 12, (1 + 2 + 3 + 4 + 5 + 6 + 9 + 10 + 14 + 12 + RENDEZVOUS) * INT),
+    ("MPI_Irecv", 2, (7 + 8) * INT),
+    ("MPI_Probe", 1, 0),
+    ("MPI_Mprobe", 2, 0),
+    ("MPI_Mrecv", 2, (11 + 13) * INT),
+    ("MPI_Imrecv", 1, 12 * INT),
+    ("MPI_Sendrecv", 3, 2 * (18 + 19 + 21) * INT),
+    ("MPI_Sendrecv_replace", 2, 4 * 20 * INT),
+    ("MPI_Wait", 1, 0),
+    ("MPI_Waitall", 2, 0),
+    ("MPI_Barrier", 2, 0),
+];
+
+#[test]
+fn send_modes_receives_and_probes() {
+    for mpi in runtimes() {
+        let job = Recording::of(mpi, 2, "point_to_point.c", &[]);
+        job.assert_functions(MODES);
+        let forward = ((1..=14).sum::<u64>() + 12 + RENDEZVOUS + 18 + 20) * INT;
+        job.assert_pairs(&[[0, 1, 19, forward], [1, 0, 2, (19 + 20) * INT], [1, 1, 1, 21 * INT]]);
+        job.timeline().assert_arrows(&[
+            "0 MPI_Send > 1 MPI_Recv: 4",
+            "0 MPI_Bsend > 1 MPI_Recv: 8",
+            "0 MPI_Ssend > 1 MPI_Recv: 12",
+            "0 MPI_Isend > 1 MPI_Recv: 16",
+            "0 MPI_Ibsend > 1 MPI_Recv: 20",
+            "0 MPI_Issend > 1 MPI_Recv: 24",
+            "0 MPI_Rsend > 1 MPI_Waitall: 28",
+            "0 MPI_Irsend > 1 MPI_Waitall: 32",
+            "0 MPI_Send > 1 MPI_Recv: 36",
+            "0 MPI_Send > 1 MPI_Recv: 40",
+            "0 MPI_Send > 1 MPI_Mrecv: 44",
+            "0 MPI_Send > 1 MPI_Wait: 48",
+            "0 MPI_Send > 1 MPI_Mrecv: 52",
+            "0 MPI_Send > 1 MPI_Recv: 56",
+            "0 MPI_Send > 1 MPI_Recv: 0",
+            "0 MPI_Send > 1 MPI_Recv: 48",
+            "0 MPI_Send > 1 MPI_Recv: 1048576",
+            "0 MPI_Sendrecv > 1 MPI_Sendrecv: 72",
+            "1 MPI_Sendrecv > 0 MPI_Sendrecv: 76",
+            "0 MPI_Sendrecv_replace > 1 MPI_Sendrecv_replace: 80",
+            "1 MPI_Sendrecv_replace > 0 MPI_Sendrecv_replace: 80",
+            "1 MPI_Sendrecv > 1 MPI_Sendrecv: 84",
+        ]);
+    }
+}
+
+const PERSISTENT: &[Counts] = &[
+    ("MPI_Send_init", 2, 0),
+    ("MPI_Bsend_init", 1, 0),
+    ("MPI_Ssend_init", 1, 0),
+    ("MPI_Rsend_init", 1, 0),
+    ("MPI_Recv_init", 5, 0),
+    ("MPI_Startall", 2 * 3, 2 * 3 * (1 + 2 + 3 + 4) * INT),
+    ("MPI_Start", 2 * 3, 2 * (1 + 1 + 5) * INT),
+    ("MPI_Issend", 1, 6 * INT),
+    ("MPI_Recv", 1, 6 * INT),
+    ("MPI_Irecv", 1, 0),
+    ("MPI_Cancel", 1, 0),
+    ("MPI_Request_free", 2 * 5 + 1, 0),
+    ("MPI_Waitall", 2 * 5, 0),
+    ("MPI_Wait", 3, 0),
+    ("MPI_Barrier", 2 * 4, 0),
+];
+
+#[test]
+fn persistent_freed_and_cancelled_requests() {
+    for mpi in runtimes() {
+        let job = Recording::of(mpi, 2, "persistent.c", &[]);
+        job.assert_functions(PERSISTENT);
+        job.assert_pairs(&[[0, 1, 16, (3 * (1 + 2 + 3 + 4) + 1 + 1 + 5 + 6) * INT]]);
+        let together = (0..12).map(|n| format!("0 MPI_Startall > 1 MPI_Waitall: {}", (1 + n % 4) * INT));
+        let alone = [
+            "0 MPI_Start > 1 MPI_Waitall: 4",
+            "0 MPI_Start > 1 MPI_Waitall: 4",
+            "0 MPI_Start > 1 MPI_Wait: 20",
+            "0 MPI_Issend > 1 MPI_Recv: 24",
+        ];
+        job.timeline().assert_arrows(&together.chain(alone.map(String::from)).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn a_partitioned_transfer_is_one_message() {
+    for mpi in runtimes_with(Mpi::has_mpi_4) {
+        let job = Recording::of(mpi, 2, "partitioned.c", &[]);
+        job.assert_functions(&[
+            ("MPI_Psend_init", 1, 0),
+            ("MPI_Precv_init", 1, 0),
+            ("MPI_Start", 4, 4 * 12 * INT),
+            ("MPI_Pready", 2, 0),
+            ("MPI_Pready_range", 2, 0),
+            ("MPI_Pready_list", 2, 0),
+            ("MPI_Isend", 1, INT),
+            ("MPI_Recv", 1, INT),
+            ("MPI_Wait", 5, 0),
+            ("MPI_Request_free", 2, 0),
+        ]);
+        job.assert_pairs(&[[0, 1, 3, 25 * INT]]);
+        let partitioned = "0 MPI_Start > 1 MPI_Wait: 48";
+        job.timeline().assert_arrows(&[partitioned, partitioned, "0 MPI_Isend > 1 MPI_Recv: 4"]);
+    }
+}
+
+const ISENDRECV: &[Counts] =
+    &[("MPI_Isendrecv", 2, 2 * (2 + 3) * INT), ("MPI_Isendrecv_replace", 2, 4 * 5 * INT), ("MPI_Wait", 4, 0)];
+
+#[test]
+fn isendrecv() {
+    for mpi in runtimes_with(Mpi::has_mpi_4) {
+        let job = Recording::of(mpi, 2, "isendrecv.c", &[]);
+        job.assert_functions(ISENDRECV);
+        job.assert_pairs(&[[0, 1, 2, (2 + 5) * INT], [1, 0, 2, (3 + 5) * INT]]);
+    }
+}
+
+#[test]
+fn large_count_forms() {
+    assert_large_count_forms("point_to_point.c", MODES);
+    assert_large_count_forms("persistent.c", PERSISTENT);
+    assert_large_count_forms("isendrecv.c", ISENDRECV);
+}
+
+#[test]
+fn a_message_of_over_4_gib() {
+    let bytes = (1 << 32) + 8;
+    let expected = [("MPI_Send", 1, bytes), ("MPI_Recv", 1, bytes)];
+    for mpi in runtimes() {
+        let job = Recording::of(mpi, 2, "huge_message.c", &[]);
+        job.assert_functions(&expected);
+        job.assert_pairs(&[[0, 1, 1, bytes]]);
+    }
+    assert_large_count_forms("huge_message.c", &expected);
+}
