@@ -7,11 +7,14 @@ use serde_json::Value;
 use super::Trace;
 
 const SLICES: &str = "
-    SELECT slice.id, slice.parent_id, slice.category, slice.name, ts, dur, track.name AS track, rank.name AS rank
+    SELECT slice.id, depth, slice.category, slice.name, ts, dur, track.name AS track, rank.name AS rank
     FROM slice JOIN track ON track.id = track_id JOIN track AS rank ON rank.id = track.parent_id
     ORDER BY ts, slice.id";
-const ARGUMENTS: &str = "SELECT slice.id, key, display_value FROM slice JOIN args USING (arg_set_id)";
-const FLOWS: &str = "SELECT slice_out, slice_in FROM flow JOIN slice ON slice.id = slice_in ORDER BY ts, slice.id";
+const ARGUMENTS: &str =
+    "SELECT slice.id, key, display_value FROM slice JOIN args USING (arg_set_id) WHERE display_value NOT NULL";
+const FLOWS: &str = "
+    SELECT slice_out, slice_in, (SELECT id FROM ancestor_slice(slice_in) WHERE category = 'mpi') AS receive
+    FROM flow JOIN slice ON slice.id = slice_in ORDER BY ts, slice.id";
 const COUNTERS: &str = "
     SELECT rank.name AS rank, track.name, CAST(value AS INTEGER) AS value
     FROM counter JOIN track ON track.id = track_id JOIN track AS rank ON rank.id = track.parent_id
@@ -25,6 +28,7 @@ pub struct Slice {
     pub name: String,
     pub begin: i64,
     pub end: i64,
+    pub depth: i64,
     args: BTreeMap<String, String>,
 }
 
@@ -65,8 +69,7 @@ impl Arrow {
         assert_eq!([message.number("from"), message.number("to")], [send.rank, receive.rank], "{self:?}");
         let ends = [(send, "tag", "tag"), (send, "bytes", "bytes"), (receive, "actual_bytes", "bytes")];
         for (call, name, in_message) in ends {
-            // One MPI_Startall stands for several messages.
-            if call.arg(name).is_some() && call.name != "MPI_Startall" {
+            if call.arg(name).is_some() {
                 assert_eq!(call.arg(name), message.arg(in_message), "{name} of {self:?}");
             }
         }
@@ -97,7 +100,7 @@ impl Timeline {
         let arrow = |flow: &Value| Arrow {
             send: slices[place(&flow["slice_out"])].clone(),
             message: slices[place(&flow["slice_in"])].clone(),
-            receive: slices[place(&rows[place(&flow["slice_in"])]["parent_id"])].clone(),
+            receive: slices[place(&flow["receive"])].clone(),
         };
         let arrows: Vec<_> = flows.iter().map(arrow).collect();
         arrows.iter().for_each(Arrow::assert_consistent);
@@ -134,9 +137,9 @@ impl Timeline {
 }
 
 fn slice(row: &Value) -> Slice {
-    let begin = integer(&row["ts"]);
+    let [begin, duration, depth] = ["ts", "dur", "depth"].map(|column| integer(&row[column]));
     let [track, category, name] = ["track", "category", "name"].map(|column| text(&row[column]));
-    Slice { rank: rank(row), track, category, name, begin, end: begin + integer(&row["dur"]), args: BTreeMap::new() }
+    Slice { rank: rank(row), track, category, name, begin, end: begin + duration, depth, args: BTreeMap::new() }
 }
 
 /// The number in a track name such as `Rank 3 (host)`.

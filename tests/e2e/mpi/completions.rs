@@ -37,6 +37,8 @@ fn every_wait_and_test_function() {
         assert_eq!(calls.sum::<u64>(), job.report.number("/calls"), "a slice stands for one call, or for its polls");
         let probes = timeline.category("mpi").filter(|call| call.name == "MPI_Iprobe").count();
         assert!(probes < 10, "100 failed polls, between those of other functions, make {probes} slices");
+        let deepest = timeline.category("message").map(|message| message.depth).max();
+        assert_eq!(deepest, Some(1), "the messages of one call are stacked on each other");
     }
 }
 

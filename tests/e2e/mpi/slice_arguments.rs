@@ -19,8 +19,8 @@ const CALLS: &[(u64, &str, &str)] = &[
     (2, "MPI_Wait", "actual_source=1 actual_tag=42 actual_bytes=16"),
     (0, "MPI_Ssend", "dest=99 tag=45"),
     (0, "MPI_Bcast", "comm=backwards root=2 count=5 datatype=MPI_CHAR bytes=5"),
-    (1, "MPI_Reduce", "root=0 reduction=MPI_MAX count=2 datatype=MPI_DOUBLE bytes=16"),
-    (1, "MPI_Allreduce", "comm=MPI_COMM_WORLD reduction=MPI_SUM count=3 datatype=MPI_INT bytes=12"),
+    (1, "MPI_Reduce", "root=0 reduction=max count=2 datatype=MPI_DOUBLE bytes=16"),
+    (1, "MPI_Allreduce", "comm=MPI_COMM_WORLD reduction=sum count=3 datatype=MPI_INT bytes=12"),
     (0, "MPI_Gather", "root=2 count=2 recv_count=2 recv_datatype=MPI_INT"),
 ];
 

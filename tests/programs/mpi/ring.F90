@@ -16,37 +16,39 @@ program ring_program
 #else
   integer :: ring, requests(4), statuses(MPI_STATUS_SIZE, 4)
 #endif
-  integer :: rank, left, right, lap, error
+  integer :: rank, left, right, lap
+  ! With a scalar, gfortran 12's debug information puts some calls on the program's first line.
+  integer :: error(1)
   integer :: out(8) = 0, counts(0:2) = [1, 2, 4], offsets(0:2) = [0, 1, 3]
   integer, asynchronous :: in(8), more(8)
 
-  call MPI_Init(error)
-  call MPI_Comm_dup(MPI_COMM_WORLD, ring, error)
-  call MPI_Comm_rank(ring, rank, error)
+  call MPI_Init(error(1))
+  call MPI_Comm_dup(MPI_COMM_WORLD, ring, error(1))
+  call MPI_Comm_rank(ring, rank, error(1))
   left = mod(rank + 2, 3)
   right = mod(rank + 1, 3)
 
   do lap = 1, 3
-    call MPI_Irecv(in, 8, MPI_INTEGER, MPI_ANY_SOURCE, 0, ring, requests(1), error)
-    call MPI_Send(out, 4, MPI_INTEGER, right, 0, ring, error)
-    call MPI_Wait(requests(1), MPI_STATUS_IGNORE, error)
+    call MPI_Irecv(in, 8, MPI_INTEGER, MPI_ANY_SOURCE, 0, ring, requests(1), error(1))
+    call MPI_Send(out, 4, MPI_INTEGER, right, 0, ring, error(1))
+    call MPI_Wait(requests(1), MPI_STATUS_IGNORE, error(1))
   end do
-  call MPI_Barrier(ring, error)
+  call MPI_Barrier(ring, error(1))
 
-  call MPI_Irecv(in, 8, MPI_INTEGER, left, 1, ring, requests(1), error)
-  call MPI_Irecv(more, 8, MPI_INTEGER, left, 2, ring, requests(2), error)
-  call MPI_Isend(out, 2, MPI_INTEGER, right, 1, ring, requests(3), error)
-  call MPI_Isend(out, 3, MPI_INTEGER, right, 2, ring, requests(4), error)
-  call MPI_Waitall(4, requests, statuses, error)
-  call MPI_Sendrecv(out, 5, MPI_INTEGER, left, 3, in, 8, MPI_INTEGER, right, 3, ring, MPI_STATUS_IGNORE, error)
+  call MPI_Irecv(in, 8, MPI_INTEGER, left, 1, ring, requests(1), error(1))
+  call MPI_Irecv(more, 8, MPI_INTEGER, left, 2, ring, requests(2), error(1))
+  call MPI_Isend(out, 2, MPI_INTEGER, right, 1, ring, requests(3), error(1))
+  call MPI_Isend(out, 3, MPI_INTEGER, right, 2, ring, requests(4), error(1))
+  call MPI_Waitall(4, requests, statuses, error(1))
+  call MPI_Sendrecv(out, 5, MPI_INTEGER, left, 3, in, 8, MPI_INTEGER, right, 3, ring, MPI_STATUS_IGNORE, error(1))
   call pass_on(6)
   call pass_on(7)
 
-  call MPI_Allreduce(MPI_IN_PLACE, out, 2, MPI_INTEGER, MPI_SUM, ring, error)
-  call MPI_Allgatherv(out, counts(rank), MPI_INTEGER, in, counts, offsets, MPI_INTEGER, ring, error)
-  call MPI_Barrier(ring, error)
-  call MPI_Comm_free(ring, error)
-  call MPI_Finalize(error)
+  call MPI_Allreduce(MPI_IN_PLACE, out, 2, MPI_INTEGER, MPI_SUM, ring, error(1))
+  call MPI_Allgatherv(out, counts(rank), MPI_INTEGER, in, counts, offsets, MPI_INTEGER, ring, error(1))
+  call MPI_Barrier(ring, error(1))
+  call MPI_Comm_free(ring, error(1))
+  call MPI_Finalize(error(1))
 
 contains
 
@@ -56,9 +58,9 @@ contains
     integer :: sent(count * 100), which
     sent = count
     requests(1) = MPI_REQUEST_NULL
-    call MPI_Irecv(in, count, MPI_INTEGER, left, 4, ring, requests(2), error)
-    call MPI_Send(sent, count, MPI_INTEGER, right, 4, ring, error)
-    call MPI_Waitany(2, requests, which, MPI_STATUS_IGNORE, error)
+    call MPI_Irecv(in, count, MPI_INTEGER, left, 4, ring, requests(2), error(1))
+    call MPI_Send(sent, count, MPI_INTEGER, right, 4, ring, error(1))
+    call MPI_Waitany(2, requests, which, MPI_STATUS_IGNORE, error(1))
   end subroutine
 
 end program
