@@ -9,7 +9,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::{Mpi, Report, Timeline, Trace, repository, scratch};
+use super::{Mpi, Report, Slice, Timeline, Trace, repository, scratch};
 
 /// A function's name, calls and bytes, over all ranks.
 pub type Counts<'a> = (&'a str, u64, u64);
@@ -113,7 +113,11 @@ impl Recording {
     pub fn timeline(&self) -> Timeline {
         let timeline = Timeline::export(&self.trace, &[]);
         assert_eq!(timeline.arrows.len() as u64, self.report.matching()[0], "{}", self.label);
-        let open = timeline.slices.iter().find(|slice| slice.end < slice.begin || slice.arg("unfinished").is_some());
+        // Nobody sees the end of a request that was freed while live.
+        let frees: Vec<_> = timeline.category("mpi").filter(|call| call.name == "MPI_Request_free").collect();
+        let freed = |slice: &Slice| frees.iter().any(|call| (call.begin..=call.end).contains(&slice.end));
+        let unfinished = |slice: &Slice| slice.arg("unfinished").is_some() && !freed(slice);
+        let open = timeline.slices.iter().find(|slice| slice.end < slice.begin || unfinished(slice));
         assert!(open.is_none(), "{}: {open:?}", self.label);
         timeline
     }

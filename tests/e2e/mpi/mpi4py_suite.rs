@@ -19,10 +19,10 @@ fn suite(mpi: Mpi, dir: &Path) -> Command {
     let mut job = mpi4py_job(mpi, RANKS);
     job.args(["-c", MAIN]).arg(mpi4py_tests().join("main.py")).args(["--verbose", "--no-numpy"]);
     // The first hangs now and then untraced, and the second listens beyond loopback.
-    job.args(["--exclude", "test_spawn", "--exclude", "test_dynproc"]);
+    job.args(["-e", "test_spawn", "-e", "test_dynproc"]);
     if mpi == Mpi::Mpich4 {
         // Hangs untraced.
-        job.args(["--exclude", "test_util_sync"]);
+        job.args(["-e", "test_util_sync"]);
     }
     job.current_dir(dir).env("TMPDIR", dir);
     job
