@@ -138,8 +138,12 @@ impl Mpi {
 
     /// `mpirun` with the options that keep it on this machine.
     pub fn launcher(self) -> Command {
+        self.launcher_with_timeout(JOB_TIMEOUT_SECONDS)
+    }
+
+    pub fn launcher_with_timeout(self, seconds: &str) -> Command {
         let mut command = Command::new("timeout");
-        command.args(["--kill-after=5", JOB_TIMEOUT_SECONDS]).env("UCX_NET_DEVICES", "lo");
+        command.args(["--kill-after=5", seconds]).env("UCX_NET_DEVICES", "lo");
         if self == Self::OpenMpi5 {
             // Its launcher cannot be told to use loopback while another interface exists.
             command.args([

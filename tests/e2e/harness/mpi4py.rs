@@ -30,7 +30,9 @@ pub fn mpi4py_job(mpi: Mpi, ranks: usize) -> Command {
         }
     });
     let libraries = if mpi == Mpi::Mpich4 { package.clone() } else { mpi.library().parent().unwrap().to_owned() };
-    let mut job = mpi.launch(ranks, PYTHON);
+    // mpi4py's own suite takes half a minute, and many times that on a busy machine.
+    let mut job = mpi.launcher_with_timeout("900");
+    job.arg("-n").arg(ranks.to_string()).arg(PYTHON).env("OMPI_MCA_mpi_yield_when_idle", "1");
     job.env("PYTHONPATH", package).env("MPI4PY_LIBMPI", mpi.library()).env("LD_LIBRARY_PATH", libraries);
     job
 }

@@ -114,9 +114,8 @@ impl Recording {
         let timeline = Timeline::export(&self.trace, &[]);
         assert_eq!(timeline.arrows.len() as u64, self.report.matching()[0], "{}", self.label);
         // Nobody sees the end of a request that was freed while live.
-        let frees: Vec<_> = timeline.category("mpi").filter(|call| call.name == "MPI_Request_free").collect();
-        let freed = |slice: &Slice| frees.iter().any(|call| (call.begin..=call.end).contains(&slice.end));
-        let unfinished = |slice: &Slice| slice.arg("unfinished").is_some() && !freed(slice);
+        let frees = self.report.function("MPI_Request_free").0 > 0;
+        let unfinished = |slice: &Slice| slice.arg("unfinished").is_some() && !(frees && slice.category == "request");
         let open = timeline.slices.iter().find(|slice| slice.end < slice.begin || unfinished(slice));
         assert!(open.is_none(), "{}: {open:?}", self.label);
         timeline

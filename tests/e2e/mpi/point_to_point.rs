@@ -92,7 +92,10 @@ fn persistent_freed_and_cancelled_requests() {
             "0 MPI_Start > 1 MPI_Wait: 20",
             "0 MPI_Issend > 1 MPI_Recv: 24",
         ];
-        job.timeline().assert_arrows(&together.chain(alone.map(String::from)).collect::<Vec<_>>());
+        let timeline = job.timeline();
+        timeline.assert_arrows(&together.chain(alone.map(String::from)).collect::<Vec<_>>());
+        let unfinished = timeline.category("request").filter(|request| request.arg("unfinished").is_some());
+        assert_eq!(unfinished.map(|request| &request.name).collect::<Vec<_>>(), ["MPI_Issend"]);
     }
 }
 
