@@ -4,4 +4,5 @@ mod doctor;
 mod harness;
 mod install;
 mod launch;
+mod mpi;
 mod reading;
