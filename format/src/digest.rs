@@ -127,6 +127,7 @@ pub struct OpenRequest {
     pub site: Site,
     pub begin: Ticks,
     pub receive: Option<Envelope>,
+    pub assumed_bytes: Option<u64>,
     pub paused: bool,
 }
 

@@ -56,6 +56,16 @@ impl Status {
         Self { source: get(Field::ActualSource) as i64, tag: get(Field::ActualTag) as i64, bytes, outcome }
     }
 
+    /// This status, unless its receive has [`Posting::assumed_bytes`]. Then a wildcard cannot be resolved.
+    #[inline(always)]
+    pub fn or_assumed(self, posted: Option<Envelope>, assumed_bytes: Option<u64>) -> Self {
+        match posted.zip(assumed_bytes).filter(|_| self.outcome == Outcome::Done) {
+            None => self,
+            Some((posted, _)) if posted.peer < 0 || posted.tag < 0 => Self::UNOBSERVED,
+            Some((posted, bytes)) => Self { source: posted.peer, tag: posted.tag, bytes, ..self },
+        }
+    }
+
     /// The message that a receive posted as `posted` took, if it took one. It keeps any wildcard that this status
     /// cannot resolve.
     #[inline(always)]
@@ -85,6 +95,8 @@ pub struct Posting {
     pub collective: Option<GroupId>,
     /// Payload that is known when posting, which is all of it but what a receive gets.
     pub bytes: u64,
+    /// What the receive is taken to get, where the runtime will not say: the room that it has.
+    pub assumed_bytes: Option<u64>,
     pub completion: Completion,
 }
 
@@ -145,12 +157,12 @@ impl Layout {
                 let end = |peer, tag| self.args.has(peer).then(|| envelope(arg, peer, tag)).flatten();
                 let (send, receive) = (end(Field::Dest, Field::Tag), end(Field::Source, Field::RecvTag));
                 let bytes = send.map_or(0, |_| arg(Field::Bytes));
+                let assumed_bytes = (result(Field::NoStatus) != 0).then(|| arg(Field::RecvBytes));
                 emit(Effect::Post(Posting {
                     send,
                     receive,
-                    collective: None,
-                    bytes,
-                    completion: self.completion(call),
+                    assumed_bytes,
+                    ..Posting::plain(bytes, self.completion(call))
                 }));
             }
             Action::Collect if succeeded || result(Field::Outcome) == Outcome::Truncated as u64 => {
@@ -208,7 +220,7 @@ impl Layout {
 
 impl Posting {
     fn plain(bytes: u64, completion: Completion) -> Self {
-        Self { send: None, receive: None, collective: None, bytes, completion }
+        Self { send: None, receive: None, collective: None, bytes, assumed_bytes: None, completion }
     }
 }
 

@@ -156,6 +156,8 @@ pub enum Field {
     ActualTag,
     ActualBytes,
     Outcome,
+    /// 1 if the runtime will not say what a posted receive gets.
+    NoStatus,
     /// 1 if a poll succeeded.
     Found,
 }

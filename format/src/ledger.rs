@@ -153,6 +153,7 @@ impl Sums {
             site: call.site,
             begin: call.begin,
             receive,
+            assumed_bytes: None,
             paused,
         };
         layout.effects(call, |effect| match effect {
@@ -164,7 +165,10 @@ impl Sums {
                 if let Some(group) = posting.collective {
                     *self.collectives.entry(group).or_default() += 1;
                 }
-                self.settle(request(0, posting.receive), posting.completion);
+                self.settle(
+                    OpenRequest { assumed_bytes: posting.assumed_bytes, ..request(0, posting.receive) },
+                    posting.completion,
+                );
             }
             Effect::Complete { handle, status } => self.complete(handle, status),
             Effect::Adopt { handle, completion } => match (self.take(handle), completion) {
@@ -230,6 +234,7 @@ impl Sums {
     }
 
     fn finish(&mut self, request: OpenRequest, status: Status) {
+        let status = status.or_assumed(request.receive, request.assumed_bytes);
         let Some(posted) = request.receive else { return self.inexact |= status.outcome == Outcome::Cancelled };
         let Some(message) = status.resolve(posted) else { return };
         self.inexact |= message.peer < 0 || message.tag < 0;

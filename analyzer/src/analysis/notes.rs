@@ -58,10 +58,8 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
             report.undecoded_calls
         )
     });
-    about(&|profile| profile.empty_statuses > 0, &|ranks| {
-        format!(
-            "MPI_Isendrecv gave {ranks} an empty status, as it does under MPICH 4.0, so what arrived is not in its bytes."
-        )
+    about(&|profile| profile.assumed_sizes > 0, &|ranks| {
+        format!("MPICH does not say what MPI_Isendrecv received, so for {ranks} the buffer's size is counted.")
     });
 
     if !report.missing_ranks.is_empty() {

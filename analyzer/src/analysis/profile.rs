@@ -26,7 +26,7 @@ pub struct Profile<'a> {
     pub dropped_calls: u64,
     pub paused_calls: u64,
     pub undecoded_calls: u64,
-    pub empty_statuses: u64,
+    pub assumed_sizes: u64,
     pub has_loss: bool,
 }
 
@@ -45,7 +45,7 @@ impl<'a> Profile<'a> {
             dropped_calls: 0,
             paused_calls: 0,
             undecoded_calls: 0,
-            empty_statuses: 0,
+            assumed_sizes: 0,
             has_loss: false,
         }
     }
@@ -105,8 +105,8 @@ impl Observer for Profile<'_> {
         }
     }
 
-    fn empty_status(&mut self) {
-        self.empty_statuses += 1;
+    fn assumed_size(&mut self) {
+        self.assumed_sizes += 1;
     }
 
     fn unknown_call(&mut self, call: &Call) {

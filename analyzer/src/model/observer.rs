@@ -55,8 +55,8 @@ pub trait Observer: Send {
     fn call(&mut self, _call: &CallView) {}
     /// A call to a function whose definition was lost.
     fn unknown_call(&mut self, _call: &Call) {}
-    /// A receive finished, but the runtime may not have said what arrived.
-    fn empty_status(&mut self) {}
+    /// A receive finished, but the runtime did not say what arrived.
+    fn assumed_size(&mut self) {}
     fn posted_send(&mut self, _time: Nanos, _bytes: u64) {}
     fn finished(&mut self, _operations: &Finished) {}
     fn region(&mut self, _region: &Region) {}

@@ -1,8 +1,8 @@
 //! Follows one process's operations from the calls that post them to the calls that complete them.
 
 use commtrace_format::{
-    Call, Completion, Digest, Direction, Effect, Envelope, Field, FunctionId, GroupId, LaneId, Layout, Outcome,
-    Pattern, Posting, RequestTable, Site, Status, Tally, peer,
+    Call, Completion, Digest, Direction, Effect, Envelope, FunctionId, GroupId, LaneId, Layout, Outcome, Pattern,
+    Posting, RequestTable, Site, Status, Tally, peer,
 };
 use rustc_hash::FxHashMap;
 
@@ -28,8 +28,7 @@ struct Request {
     receive: Option<Ticket>,
     /// The group and the number of a collective that every member must enter before any leaves.
     rendezvous: Option<(GroupId, u64)>,
-    /// A nonblocking exchange with room for data. MPICH 4.0 leaves its status zeroed.
-    may_lack_status: bool,
+    assumed_bytes: Option<u64>,
     is_paused: bool,
 }
 
@@ -200,7 +199,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
 
     #[inline]
     fn post(&mut self, call: &Call, layout: &Layout, now: Moment, posting: Posting, outbox: &mut Outbox) {
-        let Posting { send, receive, collective, bytes, completion } = posting;
+        let Posting { send, receive, collective, bytes, assumed_bytes, completion } = posting;
         let end = End { tag: 0, bytes, call: now.span, lane: now.lane, serial: self.sends, is_observed: true };
         let is_blind = self.open_gaps > 0;
         if send.is_some() {
@@ -224,10 +223,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
                 self.ordering.post(Direction::Receive, receive, End { is_observed: false, ..end }, is_blind)
             }),
             rendezvous,
-            may_lack_status: receive.is_some()
-                && layout.args.has(Field::Dest)
-                && layout.results.has(Field::Request)
-                && layout.args.get(call.args, Field::RecvBytes) > 0,
+            assumed_bytes,
             is_paused: false,
         };
         self.dispose(request, completion, now, outbox);
@@ -245,12 +241,9 @@ impl<'a, O: Observer> Tracker<'a, O> {
     /// `now` is `None` if the completing call is not in the trace.
     #[inline]
     fn finish(&mut self, request: Request, status: Status, now: Option<Moment>, outbox: &mut Outbox) {
-        let lacks_status =
-            request.may_lack_status && status == Status { source: 0, tag: 0, bytes: 0, outcome: Outcome::Done };
-        let lacks_sender = lacks_status && request.receive.is_some_and(|ticket| has_wildcard(&ticket.posted));
-        let status = if lacks_sender { Status::UNOBSERVED } else { status };
-        if lacks_status {
-            self.observer.empty_status();
+        let status = status.or_assumed(request.receive.map(|ticket| ticket.posted), request.assumed_bytes);
+        if request.assumed_bytes.is_some() && request.receive.is_some() {
+            self.observer.assumed_size();
         }
         let is_observed = status.outcome != Outcome::Unobserved;
         let took_place = !matches!(status.outcome, Outcome::Cancelled | Outcome::Failed);
@@ -343,7 +336,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
                 send: None,
                 receive: open.receive.map(|receive| self.ordering.post(Direction::Receive, receive, end, true)),
                 rendezvous: None,
-                may_lack_status: false,
+                assumed_bytes: open.assumed_bytes,
                 is_paused: open.paused,
             };
             self.requests.push(open.handle, request);

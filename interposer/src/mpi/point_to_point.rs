@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use commtrace_format::Action::{Claim, Collect, Local, Probe, Transfer};
 
 use super::{
+    abi::CountLayout,
     context::{Context, Data, Real, plain},
     parameters::*,
     spec,
@@ -25,7 +26,7 @@ static SENDRECV: Spec = spec(
     "comm dest tag buffer count datatype bytes source recv_tag recv_buffer recv_count recv_datatype recv_bytes",
     RECEIVED,
 );
-static ISENDRECV: Spec = SENDRECV.with(Transfer, POSTED);
+static ISENDRECV: Spec = SENDRECV.with(Transfer, "error request no_status");
 static PROBE: Spec = spec(Probe, "comm source recv_tag", PROBED);
 static MPROBE: Spec = PROBE.with(Claim, PROBED);
 static MRECV: Spec = spec(Collect, "message recv_buffer recv_count recv_datatype recv_bytes", RECEIVED);
@@ -124,7 +125,16 @@ fn exchange(mut cx: Context, real: &impl Real, comm: Comm, send: End, receive: E
     let mut args = [0; 13];
     args[6..].copy_from_slice(&words(&mut cx, comm, receive));
     args[..7].copy_from_slice(&words(&mut cx, comm, send));
-    finish(&mut cx, real, &args, ending)
+    let Ending::Request(request) = ending else { return finish(&mut cx, real, &args, ending) };
+    let returned = cx.call_shared(&args, real, Statuses::NONE);
+    if returned.code != 0 {
+        return cx.exit_posting(returned, None);
+    }
+    // MPICH leaves this request's status zeroed (4.0) or stale (5.0).
+    let no_status = cx.abi.status_count != CountLayout::Whole;
+    // Safety: the call succeeded, so it stored a request there.
+    let request = unsafe { cx.request_at(request, 0) };
+    cx.exit_shared(returned, &[0, request, no_status.into()])
 }
 
 fn collect(mut cx: Context, real: &dyn Real, message: MessagePtr, data: Data, ending: Ending) -> c_int {

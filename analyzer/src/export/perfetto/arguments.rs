@@ -74,7 +74,7 @@ impl Arguments {
         let mut text = |text: &str| Value::Text(out.intern(Table::Text, text));
         Some(match field {
             Found | Text | Index => return None,
-            Error | Outcome | Message if word == 0 => return None,
+            Error | Outcome | Message | NoStatus if word == 0 => return None,
             Error if word == UNWOUND => text("left by an exception or longjmp"),
             Outcome => text(&format!("{:?}", commtrace_format::Outcome::from_repr(word)?).to_lowercase()),
             Comm | NewComm | Window => Value::Text(
