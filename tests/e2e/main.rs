@@ -1,6 +1,8 @@
 //! End-to-end tests: the built `commtrace` command, real MPI runtimes and Perfetto's own trace processor.
 
+mod control;
 mod doctor;
 mod harness;
 mod install;
 mod launch;
+mod survival;

@@ -5,6 +5,11 @@ mod mpi;
 mod plain;
 mod trace;
 
+pub mod background;
+pub mod churn;
+pub mod evidence;
+pub mod namespace;
+
 pub use command::{Ran, commtrace, repository, run, scratch};
 pub use mpi::{Mpi, runtimes};
 pub use plain::{assert_refused, compile_without_mpi};

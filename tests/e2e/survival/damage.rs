@@ -1,0 +1,124 @@
+//! Damaged files cost what they held and no more, and the report says so.
+
+use std::{fs, path::Path};
+
+use serde_json::json;
+
+use crate::harness::{
+    Trace,
+    evidence::{files, notes_mention, sizes_of_arrows},
+    namespace::words,
+    run, runtimes, scratch,
+};
+
+const MESSAGES: u64 = 2000;
+
+/// Records `numbered.c` with traces of many chunks. Rank 0's file is the smaller.
+fn record(dir: &Path) -> Trace {
+    // The reader is the same for every runtime.
+    let mpi = runtimes()[0];
+    let trace = Trace::at(dir.join("original"));
+    let program = mpi.compile("survival/numbered.c", &[], dir);
+    trace.record(mpi.launch(2, program).args([&MESSAGES.to_string(), "60", "90"])).succeeded();
+    trace
+}
+
+fn copy(original: &Trace, name: &str) -> Trace {
+    let copy = Trace::at(original.dir.with_file_name(name));
+    run(words(&["cp", "-r"]).args([&original.dir, &copy.dir])).succeeded();
+    copy
+}
+
+type Damage = fn(&mut Vec<u8>, usize);
+
+#[test]
+fn good_chunks_are_kept_and_the_bad_file_is_named() {
+    let dir = scratch();
+    let original = record(dir.path());
+    // Each strikes the middle of a file. The flag says whether the file's end survives.
+    let damages: [(&str, Damage, bool); 4] = [
+        ("truncated", |bytes, middle| bytes.truncate(middle), false),
+        ("flipped", |bytes, middle| bytes[middle] ^= 0x10, true),
+        ("zeroed", |bytes, middle| bytes[middle..middle + 4096].fill(0), true),
+        ("shortened", |bytes, middle| drop(bytes.drain(middle..middle + 1001)), true),
+    ];
+    for (rank, (name, damage, end_survives)) in [0, 1, 1, 0].into_iter().zip(damages) {
+        let trace = copy(&original, name);
+        let file = &files(&trace.dir, &["ctrace"])[rank];
+        let mut bytes = fs::read(file).unwrap();
+        let middle = bytes.len() / 2;
+        damage(&mut bytes, middle);
+        fs::write(file, bytes).unwrap();
+
+        let report = trace.report();
+        println!("{name}: {}", report.0);
+        assert!(notes_mention(&report, file.file_name().unwrap().to_str().unwrap()));
+        assert_eq!(report.0["complete"], false);
+        let [matched, unmatched_sends, unmatched_receives, unknown] = report.matching();
+        assert_eq!((unmatched_sends, unmatched_receives, matched + unknown), (0, 0, MESSAGES));
+        assert!(unknown > 0 && matched > if end_survives { MESSAGES * 2 / 3 } else { MESSAGES / 3 });
+        if end_survives {
+            // Each rank also calls MPI_Init, MPI_Barrier and MPI_Finalize.
+            assert_eq!(report.number("/calls") + report.number("/lost_calls"), MESSAGES * (61 + 91) + 6);
+        }
+        let sizes = sizes_of_arrows(&trace);
+        assert_eq!((sizes.len() as u64, sizes[0], sizes.contains(&MESSAGES)), (matched, 1, end_survives));
+    }
+}
+
+#[test]
+fn a_missing_or_unreadable_file_is_a_missing_rank() {
+    let dir = scratch();
+    let original = record(dir.path());
+    for (name, content) in [("missing", None), ("empty", Some("")), ("foreign", Some("This is not a trace file.\n"))] {
+        let trace = copy(&original, name);
+        let file = &files(&trace.dir, &["ctrace"])[1];
+        content.map_or_else(|| fs::remove_file(file), |content| fs::write(file, content)).unwrap();
+
+        let report = trace.report();
+        println!("{name}: {}", report.0);
+        assert_eq!(notes_mention(&report, file.file_name().unwrap().to_str().unwrap()), content.is_some());
+        assert_eq!((&report.0["missing_ranks"], &report.0["complete"]), (&json!([1]), &json!(false)));
+        assert_eq!(report.matching(), [0, 0, 0, MESSAGES]);
+    }
+}
+
+#[test]
+fn file_names_and_second_copies_change_nothing() {
+    let dir = scratch();
+    let original = record(dir.path());
+    let trace = copy(&original, "renamed");
+    let [first, second] = files(&trace.dir, &["ctrace"]).try_into().unwrap();
+    fs::rename(&first, trace.dir.join("rank 1, or é.ctrace")).unwrap();
+    fs::copy(&second, &first).unwrap();
+
+    let (report, expected) = (trace.report(), original.report());
+    assert_eq!(report.matching(), [MESSAGES, 0, 0, 0]);
+    for field in ["complete", "calls", "functions", "sites", "per_rank", "messages"] {
+        assert_eq!(report.0[field], expected.0[field], "{field}");
+    }
+}
+
+/// Most of a file is events. Its two ends hold the descriptions and totals that everything else relies on.
+#[test]
+fn a_flipped_bit_near_either_end_never_misleads() {
+    let dir = scratch();
+    let trace = record(dir.path());
+    let mut random = fastrand::Rng::with_seed(1);
+    for file in files(&trace.dir, &["ctrace"]) {
+        let intact = fs::read(&file).unwrap();
+        for _ in 0..20 {
+            let distance = 2f64.powf(14.0 * random.f64()) as usize - 1;
+            let offset = if random.bool() { distance } else { intact.len() - 1 - distance };
+            let mut bytes = intact.clone();
+            bytes[offset] ^= 1 << random.u8(..8);
+            fs::write(&file, bytes).unwrap();
+
+            let report = trace.report();
+            let context = format!("byte {offset} of {}: {}", intact.len(), report.0);
+            assert!(notes_mention(&report, file.file_name().unwrap().to_str().unwrap()), "{context}");
+            assert_eq!(report.matching()[1..3], [0, 0], "{context}");
+        }
+        fs::write(&file, intact).unwrap();
+    }
+}

@@ -1,0 +1,100 @@
+//! Trouble with the disk gives one warning and a job that finishes.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    process::Command,
+};
+
+use crate::harness::{
+    Report, Trace,
+    churn::{Churn, Churning},
+    evidence::{read_report, report_command, rows, warnings},
+    namespace::{Namespace, words, wrap},
+    runtimes, scratch,
+};
+
+const THREADS: u64 = 2;
+
+/// Runs `test` on each runtime, with a scratch directory, a trace in it, and the job that would write that trace.
+fn on_each_runtime(test: impl Fn(&Path, &Trace, Command)) {
+    for mpi in runtimes() {
+        println!("{mpi:?}");
+        let (churn, dir) = (Churn::build(mpi), scratch());
+        let trace = Trace::at(dir.path().join("disk/trace"));
+        test(dir.path(), &trace, churn.command(dir.path(), &trace, THREADS));
+    }
+}
+
+/// Lets `job` write several MiB and end. Returns the number of calls that it made in all.
+#[track_caller]
+fn finish_with_one_warning(mut job: Churning, cause: &str) -> u64 {
+    job.advance(50_000);
+    let ran = job.finish();
+    assert!(matches!(warnings(&ran)[..], [warning] if warning.contains(cause)), "{ran:#?}");
+    assert_eq!(ran.stderr.lines().count(), 1, "{ran:#?}");
+    job.ledger().finished_calls() + THREADS + 2
+}
+
+#[track_caller]
+fn assert_shows_the_loss(report: &Report, calls_made: u64) {
+    let (kept, lost) = (report.number("/calls"), report.number("/lost_calls"));
+    assert!(kept > 1000 && lost > 0 && kept + lost == calls_made, "{calls_made} calls: {}", report.0);
+    assert!(report.0["complete"] == false && !rows(report, "notes").is_empty(), "{}", report.0);
+    assert_eq!(report.matching()[1..3], [0, 0], "{}", report.0);
+}
+
+#[test]
+fn a_disk_that_fills_up() {
+    on_each_runtime(|dir, trace, job| {
+        let namespace = Namespace::new();
+        namespace.mount_tmpfs(&dir.join("disk"), "size=2m");
+        let calls = finish_with_one_warning(Churning::start(&namespace.enter(&job), dir, THREADS), "No space left");
+        assert_shows_the_loss(&read_report(&mut namespace.enter(&report_command(&[&trace.dir]))), calls);
+    });
+}
+
+#[test]
+fn a_disk_that_is_useless_from_the_start() {
+    on_each_runtime(|dir, _, job| {
+        for (options, cause) in [("size=4k", "No space left"), ("nr_inodes=2", "No space left"), ("ro", "Read-only")] {
+            let namespace = Namespace::new();
+            namespace.mount_tmpfs(&dir.join("disk"), options);
+            finish_with_one_warning(Churning::start(&namespace.enter(&job), dir, THREADS), cause);
+        }
+    });
+}
+
+#[test]
+fn a_file_size_limit() {
+    on_each_runtime(|dir, trace, job| {
+        let limited = |option| Churning::start(&wrap(words(&["prlimit", option]), &job), dir, THREADS);
+        let calls = finish_with_one_warning(limited("--fsize=1000000"), "limit");
+        assert_shows_the_loss(&trace.report(), calls);
+        // Too small even for a buffer.
+        finish_with_one_warning(limited("--fsize=8192"), "limit");
+    });
+}
+
+#[test]
+fn an_unwritable_directory() {
+    on_each_runtime(|dir, trace, job| {
+        fs::create_dir_all(&trace.dir).unwrap();
+        fs::set_permissions(&trace.dir, Permissions::from_mode(0o555)).unwrap();
+        // Root ignores permissions, so the job runs as an ordinary user.
+        let job = wrap(words(&["unshare", "--map-user=1", "--map-group=1"]), &job);
+        finish_with_one_warning(Churning::start(&job, dir, THREADS), "Permission denied");
+    });
+}
+
+#[test]
+fn a_deleted_directory() {
+    on_each_runtime(|dir, trace, job| {
+        let mut job = Churning::start(&job, dir, THREADS);
+        job.advance(100);
+        fs::rename(&trace.dir, dir.join("doomed")).unwrap();
+        fs::remove_dir_all(dir.join("doomed")).unwrap();
+        finish_with_one_warning(job, trace.dir.to_str().unwrap());
+    });
+}
