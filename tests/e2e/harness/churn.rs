@@ -23,7 +23,7 @@ const LEDGER_BYTES: usize = 8 * (2 + 2 * FUNCTIONS.len() + 2);
 
 /// The program, built for one runtime.
 pub struct Churn {
-    pub program: PathBuf,
+    program: PathBuf,
     library: String,
     _dir: TempDir,
 }
@@ -115,7 +115,7 @@ struct Count {
 
 #[derive(Debug)]
 pub struct Ledger {
-    pid: u32,
+    pub pid: u32,
     rounds: u64,
     calls: Vec<Count>,
     sent_bytes: Count,

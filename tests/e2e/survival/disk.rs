@@ -12,7 +12,7 @@ use crate::harness::{
     churn::{Churn, Churning},
     evidence::{read_report, report_command, rows, warnings},
     namespace::{Namespace, words, wrap},
-    runtimes, scratch,
+    run, runtimes, scratch,
 };
 
 const THREADS: u64 = 2;
@@ -67,14 +67,23 @@ fn a_disk_that_is_useless_from_the_start() {
 }
 
 #[test]
-fn a_file_size_limit() {
+fn a_file_size_limit_that_is_set_while_the_job_runs() {
     on_each_runtime(|dir, trace, job| {
-        let limited = |option| Churning::start(&wrap(words(&["prlimit", option]), &job), dir, THREADS);
-        let calls = finish_with_one_warning(limited("--fsize=1000000"), "limit");
+        let mut job = Churning::start(&job, dir, THREADS);
+        job.advance(1);
+        run(&mut words(&["prlimit", "--fsize=1000000", "--pid", &job.ledger().pid.to_string()])).succeeded();
+        let calls = finish_with_one_warning(job, "limit");
         assert_shows_the_loss(&trace.report(), calls);
-        // Too small even for a buffer.
-        finish_with_one_warning(limited("--fsize=8192"), "limit");
     });
+}
+
+#[test]
+fn a_file_size_limit_too_small_for_a_buffer() {
+    // MPICH 5 itself cannot start under such a limit.
+    let (churn, dir) = (Churn::build(runtimes()[0]), scratch());
+    let job = churn.command(dir.path(), &Trace::at(dir.path().join("trace")), THREADS);
+    let job = wrap(words(&["prlimit", "--fsize=8192"]), &job);
+    finish_with_one_warning(Churning::start(&job, dir.path(), THREADS), "limit");
 }
 
 #[test]

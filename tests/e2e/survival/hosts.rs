@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::harness::{
     Mpi, Report, Trace,
+    background::wait_for,
     evidence::{column, files, preloaded, read_report, report_command},
     namespace::{Namespace, words},
     run, runtimes, scratch,
@@ -38,9 +39,15 @@ impl Cluster {
         for (index, host) in hosts.iter().enumerate() {
             fs::create_dir(&disks[index]).unwrap();
             host.run(&["mount", "--bind", disks[index].to_str().unwrap(), scratch.to_str().unwrap()]);
+            // UCX finds interfaces there.
+            host.run(&["mount", "-t", "sysfs", "sysfs", "/sys"]);
             host.run(&["hostname", NAMES[index]]);
             host.run(&["ip", "address", "add", &format!("{}/24", ADDRESSES[index]), "dev", "wire"]);
             host.run(&["ip", "link", "set", "wire", "up"]);
+        }
+        for host in &hosts {
+            let state = || run(&mut host.enter(&words(&["cat", "/sys/class/net/wire/operstate"]))).stdout;
+            wait_for("the link", || (state() == "up\n").then_some(()));
         }
         let agent = dir.join("agent");
         let script = format!(

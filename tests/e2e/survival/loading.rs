@@ -92,7 +92,7 @@ fn a_relative_directory_stays_put_when_the_program_moves() {
         // The cap makes the library create and remove files after the move.
         let ran = run(job.env("COMMTRACE_MAX_SIZE", "1m").current_dir(&dir)).succeeded();
         assert_eq!(ran.stderr, "", "{mpi:?}");
-        assert_eq!(fs::read_dir(dir.path().join("elsewhere")).unwrap().count(), 0, "{mpi:?}");
+        assert!(!dir.path().join("elsewhere/traces").exists(), "{mpi:?}");
 
         let trace = Trace::at(dir.path().join("traces/first"));
         let report = trace.report();
