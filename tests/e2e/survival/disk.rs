@@ -45,14 +45,25 @@ fn assert_shows_the_loss(report: &Report, calls_made: u64) {
     assert_eq!(report.matching()[1..3], [0, 0], "{}", report.0);
 }
 
-#[test]
-fn a_disk_that_fills_up() {
-    on_each_runtime(|dir, trace, job| {
+fn fill_the_disk(storage: &str) {
+    on_each_runtime(|dir, trace, mut job| {
         let namespace = Namespace::new();
         namespace.mount_tmpfs(&dir.join("disk"), "size=2m");
-        let calls = finish_with_one_warning(Churning::start(&namespace.enter(&job), dir, THREADS), "No space left");
+        let mut job = Churning::start(&namespace.enter(job.env("COMMTRACE_STORAGE", storage)), dir, THREADS);
+        job.advance(1);
+        let calls = finish_with_one_warning(job, "No space left");
         assert_shows_the_loss(&read_report(&mut namespace.enter(&report_command(&[&trace.dir]))), calls);
     });
+}
+
+#[test]
+fn a_disk_that_fills_up() {
+    fill_the_disk("local");
+}
+
+#[test]
+fn a_network_disk_that_fills_up() {
+    fill_the_disk("network");
 }
 
 #[test]
@@ -72,7 +83,7 @@ fn a_file_size_limit_that_is_set_while_the_job_runs() {
         let mut job = Churning::start(&job, dir, THREADS);
         job.advance(1);
         run(&mut words(&["prlimit", "--fsize=1000000", "--pid", &job.ledger().pid.to_string()])).succeeded();
-        let calls = finish_with_one_warning(job, "limit");
+        let calls = finish_with_one_warning(job, "File too large");
         assert_shows_the_loss(&trace.report(), calls);
     });
 }
@@ -83,7 +94,7 @@ fn a_file_size_limit_too_small_for_a_buffer() {
     let (churn, dir) = (Churn::build(runtimes()[0]), scratch());
     let job = churn.command(dir.path(), &Trace::at(dir.path().join("trace")), THREADS);
     let job = wrap(words(&["prlimit", "--fsize=8192"]), &job);
-    finish_with_one_warning(Churning::start(&job, dir.path(), THREADS), "limit");
+    finish_with_one_warning(Churning::start(&job, dir.path(), THREADS), "File too large");
 }
 
 #[test]
