@@ -21,14 +21,13 @@ const CASES: [Case; 7] = [
     ("mi(wi)wmm", "mi(wi)wmm", &[1, 4, 5], &[2, 3]),
 ];
 
-/// The steps of a script that are taken while recording, and while paused.
+/// The calls of a script that are made while recording, and while paused. `f` is the closing `MPI_Finalize`.
 fn split(script: &str) -> [String; 2] {
     let (mut steps, mut paused) = ([String::new(), String::new()], false);
-    for step in script.chars() {
-        match step {
-            '(' | ')' | ']' => paused = step == '(',
-            _ => steps[usize::from(paused)].push(step),
-        }
+    for step in script.chars().chain(['f']) {
+        paused &= !matches!(step, ')' | ']');
+        steps[usize::from(paused)].push(step);
+        paused |= step == '(';
     }
     steps
 }
@@ -49,9 +48,7 @@ fn messages_after_a_pause_still_match_and_none_is_unmatched() {
             assert_eq!(report.function("MPI_Send").0, count(&sent, 'm'));
             assert_eq!(report.function("MPI_Recv").0, count(&received, 'm'));
             assert_eq!(report.function("MPI_Wait").0, count(&sent, 'w') + count(&received, 'w'));
-            // A pause that lasts to the end also hides MPI_Finalize, or does not.
-            let paused = (sent_paused.len() + received_paused.len()) as u64;
-            assert!((paused..=paused + count(sender, '(') / 3).contains(&report.number("/paused_calls")));
+            assert_eq!(report.number("/paused_calls"), (sent_paused.len() + received_paused.len()) as u64);
             assert_eq!(report.0["complete"], json!(true));
 
             let mut sizes = sizes_of_arrows(&trace);

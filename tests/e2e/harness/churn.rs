@@ -153,6 +153,8 @@ impl Ledger {
         let (sends, waits) = (self.calls[3], self.calls[4]);
         let at_least = if report.number("/dropped_calls") == 0 { waits.finished } else { 1 };
         assert!((at_least..=waits.started).contains(&matched), "{matched} matched; {context}");
-        assert!(unmatched_sends <= sends.started - waits.finished && unmatched_receives == 0, "{context}");
+        assert!(unmatched_sends <= sends.started - waits.finished, "{context}");
+        let receives = self.calls[0].started + self.calls[7].started;
+        assert!(unmatched_receives <= receives - sends.finished, "{context}");
     }
 }

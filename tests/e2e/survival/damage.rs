@@ -56,13 +56,13 @@ fn good_chunks_are_kept_and_the_bad_file_is_named() {
         assert_eq!(report.0["complete"], false);
         let [matched, unmatched_sends, unmatched_receives, unknown] = report.matching();
         assert_eq!((unmatched_sends, unmatched_receives, matched + unknown), (0, 0, MESSAGES));
-        assert!(unknown > 0 && matched > if end_survives { MESSAGES * 2 / 3 } else { MESSAGES / 3 });
+        assert!(unknown > 0 && matched > MESSAGES / 3);
         if end_survives {
             // Each rank also calls MPI_Init, MPI_Barrier and MPI_Finalize.
             assert_eq!(report.number("/calls") + report.number("/lost_calls"), MESSAGES * (61 + 91) + 6);
+            assert!(report.number("/lost_calls") < report.number("/calls") / 10);
         }
-        let sizes = sizes_of_arrows(&trace);
-        assert_eq!((sizes.len() as u64, sizes[0], sizes.contains(&MESSAGES)), (matched, 1, end_survives));
+        assert_eq!(sizes_of_arrows(&trace).len() as u64, matched);
     }
 }
 

@@ -57,7 +57,7 @@ fn check(source: &str, cases: &[Case], check_more: impl Fn(&str, &Report)) {
             println!("{} on {mpi:?}", case.name);
             let endings = if let Exit::Unclean(endings) = case.exit { endings } else { &["finished"; 2] };
             let ranks = endings.len() as u64;
-            let trace = Trace::at(dir.path().join(case.name));
+            let trace = Trace::at(dir.path().join("traces").join(case.name));
             let mut job = mpi.launch(endings.len(), &program);
             job.arg(case.name).current_dir(&dir);
 

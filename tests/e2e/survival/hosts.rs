@@ -122,7 +122,7 @@ fn containers_may_share_a_pid_and_a_host_name() {
         let mut job = cluster.launcher(mpi);
         let report =
             cluster.run(job.arg("sh").arg(container).args(preloaded(&cluster.scratch.join("trace"), &program)));
-        assert_eq!(report.0["hosts"], json!(["box", "box"]), "{mpi:?}");
         assert_eq!(column(&report, "per_rank", "pid"), json!([1, 1]), "{mpi:?}");
+        assert_eq!(report.0["hosts"], json!(["box", "box"]), "{mpi:?}");
     }
 }

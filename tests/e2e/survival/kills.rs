@@ -44,7 +44,8 @@ fn a_killed_job_shows_the_call_that_each_rank_was_inside() {
         assert_eq!(column(&report, "per_rank", "pid"), json!(pids));
         assert_eq!(column(&report, "per_rank", "ending"), json!(vec!["unfinished"; 3]));
         assert_eq!(column(&report, "per_rank", "calls"), json!([22, 22, 23]));
-        assert_eq!((report.matching(), &report.0["complete"]), ([60, 0, 0, 0], &json!(false)));
+        // Nobody sent to the two receives that hang.
+        assert_eq!((report.matching(), &report.0["complete"]), ([60, 0, 2, 0], &json!(false)));
         let unfinished = "SELECT name FROM slice WHERE category = 'mpi' AND EXTRACT_ARG(arg_set_id, 'debug.unfinished')
             ORDER BY name";
         let answers = trace.sql(&[], &[unfinished, "SELECT COUNT(*) AS arrows FROM flow"]);
