@@ -17,7 +17,7 @@ const CASES: [Case; 7] = [
     // A communicator made during the pause is used after it.
     ("m(dm)mm", "(mdm)mm", &[3, 4], &[]),
     // Requests that span the pause, end in it, or begin in it.
-    ("mi(m)wm", "mi(m)wm", &[1, 2, 4], &[]),
+    ("mi(m)wm", "mi(m)wm", &[1, 4], &[2]),
     ("mi(wi)wmm", "mi(wi)wmm", &[1, 4, 5], &[2, 3]),
 ];
 
