@@ -8,7 +8,7 @@ use crate::harness::{
     Trace,
     background::{Background, signal, wait_for},
     churn::{Churn, Churning},
-    evidence::{column, site_of, try_report, warnings},
+    evidence::{column, files, site_of, try_report, warnings},
     runtimes, scratch,
 };
 
@@ -82,9 +82,15 @@ fn kills_at_random_moments_keep_every_finished_call_once() {
 
         let mut job = Churning::start(&command, dir.path(), threads);
         job.race_past(rounds);
+        if capped {
+            wait_for("the last segment", || (files(&trace.dir, &["ctrace"]).len() >= 4).then_some(()));
+        }
         assert_eq!(warnings(&job.kill()), [""; 0], "{context}");
         let report = trace.report();
         job.ledger().assert_all_in(&report, &context);
-        assert_eq!(report.number("/dropped_calls") > 0, capped, "{context}");
+        // In network mode, data is dropped only once it has left the spool.
+        if storage == "local" {
+            assert_eq!(report.number("/dropped_calls") > 0, capped, "{context}");
+        }
     }
 }
