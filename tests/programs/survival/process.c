@@ -112,6 +112,8 @@ static void leave_rank_0_alone(void) {
 static void aborts(void) {
     leave_rank_0_alone();
     MPI_Abort(WORLD, 7);
+    /* MPICH 5 may return before its launcher ends the process. */
+    for (;;) pause();
 }
 
 static void segfault(void) {
