@@ -8,6 +8,11 @@ mod recording;
 mod timeline;
 mod trace;
 
+pub mod background;
+pub mod churn;
+pub mod evidence;
+pub mod namespace;
+
 pub use command::{Ran, commtrace, repository, run, scratch};
 pub use mpi::{Mpi, runtimes, runtimes_with};
 pub use mpi4py::{mpi4py_job, mpi4py_tests};
