@@ -2,20 +2,20 @@
  *
  *     loop THREADS VARY
  *
- * With VARY=1 no tag or address ever comes again. Prints the median nanoseconds per call over its batches, the number
- * of calls, and its peak memory in KiB. */
+ * For each line on stdin it runs one batch, and prints the nanoseconds per call, the number of calls, and its peak memory
+ * in KiB. With VARY=1 no tag or address ever comes again. */
 #include <mpi.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
-enum { BATCHES = 15, ITERATIONS = 40000, MAX_THREADS = 2 };
+enum { ITERATIONS = 20000, MAX_BATCHES = 1000, MAX_THREADS = 2 };
 
-static int vary;
-static double nanos_per_call[MAX_THREADS * BATCHES];
+static int vary, is_over;
 static MPI_Comm comms[MAX_THREADS];
-static pthread_barrier_t start;
+static double nanos[MAX_THREADS];
+static pthread_barrier_t turn;
 
 static double now(void) {
     struct timespec time;
@@ -23,25 +23,26 @@ static double now(void) {
     return time.tv_sec * 1e9 + time.tv_nsec;
 }
 
-static void *run(void *index) {
-    long thread = (long)index, step = 0;
-    char *from = calloc(BATCHES * ITERATIONS + 8, 1), *to = calloc(BATCHES * ITERATIONS + 8, 1);
-    for (int batch = 0; batch < BATCHES; batch++) {
-        pthread_barrier_wait(&start);
-        double begin = now();
-        for (int i = 0; i < ITERATIONS; i++, step += vary) {
-            MPI_Request request;
-            MPI_Irecv(to + step, 1, MPI_DOUBLE, 0, step, comms[thread], &request);
-            MPI_Send(from + step, 1, MPI_DOUBLE, 0, step, comms[thread]);
-            MPI_Wait(&request, MPI_STATUS_IGNORE);
-        }
-        nanos_per_call[thread * BATCHES + batch] = (now() - begin) / (3.0 * ITERATIONS);
+static void run_batch(long thread, int batch) {
+    static __thread char *from, *to;
+    if (!from) from = calloc(MAX_BATCHES, ITERATIONS + 8), to = calloc(MAX_BATCHES, ITERATIONS + 8);
+    int step = vary * batch * ITERATIONS;
+    double begin = now();
+    for (int i = 0; i < ITERATIONS; i++, step += vary) {
+        MPI_Request request;
+        MPI_Irecv(to + step, 1, MPI_DOUBLE, 0, step, comms[thread], &request);
+        MPI_Send(from + step, 1, MPI_DOUBLE, 0, step, comms[thread]);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
     }
-    return NULL;
+    nanos[thread] = now() - begin;
 }
 
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+static void *second_thread(void *unused) {
+    for (int batch = 0; pthread_barrier_wait(&turn), !is_over; batch++) {
+        run_batch(1, batch);
+        pthread_barrier_wait(&turn);
+    }
+    return unused;
 }
 
 static long peak_kib(void) {
@@ -58,14 +59,21 @@ int main(int argc, char **argv) {
     int provided;
     vary = atoi(argv[2]);
     MPI_Init_thread(&argc, &argv, threads > 1 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
-    pthread_barrier_init(&start, NULL, threads);
-    pthread_t others[MAX_THREADS];
     for (long thread = 0; thread < threads; thread++) MPI_Comm_dup(MPI_COMM_WORLD, &comms[thread]);
-    for (long thread = 1; thread < threads; thread++) pthread_create(&others[thread], NULL, run, (void *)thread);
-    run(0);
-    for (long thread = 1; thread < threads; thread++) pthread_join(others[thread], NULL);
-    qsort(nanos_per_call, threads * BATCHES, sizeof(double), ascending);
-    printf("result %f %ld %ld\n", nanos_per_call[threads * BATCHES / 2], 3 * threads * BATCHES * ITERATIONS, peak_kib());
+    pthread_t second;
+    pthread_barrier_init(&turn, NULL, threads);
+    if (threads > 1) pthread_create(&second, NULL, second_thread, NULL);
+    for (int batch = 0; batch < MAX_BATCHES && getchar() != EOF; batch++) {
+        pthread_barrier_wait(&turn);
+        run_batch(0, batch);
+        pthread_barrier_wait(&turn);
+        long calls = 3 * threads * ITERATIONS;
+        printf("result %f %ld %ld\n", (nanos[0] + nanos[1]) / calls, calls, peak_kib());
+        fflush(stdout);
+    }
+    is_over = 1;
+    pthread_barrier_wait(&turn);
+    if (threads > 1) pthread_join(second, NULL);
     MPI_Finalize();
     return 0;
 }

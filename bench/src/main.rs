@@ -16,8 +16,8 @@ use clap::Parser;
 enum Benchmark {
     /// What tracing adds to each call, beside EZTrace and the floor
     Overhead {
-        #[arg(long, default_value_t = 9)]
-        rounds: usize,
+        #[arg(long, default_value_t = 101, value_parser = clap::value_parser!(u16).range(1..=1000))]
+        rounds: u16,
         /// Only the loops whose name contains this
         #[arg(long, default_value = "")]
         only: String,
@@ -37,7 +37,7 @@ enum Benchmark {
 fn main() -> Result<()> {
     let commtrace = std::env::current_exe()?.with_file_name("commtrace");
     match Benchmark::parse() {
-        Benchmark::Overhead { rounds, only } => overhead::run(&commtrace, rounds, &only),
+        Benchmark::Overhead { rounds, only } => overhead::run(&commtrace, rounds.into(), &only),
         Benchmark::Reading { calls, ranks, keep } => reading::run(&commtrace, calls, ranks, keep),
     }
 }

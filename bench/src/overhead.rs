@@ -1,19 +1,21 @@
 //! The time, disk and memory that tracing adds to a job under Open MPI.
 //!
-//! Each round runs the loop once untraced and once under each tool, so that a change in the machine's speed meets all
-//! alike. A tool's cost is the median, over rounds, of its difference from that round's untraced run.
+//! The loop runs untraced and under each tool, all alive at once. They take turns at batches of a few milliseconds, so
+//! that a change in the machine's speed meets all alike. A tool's cost is the median, over rounds, of its difference
+//! from that round's untraced batch.
 
 use std::{
     fs,
+    io::{BufRead, BufReader, Write},
     path::{Path, PathBuf},
-    process::Command,
+    process::{Child, ChildStdout, Command, Stdio},
 };
 
 use anyhow::{Context, Result, ensure};
 
 use crate::{bytes_under, median, output};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Tool {
     None,
     Floor,
@@ -43,7 +45,35 @@ struct Sample {
     nanos_per_call: f64,
     calls: f64,
     peak_kib: f64,
-    trace_bytes: f64,
+}
+
+/// A loop that waits for its turns.
+struct Running {
+    child: Child,
+    printed: BufReader<ChildStdout>,
+}
+
+impl Running {
+    fn start(mut command: Command) -> Result<Self> {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        Ok(Self { printed: BufReader::new(child.stdout.take().context("no stdout")?), child })
+    }
+
+    fn batch(&mut self) -> Result<Sample> {
+        writeln!(self.child.stdin.as_ref().context("no stdin")?)?;
+        let result = (&mut self.printed).lines().find_map(|line| Some(line.ok()?.strip_prefix("result ")?.to_owned()));
+        let numbers = result
+            .context("the loop printed no result")?
+            .split_whitespace()
+            .map(str::parse)
+            .collect::<Result<Vec<f64>, _>>()?;
+        Ok(Sample { nanos_per_call: numbers[0], calls: numbers[1], peak_kib: numbers[2] })
+    }
+
+    fn finish(mut self) -> Result<()> {
+        ensure!(self.child.wait()?.success(), "the loop failed");
+        Ok(())
+    }
 }
 
 impl Bench<'_> {
@@ -57,14 +87,21 @@ impl Bench<'_> {
             .map(drop)
     }
 
-    /// Runs a job under a tool, and returns its output and its trace's size.
-    fn job(&self, tool: Tool, ranks: u32, job: &[&str]) -> Result<(String, f64)> {
-        let trace = self.path("trace");
-        let _ = fs::remove_dir_all(&trace);
-        fs::create_dir(&trace)?;
+    fn trace(&self, tool: Tool) -> PathBuf {
+        self.path(&format!("{tool:?}"))
+    }
+
+    /// A job under a tool, in an empty directory for its trace.
+    fn job(&self, tool: Tool, launcher: &[&str], job: &[&str]) -> Result<Command> {
+        let _ = fs::remove_dir_all(self.trace(tool));
+        fs::create_dir(self.trace(tool))?;
         let mut command = Command::new("timeout");
-        command.args(["300", "mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]);
-        command.args(["--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo", "-n", &ranks.to_string()]);
+        command.arg("300").args(launcher).current_dir(self.trace(tool));
+        command.envs([
+            ("OMPI_MCA_btl", "self,vader"),
+            ("OMPI_MCA_oob_tcp_if_include", "lo"),
+            ("OMPI_MCA_ess_singleton_isolated", "1"),
+        ]);
         match tool {
             Tool::None => &mut command,
             Tool::Floor => command.arg("env").arg(format!("LD_PRELOAD={}", self.path("floor.so").display())),
@@ -72,29 +109,37 @@ impl Bench<'_> {
             Tool::Capped => command.arg(self.commtrace).args(["exec", "--max-size", "1m", "-o", ".", "--"]),
             Tool::EzTrace => command.args(["eztrace", "-t", "openmpi"]),
         };
-        Ok((output(command.args(job).current_dir(&trace))?, bytes_under(&trace)? as f64))
+        command.args(job);
+        Ok(command)
     }
 
-    fn recorded_calls(&self) -> Result<f64> {
-        let report = output(Command::new(self.commtrace).args(["report", "--json"]).arg(self.path("trace")))?;
+    fn recorded_calls(&self, tool: Tool) -> Result<f64> {
+        let report = output(Command::new(self.commtrace).args(["report", "--json"]).arg(self.trace(tool)))?;
         serde_json::from_str::<serde_json::Value>(&report)?["calls"].as_f64().context("the report has no calls")
     }
 
-    fn sample(&self, tool: Tool, program: &str, threads: u32, varies: bool) -> Result<Sample> {
-        let program = self.path(program).display().to_string();
-        let (printed, trace_bytes) =
-            self.job(tool, 1, &[&program, &threads.to_string(), &u8::from(varies).to_string()])?;
-        let result =
-            printed.lines().find_map(|line| line.strip_prefix("result ")).context("the loop printed no result")?;
-        let numbers = result.split_whitespace().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
-        let sample = Sample { nanos_per_call: numbers[0], calls: numbers[1], peak_kib: numbers[2], trace_bytes };
-        if matches!(tool, Tool::Commtrace | Tool::Capped) {
-            ensure!(
-                (sample.calls..sample.calls + 5.0).contains(&self.recorded_calls()?),
-                "calls are missing from the trace"
-            );
+    /// Each round's samples, in the order of `tools`.
+    fn take_turns(
+        &self,
+        tools: &[Tool],
+        rounds: usize,
+        program: &str,
+        threads: u32,
+        varies: bool,
+    ) -> Result<Vec<Vec<Sample>>> {
+        // One thread stays on one core, since the cores may differ in speed.
+        let launcher: &[&str] = if threads == 1 { &["taskset", "-c", "0"] } else { &[] };
+        let job = [&self.path(program).display().to_string(), &threads.to_string(), &u8::from(varies).to_string()];
+        let start = |&tool| Running::start(self.job(tool, launcher, &job.map(String::as_str))?);
+        let mut loops = tools.iter().map(start).collect::<Result<Vec<_>>>()?;
+        let samples =
+            (0..rounds).map(|_| loops.iter_mut().map(Running::batch).collect()).collect::<Result<Vec<Vec<_>>>>()?;
+        loops.into_iter().try_for_each(Running::finish)?;
+        let calls = samples[0][0].calls * rounds as f64;
+        for tool in [Tool::Commtrace, Tool::Capped] {
+            ensure!((calls..calls + 5.0).contains(&self.recorded_calls(tool)?), "calls are missing from the trace");
         }
-        Ok(sample)
+        Ok(samples)
     }
 }
 
@@ -111,8 +156,7 @@ pub fn run(commtrace: &Path, rounds: usize, only: &str) -> Result<()> {
     for (name, program, threads, varies) in LOOPS.into_iter().filter(|(name, ..)| name.contains(only)) {
         // EZTrace does not see the calls of mpi_f08.
         let tools = &TOOLS[..if program == "loop" { 5 } else { 4 }];
-        let round = |_| tools.iter().map(|&tool| bench.sample(tool, program, threads, varies)).collect();
-        let rounds: Vec<Vec<Sample>> = (0..rounds).map(round).collect::<Result<_>>()?;
+        let rounds = bench.take_turns(tools, rounds, program, threads, varies)?;
         let over_rounds = |tool: Tool, value: &dyn Fn(&Sample, &Sample) -> f64| {
             tools
                 .contains(&tool)
@@ -120,7 +164,8 @@ pub fn run(commtrace: &Path, rounds: usize, only: &str) -> Result<()> {
         };
         let added = |tool| over_rounds(tool, &|traced, untraced| traced.nanos_per_call - untraced.nanos_per_call);
         let ratio = |tool| Some(added(Tool::Commtrace)? / added(tool)?);
-        let bytes = |tool| over_rounds(tool, &|traced, _| traced.trace_bytes / traced.calls);
+        let calls = rounds[0][0].calls * rounds.len() as f64;
+        let bytes = |tool| Some(bytes_under(&bench.trace(tool)).ok().filter(|_| tools.contains(&tool))? as f64 / calls);
         let memory = over_rounds(Tool::Commtrace, &|traced, untraced| {
             (traced.peak_kib - untraced.peak_kib) / 1024.0 / f64::from(threads)
         });
@@ -141,8 +186,12 @@ pub fn run(commtrace: &Path, rounds: usize, only: &str) -> Result<()> {
     }
 
     let melt = ["lmp", "-in", "/usr/share/lammps/examples/melt/in.melt", "-log", "none"];
-    let (ours, calls) = (bench.job(Tool::Commtrace, 2, &melt)?.1, bench.recorded_calls()?);
-    let theirs = bench.job(Tool::EzTrace, 2, &melt)?.1;
+    let launcher = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", "2"];
+    let bytes_of = |tool| {
+        output(&mut bench.job(tool, &launcher, &melt)?).and_then(|_| Ok(bytes_under(&bench.trace(tool))? as f64))
+    };
+    let (ours, theirs, calls) =
+        (bytes_of(Tool::Commtrace)?, bytes_of(Tool::EzTrace)?, bench.recorded_calls(Tool::Commtrace)?);
     println!("\nLAMMPS melt on 2 ranks, bytes per call: commtrace {:.1}, EZTrace {:.1}", ours / calls, theirs / calls);
     Ok(())
 }

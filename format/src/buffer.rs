@@ -75,6 +75,18 @@ impl Buffer {
         self.header().used.store(used as u64, Ordering::Release);
     }
 
+    /// Writes a record at `at`, and publishes it.
+    #[inline(always)]
+    pub(crate) fn append<const N: usize>(&mut self, at: usize, record: [u8; N]) {
+        assert!(at <= CAPACITY - N);
+        let header = self.header;
+        // Safety: as in `records` and `header`, and the record ends within the capacity.
+        unsafe {
+            header.add(1).cast::<u8>().add(at).cast::<[u8; N]>().write(record);
+            header.as_ref().used.store((at + N) as u64, Ordering::Release);
+        }
+    }
+
     /// Replaces the published word at `offset` in one store.
     #[inline(always)]
     pub(crate) fn republish(&mut self, offset: usize, value: u64) {

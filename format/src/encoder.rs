@@ -52,12 +52,30 @@ impl ChunkSink for MemorySink {
 /// A call that has been entered. Calls exit in the reverse order of their entries.
 #[derive(Clone, Copy)]
 #[must_use]
-pub struct OpenCall {
-    sequence: u64,
-    slot: u16,
-    /// The entry's record and the clock before it, for taking back a poll that is counted instead.
-    record_start: u32,
-    record_end: u32,
+pub struct OpenCall(u64);
+
+impl OpenCall {
+    #[inline(always)]
+    fn new(sequence: u64, slot: u16) -> Self {
+        Self(sequence << 16 | u64::from(slot))
+    }
+
+    /// Its slot, if it was entered in that chunk.
+    #[inline(always)]
+    fn slot_in(self, sequence: u64) -> Option<u16> {
+        (self.0 >> 16 == sequence).then_some(self.0 as u16)
+    }
+}
+
+/// A signature's number, which holds until [`Encoder::sequence`] changes.
+#[derive(Clone, Copy, Default)]
+pub struct Slot(u16);
+
+/// An entry's record and the clock before it, for taking back a poll that is counted instead.
+#[derive(Clone, Copy, Default)]
+struct LastEntry {
+    start: usize,
+    end: usize,
     clock_before: Ticks,
 }
 
@@ -80,6 +98,7 @@ pub struct Encoder<S> {
     /// The records of the latest unbroken run of failed polls.
     poll_run: std::ops::Range<u32>,
     last_poll_end: Ticks,
+    last_entry: LastEntry,
     thread: u32,
     sink: S,
 }
@@ -98,6 +117,7 @@ impl<S: ChunkSink> Encoder<S> {
             sites: Vec::new(),
             poll_run: 0..0,
             last_poll_end: Ticks(0),
+            last_entry: LastEntry::default(),
             thread: 0,
             sink,
         }
@@ -115,17 +135,51 @@ impl<S: ChunkSink> Encoder<S> {
         &self.buffer
     }
 
+    /// The number of the chunk that is being written.
+    #[inline(always)]
+    pub fn sequence(&self) -> u64 {
+        self.header.sequence
+    }
+
     /// Publishes a call's entry. The clock is read last, so that our own work is not charged to the call.
     #[inline(always)]
     pub fn enter(&mut self, function: FunctionId, address: u64, args: &[u64], now: impl FnOnce() -> Ticks) -> OpenCall {
+        self.enter_noting_repeat(function, address, args, |_| {}, now)
+    }
+
+    /// As [`Self::enter`], and gives `on_repeat` the slot if the chunk already has such a call.
+    #[inline(always)]
+    pub fn enter_noting_repeat(
+        &mut self,
+        function: FunctionId,
+        address: u64,
+        args: &[u64],
+        on_repeat: impl FnOnce(Slot),
+        now: impl FnOnce() -> Ticks,
+    ) -> OpenCall {
         let slot = match self.signatures.find(function, address, args) {
-            Ok(slot) if self.used < CHUNK_LENGTH => slot,
+            Ok(slot) if self.has_room() => {
+                on_repeat(Slot(slot));
+                slot
+            }
             found => match self.define(found.err(), function, address, args) {
                 Some(slot) => slot,
                 None => return self.enter_oversized(function, address, args, now()),
             },
         };
-        let (now, clock_before, start) = (now(), self.clock, self.used);
+        self.enter_slot(Slot(slot), true, now())
+    }
+
+    /// Whether the chunk takes another entry.
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        self.used < CHUNK_LENGTH
+    }
+
+    /// Publishes the entry of a call that this chunk already has. The chunk must [have room](Self::has_room).
+    #[inline(always)]
+    pub fn enter_slot(&mut self, Slot(slot): Slot, may_fail_as_poll: bool, now: Ticks) -> OpenCall {
+        let (clock_before, start) = (self.clock, self.used);
         let ticks = now.0.wrapping_sub(clock_before.0);
         if ticks < SHORT_ENTER_TICKS {
             self.put(((ticks as u32) << (2 + SLOT_BITS) | u32::from(slot) << 2 | 0b10).to_le_bytes());
@@ -134,20 +188,38 @@ impl<S: ChunkSink> Encoder<S> {
             self.enter_long(slot, now);
         }
         self.header.calls += 1;
-        let (record_start, record_end) = (start as u32, self.used as u32);
-        OpenCall { sequence: self.header.sequence, slot, record_start, record_end, clock_before }
+        if may_fail_as_poll {
+            self.last_entry = LastEntry { start, end: self.used, clock_before };
+        }
+        OpenCall::new(self.header.sequence, slot)
     }
 
     /// Publishes a call's exit. Results that are left off the end read as zero.
     #[inline(always)]
     pub fn exit(&mut self, call: OpenCall, results: &[u64], now: Ticks) {
+        let slot = call.slot_in(self.header.sequence);
+        match slot.filter(|_| self.used < CAPACITY.saturating_sub(worst_case_length(results.len()))) {
+            Some(slot) if self.signatures.has_results(slot, results) => self.exit_as_before(now),
+            Some(slot) if self.signatures.has_room(results.len()) => self.exit_with_results(slot, results, now),
+            _ => self.exit_apart(slot.is_some(), results, now),
+        }
+    }
+
+    /// Changes whenever a call of this slot exits with other results than the one before.
+    #[inline(always)]
+    pub fn results_version(&self, slot: Slot) -> u32 {
+        self.signatures.get(slot.0).results_version
+    }
+
+    /// Publishes the exit of the call that was just entered, with the results of its slot's last call.
+    #[inline(always)]
+    pub fn exit_as_before(&mut self, now: Ticks) {
         let ticks = now.0.wrapping_sub(self.clock.0);
-        let in_chunk = call.sequence == self.header.sequence && self.used <= CAPACITY - 2;
-        if ticks < SHORT_EXIT_TICKS && in_chunk && self.signatures.has_results(call.slot, results) {
+        if ticks < SHORT_EXIT_TICKS {
             self.put(((ticks as u16) << 1 | 1).to_le_bytes());
             self.clock = now;
         } else {
-            self.exit_long(in_chunk.then_some(call.slot), results, now);
+            self.exit_long(now);
         }
     }
 
@@ -155,17 +227,18 @@ impl<S: ChunkSink> Encoder<S> {
     /// after that only counted.
     #[inline(always)]
     pub fn exit_failed_poll(&mut self, call: OpenCall, now: Ticks) {
-        let is_last_record = call.sequence == self.header.sequence && call.record_end as usize == self.used;
-        if !is_last_record || self.used > CAPACITY - worst_case_length(0) {
-            return self.exit_long((call.sequence == self.header.sequence).then_some(call.slot), &[], now);
+        let is_last_record = self.last_entry.end == self.used && self.used <= CAPACITY - worst_case_length(0);
+        let Some(slot) = call.slot_in(self.header.sequence).filter(|_| is_last_record) else {
+            return self.exit_without_results(call, now);
+        };
+        let start = self.last_entry.start as u32;
+        if start != self.poll_run.end {
+            self.poll_run = start..start;
         }
-        if call.record_start != self.poll_run.end {
-            self.poll_run = call.record_start..call.record_start;
-        }
-        let signature = self.signatures.get(call.slot);
+        let signature = self.signatures.get(slot);
         let (counter_at, seen_in_run) = (signature.polled_at as usize, signature.polled_at > self.poll_run.start);
-        if !(seen_in_run && signature.has_counter && self.count_poll(call, counter_at, now)) {
-            self.write_failed_poll(call.slot, seen_in_run, now);
+        if !(seen_in_run && signature.has_counter && self.count_poll(counter_at, now)) {
+            self.write_failed_poll(call, slot, seen_in_run, now);
         }
         self.poll_run.end = self.used as u32;
     }
@@ -173,8 +246,7 @@ impl<S: ChunkSink> Encoder<S> {
     /// Ends the innermost open call when its [`OpenCall`] is gone, as after a `longjmp`.
     #[cold]
     pub fn exit_abandoned(&mut self, results: &[u64], now: Ticks) {
-        self.seal();
-        self.exit_long(None, results, now);
+        self.exit_apart(true, results, now);
     }
 
     /// Writes a call of no duration that is not one of the program's, such as the start of a region.
@@ -236,7 +308,7 @@ impl<S: ChunkSink> Encoder<S> {
         };
         self.buffer.restart(&self.header);
         self.used = 0;
-        self.poll_run = 0..0;
+        (self.poll_run, self.last_entry) = (0..0, LastEntry::default());
         self.signatures.clear();
         self.site_numbers.clear();
         self.sites.clear();
@@ -245,8 +317,8 @@ impl<S: ChunkSink> Encoder<S> {
     #[inline(always)]
     fn put<const N: usize>(&mut self, record: [u8; N]) {
         let at = self.used;
-        self.buffer.records()[at..at + N].copy_from_slice(&record);
-        self.publish(at + N);
+        self.buffer.append(at, record);
+        self.used = at + N;
     }
 
     #[inline(always)]
@@ -271,16 +343,13 @@ impl<S: ChunkSink> Encoder<S> {
     }
 
     /// Writes a new signature and returns its slot, or `None` if no buffer could hold it.
-    #[inline(never)]
+    #[inline(always)]
     fn define(&mut self, vacancy: Option<Vacancy>, function: FunctionId, address: u64, args: &[u64]) -> Option<u16> {
         let length = worst_case_length(args.len());
-        let fits = self.used < CHUNK_LENGTH && self.used + length <= CAPACITY;
+        let fits = self.has_room() && self.used + length <= CAPACITY;
         let vacancy = match vacancy {
             Some(vacancy) if fits && self.signatures.has_slot() && self.signatures.has_room(args.len()) => vacancy,
-            _ => {
-                self.seal();
-                self.signatures.find(function, address, args).err().filter(|_| length <= CAPACITY)?
-            }
+            _ => self.vacancy_in_next_chunk(function, address, args).filter(|_| length <= CAPACITY)?,
         };
         let start = self.used;
         let site = match self.site_numbers.get(&(address, function)) {
@@ -291,12 +360,18 @@ impl<S: ChunkSink> Encoder<S> {
         let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
         write_signature(&mut out, site, args, self.signatures.words(base.args));
         self.used = out.at;
-        let slot = self.signatures.insert(vacancy, function, address, site, args);
-        base.args = self.signatures.get(slot).args;
+        let slot;
+        (slot, base.args) = self.signatures.insert(vacancy, function, address, site, args);
         if self.poll_run.end as usize == start {
             self.poll_run.end = self.used as u32;
         }
         Some(slot)
+    }
+
+    #[cold]
+    fn vacancy_in_next_chunk(&mut self, function: FunctionId, address: u64, args: &[u64]) -> Option<Vacancy> {
+        self.seal();
+        self.signatures.find(function, address, args).err()
     }
 
     #[cold]
@@ -314,7 +389,7 @@ impl<S: ChunkSink> Encoder<S> {
         number
     }
 
-    #[inline(never)]
+    #[cold]
     fn enter_long(&mut self, slot: u16, now: Ticks) {
         self.start_clock(now);
         let ticks = self.advance_clock(now);
@@ -336,7 +411,7 @@ impl<S: ChunkSink> Encoder<S> {
             write_signature(out, 0, args, &[]);
             write_long_enter(out, 0, ticks);
         });
-        OpenCall { sequence, slot: 0, record_start: 0, record_end: 0, clock_before: self.clock }
+        OpenCall::new(sequence, 0)
     }
 
     /// Sends a record that is larger than the buffer, which must be empty, straight to the sink.
@@ -350,38 +425,52 @@ impl<S: ChunkSink> Encoder<S> {
         self.start_next_chunk();
     }
 
-    /// `slot` is `None` for a call that was entered in an earlier chunk.
+    #[cold]
+    fn exit_long(&mut self, now: Ticks) {
+        let ticks = self.advance_clock(now);
+        let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
+        out.byte(kind::LONG_EXIT);
+        out.varint(ticks);
+        let used = out.at;
+        self.publish(used);
+    }
+
+    #[inline(always)]
+    fn exit_with_results(&mut self, slot: u16, results: &[u64], now: Ticks) {
+        let ticks = self.advance_clock(now);
+        let base = &mut self.sites[self.signatures.get(slot).site as usize];
+        let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
+        write_results(&mut out, ticks, results, self.signatures.words(base.results));
+        base.results = self.signatures.set_results(slot, results);
+        let used = out.at;
+        self.publish(used);
+    }
+
     #[inline(never)]
-    fn exit_long(&mut self, mut slot: Option<u16>, results: &[u64], now: Ticks) {
+    fn exit_without_results(&mut self, call: OpenCall, now: Ticks) {
+        self.exit(call, &[], now);
+    }
+
+    /// Writes an exit in a later chunk than its entry, where it depends on nothing.
+    #[cold]
+    fn exit_apart(&mut self, entry_is_in_chunk: bool, results: &[u64], now: Ticks) {
         let length = worst_case_length(results.len());
-        if self.used + length > CAPACITY || !self.signatures.has_room(results.len()) {
+        if entry_is_in_chunk || self.used + length > CAPACITY {
             self.seal();
-            slot = None;
         }
         let ticks = self.advance_clock(now);
         if length > CAPACITY {
             return self.append_own_chunk(results.len(), |out| write_results(out, ticks, results, &[]));
         }
         let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
-        match slot {
-            Some(slot) if self.signatures.has_results(slot, results) => {
-                out.byte(kind::LONG_EXIT);
-                out.varint(ticks);
-            }
-            Some(slot) => {
-                let base = &mut self.sites[self.signatures.get(slot).site as usize];
-                write_results(&mut out, ticks, results, self.signatures.words(base.results));
-                base.results = self.signatures.set_results(slot, results);
-            }
-            None => write_results(&mut out, ticks, results, &[]),
-        }
+        write_results(&mut out, ticks, results, &[]);
         let used = out.at;
         self.publish(used);
     }
 
     /// Adds the poll to the counter at `at` and takes its entry back. False if the counter is full.
     #[inline(always)]
-    fn count_poll(&mut self, call: OpenCall, at: usize, now: Ticks) -> bool {
+    fn count_poll(&mut self, at: usize, now: Ticks) -> bool {
         let (words, _) = self.buffer.records()[at..at + 24].as_chunks();
         let [first_entry, counter, busy] = [0, 1, 2].map(|index| u64::from_le_bytes(words[index]));
         // The end lies after this entry, which tells a reader that finds both that the entry is already counted.
@@ -392,15 +481,15 @@ impl<S: ChunkSink> Encoder<S> {
         }
         self.buffer.republish(at + 8, span << POLL_COUNT_BITS | count);
         self.buffer.republish(at + 16, busy + end.since(entry).0);
-        self.publish(call.record_start as usize);
-        self.clock = call.clock_before;
+        self.publish(self.last_entry.start);
+        self.clock = self.last_entry.clock_before;
         self.last_poll_end = end;
         true
     }
 
     /// A lone failed poll is an ordinary call, which is shorter than a counter.
     #[inline(never)]
-    fn write_failed_poll(&mut self, slot: u16, seen_in_run: bool, now: Ticks) {
+    fn write_failed_poll(&mut self, call: OpenCall, slot: u16, seen_in_run: bool, now: Ticks) {
         let busy = now.since(self.clock).0;
         let has_counter = seen_in_run && busy >> (64 - POLL_COUNT_BITS) == 0;
         let mut polled_at = self.used;
@@ -418,7 +507,7 @@ impl<S: ChunkSink> Encoder<S> {
             self.publish(used);
             self.last_poll_end = now;
         } else {
-            self.exit_long(Some(slot), &[], now);
+            self.exit_without_results(call, now);
         }
         let signature = self.signatures.get_mut(slot);
         (signature.polled_at, signature.has_counter) = (polled_at as u32, has_counter);

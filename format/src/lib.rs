@@ -46,7 +46,7 @@ pub use definition::{
 };
 pub use digest::{ChannelSum, Digest, Direction, OpenRequest, RegionMark, SiteTotal, Tally, Total, size_class};
 pub use effect::{Completion, Effect, Envelope, Outcome, Posting, Status, peer};
-pub use encoder::{ChunkSink, Encoder, MemorySink, OpenCall};
+pub use encoder::{ChunkSink, Encoder, MemorySink, OpenCall, Slot};
 pub use function::{
     Action, Field, Function, FunctionId, FunctionTable, IN_PLACE, Layout, Pattern, Reduction, Shape, UNWOUND,
 };

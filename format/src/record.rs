@@ -60,19 +60,32 @@ impl RecordWriter<'_> {
     #[inline(always)]
     pub fn differences(&mut self, words: &[u64], base: &[u64]) {
         self.varint(words.len() as u64);
-        for (group, words) in words.chunks(8).enumerate() {
-            let mask_at = self.at;
-            self.at += 1;
-            let mut mask = 0;
-            for (bit, word) in words.iter().enumerate() {
-                let difference = word.wrapping_sub(base.get(group * 8 + bit).copied().unwrap_or(0)) as i64;
-                if difference != 0 {
-                    mask |= 1 << bit;
-                    self.varint((difference << 1 ^ difference >> 63) as u64);
-                }
-            }
-            self.bytes[mask_at] = mask;
+        // The usual case, which unrolls where the number of words is known.
+        if (1..=8).contains(&words.len()) && base.len() == words.len() {
+            return self.group(words.iter().zip(base).map(|(word, base)| word.wrapping_sub(*base)));
         }
+        self.long_differences(words, base);
+    }
+
+    #[inline(always)]
+    fn long_differences(&mut self, words: &[u64], base: &[u64]) {
+        for (group, words) in words.chunks(8).enumerate() {
+            let base = base.get(group * 8..).unwrap_or_default().iter().chain(std::iter::repeat(&0));
+            self.group(words.iter().zip(base).map(|(word, base)| word.wrapping_sub(*base)));
+        }
+    }
+
+    #[inline(always)]
+    fn group(&mut self, differences: impl Iterator<Item = u64>) {
+        let (mask_at, mut mask) = (self.at, 0);
+        self.at += 1;
+        for (bit, difference) in differences.enumerate() {
+            if difference != 0 {
+                mask |= 1 << bit;
+                self.varint(difference << 1 ^ ((difference as i64) >> 63) as u64);
+            }
+        }
+        self.bytes[mask_at] = mask;
     }
 }
 

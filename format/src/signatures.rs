@@ -26,6 +26,8 @@ pub(crate) struct Signature {
     pub args: Span,
     /// The results of its last call.
     pub results: Span,
+    /// How often they have changed.
+    pub results_version: u32,
 }
 
 pub(crate) struct Signatures {
@@ -44,10 +46,18 @@ fn boxed_array<T: Clone + Default, const N: usize>() -> Box<[T; N]> {
     vec![T::default(); N].try_into().unwrap_or_else(|_| unreachable!("the vector has N elements"))
 }
 
-/// Compares without branching or calling `memcmp`, which matters for the few words that most calls have.
+/// Word by word: `memcmp` is a call, and a wide load of words that were just stored one by one stalls.
 #[inline(always)]
 fn same_words(known: &[u64], new: &[u64]) -> bool {
-    known.len() == new.len() && new.iter().zip(known).fold(0, |differ, (a, b)| differ | (a ^ b)) == 0
+    known.len() == new.len() && new.iter().zip(known).all(|(new, known)| new == known)
+}
+
+/// Keeps the compiler from merging copies into wide loads, which stall as above.
+#[inline(always)]
+fn word_by_word(mut word: u64) -> u64 {
+    // Safety: the instruction is empty.
+    unsafe { std::arch::asm!("/* {} */", inout(reg) word, options(pure, nomem, nostack, preserves_flags)) };
+    word
 }
 
 impl Signatures {
@@ -76,34 +86,44 @@ impl Signatures {
         }
     }
 
+    #[inline(always)]
     pub fn has_slot(&self) -> bool {
         self.used_slots < SLOTS
     }
 
+    #[inline(always)]
     pub fn has_room(&self, words: usize) -> bool {
         self.arena.len() + words <= ARENA_WORDS
     }
 
     #[inline(always)]
-    pub fn insert(&mut self, vacancy: Vacancy, function: FunctionId, address: u64, site: u16, args: &[u64]) -> u16 {
-        let slot = self.used_slots as u16;
-        self.slots[self.used_slots] =
-            Signature { address, function, site, args: self.store(args), ..Signature::default() };
+    pub fn insert(
+        &mut self,
+        vacancy: Vacancy,
+        function: FunctionId,
+        address: u64,
+        site: u16,
+        args: &[u64],
+    ) -> (u16, Span) {
+        let (slot, args) = (self.used_slots as u16, self.store(args));
+        self.slots[self.used_slots] = Signature { address, function, site, args, ..Signature::default() };
         self.buckets[vacancy.0] = slot + 1;
         self.used_slots += 1;
-        slot
+        (slot, args)
     }
 
     #[inline(always)]
     pub fn has_results(&self, slot: u16, results: &[u64]) -> bool {
-        same_words(self.words(self.get(slot).results), results)
+        let known = self.get(slot).results;
+        known.length as usize == results.len() && (results.is_empty() || same_words(self.words(known), results))
     }
 
     #[inline(always)]
     pub fn set_results(&mut self, slot: u16, results: &[u64]) -> Span {
+        self.get_mut(slot).results_version += 1;
         let mut span = self.get(slot).results;
         if span.length as usize == results.len() {
-            self.arena[span.range()].copy_from_slice(results);
+            self.arena[span.range()].iter_mut().zip(results).for_each(|(known, new)| *known = word_by_word(*new));
         } else {
             span = self.store(results);
             self.get_mut(slot).results = span;
@@ -114,7 +134,9 @@ impl Signatures {
     #[inline(always)]
     fn store(&mut self, words: &[u64]) -> Span {
         let span = Span { start: self.arena.len() as u32, length: words.len() as u32 };
-        self.arena.extend_from_slice(words);
+        for &word in words {
+            self.arena.push(word_by_word(word));
+        }
         span
     }
 
@@ -134,4 +156,4 @@ impl Signatures {
     }
 }
 
-const _: () = assert!(size_of::<Signature>() <= 40);
+const _: () = assert!(size_of::<Signature>() <= 48);

@@ -72,6 +72,12 @@ impl Symbol {
         }
     }
 
+    /// For a symbol whose `real` this thread has had before.
+    #[inline(always)]
+    pub fn resolved_real(&self) -> usize {
+        self.real.load(Ordering::Relaxed)
+    }
+
     #[cold]
     fn resolve(&self) -> Option<usize> {
         let real = shielded(|| find_function(self.name))??;

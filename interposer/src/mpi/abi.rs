@@ -4,7 +4,7 @@ use std::ffi::CString;
 
 use commtrace_format::{Reduction, peer};
 
-use super::parameters::element;
+use super::parameters::{RequestPtr, element};
 use crate::link::{find_data, object_at};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -216,6 +216,17 @@ impl Abi {
         unsafe {
             if self.family == Family::Mpich { element::<u32>(array, index) as usize } else { element(array, index) }
         }
+    }
+
+    /// Element `index` of an array of requests, with the null request as 0.
+    ///
+    /// # Safety
+    /// The array has that element, or is null.
+    #[inline(always)]
+    pub unsafe fn request_at(&self, requests: RequestPtr, index: usize) -> u64 {
+        // Safety: the caller vouches for it.
+        let handle = unsafe { self.handle_at(requests.0, index) };
+        if handle == self.request_null { 0 } else { handle as u64 }
     }
 
     #[inline(always)]

@@ -86,7 +86,7 @@ impl Side {
     /// # Safety
     /// MPI reads this side's arrays at `index`.
     unsafe fn block(self, cx: &mut Context, index: usize) -> [u64; 4] {
-        let large = cx.recording.symbol.has_large_counts;
+        let large = cx.recording.symbol().has_large_counts;
         // Safety: the caller vouches for the index, and the function's form gives the arrays' width.
         let number =
             |array| unsafe { if large { element::<i64>(array, index) } else { element::<i32>(array, index).into() } };

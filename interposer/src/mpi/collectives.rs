@@ -130,7 +130,7 @@ fn collective(mut cx: Context, real: &dyn Real, comm: Comm, shape: Shape, reques
     let mut scratch = cx.take_scratch();
     let bytes = describe(&mut cx, comm, shape, &mut scratch.args, &mut scratch.results);
     let code = match request {
-        Some(request) if cx.recording.symbol.spec.action == Action::Prepare => {
+        Some(request) if cx.recording.symbol().spec.action == Action::Prepare => {
             prepare_collective(&mut cx, real, &scratch.args, bytes, request)
         }
         _ => cx.record(&scratch.args, real, request),

@@ -106,10 +106,10 @@ fn create(mut cx: Context, real: &dyn Real, parent: Option<Comm>, birth: Birth, 
     };
     let begin = clock::now();
     let returned = cx.call_shared(args, real, Statuses::NONE);
-    if let error @ 1.. = returned.error() {
-        return cx.exit_shared(returned, &[error]);
+    if returned.code != 0 {
+        return returned.exit_with_error();
     }
-    let (abi, origin) = (cx.abi, cx.recording.symbol.name());
+    let (abi, origin) = (cx.abi, cx.recording.symbol().name());
     // Safety: the call succeeded, so it stored a handle there.
     let handle = unsafe { abi.handle_at(new.0, 0) };
     let parent = parent.map_or(0, |parent| parent.0 & abi.handle_mask);
@@ -118,10 +118,10 @@ fn create(mut cx: Context, real: &dyn Real, parent: Option<Comm>, birth: Birth, 
     match birth {
         Birth::Copy(Some(request)) => {
             // Safety: as above.
-            let request = unsafe { cx.request_at(request, 0) };
-            cx.exit_shared(returned, &[0, id, request])
+            let request = unsafe { cx.abi.request_at(request, 0) };
+            returned.exit_shared(&[0, id, request])
         }
-        _ => cx.exit_shared(returned, &[0, id]),
+        _ => returned.exit_shared(&[0, id]),
     }
 }
 

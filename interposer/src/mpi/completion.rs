@@ -5,12 +5,14 @@ use std::ffi::c_int;
 use commtrace_format::{Action, Outcome};
 
 use super::{
+    abi::Abi,
     context::{Context, Real, Returned, Scratch},
+    hot::{Hot, hot},
     parameters::*,
     persistent,
     runtime::error_class,
     spec,
-    status::{BLANK, note_cancel},
+    status::note_cancel,
 };
 use crate::link::Spec;
 
@@ -21,8 +23,8 @@ static RELEASE: Spec = spec(Action::Release, "request", "error");
 static CANCEL: Spec = spec(Action::Local, "request", "error");
 
 wrappers! {
-    [Wait] COMPLETE (request: RequestPtr, status: Statuses) => complete_one(request, None, status);
-    [Test] COMPLETE (request: RequestPtr, flag: IntPtr, status: Statuses) => complete_one(request, Some(flag), status);
+    [Wait] COMPLETE (request: RequestPtr, status: Statuses) => hot(One { request, flag: None, status });
+    [Test] COMPLETE (request: RequestPtr, flag: IntPtr, status: Statuses) => hot(One { request, flag: Some(flag), status });
     [Waitall] COMPLETE (count: Int, requests: RequestPtr, statuses: Statuses)
         => complete_list(count, requests, Which::All, Poll::No, statuses);
     [Testall] COMPLETE (count: Int, requests: RequestPtr, flag: IntPtr, statuses: Statuses)
@@ -65,41 +67,74 @@ enum Poll {
     Count,
 }
 
-#[inline(always)]
-fn complete_one(
-    mut cx: Context,
-    real: &impl Real,
+/// `MPI_Wait` or `MPI_Test`.
+#[derive(Clone, Copy)]
+struct One {
     request: RequestPtr,
     flag: Option<IntPtr>,
     status: Statuses,
-) -> c_int {
-    // Safety: the parameter points to a request. It is read now, because completion overwrites it.
-    let handle = unsafe { cx.request_at(request, 0) };
-    let mut own = BLANK;
-    let status = cx.abi.statuses_or(status, &mut own);
-    let returned = cx.call(&[handle], real, status);
-    if returned.code != 0 {
-        let mut results = vec![returned.error(), 1];
-        add_failed(&cx, &mut results, returned.code, request, &[handle], 0, status);
-        return cx.exit_shared(returned, &results);
+}
+
+impl Hot for One {
+    #[inline(always)]
+    fn key(self, abi: &Abi) -> impl AsRef<[usize]> + use<> {
+        // Safety: the parameter points to a request. It is read before the call, because completion overwrites it.
+        [unsafe { abi.request_at(self.request, 0) } as usize]
     }
-    // Safety: the call succeeded, so it set the flag.
-    if flag.is_some_and(|flag| handle == 0 || unsafe { element::<c_int>(flag.0, 0) } == 0) {
-        return cx.exit_failed_poll(returned);
+
+    #[inline(always)]
+    fn args(self, cx: &mut Context) -> impl AsRef<[u64]> + use<> {
+        [self.key(cx.abi).as_ref()[0] as u64]
     }
-    if handle == 0 {
-        return cx.exit_shared(returned, &[0, 1]);
+
+    #[inline(always)]
+    fn status(self) -> Option<Statuses> {
+        Some(self.status)
     }
-    // Safety: the status is ours, or the program's for this call.
-    let [source, tag, bytes, outcome] = unsafe { cx.abi.status_words(status, 0, 0) };
-    cx.exit(returned, &[0, 1, 0, source, tag, bytes, outcome])
+
+    #[inline(always)]
+    fn may_fail_as_poll(self) -> bool {
+        self.flag.is_some()
+    }
+
+    #[inline(always)]
+    unsafe fn outputs(self, abi: &Abi, status: Statuses) -> Option<impl AsRef<[u64]> + use<>> {
+        // Safety: the caller vouches for the status.
+        unsafe { abi.raw_status(status) }
+    }
+
+    #[inline(always)]
+    fn exit(self, abi: &Abi, key: &[usize], returned: Returned, status: Statuses) -> c_int {
+        let handle = key[0] as u64;
+        if returned.code != 0 {
+            let results = failed_results(abi, returned.code, self.request, handle, status);
+            return returned.exit_shared(&results);
+        }
+        // Safety: the call succeeded, so it set the flag.
+        if self.flag.is_some_and(|flag| handle == 0 || unsafe { element::<c_int>(flag.0, 0) } == 0) {
+            return returned.exit_failed_poll();
+        }
+        if handle == 0 {
+            return returned.exit_shared(&[0, 1]);
+        }
+        // Safety: the status is ours, or the program's for this call.
+        let [source, tag, bytes, outcome] = unsafe { abi.status_words(status, 0, 0) };
+        returned.exit(&[0, 1, 0, source, tag, bytes, outcome])
+    }
+}
+
+#[cold]
+fn failed_results(abi: &Abi, code: c_int, request: RequestPtr, handle: u64, status: Statuses) -> Vec<u64> {
+    let mut results = vec![(code as u32).into(), 1];
+    add_failed(abi, &mut results, code, request, &[handle], 0, status);
+    results
 }
 
 #[inline(always)]
 pub fn read_requests(cx: &Context, count: Int, requests: RequestPtr, into: &mut Vec<u64>) {
     let count = if requests.0 == 0 { 0 } else { count.length() };
     // Safety: the program says that the array has `count` requests.
-    into.extend((0..count).map(|index| unsafe { cx.request_at(requests, index) }));
+    into.extend((0..count).map(|index| unsafe { cx.abi.request_at(requests, index) }));
 }
 
 #[inline(always)]
@@ -127,8 +162,8 @@ fn complete_list(
     }
     // A poll of null requests succeeds at once, and a loop of those must not grow the trace either.
     let code = match (poll, results.as_slice()) {
-        (Poll::Flag(_) | Poll::Count, [0, _]) => cx.exit_failed_poll(returned),
-        _ => cx.exit(returned, results),
+        (Poll::Flag(_) | Poll::Count, [0, _]) => returned.exit_failed_poll(),
+        _ => returned.exit(results),
     };
     cx.return_scratch(scratch);
     code
@@ -150,8 +185,8 @@ fn add_completed(
         for index in 0..handles.len() {
             let status = if let Which::Any(_) = which { statuses } else { Statuses::NONE };
             // Safety: the index is within the program's array.
-            if unsafe { cx.request_at(requests, index) } != handles[index] {
-                add_failed(cx, results, returned.code, requests, handles, index, status);
+            if unsafe { cx.abi.request_at(requests, index) } != handles[index] {
+                add_failed(cx.abi, results, returned.code, requests, handles, index, status);
             }
         }
         return;
@@ -181,7 +216,7 @@ fn add_completed(
 /// Adds the request at `index` if the error was its own, and not one of the call's arguments.
 #[cold]
 fn add_failed(
-    cx: &Context,
+    abi: &Abi,
     results: &mut Vec<u64>,
     code: c_int,
     requests: RequestPtr,
@@ -190,7 +225,7 @@ fn add_failed(
     status: Statuses,
 ) {
     // Safety: the index is within the program's array, and the status is null or this call's.
-    let (handle_now, status) = unsafe { (cx.request_at(requests, index), cx.abi.status_words(status, 0, code)) };
+    let (handle_now, status) = unsafe { (abi.request_at(requests, index), abi.status_words(status, 0, code)) };
     if handle_now != handles[index] || status[3] == Outcome::Truncated as u64 {
         results.push(index as u64);
         results.extend(status);
@@ -215,14 +250,14 @@ pub fn poll(cx: &mut Context, real: &dyn Real, args: &[u64], flag: IntPtr) -> c_
     let returned = cx.call_shared(args, real, Statuses::NONE);
     match returned.error() {
         // Safety: the call succeeded, so it set the flag.
-        0 if unsafe { element::<c_int>(flag.0, 0) } <= 0 => cx.exit_failed_poll(returned),
-        error => cx.exit_shared(returned, &[error, (error == 0).into()]),
+        0 if unsafe { element::<c_int>(flag.0, 0) } <= 0 => returned.exit_failed_poll(),
+        error => returned.exit_shared(&[error, (error == 0).into()]),
     }
 }
 
 fn release(mut cx: Context, real: &dyn Real, request: RequestPtr) -> c_int {
     // Safety: the parameter points to a request.
-    let handle = unsafe { cx.request_at(request, 0) };
+    let handle = unsafe { cx.abi.request_at(request, 0) };
     persistent::forget(handle);
     cx.record(&[handle], real, None)
 }
@@ -230,6 +265,6 @@ fn release(mut cx: Context, real: &dyn Real, request: RequestPtr) -> c_int {
 fn cancel(mut cx: Context, real: &dyn Real, request: RequestPtr) -> c_int {
     note_cancel();
     // Safety: the parameter points to a request.
-    let handle = unsafe { cx.request_at(request, 0) };
+    let handle = unsafe { cx.abi.request_at(request, 0) };
     cx.record(&[handle], real, None)
 }

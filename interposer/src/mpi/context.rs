@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use commtrace_format::{Datatype, IN_PLACE, OpenCall, Ticks};
+use commtrace_format::{Action, Datatype, IN_PLACE, Ticks};
 
 use super::{
     abi::Abi,
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     link::Entry,
-    record::{Recording, clock},
+    record::{Exit, Recording, clock},
 };
 
 /// The real function, with the call's arguments bound.
@@ -38,13 +38,60 @@ pub struct Context {
 pub struct Returned {
     pub code: c_int,
     pub end: Ticks,
-    open: Option<OpenCall>,
+    pub exit: Option<Exit>,
 }
 
 impl Returned {
     #[inline(always)]
     pub fn error(&self) -> u64 {
         u64::from(self.code as u32)
+    }
+
+    #[inline(always)]
+    pub fn exit(self, results: &[u64]) -> c_int {
+        if let Some(exit) = self.exit {
+            exit.with_results(results, self.end);
+        }
+        self.code
+    }
+
+    /// [`Self::exit`] for results that are not worth a copy of the hot path each.
+    #[inline(always)]
+    pub fn exit_shared(self, results: &[u64]) -> c_int {
+        // Passed in registers: as one value it would be put on the stack by every call, in case it came here.
+        #[inline(never)]
+        fn write(exit: Exit, results: &[u64], end: Ticks) {
+            exit.with_results(results, end);
+        }
+        if let Some(exit) = self.exit {
+            write(exit, results, self.end);
+        }
+        self.code
+    }
+
+    #[inline(always)]
+    pub fn exit_failed_poll(self) -> c_int {
+        if let Some(exit) = self.exit {
+            exit.as_failed_poll(self.end);
+        }
+        self.code
+    }
+
+    #[inline(always)]
+    pub fn exit_with_error(self) -> c_int {
+        let error = self.error();
+        self.exit_shared(&[error])
+    }
+
+    /// Exits with the results `error` or `error request`.
+    #[inline(always)]
+    pub fn exit_posting(self, abi: &Abi, request: Option<RequestPtr>) -> c_int {
+        match (self.code, request) {
+            (0, None) => self.exit(&[]),
+            // Safety: the call succeeded, so it stored a request there.
+            (0, Some(request)) => self.exit(&[0, unsafe { abi.request_at(request, 0) }]),
+            _ => self.exit_with_error(),
+        }
     }
 }
 
@@ -78,7 +125,7 @@ impl Context {
 
     #[inline(always)]
     pub fn count(&self, count: Count) -> u64 {
-        (if self.recording.symbol.has_large_counts { count.0 as i64 } else { (count.0 as i32).into() }).max(0) as u64
+        (if self.recording.symbol().has_large_counts { count.0 as i64 } else { (count.0 as i32).into() }).max(0) as u64
     }
 
     #[inline(always)]
@@ -103,17 +150,6 @@ impl Context {
         [buffer.0 as u64, count, id, count.wrapping_mul(datatype.size)]
     }
 
-    /// Element `index` of an array of requests, with the null request as 0.
-    ///
-    /// # Safety
-    /// The array has that element, or is null.
-    #[inline(always)]
-    pub unsafe fn request_at(&self, requests: RequestPtr, index: usize) -> u64 {
-        // Safety: the caller vouches for it.
-        let handle = unsafe { self.abi.handle_at(requests.0, index) };
-        if handle == self.abi.request_null { 0 } else { handle as u64 }
-    }
-
     pub fn take_scratch(&mut self) -> Scratch {
         let mut scratch = std::mem::take(&mut self.recording.lane().mpi.scratch);
         scratch.args.clear();
@@ -128,18 +164,9 @@ impl Context {
     /// Enters the call and runs it.
     #[inline(always)]
     pub fn call(&mut self, args: &[u64], real: &(impl Real + ?Sized), statuses: Statuses) -> Returned {
-        /// Closes the call if an exception from the program's error handler passes through.
-        struct OnUnwind<'a>(&'a mut Recording);
-        impl Drop for OnUnwind<'_> {
-            fn drop(&mut self) {
-                self.0.exit_unwound();
-            }
-        }
-        let open = self.recording.enter(args);
-        let guard = OnUnwind(&mut self.recording);
-        let (code, still_open) = guard.0.forward(|| real(statuses));
-        std::mem::forget(guard);
-        Returned { code, end: clock::now(), open: still_open.then_some(open) }
+        let (open, opaque) = (self.recording.enter(args), self.recording.symbol().spec.action == Action::FileAccess);
+        let (code, exit) = self.recording.forward(open, opaque, || real(statuses));
+        Returned { code, end: clock::now(), exit }
     }
 
     /// [`Self::call`] for functions that are not worth a copy of the hot path each.
@@ -148,46 +175,11 @@ impl Context {
         self.call(args, real, statuses)
     }
 
-    #[inline(always)]
-    pub fn exit(&mut self, returned: Returned, results: &[u64]) -> c_int {
-        if let Some(open) = returned.open {
-            self.recording.exit(open, results, returned.end);
-        }
-        returned.code
-    }
-
-    #[inline(never)]
-    pub fn exit_shared(&mut self, returned: Returned, results: &[u64]) -> c_int {
-        self.exit(returned, results)
-    }
-
-    #[inline(always)]
-    pub fn exit_failed_poll(&mut self, returned: Returned) -> c_int {
-        if let Some(open) = returned.open {
-            self.recording.exit_failed_poll(open, returned.end);
-        }
-        returned.code
-    }
-
-    /// Exits with the results `error` or `error request`.
-    #[inline(always)]
-    pub fn exit_posting(&mut self, returned: Returned, request: Option<RequestPtr>) -> c_int {
-        match (returned.error(), request) {
-            (0, None) => self.exit(returned, &[]),
-            (0, Some(request)) => {
-                // Safety: the call succeeded, so it stored a request there.
-                let request = unsafe { self.request_at(request, 0) };
-                self.exit(returned, &[0, request])
-            }
-            (error, _) => self.exit_shared(returned, &[error]),
-        }
-    }
-
     /// Records a whole call that returns no more than a request.
     #[inline(never)]
     pub fn record(&mut self, args: &[u64], real: &dyn Real, request: Option<RequestPtr>) -> c_int {
         let returned = self.call_shared(args, real, Statuses::NONE);
-        self.exit_posting(returned, request)
+        returned.exit_posting(self.abi, request)
     }
 }
 

@@ -55,7 +55,7 @@ fn open(mut cx: Context, real: &dyn Real, comm: Comm, file: FilePtr) -> c_int {
     let returned = cx.call_shared(&[comm], real, Statuses::NONE);
     let error = returned.error();
     // Safety: a call that succeeded stored a file there, and a file is a pointer in every ABI.
-    cx.exit_shared(returned, &[error, if error == 0 { unsafe { element(file.0, 0) } } else { 0 }])
+    returned.exit_shared(&[error, if error == 0 { unsafe { element(file.0, 0) } } else { 0 }])
 }
 
 fn close(cx: Context, real: &dyn Real, file: FilePtr) -> c_int {

@@ -76,7 +76,7 @@ fn start_runtime(entry: Entry, real: &dyn Real, session: Option<SessionPtr>) -> 
         if returned.code == 0 {
             shielded(|| join_world(abi, session).map(|world| describe_world(abi, world, session, begin)));
         }
-        return cx.exit_posting(returned, None);
+        return returned.exit_posting(cx.abi, None);
     }
     // When only some ranks are traced, this call is what tells a process whether it is one, so it is recorded late.
     if shielded(|| config().ranks.is_none() || crate::record::identity::world_rank().is_some()) != Some(false) {
@@ -92,8 +92,7 @@ fn start_runtime(entry: Entry, real: &dyn Real, session: Option<SessionPtr>) -> 
         && let Some(Some(world)) = shielded(|| join_world(abi, session))
         && let Some(mut cx) = Context::begin(entry)
     {
-        let call = cx.recording.enter_at(&[], || begin);
-        cx.recording.exit(call, &[], end);
+        cx.recording.record_late(begin, end);
         shielded(|| describe_world(abi, world, session, begin));
     }
     code
@@ -184,7 +183,7 @@ extern "C" fn pcontrol<const PROFILING: bool>(saved: &mut SavedArguments) -> usi
     }
     // The call is not open while it is forwarded, so one that another tool passes on would be recorded twice.
     if let Some(mut cx) = Context::begin(saved.entry(symbol))
-        && (!PROFILING || cx.recording.comes_from_binding(&saved.entry(symbol)))
+        && (!PROFILING || cx.recording.comes_from_binding())
     {
         cx.record(&[level.word()], &|_| 0, None);
     }

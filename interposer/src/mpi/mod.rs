@@ -12,6 +12,7 @@ mod context;
 mod datatypes;
 mod file_io;
 mod groups;
+mod hot;
 mod lifecycle;
 mod one_sided;
 mod parameters;

@@ -118,8 +118,8 @@ enum Update {
 fn create(mut cx: Context, real: &dyn Real, comm: Comm, size: Long, unit: Count, base: Base, win: WinPtr) -> c_int {
     let args = [cx.group_word(comm.0), size.0 as u64, cx.count(unit)];
     let returned = cx.call_shared(&args, real, Statuses::NONE);
-    if let error @ 1.. = returned.error() {
-        return cx.exit_shared(returned, &[error]);
+    if returned.code != 0 {
+        return returned.exit_with_error();
     }
     // Safety: the call succeeded, so it stored the window and any memory that it allocated.
     let (handle, base) = unsafe {
@@ -129,9 +129,9 @@ fn create(mut cx: Context, real: &dyn Real, comm: Comm, size: Long, unit: Count,
         };
         (cx.abi.handle_at(win.0, 0), base)
     };
-    let (parent, origin) = (comm.0 & cx.abi.handle_mask, cx.recording.symbol.name());
+    let (parent, origin) = (comm.0 & cx.abi.handle_mask, cx.recording.symbol().name());
     let id = shielded(|| Some(groups::next_child(parent)?.register(handle, origin))).flatten();
-    cx.exit_shared(returned, &[0, id.unwrap_or(GroupId::UNKNOWN).0.into(), base as u64])
+    returned.exit_shared(&[0, id.unwrap_or(GroupId::UNKNOWN).0.into(), base as u64])
 }
 
 #[inline(never)]
@@ -197,7 +197,7 @@ fn open_for_group(mut cx: Context, real: &dyn Real, win: Win, assert: Int, group
     if returned.code == 0 {
         results.extend(shielded(|| ranks_in_window(group.0, win.0)).flatten().into_iter().flatten().map(u64::from));
     }
-    cx.exit_shared(returned, &results)
+    returned.exit_shared(&results)
 }
 
 fn ranks_in_window(group: usize, win: usize) -> Option<Vec<u32>> {

@@ -92,8 +92,8 @@ fn prepare(
     let code = cx.record(args, real, Some(request));
     if code == 0 {
         // Safety: the call succeeded, so it stored a request there.
-        let handle = unsafe { cx.request_at(request, 0) };
-        let origin = cx.recording.symbol.id().0.into();
+        let handle = unsafe { cx.abi.request_at(request, 0) };
+        let origin = cx.recording.symbol().id().0.into();
         ANY_PREPARED.store(true, Ordering::Relaxed);
         shielded(|| {
             let [comm, dest, source, tag, buffer, bytes] = describe();
@@ -146,7 +146,7 @@ fn start(mut cx: Context, real: &dyn Real, count: Int, requests: RequestPtr) -> 
     let mut results = Vec::new();
     for (index, &before) in scratch.results.iter().enumerate().filter(|_| error == 0) {
         // Safety: the index is within the program's array.
-        let after = unsafe { cx.request_at(requests, index) };
+        let after = unsafe { cx.abi.request_at(requests, index) };
         if after != before {
             results.resize(results.len().max(1), 0);
             results.extend([index as u64, after]);
@@ -154,7 +154,7 @@ fn start(mut cx: Context, real: &dyn Real, count: Int, requests: RequestPtr) -> 
         }
     }
     cx.return_scratch(scratch);
-    if error == 0 { cx.exit_shared(returned, &results) } else { cx.exit_shared(returned, &[error]) }
+    if error == 0 { returned.exit_shared(&results) } else { returned.exit_shared(&[error]) }
 }
 
 fn rename(before: u64, after: u64) {

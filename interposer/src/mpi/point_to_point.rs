@@ -5,8 +5,9 @@ use std::ffi::c_int;
 use commtrace_format::Action::{Claim, Collect, Local, Probe, Transfer};
 
 use super::{
-    abi::CountLayout,
-    context::{Context, Data, Real, plain},
+    abi::{Abi, CountLayout},
+    context::{Context, Data, Real, Returned, plain},
+    hot::{Hot, hot},
     parameters::*,
     spec,
     status::BLANK,
@@ -36,14 +37,14 @@ static IDRAIN: Spec = spec(Local, "", POSTED);
 
 wrappers! {
     [Send Bsend Ssend Rsend] +c SEND (buf: Buf, count: Count, ty: Type, dest: Rank, tag: Tag, comm: Comm)
-        => post(comm, End(Data(buf, count, ty), dest, tag), None);
+        => hot(Post(comm, End(Data(buf, count, ty), dest, tag), None));
     [Isend Ibsend Issend Irsend] +c ISEND
         (buf: Buf, count: Count, ty: Type, dest: Rank, tag: Tag, comm: Comm, request: RequestPtr)
-        => post(comm, End(Data(buf, count, ty), dest, tag), Some(request));
+        => hot(Post(comm, End(Data(buf, count, ty), dest, tag), Some(request)));
     [Recv] +c RECV (buf: Buf, count: Count, ty: Type, source: Rank, tag: Tag, comm: Comm, status: Statuses)
-        => receive(comm, End(Data(buf, count, ty), source, tag), status);
+        => hot(Receive(comm, End(Data(buf, count, ty), source, tag), status));
     [Irecv] +c IRECV (buf: Buf, count: Count, ty: Type, source: Rank, tag: Tag, comm: Comm, request: RequestPtr)
-        => post(comm, End(Data(buf, count, ty), source, tag), Some(request));
+        => hot(Post(comm, End(Data(buf, count, ty), source, tag), Some(request)));
 
     [Sendrecv] +c SENDRECV (
         buf: Buf, count: Count, ty: Type, dest: Rank, tag: Tag,
@@ -70,13 +71,13 @@ wrappers! {
             comm, End(Data(buf, count, ty), dest, tag), End(Data(buf, count, ty), source, recv_tag), Ending::Request(request)
         );
 
-    [Probe] PROBE (source: Rank, tag: Tag, comm: Comm, status: Statuses) => probe(comm, source, tag, None, None, status);
+    [Probe] PROBE (source: Rank, tag: Tag, comm: Comm, status: Statuses) => hot(Look { comm, source, tag, flag: None, message: None, status });
     [Iprobe] PROBE (source: Rank, tag: Tag, comm: Comm, flag: IntPtr, status: Statuses)
-        => probe(comm, source, tag, Some(flag), None, status);
+        => hot(Look { comm, source, tag, flag: Some(flag), message: None, status });
     [Mprobe] MPROBE (source: Rank, tag: Tag, comm: Comm, message: MessagePtr, status: Statuses)
-        => probe(comm, source, tag, None, Some(message), status);
+        => hot(Look { comm, source, tag, flag: None, message: Some(message), status });
     [Improbe] MPROBE (source: Rank, tag: Tag, comm: Comm, flag: IntPtr, message: MessagePtr, status: Statuses)
-        => probe(comm, source, tag, Some(flag), Some(message), status);
+        => hot(Look { comm, source, tag, flag: Some(flag), message: Some(message), status });
     [Mrecv] +c MRECV (buf: Buf, count: Count, ty: Type, message: MessagePtr, status: Statuses)
         => collect(message, Data(buf, count, ty), Ending::Status(status));
     [Imrecv] +c IMRECV (buf: Buf, count: Count, ty: Type, message: MessagePtr, request: RequestPtr)
@@ -108,16 +109,74 @@ pub fn words(cx: &mut Context, comm: Comm, End(data, peer, tag): End) -> [u64; 7
 }
 
 #[inline(always)]
-fn post(mut cx: Context, real: &impl Real, comm: Comm, end: End, request: Option<RequestPtr>) -> c_int {
-    let args = words(&mut cx, comm, end);
-    let returned = cx.call(&args, real, Statuses::NONE);
-    cx.exit_posting(returned, request)
+fn key(comm: Comm, End(Data(buffer, count, datatype), peer, tag): End) -> [usize; 6] {
+    [comm.0, datatype.0, count.0, peer.0, tag.0, buffer.0]
+}
+
+/// A send, or a receive that a later call completes.
+#[derive(Clone, Copy)]
+struct Post(Comm, End, Option<RequestPtr>);
+
+impl Hot for Post {
+    #[inline(always)]
+    fn key(self, _: &Abi) -> impl AsRef<[usize]> + use<> {
+        key(self.0, self.1)
+    }
+
+    #[inline(always)]
+    fn args(self, cx: &mut Context) -> impl AsRef<[u64]> + use<> {
+        words(cx, self.0, self.1)
+    }
+
+    #[inline(always)]
+    unsafe fn outputs(self, abi: &Abi, _: Statuses) -> Option<impl AsRef<[u64]> + use<>> {
+        // Safety: the call stored a request there.
+        Some([self.2.map_or(0, |request| unsafe { abi.handle_at(request.0, 0) } as u64)])
+    }
+
+    #[inline(always)]
+    fn exit(self, abi: &Abi, _: &[usize], returned: Returned, _: Statuses) -> c_int {
+        returned.exit_posting(abi, self.2)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Receive(Comm, End, Statuses);
+
+impl Hot for Receive {
+    #[inline(always)]
+    fn key(self, _: &Abi) -> impl AsRef<[usize]> + use<> {
+        key(self.0, self.1)
+    }
+
+    #[inline(always)]
+    fn args(self, cx: &mut Context) -> impl AsRef<[u64]> + use<> {
+        words(cx, self.0, self.1)
+    }
+
+    #[inline(always)]
+    fn status(self) -> Option<Statuses> {
+        Some(self.2)
+    }
+
+    #[inline(always)]
+    unsafe fn outputs(self, abi: &Abi, status: Statuses) -> Option<impl AsRef<[u64]> + use<>> {
+        // Safety: the caller vouches for the status.
+        unsafe { abi.raw_status(status) }
+    }
+
+    #[inline(always)]
+    fn exit(self, abi: &Abi, _: &[usize], returned: Returned, status: Statuses) -> c_int {
+        exit_received(abi, returned, status)
+    }
 }
 
 #[inline(always)]
-fn receive(mut cx: Context, real: &impl Real, comm: Comm, end: End, status: Statuses) -> c_int {
-    let args = words(&mut cx, comm, end);
-    finish(&mut cx, real, &args, Ending::Status(status))
+fn exit_received(abi: &Abi, returned: Returned, status: Statuses) -> c_int {
+    // Safety: the status is ours, or the program's for this call.
+    let ([source, tag, bytes, outcome], error) =
+        (unsafe { abi.status_words(status, 0, returned.code) }, returned.error());
+    returned.exit(&[error, source, tag, bytes, outcome])
 }
 
 #[inline(always)]
@@ -128,13 +187,13 @@ fn exchange(mut cx: Context, real: &impl Real, comm: Comm, send: End, receive: E
     let Ending::Request(request) = ending else { return finish(&mut cx, real, &args, ending) };
     let returned = cx.call_shared(&args, real, Statuses::NONE);
     if returned.code != 0 {
-        return cx.exit_posting(returned, None);
+        return returned.exit_posting(cx.abi, None);
     }
     // MPICH leaves this request's status zeroed (4.0) or stale (5.0).
     let no_status = cx.abi.status_count != CountLayout::Whole;
     // Safety: the call succeeded, so it stored a request there.
-    let request = unsafe { cx.request_at(request, 0) };
-    cx.exit_shared(returned, &[0, request, no_status.into()])
+    let request = unsafe { cx.abi.request_at(request, 0) };
+    returned.exit_shared(&[0, request, no_status.into()])
 }
 
 fn collect(mut cx: Context, real: &dyn Real, message: MessagePtr, data: Data, ending: Ending) -> c_int {
@@ -151,41 +210,62 @@ fn finish(cx: &mut Context, real: &(impl Real + ?Sized), args: &[u64], ending: E
         Ending::Status(status) => {
             let mut own = BLANK;
             let status = cx.abi.statuses_or(status, &mut own);
-            let returned = cx.call(args, real, status);
-            // Safety: the status is ours, or the program's for this call.
-            let [source, tag, bytes, outcome] = unsafe { cx.abi.status_words(status, 0, returned.code) };
-            let error = returned.error();
-            cx.exit(returned, &[error, source, tag, bytes, outcome])
+            exit_received(cx.abi, cx.call(args, real, status), status)
         }
     }
 }
 
-#[inline(always)]
-#[expect(clippy::too_many_arguments, reason = "they are the parameters of MPI_Improbe")]
-fn probe(
-    mut cx: Context,
-    real: &impl Real,
+/// Any of the four probes.
+#[derive(Clone, Copy)]
+struct Look {
     comm: Comm,
     source: Rank,
     tag: Tag,
     flag: Option<IntPtr>,
     message: Option<MessagePtr>,
     status: Statuses,
-) -> c_int {
-    let args = [cx.group_word(comm.0), cx.rank(source), cx.tag(tag)];
-    let mut own = BLANK;
-    let status = cx.abi.statuses_or(status, &mut own);
-    let returned = cx.call(&args, real, status);
-    if let error @ 1.. = returned.error() {
-        return cx.exit_shared(returned, &[error]);
+}
+
+impl Hot for Look {
+    #[inline(always)]
+    fn key(self, _: &Abi) -> impl AsRef<[usize]> + use<> {
+        [self.comm.0, self.source.0, self.tag.0]
     }
-    // Safety: the call succeeded, so it set the flag, and with it the status and the message.
-    unsafe {
-        if flag.is_some_and(|flag| element::<c_int>(flag.0, 0) == 0) {
-            return cx.exit_failed_poll(returned);
+
+    #[inline(always)]
+    fn args(self, cx: &mut Context) -> impl AsRef<[u64]> + use<> {
+        [cx.group_word(self.comm.0), cx.rank(self.source), cx.tag(self.tag)]
+    }
+
+    #[inline(always)]
+    fn status(self) -> Option<Statuses> {
+        Some(self.status)
+    }
+
+    #[inline(always)]
+    fn may_fail_as_poll(self) -> bool {
+        self.flag.is_some()
+    }
+
+    #[inline(always)]
+    unsafe fn outputs(self, abi: &Abi, status: Statuses) -> Option<impl AsRef<[u64]> + use<>> {
+        // Safety: the caller vouches for the status.
+        unsafe { abi.raw_status(status) }.filter(|_| self.message.is_none())
+    }
+
+    #[inline(always)]
+    fn exit(self, abi: &Abi, _: &[usize], returned: Returned, status: Statuses) -> c_int {
+        if returned.code != 0 {
+            return returned.exit_with_error();
         }
-        let [source, tag, bytes, outcome] = cx.abi.status_words(status, 0, 0);
-        let message = message.map_or(0, |message| cx.abi.handle_at(message.0, 0) as u64);
-        cx.exit_shared(returned, &[0, source, tag, bytes, outcome, 1, message])
+        // Safety: the call succeeded, so it set the flag, and with it the status and the message.
+        unsafe {
+            if self.flag.is_some_and(|flag| element::<c_int>(flag.0, 0) == 0) {
+                return returned.exit_failed_poll();
+            }
+            let [source, tag, bytes, outcome] = abi.status_words(status, 0, 0);
+            let message = self.message.map_or(0, |message| abi.handle_at(message.0, 0) as u64);
+            returned.exit_shared(&[0, source, tag, bytes, outcome, 1, message])
+        }
     }
 }

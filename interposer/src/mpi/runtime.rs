@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int};
 
 use commtrace_settings::Layer;
-use once_cell::race::OnceBox;
+use once_cell::race::{OnceBool, OnceBox};
 
 use super::abi::{Abi, CountLayout, Family};
 use crate::{
@@ -44,8 +44,18 @@ pub unsafe fn call_with_words<const N: usize>(real: usize, arguments: [usize; N]
 /// `None` if MPI is not to be recorded, or its ABI is unknown.
 #[inline(always)]
 pub fn abi() -> Option<&'static Abi> {
-    static ABI: OnceBox<Option<Abi>> = OnceBox::new();
-    ABI.get_or_init(|| Box::new(shielded(detect).flatten())).as_ref()
+    detected_abi().or_else(|| {
+        static IS_KNOWN: OnceBool = OnceBool::new();
+        IS_KNOWN.get_or_init(|| shielded(detect).flatten().map(|abi| ABI.get_or_init(|| Box::new(abi))).is_some());
+        detected_abi()
+    })
+}
+
+static ABI: OnceBox<Abi> = OnceBox::new();
+
+#[inline(always)]
+pub fn detected_abi() -> Option<&'static Abi> {
+    ABI.get()
 }
 
 #[cold]

@@ -43,6 +43,18 @@ impl Abi {
         self.statuses_or(given, own)
     }
 
+    /// Every byte of a status that [`Self::status_words`] reads.
+    ///
+    /// # Safety
+    /// It is a status, or null.
+    #[inline(always)]
+    pub unsafe fn raw_status(&self, status: Statuses) -> Option<[u64; 3]> {
+        let word = |offset| std::ptr::with_exposed_provenance::<u64>(status.0 + offset);
+        // Safety: every ABI's status has at least 20 bytes.
+        (status.0 != 0)
+            .then(|| [0, 8, self.status_size.min(24) - 8].map(|offset| unsafe { word(offset).read_unaligned() }))
+    }
+
     /// The words `actual_source actual_tag actual_bytes outcome` of an operation that ended with `code`.
     ///
     /// # Safety

@@ -25,6 +25,7 @@ macro_rules! wrappers {
         const _: () = {
             use $crate::link::Registers;
 
+            #[inline(never)]
             unsafe extern "C-unwind" fn wrapper(
                 a: Registers, b: Registers, c: Registers, d: Registers, $($parameter: $type),*
             ) -> std::ffi::c_int {
@@ -43,23 +44,46 @@ macro_rules! wrappers {
                 $handler(context, &real, $($argument),*)
             }
 
-            $(wrappers!(@export $name $large $spec);)+
+            wrappers!(@entry $handler wrapper ($($parameter: $type),*) ($($argument),*));
+            $(wrappers!(@route $handler $name $large $spec);)+
         };
     };
+
+    // A hot call first tries the short cut, in a function of its own that is small enough to keep all in registers.
+    (@entry hot $wrapper:ident ($($parameter:ident: $type:ty),*) ($call:expr)) => {
+        unsafe extern "C-unwind" fn first(
+            a: Registers, b: Registers, c: Registers, d: Registers, $($parameter: $type),*
+        ) -> std::ffi::c_int {
+            // Safety: as in the wrapper, which has found the function before any call can be a repeat.
+            let real = move |real, _statuses| unsafe {
+                let real = std::mem::transmute::<usize, unsafe extern "C-unwind" fn($($type),*) -> std::ffi::c_int>(real);
+                real($($crate::mpi::parameters::Parameter::with_statuses($parameter, _statuses)),*)
+            };
+            match $crate::mpi::hot::again($crate::link::Entry::new([a, b, c, d]), real, $call) {
+                Some(code) => code,
+                // Safety: the same call, handed on.
+                None => unsafe { $wrapper(a, b, c, d, $($parameter),*) },
+            }
+        }
+    };
+    (@entry $handler:ident $wrapper:ident $parameters:tt $arguments:tt) => {};
 
     // These handlers run also where nothing is recorded, or must not count as an open call, so they get the raw entry.
     (@context start_runtime $entry:ident) => { Some($entry) };
     (@context learn_datatypes $entry:ident) => { Some($entry) };
     (@context $handler:ident $entry:ident) => { $crate::mpi::context::Context::begin($entry) };
 
-    (@export $name:ident [c] $spec:ident) => {
-        wrappers!(@export $name [] $spec);
-        $crate::link::export!(concat!("MPI_", stringify!($name), "_c"), $spec, wrapper);
-        $crate::link::export!(concat!("PMPI_", stringify!($name), "_c"), $spec, wrapper);
+    (@route hot $name:ident $large:tt $spec:ident) => { wrappers!(@export $name $large $spec first); };
+    (@route $handler:ident $name:ident $large:tt $spec:ident) => { wrappers!(@export $name $large $spec wrapper); };
+
+    (@export $name:ident [c] $spec:ident $target:ident) => {
+        wrappers!(@export $name [] $spec $target);
+        $crate::link::export!(concat!("MPI_", stringify!($name), "_c"), $spec, $target);
+        $crate::link::export!(concat!("PMPI_", stringify!($name), "_c"), $spec, $target);
     };
-    (@export $name:ident [] $spec:ident) => {
-        $crate::link::export!(concat!("MPI_", stringify!($name)), $spec, wrapper);
-        $crate::link::export!(concat!("PMPI_", stringify!($name)), $spec, wrapper);
+    (@export $name:ident [] $spec:ident $target:ident) => {
+        $crate::link::export!(concat!("MPI_", stringify!($name)), $spec, $target);
+        $crate::link::export!(concat!("PMPI_", stringify!($name)), $spec, $target);
     };
 
     (@declare [$($name:ident)+] [$($large:ident)?] ($($parameter:ident: $type:ty),*)) => {{

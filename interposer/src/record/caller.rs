@@ -3,6 +3,8 @@
 //! From Fortran the return address lies in the binding library. A general unwinder takes about a microsecond, so each
 //! binding frame's rule is read from `.eh_frame` once, and following it after that is a load or two.
 
+use std::num::NonZeroUsize;
+
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, Register, RegisterRule, UnwindContext, UnwindSection,
 };
@@ -41,16 +43,39 @@ struct Hop {
     frame_pointer: Option<i16>,
 }
 
+/// The user's return address behind a binding, and where on the stack it is.
+#[derive(Clone, Copy)]
+pub struct UserFrame {
+    pub return_address: usize,
+    saved_at: NonZeroUsize,
+}
+
+impl UserFrame {
+    /// # Safety
+    /// The stack is at least as deep as it was when the frame was found.
+    #[inline(always)]
+    pub unsafe fn is_unchanged(self) -> bool {
+        // Safety: the caller vouches for it.
+        unsafe { read_stack(self.saved_at.get()) & ADDRESS_MASK == self.return_address }
+    }
+}
+
+/// # Safety
+/// `address` is that of a word in the live part of this thread's stack.
+#[inline(always)]
+unsafe fn read_stack(address: usize) -> usize {
+    // Safety: the caller vouches for it.
+    unsafe { std::ptr::with_exposed_provenance::<usize>(address).read_volatile() }
+}
+
 #[derive(Default)]
 pub struct Callers(HandleCache<Option<Hop>>);
 
 impl Callers {
+    /// `None` if the call comes straight from the user's code.
     #[inline(always)]
-    pub fn user_address(&mut self, entry: &Entry) -> usize {
-        match self.hop(entry.return_address) {
-            None => entry.return_address,
-            Some(hop) => self.walk(hop, entry.stack_pointer, entry.frame_pointer),
-        }
+    pub fn user_frame(&mut self, entry: &Entry) -> Option<UserFrame> {
+        self.hop(entry.return_address).and_then(|hop| self.walk(hop, entry.stack_pointer, entry.frame_pointer))
     }
 
     #[inline(always)]
@@ -59,22 +84,21 @@ impl Callers {
     }
 
     #[inline(never)]
-    fn walk(&mut self, mut hop: Hop, mut stack_pointer: usize, mut frame_pointer: usize) -> usize {
-        let mut address = 0;
+    fn walk(&mut self, mut hop: Hop, mut stack_pointer: usize, mut frame_pointer: usize) -> Option<UserFrame> {
         for _ in 0..MAX_BINDING_FRAMES {
             let base = if hop.from_frame_pointer { frame_pointer } else { stack_pointer };
             stack_pointer = base.wrapping_add_signed(hop.frame_size as isize);
-            let saved = |offset: i16| {
-                let slot = stack_pointer.wrapping_add_signed(offset.into());
-                // Safety: the binding's frame is live, and its own unwind table says that it saved a word here.
-                unsafe { std::ptr::with_exposed_provenance::<usize>(slot).read() }
+            let slot = |offset: i16| stack_pointer.wrapping_add_signed(offset.into());
+            let saved_at = NonZeroUsize::new(slot(hop.return_address))?;
+            // Safety: the binding's frame is live, and its own unwind table says that it saved these words there.
+            let return_address = unsafe {
+                frame_pointer = hop.frame_pointer.map_or(frame_pointer, |offset| read_stack(slot(offset)));
+                read_stack(saved_at.get()) & ADDRESS_MASK
             };
-            address = saved(hop.return_address) & ADDRESS_MASK;
-            frame_pointer = hop.frame_pointer.map_or(frame_pointer, saved);
-            let Some(next) = self.hop(address) else { break };
+            let Some(next) = self.hop(return_address) else { return Some(UserFrame { return_address, saved_at }) };
             hop = next;
         }
-        address
+        None
     }
 }
 

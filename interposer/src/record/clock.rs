@@ -20,23 +20,28 @@ pub fn choose(choice: ClockChoice) -> &'static str {
 
 #[inline(always)]
 pub fn now() -> Ticks {
-    Ticks(if USES_COUNTER.load(Ordering::Relaxed) { counter() } else { nanoseconds(libc::CLOCK_MONOTONIC) })
+    if uses_counter() { counter() } else { Ticks(nanoseconds(libc::CLOCK_MONOTONIC)) }
+}
+
+#[inline(always)]
+pub fn uses_counter() -> bool {
+    USES_COUNTER.load(Ordering::Relaxed)
 }
 
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn counter() -> u64 {
+pub fn counter() -> Ticks {
     // Safety: every x86-64 processor has the instruction.
-    unsafe { std::arch::x86_64::_rdtsc() }
+    Ticks(unsafe { std::arch::x86_64::_rdtsc() })
 }
 
 #[cfg(target_arch = "aarch64")]
 #[inline(always)]
-fn counter() -> u64 {
+pub fn counter() -> Ticks {
     let ticks;
     // Safety: Linux lets user code read the virtual counter.
     unsafe { std::arch::asm!("mrs {}, cntvct_el0", out(reg) ticks, options(nomem, nostack)) };
-    ticks
+    Ticks(ticks)
 }
 
 #[inline(never)]

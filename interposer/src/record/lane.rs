@@ -15,6 +15,7 @@ use super::{
     caller::Callers,
     clock, identity,
     process::{self, Process},
+    repeats::Repeats,
     thread_slot,
 };
 use crate::{config::config, link::Symbol, shield::shielded};
@@ -45,6 +46,8 @@ pub(super) mod activity {
     pub const RECORDING: usize = usize::MAX;
     /// Added to a stack pointer when the call is one that runtimes build out of their other public calls.
     pub const OPAQUE: usize = 1;
+    /// Added to a stack pointer once another call has been recorded inside this one.
+    pub const HAD_NESTED: usize = 2;
 }
 
 pub struct Lane {
@@ -54,6 +57,7 @@ pub struct Lane {
     generation: u64,
     pub(super) encoder: Encoder<Sink>,
     pub(super) callers: Callers,
+    pub(super) repeats: Repeats,
     pub mpi: crate::mpi::ThreadState,
 }
 
@@ -84,11 +88,18 @@ impl Lane {
         }
     }
 
+    /// As `current`, but it starts nothing.
+    #[inline(always)]
+    pub(super) fn attached() -> Option<NonNull<Self>> {
+        Some(thread_slot::get())
+            .filter(|&slot| slot > NOT_RECORDING)
+            .and_then(|slot| NonNull::new(std::ptr::with_exposed_provenance_mut(slot)))
+    }
+
     /// Whether this thread is inside our own code.
     pub(super) fn is_interrupted() -> bool {
         // Safety: only this thread uses its lane, and the field is only read.
-        thread_slot::get() > NOT_RECORDING
-            && Self::current().is_some_and(|lane| unsafe { (*lane.as_ptr()).activity } == activity::RECORDING)
+        Self::attached().is_some_and(|lane| unsafe { (*lane.as_ptr()).activity } == activity::RECORDING)
     }
 
     #[cold]
@@ -101,6 +112,8 @@ impl Lane {
             };
             let mut lane = process.idle_lanes.pop().or_else(|| Self::new(process))?;
             lane.encoder.set_thread(identity::thread_id());
+            // Repeats point into the last thread's stack.
+            lane.repeats = Repeats::default();
             let lane = NonNull::from(Box::leak(lane));
             release_at_thread_exit(lane);
             thread_slot::set(lane.as_ptr().expose_provenance());
@@ -115,6 +128,7 @@ impl Lane {
             generation: 0,
             encoder: Encoder::new(process.new_buffer()?, Sink(process)),
             callers: Callers::default(),
+            repeats: Repeats::default(),
             mpi: Default::default(),
         }))
     }
@@ -122,6 +136,24 @@ impl Lane {
     #[inline(always)]
     pub(super) fn is_current(&self) -> bool {
         self.generation == GENERATION.load(Ordering::Acquire)
+    }
+
+    /// Changes with the chunk and with the process's state, so that nothing which depends on either has to be cleared.
+    #[inline(always)]
+    pub(super) fn stamp(&self) -> u64 {
+        self.stamp_at(GENERATION.load(Ordering::Acquire))
+    }
+
+    /// The stamp for what this lane has looked up, which never matches if the process has moved on meanwhile.
+    #[inline(always)]
+    pub(super) fn own_stamp(&self) -> u64 {
+        self.stamp_at(self.generation)
+    }
+
+    #[inline(always)]
+    fn stamp_at(&self, generation: u64) -> u64 {
+        // Both only grow, so their sum never comes back.
+        generation + self.encoder.sequence()
     }
 
     /// Catches up with the process, before a call to `symbol`.
