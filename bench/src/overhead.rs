@@ -93,8 +93,10 @@ impl Bench<'_> {
 
     /// A job under a tool, in an empty directory for its trace.
     fn job(&self, tool: Tool, launcher: &[&str], job: &[&str]) -> Result<Command> {
-        let _ = fs::remove_dir_all(self.trace(tool));
-        fs::create_dir(self.trace(tool))?;
+        if !matches!(tool, Tool::None | Tool::Floor) {
+            let _ = fs::remove_dir_all(self.trace(tool));
+        }
+        fs::create_dir_all(self.trace(tool))?;
         let mut command = Command::new("timeout");
         command.arg("300").args(launcher).current_dir(self.trace(tool));
         command.envs([
@@ -118,7 +120,7 @@ impl Bench<'_> {
         serde_json::from_str::<serde_json::Value>(&report)?["calls"].as_f64().context("the report has no calls")
     }
 
-    /// Each round's samples, in the order of `tools`.
+    /// Each round's samples: in the order of `tools`, then the plain loop untraced and under the floor.
     fn take_turns(
         &self,
         tools: &[Tool],
@@ -127,11 +129,15 @@ impl Bench<'_> {
         threads: u32,
         varies: bool,
     ) -> Result<Vec<Vec<Sample>>> {
-        // One thread stays on one core, since the cores may differ in speed.
-        let launcher: &[&str] = if threads == 1 { &["taskset", "-c", "0"] } else { &[] };
-        let job = [&self.path(program).display().to_string(), &threads.to_string(), &u8::from(varies).to_string()];
-        let start = |&tool| Running::start(self.job(tool, launcher, &job.map(String::as_str))?);
-        let mut loops = tools.iter().map(start).collect::<Result<Vec<_>>>()?;
+        let start = |tool, program, threads: u32, varies| {
+            // One thread stays on one core, since the cores may differ in speed.
+            let launcher: &[&str] = if threads == 1 { &["taskset", "-c", "0"] } else { &[] };
+            let job = [self.path(program).display().to_string(), threads.to_string(), u8::from(varies).to_string()];
+            Running::start(self.job(tool, launcher, &job.each_ref().map(String::as_str))?)
+        };
+        let plain = [Tool::None, Tool::Floor].into_iter().map(|tool| start(tool, "loop", 1, false));
+        let mut loops =
+            tools.iter().map(|&tool| start(tool, program, threads, varies)).chain(plain).collect::<Result<Vec<_>>>()?;
         let samples =
             (0..rounds).map(|_| loops.iter_mut().map(Running::batch).collect()).collect::<Result<Vec<Vec<_>>>>()?;
         loops.into_iter().try_for_each(Running::finish)?;
@@ -150,9 +156,10 @@ pub fn run(commtrace: &Path, rounds: usize, only: &str) -> Result<()> {
     bench.compile("mpifort.openmpi", "loop_f08.f90", &[], "loop_f08")?;
 
     println!(
-        "| Loop | Untraced ns | Floor | commtrace | Past the cap | EZTrace | × floor | × EZTrace | Bytes per call | EZTrace's | MiB per thread |"
+        "| Loop | Untraced | Floor | Floor in this loop | commtrace | Past the cap | EZTrace | × floor | × EZTrace \
+         | Bytes per call | EZTrace's | MiB per thread |\n{}|",
+        "|---".repeat(12)
     );
-    println!("|---|---|---|---|---|---|---|---|---|---|---|");
     for (name, program, threads, varies) in LOOPS.into_iter().filter(|(name, ..)| name.contains(only)) {
         // EZTrace does not see the calls of mpi_f08.
         let tools = &TOOLS[..if program == "loop" { 5 } else { 4 }];
@@ -163,6 +170,12 @@ pub fn run(commtrace: &Path, rounds: usize, only: &str) -> Result<()> {
                 .then(|| median(rounds.iter().map(|round| value(&round[tool as usize], &round[0])).collect()))
         };
         let added = |tool| over_rounds(tool, &|traced, untraced| traced.nanos_per_call - untraced.nanos_per_call);
+        let floor = median(
+            rounds
+                .iter()
+                .map(|round| round[tools.len() + 1].nanos_per_call - round[tools.len()].nanos_per_call)
+                .collect(),
+        );
         let ratio = |tool| Some(added(Tool::Commtrace)? / added(tool)?);
         let calls = rounds[0][0].calls * rounds.len() as f64;
         let bytes = |tool| Some(bytes_under(&bench.trace(tool)).ok().filter(|_| tools.contains(&tool))? as f64 / calls);
@@ -171,11 +184,12 @@ pub fn run(commtrace: &Path, rounds: usize, only: &str) -> Result<()> {
         });
         let cells = [
             (over_rounds(Tool::None, &|untraced, _| untraced.nanos_per_call), 1),
+            (Some(floor), 1),
             (added(Tool::Floor), 1),
             (added(Tool::Commtrace), 1),
             (added(Tool::Capped), 1),
             (added(Tool::EzTrace), 0),
-            (ratio(Tool::Floor), 2),
+            (added(Tool::Commtrace).map(|added| added / floor), 2),
             (ratio(Tool::EzTrace), 2),
             (bytes(Tool::Commtrace), 1),
             (bytes(Tool::EzTrace), 0),

@@ -14,9 +14,9 @@ use crate::{
     signatures::{Signatures, Vacancy},
 };
 
-/// A chunk ends at the first entry past this length. The rest of the buffer is for long records, and for exits, so
+/// A chunk ends at the first entry past this length. Writes of half of it cost the kernel a third more per byte. The rest of the buffer is for long records, and for exits, so
 /// that few calls span chunks.
-const CHUNK_LENGTH: usize = 64 << 10;
+const CHUNK_LENGTH: usize = 120 << 10;
 
 /// Where an encoder's chunks go.
 pub trait ChunkSink {

@@ -28,6 +28,8 @@ pub enum Action {
     /// Describes an operation that `Start` posts any number of times.
     Prepare,
     Start,
+    /// Asks for a request to be withdrawn. Its completion tells whether it was.
+    Cancel,
     /// Gives up a request without waiting for it.
     Release,
     /// Every member of the group calls it, in the same order.
@@ -266,6 +268,10 @@ impl FunctionTable {
     pub fn insert(&mut self, id: FunctionId, layout: Arc<Layout>) {
         self.0.resize(self.0.len().max(usize::from(id.0) + 1), None);
         self.0[usize::from(id.0)] = Some(layout);
+    }
+
+    pub fn has_action(&self, action: Action) -> bool {
+        self.0.iter().flatten().any(|layout| layout.action == action)
     }
 
     #[inline(always)]

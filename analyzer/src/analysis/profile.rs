@@ -7,14 +7,16 @@ use rustc_hash::FxHashMap;
 
 use super::report::RegionRow;
 use crate::{
-    model::{CallView, Finished, Job, Member, Observer, Rank, Region, Span},
+    model::{CallView, Finished, Job, Member, Observer, Origin, Rank, Region, Span},
     trace::Gap,
 };
 
 pub struct Profile<'a> {
     job: &'a Job,
     pub member: &'a Member,
-    pub sites: FxHashMap<(FunctionId, Site), SiteTotal>,
+    /// By the number of their origin.
+    kept_sites: Vec<Option<SiteTotal>>,
+    dropped_sites: Vec<SiteTotal>,
     /// By direction and peer; `None` is a peer that cannot be named.
     pub peers: FxHashMap<(Direction, Option<Rank>), Total>,
     pub sent_by_size: Vec<Total>,
@@ -35,7 +37,8 @@ impl<'a> Profile<'a> {
         Self {
             job,
             member,
-            sites: FxHashMap::default(),
+            kept_sites: Vec::new(),
+            dropped_sites: Vec::new(),
             peers: FxHashMap::default(),
             sent_by_size: vec![Total::default(); size_class(u64::MAX) + 1],
             regions: FxHashMap::default(),
@@ -50,16 +53,24 @@ impl<'a> Profile<'a> {
         }
     }
 
-    #[inline]
-    fn site(&mut self, function: FunctionId, site: Site) -> &mut SiteTotal {
-        self.sites.entry((function, site)).or_insert(SiteTotal { function, site, ..SiteTotal::default() })
+    #[inline(always)]
+    fn site(&mut self, &Origin { number, function, site }: &Origin) -> &mut SiteTotal {
+        if self.kept_sites.len() <= number {
+            self.kept_sites.resize(number + 1, None);
+        }
+        self.kept_sites[number].get_or_insert_with(|| SiteTotal { function, site, ..SiteTotal::default() })
+    }
+
+    /// A site may come more than once.
+    pub fn sites(&self) -> impl Iterator<Item = &SiteTotal> {
+        self.kept_sites.iter().flatten().chain(&self.dropped_sites)
     }
 
     /// The time in calls whose action is `chosen`.
     pub fn busy(&self, chosen: impl Fn(Action) -> bool) -> Ticks {
         let functions = &self.member.trace.functions;
         let sites =
-            self.sites.values().filter(|site| functions.get(site.function).is_some_and(|layout| chosen(layout.action)));
+            self.sites().filter(|site| functions.get(site.function).is_some_and(|layout| chosen(layout.action)));
         sites.fold(Ticks(0), |sum, site| sum.plus(site.busy))
     }
 
@@ -69,9 +80,7 @@ impl<'a> Profile<'a> {
         self.paused_calls = self.paused_calls.saturating_add(digest.paused_calls);
         let dropped = calls.saturating_sub(digest.lost_calls).saturating_sub(digest.paused_calls);
         self.dropped_calls = self.dropped_calls.saturating_add(dropped);
-        for site in &digest.sites {
-            self.site(site.function, site.site).add(site.total, site.busy, site.errors);
-        }
+        self.dropped_sites.extend(&digest.sites);
         for channel in digest.channels.iter().filter(|channel| channel.total.count > 0) {
             let peer = match channel.group {
                 Some(group) => self.job.peer_rank(self.member, group, channel.peer),
@@ -89,11 +98,11 @@ impl<'a> Profile<'a> {
 }
 
 impl Observer for Profile<'_> {
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, view: &CallView) {
         let CallView { call, layout, .. } = view;
         let errors = (layout.error(call) != 0).into();
-        self.site(call.function, call.site).add(Total { count: call.count, bytes: 0 }, call.busy, errors);
+        self.site(view.origin).add(Total { count: call.count, bytes: 0 }, call.busy, errors);
         if layout.is_undecoded(call) {
             self.undecoded_calls = self.undecoded_calls.saturating_add(call.count);
         }
@@ -113,10 +122,10 @@ impl Observer for Profile<'_> {
         (self.lost_calls, self.has_loss) = (self.lost_calls.saturating_add(call.count), true);
     }
 
-    #[inline]
+    #[inline(always)]
     fn finished(&mut self, operations: &Finished) {
         if operations.bytes > 0 {
-            self.site(operations.function, operations.site).total.add(Total { count: 0, bytes: operations.bytes });
+            self.site(operations.origin).total.add(Total { count: 0, bytes: operations.bytes });
         }
         if let Some(sent) = operations.sent {
             self.peers.entry((Direction::Send, sent.peer)).or_default().add(Total::one(sent.bytes));

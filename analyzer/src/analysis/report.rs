@@ -239,8 +239,8 @@ impl Report {
 fn costs(job: &Job, profiles: &[Profile]) -> (Vec<FunctionRow>, Vec<SiteRow>) {
     let mut functions: BTreeMap<(&str, &str, bool), Cost> = BTreeMap::new();
     let mut sites: BTreeMap<(Source, &str, bool), Cost> = BTreeMap::new();
-    for Profile { member, sites: totals, .. } in profiles {
-        for &SiteTotal { function, site, total, busy, errors } in totals.values() {
+    for profile @ Profile { member, .. } in profiles {
+        for &SiteTotal { function, site, total, busy, errors } in profile.sites() {
             let Some(layout) = member.trace.functions.get(function) else { continue };
             let cost = Cost { calls: total.count, bytes: total.bytes, time_ns: member.clock.duration(busy), errors };
             let is_lifecycle = layout.action == Action::Lifecycle;
@@ -286,7 +286,7 @@ fn rank_row(job: &Job, profile: &Profile) -> RankRow {
         rank: member.rank.0,
         host: member.trace.description.host.clone(),
         pid: member.trace.description.pid,
-        calls: sum(profile.sites.values().map(|site| site.total.count)),
+        calls: sum(profile.sites().map(|site| site.total.count)),
         duration_ns: last.since(first),
         startup_ns: member.clock.duration(profile.busy(|action| action == Action::Lifecycle)),
         communication_ns: member.clock.duration(profile.busy(Action::is_communication).since(profile.nested)),

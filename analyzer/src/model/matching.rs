@@ -67,7 +67,9 @@ impl<S: MessageSink> Matcher<S> {
             Letter::Item(channel, direction, item) => {
                 let (lockstep, side) = (self.channels.entry(channel).or_default(), direction as usize);
                 lockstep.queues[side].push_back(item);
-                lockstep.step(channel, &mut self.outcomes);
+                if !lockstep.queues[1 - side].is_empty() || lockstep.is_seeking {
+                    lockstep.step(channel, &mut self.outcomes);
+                }
                 let partner = supplies[if side == SEND { channel.to } else { channel.from }.0 as usize];
                 // Nothing is kept for a partner that will never come.
                 if partner != Supply::Open {
@@ -111,13 +113,17 @@ impl Lockstep {
                 return;
             }
             match (self.queues[SEND].front(), self.queues[RECEIVE].front()) {
+                // Only the difference between the tallies matters, so a pair in step is left out of both.
+                (Some(Item::End(send)), Some(Item::End(receive)))
+                    if send.tag == receive.tag && self.unpaired[SEND].is_empty() =>
+                {
+                    outcomes.pair(channel, send, receive);
+                    self.queues[SEND].pop_front();
+                    self.queues[RECEIVE].pop_front();
+                }
                 (Some(&Item::End(send)), Some(&Item::End(receive))) => {
                     self.pass(SEND);
                     self.pass(RECEIVE);
-                    if send.tag == receive.tag && self.unpaired[SEND].is_empty() {
-                        outcomes.pair(channel, &send, &receive);
-                        continue;
-                    }
                     for (side, end) in [(SEND, send), (RECEIVE, receive)] {
                         if !self.pair_with_earlier(channel, side, &end, outcomes) {
                             self.unpaired[side].push(end.tag as u64, end);

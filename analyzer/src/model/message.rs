@@ -12,7 +12,7 @@ pub struct Span {
 }
 
 /// One end of a message.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct End {
     pub tag: i64,
     pub bytes: u64,

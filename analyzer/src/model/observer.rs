@@ -7,7 +7,16 @@ use commtrace_format::{Call, FunctionId, LaneId, Layout, Site};
 use super::{End, Nanos, Rank, Span, message::Rendezvous};
 use crate::trace::Gap;
 
+/// A function at a call site. Each has a number in its process, counted from 0, so that observers can keep lists.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub number: usize,
+    pub function: FunctionId,
+    pub site: Site,
+}
+
 pub struct CallView<'a> {
+    pub origin: &'a Origin,
     pub call: Call<'a>,
     pub layout: &'a Layout,
     pub lane: LaneId,
@@ -28,10 +37,9 @@ pub struct Transfer {
 }
 
 /// Operations that were posted together, and are now over. Those of a paused call are not shown.
-pub struct Finished {
+pub struct Finished<'a> {
     /// The call that its bytes count under.
-    pub function: FunctionId,
-    pub site: Site,
+    pub origin: &'a Origin,
     pub posted: Span,
     /// `None` if it was not seen to complete.
     pub completed: Option<Nanos>,

@@ -1,9 +1,9 @@
-//! Puts a process's sends and receives back in the order that decides how they match.
+//! Puts a process's operations back in the order that decides how they match.
 //!
 //! MPI matches in the order of posting, but a receive's message is known only when it completes, and requests complete
 //! in any order. So an operation is held until every earlier one that could have had the same source and tag is out.
 
-use std::collections::{VecDeque, hash_map::Entry};
+use std::collections::VecDeque;
 
 use commtrace_format::{Direction, Envelope, peer};
 use rustc_hash::FxHashMap;
@@ -12,22 +12,21 @@ use super::End;
 
 /// Past this many finished operations behind unfinished ones, the unfinished are taken to have been leaked.
 const MAX_HELD_BACK: usize = 1 << 17;
-
-/// An operation as it was posted, wildcards included.
-type Pattern = (Direction, Envelope);
+/// Empty queues are kept for the next operation like theirs, until there are this many more queues than operations.
+const MAX_IDLE_QUEUES: usize = 256;
 
 #[derive(Clone, Copy)]
 pub struct Ticket {
-    pub posted: Envelope,
+    queue: usize,
     number: u64,
 }
 
 /// An operation whose turn has come.
-pub struct Released {
+pub struct Released<'a> {
     pub direction: Direction,
     /// It still has a wildcard if the receive was never seen to finish.
     pub envelope: Envelope,
-    pub end: End,
+    pub end: &'a End,
     /// It overlaps a gap, so it keeps its place but cannot be paired.
     pub is_blind: bool,
     /// An unfinished wildcard held later receives back, so their places are not certain.
@@ -36,159 +35,176 @@ pub struct Released {
 
 struct Held {
     number: u64,
-    end: End,
     is_blind: bool,
-    /// `None` until it is settled, and then its message's envelope unless it had none.
-    outcome: Option<Option<Envelope>>,
+    /// `None` until it is settled, and then its message unless it had none.
+    outcome: Option<Option<(Envelope, End)>>,
 }
 
-#[derive(Default)]
+/// The operations that were posted alike, wildcards included.
 struct Queue {
+    direction: Direction,
+    posted: Envelope,
     held: VecDeque<Held>,
     /// Queues whose front waits for this one's.
-    waiters: Vec<Pattern>,
+    waiters: Vec<usize>,
 }
 
 #[derive(Default)]
 pub struct Ordering {
-    queues: FxHashMap<Pattern, Queue>,
-    spare_queues: Vec<Queue>,
-    worklist: Vec<Pattern>,
+    queues: Vec<Queue>,
+    by_pattern: FxHashMap<(Direction, Envelope), usize>,
+    unused_queues: Vec<usize>,
+    worklist: Vec<usize>,
     posted: u64,
+    held: usize,
     wildcards: usize,
     held_back: usize,
 }
 
+#[inline(always)]
 pub fn has_wildcard(envelope: &Envelope) -> bool {
     envelope.peer < 0 || envelope.tag < 0
 }
 
 impl Ordering {
-    #[inline]
-    pub fn post(&mut self, direction: Direction, posted: Envelope, end: End, is_blind: bool) -> Ticket {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.held == 0
+    }
+
+    #[inline(always)]
+    pub fn post(&mut self, direction: Direction, posted: Envelope, is_blind: bool) -> Ticket {
         self.posted += 1;
+        self.held += 1;
         self.wildcards += usize::from(has_wildcard(&posted));
         let queue =
-            self.queues.entry((direction, posted)).or_insert_with(|| self.spare_queues.pop().unwrap_or_default());
-        queue.held.push_back(Held { number: self.posted, end, is_blind, outcome: None });
-        Ticket { posted, number: self.posted }
+            self.by_pattern.get(&(direction, posted)).copied().unwrap_or_else(|| self.new_queue(direction, posted));
+        self.queues[queue].held.push_back(Held { number: self.posted, is_blind, outcome: None });
+        Ticket { queue, number: self.posted }
+    }
+
+    fn new_queue(&mut self, direction: Direction, posted: Envelope) -> usize {
+        if self.by_pattern.len() > 2 * self.held + MAX_IDLE_QUEUES {
+            let idle = self.by_pattern.extract_if(|_, queue| self.queues[*queue].held.is_empty());
+            self.unused_queues.extend(idle.map(|(_, queue)| queue));
+        }
+        let index = self.unused_queues.pop().unwrap_or_else(|| {
+            self.queues.push(Queue { direction, posted, held: VecDeque::new(), waiters: Vec::new() });
+            self.queues.len() - 1
+        });
+        (self.queues[index].direction, self.queues[index].posted) = (direction, posted);
+        self.by_pattern.insert((direction, posted), index);
+        index
     }
 
     /// Records how an operation ended, and releases all that this lets go.
-    #[inline]
-    pub fn settle(
-        &mut self,
-        direction: Direction,
-        ticket: Ticket,
-        message: Option<Envelope>,
-        update: impl FnOnce(&mut End),
-        release: &mut impl FnMut(Released),
-    ) {
-        let pattern = (direction, ticket.posted);
-        let Entry::Occupied(mut entry) = self.queues.entry(pattern) else { return };
-        let queue = entry.get_mut();
-        let Ok(position) = queue.held.binary_search_by_key(&ticket.number, |held| held.number) else { return };
-        let held = &mut queue.held[position];
-        update(&mut held.end);
-        held.outcome = Some(message);
-        let (end, is_blind) = (held.end, held.is_blind);
-
+    #[inline(always)]
+    pub fn settle(&mut self, ticket: Ticket, message: Option<Envelope>, end: &End, release: &mut impl FnMut(Released)) {
+        let queue = &mut self.queues[ticket.queue];
+        let direction = queue.direction;
         // Nearly always it is alone, with no wildcard about.
-        if queue.held.len() == 1 && queue.waiters.is_empty() && (direction == Direction::Send || self.wildcards == 0) {
+        if (queue.held.len(), self.wildcards) == (1, 0)
+            && queue.held[0].number == ticket.number
+            && queue.waiters.is_empty()
+        {
+            let is_blind = queue.held[0].is_blind;
             queue.held.clear();
-            self.spare_queues.push(entry.remove());
+            self.held -= 1;
             if let Some(envelope) = message {
                 release(Released { direction, envelope, end, is_blind, casts_doubt: false });
             }
-            return;
+        } else {
+            self.settle_among_others(ticket, message.map(|message| (message, *end)), release);
         }
+    }
+
+    #[inline(never)]
+    fn settle_among_others(
+        &mut self,
+        ticket: Ticket,
+        message: Option<(Envelope, End)>,
+        release: &mut impl FnMut(Released),
+    ) {
+        let held = &mut self.queues[ticket.queue].held;
+        let position = held.binary_search_by_key(&ticket.number, |held| held.number);
+        // It may have been given up already.
+        let Some(position) = position.ok().filter(|&position| held[position].outcome.is_none()) else { return };
+        held[position].outcome = Some(message);
         self.held_back += 1;
         if position == 0 {
-            self.drain(pattern, release);
+            self.drain(ticket.queue, release);
         }
         if self.held_back > MAX_HELD_BACK {
-            self.give_up(|queue| queue.held.len() > 1 || !queue.waiters.is_empty(), release);
+            self.give_up_leaked(release);
         }
     }
 
     /// A gap begins: what is held can no longer be placed among the operations in it.
     pub fn blind_all(&mut self) {
-        self.queues.values_mut().flat_map(|queue| &mut queue.held).for_each(|held| held.is_blind = true);
+        self.queues.iter_mut().flat_map(|queue| &mut queue.held).for_each(|held| held.is_blind = true);
     }
 
-    /// The trace ends.
-    pub fn release_all(&mut self, release: &mut impl FnMut(Released)) {
-        self.give_up(|_| true, release);
-    }
-
-    /// Settles the unfinished operations of some queues as they were posted.
+    /// Lets the unfinished operations that others wait for take their places as they were posted.
     #[cold]
-    fn give_up(&mut self, chosen: impl Fn(&Queue) -> bool, release: &mut impl FnMut(Released)) {
-        let mut patterns = Vec::new();
-        for (pattern, queue) in self.queues.iter_mut().filter(|(_, queue)| chosen(queue)) {
+    fn give_up_leaked(&mut self, release: &mut impl FnMut(Released)) {
+        for queue in self.queues.iter_mut().filter(|queue| queue.held.len() > 1 || !queue.waiters.is_empty()) {
             for held in queue.held.iter_mut().filter(|held| held.outcome.is_none()) {
-                held.outcome = Some(Some(pattern.1));
+                (held.outcome, held.is_blind) = (Some(Some((queue.posted, End::default()))), true);
                 self.held_back += 1;
             }
-            patterns.push((queue.held.front().map(|held| held.number), *pattern));
         }
-        patterns.sort_unstable_by_key(|&(number, _)| number);
-        patterns.into_iter().for_each(|(_, pattern)| self.drain(pattern, release));
+        (0..self.queues.len()).for_each(|queue| self.drain(queue, release));
     }
 
-    fn drain(&mut self, first: Pattern, release: &mut impl FnMut(Released)) {
+    fn drain(&mut self, first: usize, release: &mut impl FnMut(Released)) {
         self.worklist.push(first);
-        while let Some(pattern) = self.worklist.pop() {
-            while self.release_front(pattern, release) {}
+        while let Some(queue) = self.worklist.pop() {
+            while self.release_front(queue, release) {}
         }
     }
 
     /// Whether a receive that was seen to finish comes next in this queue, or is in one that waits for it.
     #[cold]
-    fn holds_back_finished(&self, pattern: Pattern) -> bool {
-        let Some(queue) = self.queues.get(&pattern) else { return false };
-        let waiting = queue.waiters.iter().filter_map(|waiter| self.queues.get(waiter)).flat_map(|queue| &queue.held);
-        queue.held.get(1).into_iter().chain(waiting).any(|held| held.end.is_observed)
+    fn holds_back_finished(&self, queue: &Queue) -> bool {
+        let waiting = queue.waiters.iter().flat_map(|&waiter| &self.queues[waiter].held);
+        queue
+            .held
+            .get(1)
+            .into_iter()
+            .chain(waiting)
+            .any(|held| held.outcome.flatten().is_some_and(|(_, end)| end.is_observed))
     }
 
-    fn release_front(&mut self, pattern: Pattern, release: &mut impl FnMut(Released)) -> bool {
-        let Some(&Held { number, outcome: Some(message), .. }) =
-            self.queues.get(&pattern).and_then(|queue| queue.held.front())
-        else {
-            return false;
-        };
-        let direction = pattern.0;
-        if let (Direction::Receive, Some(message)) = (direction, message.filter(|message| !has_wildcard(message))) {
-            for (peer, tag) in [
-                (message.peer, message.tag),
-                (peer::ANY, message.tag),
-                (message.peer, peer::ANY),
-                (peer::ANY, peer::ANY),
-            ] {
-                let rival = (direction, Envelope { peer, tag, ..message });
-                if rival != pattern
-                    && let Some(queue) = self.queues.get_mut(&rival)
-                    && queue.held.front().is_some_and(|held| held.number < number)
-                {
-                    queue.waiters.push(pattern);
-                    return false;
-                }
+    /// The queue of a receive that was posted before `number`, and could have taken `message`.
+    fn rival(&self, own: Envelope, number: u64, message: Envelope) -> Option<usize> {
+        let any = peer::ANY;
+        let patterns = [(message.peer, message.tag), (any, message.tag), (message.peer, any), (any, any)];
+        let rivals =
+            patterns.map(|(peer, tag)| Envelope { peer, tag, ..message }).into_iter().filter(|&rival| rival != own);
+        rivals
+            .filter_map(|rival| self.by_pattern.get(&(Direction::Receive, rival)).copied())
+            .find(|&queue| self.queues[queue].held.front().is_some_and(|held| held.number < number))
+    }
+
+    fn release_front(&mut self, index: usize, release: &mut impl FnMut(Released)) -> bool {
+        let queue @ &Queue { direction, posted, .. } = &self.queues[index];
+        let Some(&Held { number, is_blind, outcome: Some(message) }) = queue.held.front() else { return false };
+        if let Some((envelope, end)) = message {
+            let may_have_rival =
+                direction == Direction::Receive && self.held > 1 && self.wildcards > 0 && !has_wildcard(&envelope);
+            if let Some(rival) = may_have_rival.then(|| self.rival(posted, number, envelope)).flatten() {
+                self.queues[rival].waiters.push(index);
+                return false;
             }
+            let casts_doubt = has_wildcard(&envelope) && self.holds_back_finished(queue);
+            release(Released { direction, envelope, end: &end, is_blind, casts_doubt });
         }
-        let casts_doubt = message.is_some_and(|message| has_wildcard(&message)) && self.holds_back_finished(pattern);
-        let Entry::Occupied(mut entry) = self.queues.entry(pattern) else { return false };
-        let queue = entry.get_mut();
-        let Some(Held { end, is_blind, .. }) = queue.held.pop_front() else { return false };
-        if let Some(envelope) = message {
-            release(Released { direction, envelope, end, is_blind, casts_doubt });
-        }
+        let queue = &mut self.queues[index];
+        queue.held.pop_front();
         self.worklist.append(&mut queue.waiters);
-        self.wildcards -= usize::from(has_wildcard(&pattern.1));
+        self.wildcards -= usize::from(has_wildcard(&posted));
         self.held_back -= 1;
-        if queue.held.is_empty() {
-            self.spare_queues.push(entry.remove());
-            return false;
-        }
+        self.held -= 1;
         true
     }
 }

@@ -142,6 +142,6 @@ pub fn replay<'a, O: Observer, S: MessageSink>(
         result.leftovers.sends += leftovers.sends;
         result.leftovers.receives += leftovers.receives;
     }
-    result.observers.extend(readers.into_iter().map(|reader| reader.tracker.observer));
+    result.observers.extend(readers.into_iter().map(|reader| reader.tracker.into_observer()));
     result
 }

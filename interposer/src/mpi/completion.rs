@@ -20,7 +20,7 @@ static COMPLETE: Spec =
     spec(Action::Complete, "* request", "error found * index actual_source actual_tag actual_bytes outcome");
 static INSPECT: Spec = spec(Action::Probe, "* request", "error found");
 static RELEASE: Spec = spec(Action::Release, "request", "error");
-static CANCEL: Spec = spec(Action::Local, "request", "error");
+static CANCEL: Spec = spec(Action::Cancel, "request", "error");
 
 wrappers! {
     [Wait] COMPLETE (request: RequestPtr, status: Statuses) => hot(One { request, flag: None, status });

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use commtrace_format::{Direction, FunctionId, LaneId, Site};
+use commtrace_format::{Direction, LaneId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
@@ -14,7 +14,7 @@ use super::{
     tracks::Track,
 };
 use crate::{
-    model::{CallView, Finished, Job, Member, Nanos, Observer, Region, Span},
+    model::{CallView, Finished, Job, Member, Nanos, Observer, Origin, Region, Span},
     trace::Gap,
 };
 
@@ -25,7 +25,7 @@ struct Run {
     calls: u64,
     depth: u32,
     /// The first poll's function and site.
-    origin: (FunctionId, Site),
+    origin: Origin,
 }
 
 #[derive(Default)]
@@ -50,7 +50,8 @@ pub struct Timeline<'a> {
     job_end: Nanos,
     out: Sequence<'a>,
     arguments: Arguments,
-    labels: FxHashMap<(FunctionId, Site), Label>,
+    /// By the number of their origin.
+    labels: Vec<Option<Label>>,
     /// The category of requests, and the keys of their handle, bytes, destination and source.
     request_ids: (u64, [u64; 4]),
     declared: FxHashSet<Track>,
@@ -80,7 +81,7 @@ impl<'a> Timeline<'a> {
             job_end,
             out,
             arguments: Arguments::default(),
-            labels: FxHashMap::default(),
+            labels: Vec::new(),
             declared: FxHashSet::default(),
             lanes: FxHashMap::default(),
             request_rows: BTreeSet::new(),
@@ -104,14 +105,15 @@ impl<'a> Timeline<'a> {
     }
 
     #[inline]
-    fn label(&mut self, (function, site): (FunctionId, Site)) -> Option<Label> {
-        if let Some(&label) = self.labels.get(&(function, site)) {
+    fn label(&mut self, Origin { number, function, site }: Origin) -> Option<Label> {
+        if let Some(&Some(label)) = self.labels.get(number) {
             return Some(label);
         }
         let layout = self.member.trace.functions.get(function)?;
         let source = Some(self.out.intern_source(self.job.source(self.member, site)));
         let label = Label { source, ..self.out.label(&layout.layer, &layout.name) };
-        self.labels.insert((function, site), label);
+        self.labels.resize(self.labels.len().max(number + 1), None);
+        self.labels[number] = Some(label);
         Some(label)
     }
 
@@ -199,7 +201,7 @@ impl Observer for Option<Timeline<'_>> {
         if !this.selection.overlaps(span) {
             return;
         }
-        let run = Run { span, calls: call.count, depth: call.depth, origin: (call.function, call.site) };
+        let run = Run { span, calls: call.count, depth: call.depth, origin: *view.origin };
         let is_poll = layout.is_failed_poll(call);
         let lane = this.lanes.entry(*id).or_default();
         let is_new_thread = std::mem::replace(&mut lane.thread, call.thread) != call.thread;
@@ -252,7 +254,7 @@ impl Observer for Option<Timeline<'_>> {
         let Some(handle) = operations.request.filter(|_| is_long_enough && this.selection.overlaps(span)) else {
             return;
         };
-        let Some(label) = this.label((operations.function, operations.site)) else { return };
+        let Some(label) = this.label(*operations.origin) else { return };
         let (track, (category, [request, bytes, to, from])) = (this.request_row(span), this.request_ids);
         this.out.annotate(request, Value::Pointer(handle));
         this.out.annotate(bytes, Value::Int(operations.bytes as i64));

@@ -1,0 +1,104 @@
+//! Addresses one process's operations to the matcher.
+
+use commtrace_format::{Direction, Envelope, GroupId, Tally};
+use rustc_hash::FxHashMap;
+
+use super::{
+    End, Job, Member, Rank, Span,
+    groups::GroupIndex,
+    message::{Channel, Item, Letter, Outbox, Rendezvous},
+    ordering::{Released, has_wildcard},
+};
+
+/// Routes are looked up again beyond this many, so that a job which makes groups for ever does not pile them up.
+const MAX_ROUTES: usize = 1 << 16;
+
+#[derive(Clone, Copy)]
+struct Route {
+    group: GroupIndex,
+    peer: Rank,
+    is_traced: bool,
+}
+
+pub struct Mail<'a> {
+    job: &'a Job,
+    member: &'a Member,
+    /// By group and peer, in one word.
+    routes: FxHashMap<u64, Option<Route>>,
+    /// An operation asks for its route twice in a row.
+    last_route: (u64, Option<Route>),
+    /// False once the process's places in its channels are no longer known.
+    pub is_in_step: bool,
+}
+
+impl<'a> Mail<'a> {
+    pub fn new(job: &'a Job, member: &'a Member, is_in_step: bool) -> Self {
+        Self { job, member, routes: FxHashMap::default(), last_route: (u64::MAX, None), is_in_step }
+    }
+
+    #[inline(always)]
+    fn route(&mut self, group: GroupId, peer: i64) -> Option<Route> {
+        let key = u64::from(group.0) << 32 | u64::from(u32::try_from(peer).ok()?);
+        if self.last_route.0 != key {
+            self.last_route = (key, self.routes.get(&key).copied().unwrap_or_else(|| self.new_route(key, group, peer)));
+        }
+        self.last_route.1
+    }
+
+    #[cold]
+    fn new_route(&mut self, key: u64, group: GroupId, peer: i64) -> Option<Route> {
+        let ends = self.member.groups.get(&group).zip(self.job.peer_rank(self.member, group, peer));
+        let route = ends.map(|(&group, peer)| Route { group, peer, is_traced: self.job.member(peer).is_some() });
+        if self.routes.len() == MAX_ROUTES {
+            self.routes.clear();
+        }
+        self.routes.insert(key, route);
+        route
+    }
+
+    #[inline(always)]
+    pub fn peer_rank(&mut self, envelope: Envelope) -> Option<Rank> {
+        self.route(envelope.group, envelope.peer).map(|route| route.peer)
+    }
+
+    #[inline(always)]
+    pub fn send(&mut self, outbox: &mut Outbox, direction: Direction, group: GroupId, peer: i64, item: Item) {
+        if let Some(Route { group, peer, is_traced: true }) = self.route(group, peer).filter(|_| self.is_in_step) {
+            let (from, to) =
+                if direction == Direction::Send { (self.member.rank, peer) } else { (peer, self.member.rank) };
+            outbox.post(Letter::Item(Channel { group, from, to }, direction, item));
+        }
+    }
+
+    #[inline(always)]
+    pub fn release(&mut self, outbox: &mut Outbox, released: Released) {
+        let Released { direction, envelope: envelope @ Envelope { group, peer, tag }, end, is_blind, casts_doubt } =
+            released;
+        self.is_in_step &= !casts_doubt;
+        if has_wildcard(&envelope) {
+            self.release_wildcard(outbox, direction, envelope);
+        } else if is_blind {
+            self.send(outbox, direction, group, peer, Item::Skipped(Tally::of(tag)));
+        } else {
+            self.send(outbox, direction, group, peer, Item::End(End { tag, ..*end }));
+        }
+    }
+
+    #[cold]
+    fn release_wildcard(&mut self, outbox: &mut Outbox, direction: Direction, envelope: Envelope) {
+        if let Some(&group) =
+            self.member.groups.get(&envelope.group).filter(|_| self.is_in_step && direction == Direction::Receive)
+        {
+            let (from, tag) = (self.peer_rank(envelope), (envelope.tag >= 0).then_some(envelope.tag));
+            outbox.post(Letter::Wildcard { group, to: self.member.rank, from, tag });
+        }
+    }
+
+    /// Tells of this rank's part in a collective that waits for every member.
+    pub fn announce(&mut self, outbox: &mut Outbox, group: GroupId, number: u64, span: Span) {
+        let own = self.member.trace.groups.get(&group).filter(|own| own.remote_size == 0 && self.is_in_step);
+        if let Some((own, &group)) = own.zip(self.member.groups.get(&group)) {
+            outbox.post(Letter::Rendezvous(Rendezvous { group, size: own.size, number, rank: self.member.rank, span }));
+        }
+    }
+}
