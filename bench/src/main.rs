@@ -16,7 +16,8 @@ use clap::Parser;
 enum Benchmark {
     /// What tracing adds to each call, beside EZTrace and the floor
     Overhead {
-        #[arg(long, default_value_t = 101, value_parser = clap::value_parser!(u16).range(1..=1000))]
+        /// Batches per launch
+        #[arg(long, default_value_t = 25, value_parser = clap::value_parser!(u16).range(1..=1000))]
         rounds: u16,
         /// Only the loops whose name contains this
         #[arg(long, default_value = "")]

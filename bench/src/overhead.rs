@@ -27,6 +27,9 @@ enum Tool {
 
 const TOOLS: [Tool; 5] = [Tool::None, Tool::Floor, Tool::Commtrace, Tool::Capped, Tool::EzTrace];
 
+/// A process keeps its luck, with addresses and with the pages that it is given, so each is started several times.
+const LAUNCHES: usize = 7;
+
 /// A name, a program, its threads, and whether its calls vary.
 const LOOPS: [(&str, &str, u32, bool); 5] = [
     ("calls repeat", "loop", 1, false),
@@ -163,7 +166,9 @@ pub fn run(commtrace: &Path, rounds: usize, only: &str) -> Result<()> {
     for (name, program, threads, varies) in LOOPS.into_iter().filter(|(name, ..)| name.contains(only)) {
         // EZTrace does not see the calls of mpi_f08.
         let tools = &TOOLS[..if program == "loop" { 5 } else { 4 }];
-        let rounds = bench.take_turns(tools, rounds, program, threads, varies)?;
+        let launches = (0..LAUNCHES).map(|_| bench.take_turns(tools, rounds, program, threads, varies));
+        let (batches, rounds) =
+            (rounds as f64, launches.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect::<Vec<_>>());
         let over_rounds = |tool: Tool, value: &dyn Fn(&Sample, &Sample) -> f64| {
             tools
                 .contains(&tool)
@@ -177,7 +182,7 @@ pub fn run(commtrace: &Path, rounds: usize, only: &str) -> Result<()> {
                 .collect(),
         );
         let ratio = |tool| Some(added(Tool::Commtrace)? / added(tool)?);
-        let calls = rounds[0][0].calls * rounds.len() as f64;
+        let calls = rounds[0][0].calls * batches;
         let bytes = |tool| Some(bytes_under(&bench.trace(tool)).ok().filter(|_| tools.contains(&tool))? as f64 / calls);
         let memory = over_rounds(Tool::Commtrace, &|traced, untraced| {
             (traced.peak_kib - untraced.peak_kib) / 1024.0 / f64::from(threads)

@@ -29,20 +29,20 @@ fn write_ring(dir: &Path, ranks: u32, steps: u64) {
 /// The expected values are those of `tests/programs/fixture.c`.
 #[test]
 fn a_trace_of_format_version_1_opens_whole() {
-    for name in ["version-1", "version-1.ctpack"] {
+    for (name, steps) in [("version-1", 100), ("version-1.ctpack", 100_000)] {
         let dir = scratch();
         run(Command::new("cp").arg("-r").arg(repository().join("tests/fixtures").join(name)).arg(dir.path()))
             .succeeded();
         let trace = Trace::at(dir.path().join(name));
         let report = trace.report();
-        assert_eq!(report.function("MPI_Send"), (100_003, 800_048));
-        assert_eq!(report.function("MPI_Recv"), (100_004, 800_048));
+        assert_eq!(report.function("MPI_Send"), (steps + 3, 8 * steps + 48));
+        assert_eq!(report.function("MPI_Recv"), (steps + 4, 8 * steps + 48));
         assert_eq!(report.function("MPI_Iprobe"), (1000, 0));
-        assert_eq!(report.pairs(), [[0, 1, 100_003, 800_048]]);
+        assert_eq!(report.pairs(), [[0, 1, steps + 3, 8 * steps + 48]]);
         assert_eq!(["/lost_calls", "/paused_calls", "/regions/0/calls"].map(|at| report.number(at)), [0, 10, 6]);
-        assert!(report.number("/dropped_calls") > 0);
+        assert_eq!(report.number("/dropped_calls") > 0, steps > 100);
         assert_eq!(report.0["per_rank"][0]["ending"], "aborted");
-        assert_eq!(report.0["per_rank"][1]["open_calls"], json!([{"function": "MPI_Recv", "site": "fixture.c:31"}]));
+        assert_eq!(report.0["per_rank"][1]["open_calls"], json!([{"function": "MPI_Recv", "site": "fixture.c:30"}]));
         let query = "SELECT count(*) n FROM flow JOIN slice ON slice.id = slice_out \
                      WHERE EXTRACT_ARG(slice.arg_set_id, 'debug.bytes') = 16";
         assert_eq!(trace.sql(&[], &[query])[0][0]["n"], 3);

@@ -1,12 +1,11 @@
-/* Made tests/fixtures/version-1, on 2 ranks under --max-size 1m, so that the trace holds every kind of block.
+/* Made the traces in tests/fixtures, on 2 ranks under --max-size 1m: the directory with 100 steps, the pack with 100,000.
  *
- * Rank 0 sends rank 1 STEPS messages of 8 bytes, which overflows the cap, then 5 while paused, then 3 of 16 bytes in a
- * region. Rank 1 polls 1,000 times in vain, and then waits for a message that never comes, until rank 0 aborts. */
+ * Rank 0 sends rank 1 a message of 8 bytes per step, then 5 while paused, then 3 of 16 bytes in a region. Rank 1 polls
+ * 1,000 times in vain, and then waits for a message that never comes, until rank 0 aborts. */
 #include <commtrace.h>
 #include <mpi.h>
+#include <stdlib.h>
 #include <unistd.h>
-
-enum { STEPS = 100000 };
 
 static void pass(int rank, int messages, int doubles) {
     double data[2] = {0};
@@ -20,7 +19,7 @@ int main(int argc, char **argv) {
     int rank, found;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    pass(rank, STEPS, 1);
+    pass(rank, atoi(argv[1]), 1);
     MPI_Pcontrol(0);
     pass(rank, 5, 1);
     MPI_Pcontrol(1);

@@ -46,7 +46,7 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
     about(&|profile| profile.dropped_calls > 0, &|ranks| {
         let calls = report.dropped_calls;
         format!(
-            "The size cap dropped the oldest {calls} calls of {ranks}. They count in the totals, but not in matching or in regions that ended before the rest."
+            "The size cap dropped the oldest {calls} calls of {ranks}. They count in the totals, but are not matched."
         )
     });
     about(&|profile| profile.paused_calls > 0, &|ranks| {
