@@ -11,7 +11,7 @@ use crate::harness::{Trace, assert_refused, commtrace, repository, run, scratch}
 fn write_ring(dir: &Path, ranks: u32, steps: u64) {
     for rank in 0..ranks {
         let mut writer = RankWriter::create(dir, rank, ranks, Host::default());
-        let message = |offset, step: u64| Message {
+        let message = |offset: u32, step: u64| Message {
             comm: WORLD,
             peer: ((rank + offset) % ranks).into(),
             tag: 0,

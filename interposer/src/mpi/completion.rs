@@ -155,8 +155,8 @@ fn complete_list(
 
     results.extend([returned.error(), 1]);
     // Safety: a call that succeeded has set its flag.
-    let found_nothing =
-        returned.code == 0 && matches!(poll, Poll::Flag(flag) if unsafe { element::<c_int>(flag.0, 0) } == 0);
+    let is_unset = |flag: IntPtr| unsafe { element::<c_int>(flag.0, 0) } == 0;
+    let found_nothing = returned.code == 0 && matches!(poll, Poll::Flag(flag) if is_unset(flag));
     if !found_nothing {
         add_completed(&cx, results, &returned, requests, handles, which, statuses);
     }

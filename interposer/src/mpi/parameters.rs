@@ -104,12 +104,11 @@ impl Int {
 /// MPI's rules for this call say that the element exists.
 #[inline(always)]
 pub unsafe fn element<T: Default>(array: usize, index: usize) -> T {
-    // Safety: the caller vouches for it.
     if array == 0 {
-        T::default()
-    } else {
-        unsafe { std::ptr::with_exposed_provenance::<T>(array).add(index).read_unaligned() }
+        return T::default();
     }
+    // Safety: the caller vouches for it.
+    unsafe { std::ptr::with_exposed_provenance::<T>(array).add(index).read_unaligned() }
 }
 
 impl Text {

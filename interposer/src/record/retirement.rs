@@ -77,7 +77,7 @@ impl Retirement {
         match Definition::parse(payload) {
             Some(Definition::Group(group)) => drop(self.groups.insert(group.id, (group, None))),
             Some(Definition::GroupName(id, name)) => {
-                drop(self.groups.entry(id).and_modify(|group| group.1 = Some(name)))
+                self.groups.entry(id).and_modify(|group| group.1 = Some(name));
             }
             Some(Definition::Link(link)) => self.links.push(link),
             Some(Definition::Datatype(datatype)) if datatype.name.starts_with("MPI_") => {

@@ -20,7 +20,7 @@ fn valid_blocks() -> Blocks {
         for step in 0..4 {
             let message = Message { comm: WORLD, peer: (1 - rank).into(), tag: step, bytes: 8 };
             writer.irecv(Message { peer: ANY, ..message }, 7);
-            writer.set_paused(step == rank.into());
+            writer.set_paused(step == i64::from(rank));
             writer.send(message);
             writer.waitall(&[(7, Some(message))]);
             writer.allreduce(WORLD, 8);
