@@ -1,4 +1,6 @@
 /* Arguments that a tracer must not read, or not trust. Runs on two ranks. */
+#include <unistd.h>
+
 #include "scenario.h"
 
 static const int ones[] = {1, 1}, one_two[] = {1, 2}, offsets[] = {0, 1};
@@ -149,18 +151,22 @@ static void freed_communicator(void) {
     }
 }
 
-/* Of two messages the second is too long. What MPI_Waitall then returns depends on whether it was given statuses. */
+/* Of two messages the second is too long. They come while MPI_Waitall waits: Open MPI 5 loses the error of a request
+ * that failed before the call if statuses are ignored, so the untraced result would depend on timing. */
 static void truncated(void) {
     int data[4] = {0};
     MPI_Request requests[2];
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
     if (rank == 0) {
+        MPI_Barrier(WORLD);
+        usleep(300000);
         MPI_Send(data, 1, MPI_INT, 1, 0, WORLD);
         MPI_Send(data, 4, MPI_INT, 1, 0, WORLD);
     } else {
         MPI_Irecv(&data[0], 1, MPI_INT, 0, 0, WORLD, &requests[0]);
         MPI_Irecv(&data[1], 2, MPI_INT, 0, 0, WORLD, &requests[1]);
+        MPI_Barrier(WORLD);
         say_error("truncation", MPI_Waitall(2, requests, MPI_STATUSES_IGNORE));
         say("freed: %d %d", requests[0] == MPI_REQUEST_NULL, requests[1] == MPI_REQUEST_NULL);
     }
