@@ -121,6 +121,8 @@ pub struct BufferSnapshot {
     /// Its `calls` and `end` are not filled in: only the records know them.
     pub header: ChunkHeader,
     pub records: Vec<u8>,
+    /// The file ends before the records do.
+    pub is_cut_off: bool,
 }
 
 impl BufferSnapshot {
@@ -142,7 +144,7 @@ impl BufferSnapshot {
             let records = read_at(Self::HEADER_SIZE, used)?;
             let stable = ..offset_of!(Header, used);
             if read_at(0, Self::HEADER_SIZE)?.get(stable) == before.get(stable) {
-                return Ok(Some(Self { records, ..empty }));
+                return Ok(Some(Self { is_cut_off: records.len() < used, records, ..empty }));
             }
             // The chunk was sealed meanwhile, so it is in the process's file, and these records are a mixture.
             snapshot = Some(empty);
@@ -167,7 +169,7 @@ impl BufferSnapshot {
         };
         let used = usize::try_from(word(offset_of!(Header, used))?).ok().filter(|&used| used <= CAPACITY)?;
         let process = ProcessId(word(offset_of!(Header, process))?);
-        (word(0)? == MAGIC).then_some((Self { process, header, records: Vec::new() }, used))
+        (word(0)? == MAGIC).then_some((Self { process, header, records: Vec::new(), is_cut_off: false }, used))
     }
 
     /// Fills in the header's `calls` and `end` from the records.

@@ -112,6 +112,9 @@ pub enum Effect {
         handle: u64,
         completion: Completion,
     },
+    Cancel {
+        handle: u64,
+    },
     FreeGroup(GroupId),
     Region {
         name: String,
@@ -189,6 +192,7 @@ impl Layout {
                 }
             }
             Action::Release => emit(Effect::Complete { handle: arg(Field::Request), status: Status::UNOBSERVED }),
+            Action::Cancel => emit(Effect::Cancel { handle: arg(Field::Request) }),
             Action::FreeGroup => emit(Effect::FreeGroup(self.group(call))),
             Action::RegionBegin | Action::RegionEnd => {
                 emit(Effect::Region { name: unpack_text(call.args), begins: self.action == Action::RegionBegin });

@@ -3,7 +3,7 @@
 //! It reads chunks back with the ordinary decoder, and only those that are about to be given up, so a job that keeps
 //! its whole trace pays nothing for it.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     Call, CallReader, ChannelSum, ChunkHeader, Completion, Digest, Direction, Effect, Envelope, FunctionId,
@@ -33,6 +33,8 @@ struct Sums {
     collectives: FxHashMap<GroupId, u64>,
     completions: Vec<(u64, Status)>,
     open: RequestTable<(u64, OpenRequest)>,
+    /// Requests whose cancelling has no known outcome yet.
+    cancelling: FxHashSet<u64>,
     open_count: usize,
     posted: u64,
     regions: Vec<RegionMark>,
@@ -121,7 +123,7 @@ impl Ledger {
         });
         let digest = Digest {
             // What a call that spans the edge went on to do is on neither side of it.
-            exact: !sums.inexact && !self.reader.has_open_calls(),
+            exact: !sums.inexact && sums.cancelling.is_empty() && !self.reader.has_open_calls(),
             paused_calls: sums.paused_calls,
             lost_calls: sums.lost_calls,
             sites: sums.sites.values().copied().collect(),
@@ -179,6 +181,7 @@ impl Sums {
                     self.settle(request(0, None), completion);
                 }
             },
+            Effect::Cancel { handle } => self.cancelling.extend([handle]),
             Effect::FreeGroup(group) => self.freed_groups.push(group),
             Effect::Region { name, begins } => self.add_region_mark(RegionMark { name, begins, time: call.begin }),
         });
@@ -218,6 +221,7 @@ impl Sums {
     }
 
     fn complete(&mut self, handle: u64, status: Status) {
+        self.inexact |= self.cancelling.remove(&handle) && status.outcome == Outcome::Unobserved;
         match self.take(handle) {
             Some(request) => self.finish(request, status),
             None => self.add_completion(handle, status),

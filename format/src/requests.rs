@@ -47,6 +47,10 @@ impl<T> RequestTable<T> {
         })
     }
 
+    pub fn oldest(&self, handle: u64) -> Option<&T> {
+        self.0.get(&handle).map(|queue| &queue.oldest)
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

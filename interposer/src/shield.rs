@@ -1,4 +1,4 @@
-//! Keeps our slow paths from showing in the job: through `errno`, a panic or a signal.
+//! Keeps our slow paths from showing in the job: through `errno`, a panic, a signal or a thread's cancellation.
 
 use std::{
     mem::MaybeUninit,
@@ -13,9 +13,24 @@ pub fn shielded<T>(work: impl FnOnce() -> T) -> Option<T> {
     let errno = unsafe { libc::__errno_location() };
     // Safety: as above.
     let saved = unsafe { *errno };
-    let result = catch_unwind(AssertUnwindSafe(work)).ok();
+    let result = without_cancellation(|| catch_unwind(AssertUnwindSafe(work)).ok());
     // Safety: as above.
     unsafe { *errno = saved };
+    result
+}
+
+/// File operations are cancellation points, and a thread that was cancelled inside ours would abort the job.
+fn without_cancellation<T>(work: impl FnOnce() -> T) -> T {
+    const DISABLE: libc::c_int = 1;
+    unsafe extern "C" {
+        fn pthread_setcancelstate(state: libc::c_int, before: *mut libc::c_int) -> libc::c_int;
+    }
+    let mut state = 0;
+    // Safety: `state` is valid for writing.
+    unsafe { pthread_setcancelstate(DISABLE, &mut state) };
+    let result = work();
+    // Safety: as above, and the value is the one that the thread had.
+    unsafe { pthread_setcancelstate(state, &mut state) };
     result
 }
 

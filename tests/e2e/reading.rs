@@ -108,3 +108,15 @@ fn a_terminal_gets_a_progress_bar_and_a_pipe_does_not() {
     assert!(shell(&["script", "-qec", export, "/dev/null"]).stdout.contains("exporting"));
     assert!(!shell(&["sh", "-c", export]).stderr.contains("exporting"));
 }
+
+#[test]
+fn a_buffer_that_is_cut_off_is_named() {
+    let dir = scratch();
+    for file in fs::read_dir(repository().join("tests/fixtures/version-1")).unwrap().map(Result::unwrap) {
+        let bytes = fs::read(file.path()).unwrap();
+        // A buffer's header alone, which leaves no record half there.
+        let length = if file.path().extension().unwrap() == "cbuf" { 64 } else { bytes.len() };
+        fs::write(dir.path().join(file.file_name()), &bytes[..length]).unwrap();
+    }
+    assert!(Trace::at(dir.path()).report().0["notes"].to_string().contains(".cbuf is cut off"));
+}

@@ -29,7 +29,7 @@ pub struct Released<'a> {
     pub end: &'a End,
     /// It overlaps a gap, so it keeps its place but cannot be paired.
     pub is_blind: bool,
-    /// An unfinished wildcard held later receives back, so their places are not certain.
+    /// It is an unfinished wildcard, and finished receives are held back, so their places are not certain.
     pub casts_doubt: bool,
 }
 
@@ -59,6 +59,8 @@ pub struct Ordering {
     held: usize,
     wildcards: usize,
     held_back: usize,
+    /// Those of them that are receives, and were seen to finish.
+    observed_held_back: usize,
 }
 
 #[inline(always)]
@@ -130,6 +132,8 @@ impl Ordering {
         // It may have been given up already.
         let Some(position) = position.ok().filter(|&position| held[position].outcome.is_none()) else { return };
         held[position].outcome = Some(message);
+        let is_receive = self.queues[ticket.queue].direction == Direction::Receive;
+        self.observed_held_back += usize::from(is_receive && message.is_some_and(|(_, end)| end.is_observed));
         self.held_back += 1;
         if position == 0 {
             self.drain(ticket.queue, release);
@@ -163,18 +167,6 @@ impl Ordering {
         }
     }
 
-    /// Whether a receive that was seen to finish comes next in this queue, or is in one that waits for it.
-    #[cold]
-    fn holds_back_finished(&self, queue: &Queue) -> bool {
-        let waiting = queue.waiters.iter().flat_map(|&waiter| &self.queues[waiter].held);
-        queue
-            .held
-            .get(1)
-            .into_iter()
-            .chain(waiting)
-            .any(|held| held.outcome.flatten().is_some_and(|(_, end)| end.is_observed))
-    }
-
     /// The queue of a receive that was posted before `number`, and could have taken `message`.
     fn rival(&self, own: Envelope, number: u64, message: Envelope) -> Option<usize> {
         let any = peer::ANY;
@@ -196,7 +188,8 @@ impl Ordering {
                 self.queues[rival].waiters.push(index);
                 return false;
             }
-            let casts_doubt = has_wildcard(&envelope) && self.holds_back_finished(queue);
+            let casts_doubt = has_wildcard(&envelope) && self.observed_held_back > 0;
+            self.observed_held_back -= usize::from(direction == Direction::Receive && end.is_observed);
             release(Released { direction, envelope, end: &end, is_blind, casts_doubt });
         }
         let queue = &mut self.queues[index];

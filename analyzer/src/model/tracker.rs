@@ -11,7 +11,7 @@ use super::{
     mail::Mail,
     message::{Item, Outbox},
     observer::Transfer,
-    ordering::{Ordering, Released, Ticket},
+    ordering::{Ordering, Released, Ticket, has_wildcard},
     regions::Regions,
 };
 use crate::trace::{Event, Gap};
@@ -37,6 +37,8 @@ struct Request {
     rendezvous: Option<(GroupId, u64)>,
     assumed_bytes: Option<u64>,
     is_paused: bool,
+    /// The program has asked to cancel it.
+    is_doomed: bool,
 }
 
 /// Where and when a call was made.
@@ -107,9 +109,17 @@ impl<O: Observer> Outlet<'_, O> {
     /// `now` is `None` if the completing call is not in the trace.
     #[inline(always)]
     fn finish(&mut self, request: &Request, status: Status, now: Option<Moment>, outbox: &mut Outbox) {
+        // A status that the runtime left stale may say so of a request that nobody cancelled.
+        let is_false_cancel = status.outcome == Outcome::Cancelled && !request.is_doomed && now.is_some();
+        let status = if is_false_cancel { Status { outcome: Outcome::Done, ..status } } else { status };
         let status = status.or_assumed(request.receive.map(|receive| receive.posted), request.assumed_bytes);
         let is_observed = status.outcome != Outcome::Unobserved;
         let took_place = !matches!(status.outcome, Outcome::Cancelled | Outcome::Failed);
+        if !is_observed {
+            // It may or may not have taken a message, or nobody knows which, so later ones cannot be placed.
+            let is_unresolved = now.is_some() && request.receive.is_some_and(|receive| has_wildcard(&receive.posted));
+            self.mail.is_in_step &= !request.is_doomed && !is_unresolved;
+        }
         let now = now.filter(|_| is_observed);
         let (mut sent, mut received) = (None, None);
         if let Some(send) = &request.send {
@@ -266,6 +276,9 @@ impl<'a, O: Observer> Tracker<'a, O> {
                     if let Some(request) = self.in_flight.pop(handle, Some(now)) {
                         receives |= if request.receive.is_some() { next_bit } else { 0 };
                         self.outlet.finish(request, status, Some(now), outbox);
+                    } else if self.outlet.open_gaps > 0 {
+                        // Another thread may have posted it in its gap, whose digest will show it as still open.
+                        self.outlet.mail.is_in_step &= status.source < 0;
                     }
                     next_bit <<= 1;
                 }
@@ -276,6 +289,11 @@ impl<'a, O: Observer> Tracker<'a, O> {
                             completion,
                             outbox,
                         );
+                    }
+                }
+                Effect::Cancel { handle } => {
+                    if let Some(&index) = self.in_flight.by_handle.oldest(handle) {
+                        self.in_flight.requests[index].is_doomed = true;
                     }
                 }
                 Effect::FreeGroup(_) => {}
@@ -318,6 +336,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
             rendezvous,
             assumed_bytes,
             is_paused: false,
+            is_doomed: false,
         };
         if let Some(send) = send {
             self.sends += 1;
@@ -383,6 +402,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
                 rendezvous: None,
                 assumed_bytes: open.assumed_bytes,
                 is_paused: open.paused,
+                is_doomed: false,
             };
             self.in_flight.push(open.handle, request);
         }

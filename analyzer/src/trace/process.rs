@@ -154,7 +154,7 @@ impl ProcessTrace {
         let mut buffered = BTreeSet::new();
         for mut buffer in buffers {
             buffer.complete_header(&process.functions);
-            buffered.insert(buffer.header.lane);
+            buffered.extend((!buffer.is_cut_off).then_some(buffer.header.lane));
             pieces.push(Piece { header: buffer.header, body: Body::Live(buffer.records) });
         }
         let is_closed = process.is_closed() && damage.is_empty();

@@ -83,6 +83,7 @@ pub fn scan_file(path: &Path) -> Result<Option<Scanned>, Error> {
             .map_err(unreadable)?
         {
             Some(snapshot) => {
+                scanned.damage = snapshot.is_cut_off.then(|| format!("{} is cut off.", path.display()));
                 let contents = scanned.processes.entry(snapshot.process).or_default();
                 contents.files.push(path.into());
                 contents.buffers.push(snapshot);

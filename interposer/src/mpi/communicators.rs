@@ -12,7 +12,7 @@ use super::{
     spec,
 };
 use crate::{
-    link::Spec,
+    link::{Entry, Spec},
     record::{clock, define},
     shield::shielded,
 };
@@ -199,11 +199,11 @@ pub fn free(mut cx: Context, real: &dyn Real, pointer: usize) -> c_int {
     code
 }
 
-pub fn set_name(mut cx: Context, real: &dyn Real, handle: usize, name: Text) -> c_int {
-    let id = cx.group(handle).id;
-    drop(cx);
+pub fn set_name(entry: Entry, real: &dyn Real, handle: usize, name: Text) -> c_int {
     let code = real(Statuses::NONE);
-    if code == 0 && id != GroupId::UNKNOWN {
+    if let (0, Some(mut cx)) = (code, Context::begin(entry))
+        && let id @ GroupId(1..) = cx.group(handle).id
+    {
         // Safety: the call succeeded.
         shielded(|| define(&Definition::GroupName(id, unsafe { name.get() })));
     }

@@ -70,6 +70,7 @@ macro_rules! wrappers {
 
     // These handlers run also where nothing is recorded, or must not count as an open call, so they get the raw entry.
     (@context start_runtime $entry:ident) => { Some($entry) };
+    (@context set_name $entry:ident) => { Some($entry) };
     (@context learn_datatypes $entry:ident) => { Some($entry) };
     (@context $handler:ident $entry:ident) => { $crate::mpi::context::Context::begin($entry) };
 

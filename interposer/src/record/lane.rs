@@ -113,7 +113,7 @@ impl Lane {
             let mut lane = process.idle_lanes.pop().or_else(|| Self::new(process))?;
             lane.encoder.set_thread(identity::thread_id());
             // Repeats point into the last thread's stack.
-            lane.repeats = Repeats::default();
+            lane.repeats.clear();
             let lane = NonNull::from(Box::leak(lane));
             release_at_thread_exit(lane);
             thread_slot::set(lane.as_ptr().expose_provenance());

@@ -25,11 +25,13 @@ pub struct Repeat {
     binding: Option<(usize, UserFrame)>,
 }
 
-pub struct Repeats([Repeat; 1 << INDEX_BITS]);
+/// On the heap from the start, since a thread of the job may have a small stack.
+pub struct Repeats(Box<[Repeat; 1 << INDEX_BITS]>);
 
 impl Default for Repeats {
     fn default() -> Self {
-        Self([Repeat::default(); _])
+        let repeats = vec![Repeat::default(); 1 << INDEX_BITS];
+        Self(repeats.try_into().unwrap_or_else(|_| unreachable!("the vector has that length")))
     }
 }
 
@@ -51,6 +53,10 @@ impl Repeats {
             // Safety: with the same stack pointer, the frame's word lies in the live part of this thread's stack.
             && repeat.binding.is_none_or(|(stack_pointer, frame)| stack_pointer == entry.stack_pointer && unsafe { frame.is_unchanged() });
         is_same.then_some(repeat)
+    }
+
+    pub fn clear(&mut self) {
+        self.0.fill(Repeat::default());
     }
 
     pub fn insert(&mut self, entry: &Entry, key: &[usize], stamp: u64, slot: Slot, frame: Option<UserFrame>) {

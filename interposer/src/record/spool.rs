@@ -15,12 +15,12 @@ use std::{
     time::Duration,
 };
 
-use commtrace_format::{BUFFER_EXTENSION, FILE_EXTENSION};
+use commtrace_format::{BUFFER_EXTENSION, Block, BlockKind, FILE_EXTENSION};
 
 use super::{
     files::{AppendFile, read_block},
     mapping,
-    store::{Store, file_name},
+    store::{MAX_UNWRITTEN, Store, file_name},
 };
 use crate::{
     log::warn_of_storage,
@@ -47,6 +47,8 @@ struct State {
     journals: VecDeque<AppendFile>,
     journals_started: u64,
     backlog: u64,
+    /// Definitions that could not be written, and go ahead of the next block.
+    unwritten: Vec<u8>,
     exiting: bool,
     done: bool,
 }
@@ -59,14 +61,19 @@ impl Spool {
     }
 
     pub fn start_moving(&'static self, store: Store, destination: PathBuf) -> io::Result<()> {
-        spawn_quiet(move || Mover { spool: self, store, destination, copied_buffers: HashMap::new() }.run()).map(drop)
+        spawn_quiet(move || {
+            Mover { spool: self, store, destination, taken: VecDeque::new(), offset: 0, copied_buffers: HashMap::new() }
+                .run()
+        })
+        .map(drop)
     }
 
     pub fn append(&self, head: &[u8], payload: &[u8]) -> bool {
         let mut state = lock(&self.state);
         let length = (head.len() + payload.len()) as u64;
+        let is_definition = Block::parse(head).is_ok_and(|block| block.kind == Some(BlockKind::Definition));
         // Definitions are small, and without them nothing later could be read.
-        if state.backlog + length > MAX_BACKLOG + if length < 4096 { JOURNAL_LENGTH } else { 0 } {
+        if state.backlog + length > MAX_BACKLOG + if is_definition { JOURNAL_LENGTH } else { 0 } {
             warn_of_storage(format_args!("the trace directory is not keeping up, so calls are being lost"));
             return false;
         }
@@ -78,12 +85,17 @@ impl Spool {
                 self.changed.notify_all();
             }
         }
-        let written = state.journals.back_mut().map_or(Ok(()), |journal| journal.append(&[head, payload]));
+        let unwritten = std::mem::take(&mut state.unwritten);
+        let written = state.journals.back_mut().map_or(Ok(()), |journal| journal.append(&[&unwritten, head, payload]));
         if let Err(error) = &written {
             let directory = self.directory.display();
             warn_of_storage(format_args!("cannot write to {directory}, so calls are being lost: {error}"));
+            state.unwritten = unwritten;
+            if is_definition && state.unwritten.len() < MAX_UNWRITTEN {
+                state.unwritten.extend([head, payload].concat());
+            }
         } else {
-            state.backlog += length;
+            state.backlog += unwritten.len() as u64 + length;
         }
         written.is_ok()
     }
@@ -111,6 +123,9 @@ struct Mover {
     spool: &'static Spool,
     store: Store,
     destination: PathBuf,
+    /// Journals that the job no longer writes to, and how far the first has been moved.
+    taken: VecDeque<AppendFile>,
+    offset: u64,
     /// The checksum of each buffer's last copy, so that an idle rank causes no traffic.
     copied_buffers: HashMap<PathBuf, u32>,
 }
@@ -138,7 +153,9 @@ impl Mover {
         if all_written && self.read_buffers().is_empty() {
             self.copied_buffers.keys().for_each(|copy| drop(fs::remove_file(copy)));
         }
-        let _ = fs::remove_dir_all(&self.spool.directory);
+        if self.taken.is_empty() {
+            let _ = fs::remove_dir_all(&self.spool.directory);
+        }
         lock(&self.spool.state).done = true;
         self.spool.changed.notify_all();
     }
@@ -155,23 +172,39 @@ impl Mover {
     }
 
     fn move_journals(&mut self) -> bool {
-        let journals = std::mem::take(&mut lock(&self.spool.state).journals);
+        self.taken.append(&mut lock(&self.spool.state).journals);
         let mut all_written = true;
-        for journal in journals {
-            let mut offset = 0;
-            while let Ok((head, payload)) = read_block(&journal.path, offset) {
-                offset += (head.len() + payload.len()) as u64;
-                all_written &= self.store.append(&head, &payload);
-                self.spool.blocks_moved.fetch_add(1, Ordering::Relaxed);
+        while let Some(journal) = self.taken.front() {
+            while self.offset < journal.length {
+                match read_block(&journal.path, self.offset) {
+                    Ok((head, payload)) => {
+                        self.offset += (head.len() + payload.len()) as u64;
+                        all_written &= self.store.append(&head, &payload);
+                        self.spool.blocks_moved.fetch_add(1, Ordering::Relaxed);
+                    }
+                    // The job may have no descriptor to spare just now.
+                    Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                        return all_written;
+                    }
+                    Err(error) => {
+                        warn_of_storage(format_args!(
+                            "cannot read {}, so calls are lost: {error}",
+                            journal.path.display()
+                        ));
+                        (all_written, self.offset) = (false, journal.length);
+                    }
+                }
             }
             let _ = fs::remove_file(&journal.path);
             lock(&self.spool.state).backlog -= journal.length;
+            self.taken.pop_front();
+            self.offset = 0;
         }
         all_written
     }
 
     fn copy_buffer(&mut self, path: &Path, image: &[u8]) {
-        let checksum = commtrace_format::Block::checksum(image);
+        let checksum = Block::checksum(image);
         if self.copied_buffers.get(path) != Some(&checksum) {
             let scratch = file_name(path, format_args!(".new"));
             match without_write_signals(|| fs::write(&scratch, image)).and_then(|()| fs::rename(&scratch, path)) {

@@ -20,7 +20,7 @@ use crate::log::warn_of_storage;
 
 const SEGMENTS: usize = 4;
 /// Definitions that cannot be written are kept for another try, up to this many bytes.
-const MAX_UNWRITTEN: usize = 1 << 20;
+pub const MAX_UNWRITTEN: usize = 1 << 20;
 
 struct Segment {
     file: AppendFile,

@@ -151,3 +151,16 @@ fn a_message_of_over_4_gib() {
     }
     assert_large_count_forms("huge_message.c", &expected);
 }
+
+#[test]
+fn nothing_is_paired_after_a_receive_of_unknowable_fate() {
+    for mpi in runtimes() {
+        let dir = crate::harness::scratch();
+        let program = mpi.compile("given_up.c", &[], dir.path());
+        for kind in ["cancelled", "wildcard"] {
+            let trace = crate::harness::Trace::at(dir.path().join(kind));
+            trace.record(mpi.launch(2, &program).arg(kind)).succeeded();
+            assert_eq!(trace.report().matching(), [0, 0, 0, 3], "{kind} on {mpi:?}");
+        }
+    }
+}

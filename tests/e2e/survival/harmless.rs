@@ -71,7 +71,9 @@ fn check(source: &str, cases: &[Case], check_more: impl Fn(&str, &Report)) {
                 assert_eq!(sorted_lines(&traced.stdout), sorted_lines(&plain.stdout));
                 // A forked child that marks regions is a process of its own.
                 let processes = if case.name == "fork" { 2..=4 } else { 2..=2 };
-                let files = files(&trace.dir, &["ctrace", "cbuf"]);
+                // MPICH 5 does not tell its launcher of an MPI_Finalize this late, so the slower rank may be killed.
+                let may_be_killed = case.name == "finalize_at_exit" && !mpi.is_open_mpi();
+                let files = files(&trace.dir, if may_be_killed { &["ctrace"] } else { &["ctrace", "cbuf"] });
                 assert!(processes.contains(&files.len()), "{files:?}");
             }
 
@@ -189,6 +191,8 @@ fn the_process_remains_the_programs_own() {
         case("fork", 0, &[("MPI_Barrier", 2, 0), ("MPI_Send", 400_000, 0)]),
         case("system", 0, &[("MPI_Barrier", 2, 0)]),
         case("threads", 10_000, &[("MPI_Sendrecv_replace", 10_000, 80_000)]),
+        case("small_stack", 0, &[("MPI_Send", 400_000, 0)]),
+        case("cancelled_thread", 0, &[("MPI_Send", 400_000, 0)]),
         case("descriptors", 0, &[("MPI_Send", 800_000, 0)]),
     ];
     check("process.c", &cases, |_, report| assert_eq!(rows(report, "attempts").len(), 1));

@@ -23,6 +23,25 @@ static void on_new_thread(void *(*work)(void *)) {
     pthread_join(thread, NULL);
 }
 
+static void small_stack(void) {
+    pthread_t thread;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, 64 << 10);
+    if (pthread_create(&thread, &attributes, keep_busy, NULL) != 0) abort();
+    pthread_join(thread, NULL);
+}
+
+/* Its sends hold no cancellation point, so the thread makes them all before it ends. */
+static void *cancel_then_keep_busy(void *unused) {
+    pthread_cancel(pthread_self());
+    keep_busy(NULL);
+    pthread_testcancel();
+    abort();
+}
+
+static void cancelled_thread(void) { on_new_thread(cancel_then_keep_busy); }
+
 /* The child marks regions while its parent makes calls, and then runs the exit handlers that it inherited. */
 static void forks(void) {
     int status;
@@ -126,6 +145,8 @@ int main(int argc, char **argv) {
         {"fork", forks},
         {"system", shell},
         {"threads", threads},
+        {"small_stack", small_stack},
+        {"cancelled_thread", cancelled_thread},
         {"descriptors", descriptors},
         {"chdir", change_directory},
         {"finalize_at_exit", finalize_at_exit},
