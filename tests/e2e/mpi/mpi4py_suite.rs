@@ -20,6 +20,8 @@ fn suite(mpi: Mpi, dir: &Path) -> Command {
     job.args(["-c", MAIN]).arg(mpi4py_tests().join("main.py")).args(["--verbose", "--no-numpy"]);
     // The first hangs now and then untraced, and the second listens beyond loopback.
     job.args(["-e", "test_spawn", "-e", "test_dynproc"]);
+    // It makes communicators with `MPIX_Comm_shrink`, an extension that is not traced.
+    job.args(["-e", "test_ulfm"]);
     if mpi == Mpi::Mpich4 {
         // Hangs untraced.
         job.args(["-e", "test_util_sync"]);
