@@ -1,4 +1,4 @@
-//! The time, disk and memory that tracing adds to a job under Open MPI.
+//! The time, disk and memory that tracing adds to a job under Open MPI, and to UCX.
 //!
 //! The loop runs untraced and under each tool, all alive at once. They take turns at batches of a few milliseconds, so
 //! that a change in the machine's speed meets all alike. A tool's cost is the median, over rounds, of its difference
@@ -30,13 +30,16 @@ const TOOLS: [Tool; 5] = [Tool::None, Tool::Floor, Tool::Commtrace, Tool::Capped
 /// A process keeps its luck, with addresses and with the pages that it is given, so each is started several times.
 const LAUNCHES: usize = 7;
 
-/// A name, a program, its threads, and whether its calls vary.
-const LOOPS: [(&str, &str, u32, bool); 5] = [
-    ("calls repeat", "loop", 1, false),
-    ("calls never repeat", "loop", 1, true),
-    ("mpi_f08", "loop_f08", 1, false),
-    ("two threads", "loop", 2, false),
-    ("two threads, never repeat", "loop", 2, true),
+/// A name, a program, its threads, and its argument.
+const LOOPS: [(&str, &str, u32, &str); 8] = [
+    ("calls repeat", "loop", 1, "0"),
+    ("calls never repeat", "loop", 1, "1"),
+    ("mpi_f08", "loop_f08", 1, "0"),
+    ("two threads", "loop", 2, "0"),
+    ("two threads, never repeat", "loop", 2, "1"),
+    ("UCX send or receive", "ucx_loop", 1, "tags"),
+    ("UCX put", "ucx_loop", 1, "put"),
+    ("UCX idle progress", "ucx_loop", 1, "idle"),
 ];
 
 struct Bench<'a> {
@@ -103,6 +106,7 @@ impl Bench<'_> {
         let mut command = Command::new("timeout");
         command.arg("300").args(launcher).current_dir(self.trace(tool));
         command.envs([
+            ("UCX_TLS", "self"),
             ("OMPI_MCA_btl", "self,vader"),
             ("OMPI_MCA_oob_tcp_if_include", "lo"),
             ("OMPI_MCA_ess_singleton_isolated", "1"),
@@ -130,23 +134,26 @@ impl Bench<'_> {
         rounds: usize,
         program: &str,
         threads: u32,
-        varies: bool,
+        argument: &str,
     ) -> Result<Vec<Vec<Sample>>> {
-        let start = |tool, program, threads: u32, varies| {
+        let start = |tool, program, threads: u32, argument: &str| {
             // One thread stays on one core, since the cores may differ in speed.
             let launcher: &[&str] = if threads == 1 { &["taskset", "-c", "0"] } else { &[] };
-            let job = [self.path(program).display().to_string(), threads.to_string(), u8::from(varies).to_string()];
+            let job = [self.path(program).display().to_string(), threads.to_string(), argument.into()];
             Running::start(self.job(tool, launcher, &job.each_ref().map(String::as_str))?)
         };
-        let plain = [Tool::None, Tool::Floor].into_iter().map(|tool| start(tool, "loop", 1, false));
-        let mut loops =
-            tools.iter().map(|&tool| start(tool, program, threads, varies)).chain(plain).collect::<Result<Vec<_>>>()?;
+        let plain = [Tool::None, Tool::Floor].into_iter().map(|tool| start(tool, "loop", 1, "0"));
+        let mut loops = tools
+            .iter()
+            .map(|&tool| start(tool, program, threads, argument))
+            .chain(plain)
+            .collect::<Result<Vec<_>>>()?;
         let samples =
             (0..rounds).map(|_| loops.iter_mut().map(Running::batch).collect()).collect::<Result<Vec<Vec<_>>>>()?;
         loops.into_iter().try_for_each(Running::finish)?;
         let calls = samples[0][0].calls * rounds as f64;
         for tool in [Tool::Commtrace, Tool::Capped] {
-            ensure!((calls..calls + 5.0).contains(&self.recorded_calls(tool)?), "calls are missing from the trace");
+            ensure!((calls..calls + 6.0).contains(&self.recorded_calls(tool)?), "calls are missing from the trace");
         }
         Ok(samples)
     }
@@ -156,6 +163,7 @@ pub fn run(commtrace: &Path, rounds: usize, only: &str) -> Result<()> {
     let bench = Bench { commtrace, scratch: tempfile::tempdir()? };
     bench.compile("mpicc.openmpi", "loop.c", &["-pthread"], "loop")?;
     bench.compile("mpicc.openmpi", "floor.c", &["-shared", "-fPIC"], "floor.so")?;
+    bench.compile("gcc", "ucx_loop.c", &["-lucp", "-lucs"], "ucx_loop")?;
     bench.compile("mpifort.openmpi", "loop_f08.f90", &[], "loop_f08")?;
 
     println!(
@@ -163,10 +171,10 @@ pub fn run(commtrace: &Path, rounds: usize, only: &str) -> Result<()> {
          | Bytes per call | EZTrace's | MiB per thread |\n{}|",
         "|---".repeat(12)
     );
-    for (name, program, threads, varies) in LOOPS.into_iter().filter(|(name, ..)| name.contains(only)) {
-        // EZTrace does not see the calls of mpi_f08.
+    for (name, program, threads, argument) in LOOPS.into_iter().filter(|(name, ..)| name.contains(only)) {
+        // EZTrace does not see the calls of mpi_f08 or UCX.
         let tools = &TOOLS[..if program == "loop" { 5 } else { 4 }];
-        let launches = (0..LAUNCHES).map(|_| bench.take_turns(tools, rounds, program, threads, varies));
+        let launches = (0..LAUNCHES).map(|_| bench.take_turns(tools, rounds, program, threads, argument));
         let (batches, rounds) =
             (rounds as f64, launches.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect::<Vec<_>>());
         let over_rounds = |tool: Tool, value: &dyn Fn(&Sample, &Sample) -> f64| {
@@ -190,13 +198,13 @@ pub fn run(commtrace: &Path, rounds: usize, only: &str) -> Result<()> {
         let cells = [
             (over_rounds(Tool::None, &|untraced, _| untraced.nanos_per_call), 1),
             (Some(floor), 1),
-            (added(Tool::Floor), 1),
+            (added(Tool::Floor).filter(|_| program != "ucx_loop"), 1),
             (added(Tool::Commtrace), 1),
             (added(Tool::Capped), 1),
             (added(Tool::EzTrace), 0),
             (added(Tool::Commtrace).map(|added| added / floor), 2),
             (ratio(Tool::EzTrace), 2),
-            (bytes(Tool::Commtrace), 1),
+            (bytes(Tool::Commtrace).filter(|_| calls > 0.0), 1),
             (bytes(Tool::EzTrace), 0),
             (memory.filter(|_| program == "loop"), 1),
         ];

@@ -5,6 +5,7 @@ mod launch;
 mod progress;
 mod summary;
 mod text;
+mod tune;
 mod usage;
 mod verbs;
 
@@ -15,7 +16,7 @@ use clap::Parser;
 /// The exit code for wrong usage and unreadable input.
 const BAD_INPUT: u8 = 2;
 
-/// A flight recorder for communication: trace an MPI job with no rebuild, and see where its time and bytes went.
+/// A flight recorder for communication: trace an MPI, UCX or OpenSHMEM job with no rebuild, and see where its time and bytes went.
 #[derive(Parser)]
 #[command(name = "commtrace", version)]
 enum Verb {
@@ -24,6 +25,9 @@ enum Verb {
     Lib(verbs::library::Args),
     Report(verbs::report::Args),
     Export(verbs::export::Args),
+    Tune(verbs::tune::Args),
+    #[command(hide = true)]
+    TuneWorker(tune::worker::Args),
     Pack(verbs::pack::Args),
     Doctor(verbs::doctor::Args),
 }
@@ -42,6 +46,8 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
         Verb::Lib(args) => verbs::library::run(args),
         Verb::Report(args) => verbs::report::run(args),
         Verb::Export(args) => verbs::export::run(args),
+        Verb::Tune(args) => verbs::tune::run(args),
+        Verb::TuneWorker(args) => tune::worker::run(args),
         Verb::Pack(args) => verbs::pack::run(args),
         Verb::Doctor(args) => verbs::doctor::run(args),
     }

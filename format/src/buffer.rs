@@ -7,7 +7,7 @@ use std::{
     sync::atomic::{AtomicU64, Ordering, fence},
 };
 
-use crate::{CallReader, ChunkHeader, FunctionTable, LaneId, ProcessId, Ticks, VERSION};
+use crate::{CallReader, ChunkHeader, FunctionTable, LaneId, Layout, ProcessId, Ticks, VERSION};
 
 pub const BUFFER_FILE_SIZE: usize = 256 << 10;
 pub(crate) const CAPACITY: usize = BUFFER_FILE_SIZE - size_of::<Header>();
@@ -178,7 +178,7 @@ impl BufferSnapshot {
         reader.load(self.header.start, self.records.clone());
         while reader.advance() == Ok(true) || reader.abandon() {
             let call = reader.call();
-            if !functions.get(call.function).is_some_and(|layout| layout.action.is_mark()) {
+            if functions.get(call.function).is_none_or(Layout::is_own) {
                 self.header.calls += call.count;
             }
         }

@@ -35,7 +35,7 @@ pub struct ChunkHeader {
     pub sequence: u64,
     /// One more than `sequence`, except in a digest of several chunks.
     pub next_sequence: u64,
-    /// Calls in the lane's earlier chunks, which tells how many a gap held.
+    /// The program's own calls in the lane's earlier chunks, which tells how many a gap held.
     pub calls_before: u64,
     pub calls: u64,
     /// What the first record's time is counted from.

@@ -1,12 +1,14 @@
 //! Reads one lane's calls back, chunk by chunk. Any bytes at all give calls or an error, never a panic.
 
 use crate::{
-    Call, FunctionId, Malformed, ModuleId, Site, Ticks,
+    Call, FunctionId, Malformed, ModuleId, Site, SpanningCall, Ticks,
     record::{POLL_COUNT_BITS, RecordReader, SLOT_BITS, Span, kind},
 };
 
-/// Far deeper than libraries nest. It bounds what damaged input can make a reader hold.
-const MAX_DEPTH: usize = 256;
+/// Callbacks nest calls until the stack is used up, which comes before this. With the limit on the arguments that are
+/// carried into the next chunk, it bounds what damaged input can make a reader hold.
+const MAX_DEPTH: usize = 1 << 17;
+const MAX_CARRIED_WORDS: usize = 1 << 25;
 
 #[derive(Clone, Copy)]
 struct SiteState {
@@ -59,18 +61,36 @@ pub struct CallReader {
 impl CallReader {
     /// Moves on to a chunk. Calls that are still open exit in it; after a gap, end them first with [`Self::abandon`].
     pub fn load(&mut self, start: Ticks, records: Vec<u8>) {
-        let mut kept = Vec::new();
-        for entry in &mut self.open {
-            let args = Span { start: kept.len() as u32, ..entry.args };
-            kept.extend_from_slice(&self.arena[entry.args.range()]);
-            (entry.args, entry.slot) = (args, None);
-        }
-        self.arena.clear();
-        self.arena.extend(kept);
-        self.sites.clear();
-        self.signatures.clear();
+        let spanning = self.spanning_calls();
+        self.resume(&spanning);
         self.input = RecordReader { bytes: records, at: 0 };
         (self.clock, self.last_poll_end) = (start, start);
+    }
+
+    /// The calls that are open, outermost first.
+    pub fn spanning_calls(&self) -> Vec<SpanningCall> {
+        let mut room = MAX_CARRIED_WORDS;
+        let carry = |&Entry { function, site, args, begin, .. }: &Entry| {
+            let args = &self.arena[args.range()];
+            let args = &args[..args.len().min(room)];
+            room -= args.len();
+            SpanningCall { function, site, begin, args: args.to_vec() }
+        };
+        self.open.iter().map(carry).collect()
+    }
+
+    /// Leaves the chunk, with these calls open.
+    pub fn resume(&mut self, spanning: &[SpanningCall]) {
+        self.input = RecordReader::default();
+        self.sites.clear();
+        self.signatures.clear();
+        self.arena.clear();
+        self.open.clear();
+        for &SpanningCall { function, site, begin, ref args } in spanning {
+            let span = Span { start: self.arena.len() as u32, length: args.len() as u32 };
+            self.arena.extend(args);
+            self.open.push(Entry { function, site, args: span, begin, slot: None });
+        }
     }
 
     /// The call that [`Self::advance`] or [`Self::abandon`] last stopped at.
@@ -103,10 +123,6 @@ impl CallReader {
         let end = self.time().max(entry.begin);
         self.current = (entry, Exit { end, count: 1, busy: end.since(entry.begin), ..Exit::default() });
         true
-    }
-
-    pub fn has_open_calls(&self) -> bool {
-        !self.open.is_empty()
     }
 
     /// Stops at the next call that exits. False at the end of the chunk.

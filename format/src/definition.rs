@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BlockKind, ClockSample, Function, Members, Ticks, block::serialize, write_block};
+use crate::{
+    BlockKind, ClockSample, Connection, Function, Layer, Mailbox, Members, Ticks, Transport, block::serialize,
+    write_block,
+};
 
 /// Random, because hosts share pids and containers share host names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -15,7 +18,7 @@ impl ModuleId {
     pub const UNKNOWN: Self = Self(0);
 }
 
-/// One process's number for a communicator or a window. It is never reused.
+/// One process's number for a communicator, a window, a mailbox or a connection. It is never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GroupId(pub u32);
 
@@ -35,6 +38,12 @@ pub enum Definition {
     Link(Link),
     Datatype(Datatype),
     Milestone(Milestone, ClockSample),
+    Library(Library),
+    Mailbox(Mailbox),
+    Connection(Connection),
+    Transport(Transport),
+    /// A text with its id, which is a hash of it.
+    Text(u64, String),
 }
 
 impl Definition {
@@ -84,6 +93,18 @@ pub struct World {
     pub rank: u32,
     pub size: u32,
     pub runtime: String,
+}
+
+/// The library behind a layer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Library {
+    pub layer: Layer,
+    pub version: String,
+    pub path: Vec<u8>,
+    /// False if its calls are passed on unrecorded.
+    pub is_known: bool,
+    /// Its environment variables.
+    pub settings: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -3,20 +3,20 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockKind, ChunkHeader, Envelope, FunctionId, GroupId, ProcessId, Site, Status, Ticks, block::serialize,
-    write_block,
+    BlockKind, ChunkHeader, Envelope, FunctionId, GroupId, Layer, Layers, ProcessId, Site, Status, Ticks,
+    block::serialize, write_block,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Digest {
-    /// False if the channels cannot be trusted, because chunks were lost or too many requests crossed the edge.
-    pub exact: bool,
+    /// The layers whose channels cannot be trusted, because chunks were lost or too many requests crossed the edge.
+    pub inexact: Layers,
     pub paused_calls: u64,
     pub lost_calls: u64,
     pub sites: Vec<SiteTotal>,
     pub channels: Vec<ChannelSum>,
     /// Messages sent, by [`size_class`].
-    pub sizes: Vec<Total>,
+    pub sizes: Vec<(Layer, u8, Total)>,
     pub collectives: Vec<(GroupId, u64)>,
     /// Handles that were completed here but posted earlier, in order.
     pub completions: Vec<(u64, Status)>,
@@ -24,6 +24,8 @@ pub struct Digest {
     pub open: Vec<OpenRequest>,
     /// Regions that only begin or only end here, in order.
     pub regions: Vec<RegionMark>,
+    /// Calls that were entered here and exit later, outermost first. They are read as if they came after the digest.
+    pub spanning: Vec<SpanningCall>,
 }
 
 impl Digest {
@@ -83,6 +85,10 @@ impl SiteTotal {
 pub enum Direction {
     Send,
     Receive,
+    /// One-sided access, as its origin sees it.
+    Put,
+    Get,
+    Atomic,
 }
 
 /// A count of messages, and a hash of their tags that does not depend on their order. Where the two ends of a channel
@@ -111,7 +117,8 @@ impl Tally {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ChannelSum {
-    /// `None` for groups that were freed since. The peer is then a world rank.
+    pub layer: Layer,
+    /// `None` for groups that were freed since. The peer is then a world rank, or a mailbox's uid.
     pub group: Option<GroupId>,
     pub direction: Direction,
     pub peer: i64,
@@ -136,4 +143,12 @@ pub struct RegionMark {
     pub name: String,
     pub begins: bool,
     pub time: Ticks,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SpanningCall {
+    pub function: FunctionId,
+    pub site: Site,
+    pub begin: Ticks,
+    pub args: Vec<u64>,
 }

@@ -14,8 +14,8 @@ use crate::{
     signatures::{Signatures, Vacancy},
 };
 
-/// A chunk ends at the first entry past this length. Writes of half of it cost the kernel a third more per byte. The rest of the buffer is for long records, and for exits, so
-/// that few calls span chunks.
+/// A chunk ends at the first entry past this length. Writes of half of it cost the kernel a third more per byte. The
+/// rest of the buffer is for long records, and for exits, so that few calls span chunks.
 const CHUNK_LENGTH: usize = 120 << 10;
 
 /// Where an encoder's chunks go.
@@ -182,7 +182,7 @@ impl<S: ChunkSink> Encoder<S> {
         let (clock_before, start) = (self.clock, self.used);
         let ticks = now.0.wrapping_sub(clock_before.0);
         if ticks < SHORT_ENTER_TICKS {
-            self.put(((ticks as u32) << (2 + SLOT_BITS) | u32::from(slot) << 2 | 0b10).to_le_bytes());
+            self.put(short_entry(slot, ticks));
             self.clock = now;
         } else {
             self.enter_long(slot, now);
@@ -249,11 +249,32 @@ impl<S: ChunkSink> Encoder<S> {
         self.exit_apart(true, results, now);
     }
 
-    /// Writes a call of no duration that is not one of the program's, such as the start of a region.
-    pub fn mark(&mut self, function: FunctionId, address: u64, args: &[u64], now: Ticks) {
-        let call = self.enter(function, address, args, || now);
-        self.exit(call, &[], now);
+    /// Takes the call that was just entered out of the chunk's count, which is of the program's own calls.
+    #[inline(always)]
+    pub fn disown(&mut self) {
         self.header.calls = self.header.calls.saturating_sub(1);
+    }
+
+    /// Writes a record of no duration that is no call, such as the start of a region.
+    #[inline(always)]
+    pub fn mark(&mut self, function: FunctionId, address: u64, args: &[u64], now: Ticks) {
+        let ticks = now.0.wrapping_sub(self.clock.0);
+        match self.signatures.find(function, address, args) {
+            // An entry, and an exit no tick later.
+            Ok(slot) if self.has_room() && ticks < SHORT_ENTER_TICKS => {
+                let [a, b, c, d] = short_entry(slot, ticks);
+                self.put([a, b, c, d, 1, 0]);
+                self.clock = now;
+            }
+            _ => self.mark_anew(function, address, args, now),
+        }
+    }
+
+    #[inline(never)]
+    fn mark_anew(&mut self, function: FunctionId, address: u64, args: &[u64], now: Ticks) {
+        let call = self.enter(function, address, args, || now);
+        self.disown();
+        self.exit(call, &[], now);
     }
 
     /// Names the thread that makes the calls from here on.
@@ -512,6 +533,11 @@ impl<S: ChunkSink> Encoder<S> {
         let signature = self.signatures.get_mut(slot);
         (signature.polled_at, signature.has_counter) = (polled_at as u32, has_counter);
     }
+}
+
+#[inline(always)]
+fn short_entry(slot: u16, ticks: u64) -> [u8; 4] {
+    ((ticks as u32) << (2 + SLOT_BITS) | u32::from(slot) << 2 | 0b10).to_le_bytes()
 }
 
 fn write_thread(out: &mut RecordWriter, thread: u32) {

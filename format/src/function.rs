@@ -6,6 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use strum::{EnumCount, EnumString, IntoStaticStr};
 
+use crate::{Layer, Mode};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FunctionId(pub u16);
 
@@ -25,6 +27,8 @@ pub enum Action {
     Collect,
     /// Completes some of the requests that it lists.
     Complete,
+    /// A mark for the moment at which a request completed, outside any call that waits for it.
+    Notice,
     /// Describes an operation that `Start` posts any number of times.
     Prepare,
     Start,
@@ -34,12 +38,12 @@ pub enum Action {
     Release,
     /// Every member of the group calls it, in the same order.
     Collective,
-    /// Ends a communicator or a window.
+    /// Ends a communicator, a window or a connection.
     FreeGroup,
     Put,
     Get,
     Atomic,
-    /// Opens, closes or flushes an epoch of one-sided access.
+    /// Opens, closes or flushes an epoch of one-sided access, or waits for another process to write.
     Synchronise,
     FileAccess,
     RegionBegin,
@@ -49,16 +53,16 @@ pub enum Action {
 impl Action {
     /// Whether time in such a call counts as time in communication.
     pub fn is_communication(self) -> bool {
-        !matches!(self, Self::Lifecycle | Self::FileAccess | Self::RegionBegin | Self::RegionEnd)
+        !matches!(self, Self::Lifecycle | Self::FileAccess) && !self.is_mark()
     }
 
-    /// Region marks are written like calls, but are not the program's calls.
+    /// Marks are written like calls, but are none.
     pub fn is_mark(self) -> bool {
-        matches!(self, Self::RegionBegin | Self::RegionEnd)
+        matches!(self, Self::RegionBegin | Self::RegionEnd | Self::Notice)
     }
 }
 
-/// How data flows in a collective.
+/// How data flows in a collective, or to which [port](crate::port) of a mailbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Pattern {
@@ -73,6 +77,33 @@ pub enum Pattern {
     AllToOne,
     Prefix,
     Neighbours,
+    Tagged,
+    Active,
+    Stream,
+}
+
+/// The value of a `collective` word, for a function that runs any of several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+#[repr(u64)]
+pub enum CollectiveKind {
+    Unknown,
+    Allgather,
+    Allgatherv,
+    Allreduce,
+    Alltoall,
+    Alltoallv,
+    Barrier,
+    Bcast,
+    Fanin,
+    Fanout,
+    Gather,
+    Gatherv,
+    Reduce,
+    ReduceScatter,
+    ReduceScatterv,
+    Scatter,
+    Scatterv,
 }
 
 /// The value of a `reduction` word.
@@ -95,13 +126,14 @@ pub enum Reduction {
     Maxloc,
     Replace,
     NoOp,
+    Avg,
 }
 
 /// The value of a `buffer` word where the data is already in the other buffer.
 pub const IN_PLACE: u64 = u64::MAX;
 
 /// The value of an `error` word for a call that was left by an exception or a `longjmp`.
-pub const UNWOUND: u64 = u64::MAX;
+pub const UNWOUND: u64 = 1 << 63;
 
 /// The meaning of one word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, EnumCount, IntoStaticStr)]
@@ -162,14 +194,28 @@ pub enum Field {
     NoStatus,
     /// 1 if a poll succeeded.
     Found,
+    /// A mailbox, and a connection.
+    Worker,
+    Endpoint,
+    /// The bits of `recv_tag` that must match.
+    TagMask,
+    Mode,
+    HeaderBytes,
+    /// An address in the target's memory.
+    Address,
+    /// The id of a text.
+    Transport,
+    Collective,
 }
 
 /// A function's definition. Each list of fields is their names, separated by spaces. Those after a `*` repeat.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Function {
     pub id: FunctionId,
     pub name: String,
     pub layer: String,
+    /// Its calls are made by a library on the program's behalf. A function may be defined both ways.
+    pub is_inner: bool,
     pub action: String,
     pub pattern: String,
     pub args: String,
@@ -240,7 +286,8 @@ fn word_at(words: &[u64], position: u32) -> u64 {
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub name: String,
-    pub layer: String,
+    pub layer: Layer,
+    pub is_inner: bool,
     pub action: Action,
     pub pattern: Pattern,
     pub args: Shape,
@@ -249,14 +296,29 @@ pub struct Layout {
 
 impl From<&Function> for Layout {
     fn from(function: &Function) -> Self {
+        let layer = function.layer.parse().ok();
         Self {
             name: function.name.clone(),
-            layer: function.layer.clone(),
-            action: function.action.parse().unwrap_or(Action::Local),
+            layer: layer.unwrap_or(Layer::Program),
+            is_inner: function.is_inner,
+            action: function.action.parse().ok().filter(|_| layer.is_some()).unwrap_or(Action::Local),
             pattern: function.pattern.parse().unwrap_or(Pattern::None),
             args: Shape::parse(&function.args),
             results: Shape::parse(&function.results),
         }
+    }
+}
+
+impl Layout {
+    /// Whether its calls are the program's own, which are the ones that chunks count.
+    #[inline(always)]
+    pub fn is_own(&self) -> bool {
+        !self.is_inner && !self.action.is_mark()
+    }
+
+    #[inline(always)]
+    pub fn mode(&self, args: &[u64]) -> Mode {
+        Mode(self.args.get(args, Field::Mode))
     }
 }
 
@@ -270,8 +332,8 @@ impl FunctionTable {
         self.0[usize::from(id.0)] = Some(layout);
     }
 
-    pub fn has_action(&self, action: Action) -> bool {
-        self.0.iter().flatten().any(|layout| layout.action == action)
+    pub fn iter(&self) -> impl Iterator<Item = &Layout> {
+        self.0.iter().flatten().map(Arc::as_ref)
     }
 
     #[inline(always)]

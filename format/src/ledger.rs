@@ -7,12 +7,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     Call, CallReader, ChannelSum, ChunkHeader, Completion, Digest, Direction, Effect, Envelope, FunctionId,
-    FunctionTable, GroupId, OpenRequest, Outcome, RegionMark, RequestTable, Site, SiteTotal, Status, Tally, Ticks,
-    Total, size_class,
+    FunctionTable, GroupId, Layer, Layers, OpenRequest, Outcome, RegionMark, RequestTable, Site, SiteTotal,
+    SpanningCall, Status, Tally, Ticks, Total, size_class,
 };
 
 /// The most requests or regions that may cross a digest's edge. It keeps a digest small when a program leaks them.
 const MAX_CROSSING: usize = 4096;
+
+type Channel = (Layer, Option<GroupId>, Direction, i64);
 
 #[derive(Default)]
 pub struct Ledger {
@@ -24,12 +26,12 @@ pub struct Ledger {
 
 #[derive(Default)]
 struct Sums {
-    inexact: bool,
+    inexact: Layers,
     paused_calls: u64,
     lost_calls: u64,
     sites: FxHashMap<(FunctionId, Site), SiteTotal>,
-    channels: FxHashMap<(Option<GroupId>, Direction, i64), (Tally, Total)>,
-    sizes: Vec<Total>,
+    channels: FxHashMap<Channel, (Tally, Total)>,
+    sizes: FxHashMap<(Layer, u8), Total>,
     collectives: FxHashMap<GroupId, u64>,
     completions: Vec<(u64, Status)>,
     open: RequestTable<(u64, OpenRequest)>,
@@ -52,7 +54,7 @@ impl Ledger {
             match self.reader.advance() {
                 Ok(true) => self.sums.add_call(&self.reader.call(), header.paused, functions),
                 Ok(false) => break,
-                Err(_) => return self.sums.inexact = true,
+                Err(_) => return self.sums.inexact = Layers::ALL,
             }
         }
     }
@@ -61,26 +63,28 @@ impl Ledger {
     pub fn absorb_digest(&mut self, header: &ChunkHeader, digest: Digest) {
         self.extend(header);
         let sums = &mut self.sums;
-        sums.inexact |= !digest.exact;
+        sums.inexact = sums.inexact.union(digest.inexact);
         sums.paused_calls = sums.paused_calls.saturating_add(digest.paused_calls);
         for (handle, status) in digest.completions {
             sums.complete(handle, status);
         }
         for channel in digest.channels {
-            sums.add_to_channel((channel.group, channel.direction, channel.peer), channel.tally, channel.total);
+            let ChannelSum { layer, group, direction, peer, tally, total } = channel;
+            sums.add_to_channel((layer, group, direction, peer), tally, total);
         }
         for (group, count) in digest.collectives {
             *sums.collectives.entry(group).or_default() += count;
         }
         digest.open.into_iter().for_each(|request| sums.hold(request));
         digest.regions.into_iter().for_each(|mark| sums.add_region_mark(mark));
+        self.reader.resume(&digest.spanning);
     }
 
     fn extend(&mut self, next: &ChunkHeader) {
         let span = self.header.get_or_insert(ChunkHeader { next_sequence: next.sequence, calls: 0, ..*next });
         let expected_calls = span.calls_before.saturating_add(span.calls);
         if span.next_sequence != next.sequence {
-            self.sums.inexact = true;
+            self.sums.inexact = Layers::ALL;
             self.sums.lost_calls += next.calls_before.saturating_sub(expected_calls);
             while self.reader.abandon() {}
         }
@@ -95,17 +99,20 @@ impl Ledger {
     }
 
     /// Keeps only the totals of groups that no later record can mention, so that a program that makes and frees groups
-    /// for ever has a digest of bounded size. `world_rank` is `None` for a group that lives on.
+    /// for ever has a digest of bounded size. `lasting_name` gives a peer's world rank or uid.
     pub fn fold_groups(
         &mut self,
         is_freed: impl Fn(GroupId) -> bool,
-        world_rank: impl Fn(GroupId, i64) -> Option<u32>,
+        lasting_name: impl Fn(GroupId, i64) -> Option<i64>,
     ) {
         self.sums.collectives.retain(|&group, _| !is_freed(group));
-        let freed: Vec<_> = self.sums.channels.extract_if(|(group, ..), _| group.is_some_and(&is_freed)).collect();
-        for ((group, direction, peer), (tally, total)) in freed {
-            let peer = group.and_then(|group| world_rank(group, peer)).map_or(crate::peer::ANY, i64::from);
-            self.sums.add_to_channel((None, direction, peer), tally, total);
+        let is_over = |&(_, group, ..): &Channel| group.is_some_and(&is_freed);
+        let freed: Vec<_> = self.sums.channels.extract_if(|channel, _| is_over(channel)).collect();
+        for ((layer, group, direction, peer), (tally, total)) in freed {
+            // Streams belong to their connection, and must not weigh on the count of the mailbox's other messages.
+            let tally = if layer.has_mailboxes() && peer == crate::port::STREAM { Tally::default() } else { tally };
+            let peer = group.and_then(|group| lasting_name(group, peer)).unwrap_or(crate::peer::ANY);
+            self.sums.add_to_channel((layer, None, direction, peer), tally, total);
         }
     }
 
@@ -114,7 +121,8 @@ impl Ledger {
         let sums = &self.sums;
         let mut open: Vec<_> = sums.open.iter().copied().collect();
         open.sort_unstable_by_key(|&(order, _)| order);
-        let channels = sums.channels.iter().map(|(&(group, direction, peer), &(tally, total))| ChannelSum {
+        let channels = sums.channels.iter().map(|(&(layer, group, direction, peer), &(tally, total))| ChannelSum {
+            layer,
             group,
             direction,
             peer,
@@ -122,24 +130,30 @@ impl Ledger {
             total,
         });
         let digest = Digest {
-            // What a call that spans the edge went on to do is on neither side of it.
-            exact: !sums.inexact && sums.cancelling.is_empty() && !self.reader.has_open_calls(),
+            inexact: sums.inexact.union(sums.cancelling.iter().map(|&handle| Layer::of_handle(handle)).collect()),
             paused_calls: sums.paused_calls,
             lost_calls: sums.lost_calls,
             sites: sums.sites.values().copied().collect(),
             channels: channels.collect(),
-            sizes: sums.sizes.clone(),
+            sizes: sums.sizes.iter().map(|(&(layer, class), &total)| (layer, class, total)).collect(),
             collectives: sums.collectives.iter().map(|(&group, &count)| (group, count)).collect(),
             completions: sums.completions.clone(),
             open: open.into_iter().map(|(_, request)| request).collect(),
             regions: sums.regions.clone(),
+            spanning: self.reader.spanning_calls(),
         };
         Some((self.header?, digest))
     }
 
-    /// The digest of one paused chunk.
-    pub fn digest_of(header: &ChunkHeader, records: Vec<u8>, functions: &FunctionTable) -> Digest {
+    /// The digest of one paused chunk, which began inside the `spanning` calls.
+    pub fn digest_of(
+        header: &ChunkHeader,
+        records: Vec<u8>,
+        spanning: &[SpanningCall],
+        functions: &FunctionTable,
+    ) -> Digest {
         let mut ledger = Self::default();
+        ledger.reader.resume(spanning);
         ledger.absorb_chunk(header, records, functions);
         ledger.digest().map(|(_, digest)| digest).unwrap_or_default()
     }
@@ -147,10 +161,10 @@ impl Ledger {
 
 impl Sums {
     fn add_call(&mut self, call: &Call, paused: bool, functions: &FunctionTable) {
-        let Some(layout) = functions.get(call.function) else { return self.inexact = true };
+        let Some(layout) = functions.get(call.function) else { return self.inexact = Layers::ALL };
         let mut bytes = 0u64;
-        let request = |handle, receive| OpenRequest {
-            handle,
+        let request = |receive| OpenRequest {
+            handle: layout.layer.qualify(0),
             function: call.function,
             site: call.site,
             begin: call.begin,
@@ -168,20 +182,26 @@ impl Sums {
                     *self.collectives.entry(group).or_default() += 1;
                 }
                 self.settle(
-                    OpenRequest { assumed_bytes: posting.assumed_bytes, ..request(0, posting.receive) },
+                    OpenRequest { assumed_bytes: posting.assumed_bytes, ..request(posting.receive) },
                     posting.completion,
                 );
             }
             Effect::Complete { handle, status } => self.complete(handle, status),
             Effect::Adopt { handle, completion } => match (self.take(handle), completion) {
-                (Some(claimed), _) => self.settle(request(0, claimed.receive), completion),
+                (Some(OpenRequest { receive, assumed_bytes, .. }), _) => {
+                    self.settle(OpenRequest { assumed_bytes, ..request(receive) }, completion)
+                }
                 // A claim knows its message already, so an earlier one can be completed without this call's status.
                 (None, _) => {
                     self.add_completion(handle, Status::UNOBSERVED);
-                    self.settle(request(0, None), completion);
+                    self.settle(request(None), completion);
                 }
             },
             Effect::Cancel { handle } => self.cancelling.extend([handle]),
+            Effect::Access { direction, group, peer, bytes } if !paused => {
+                self.add_to_channel((layout.layer, Some(group), direction, peer), Tally::default(), Total::one(bytes));
+            }
+            Effect::Access { .. } => {}
             Effect::FreeGroup(group) => self.freed_groups.push(group),
             Effect::Region { name, begins } => self.add_region_mark(RegionMark { name, begins, time: call.begin }),
         });
@@ -205,8 +225,7 @@ impl Sums {
 
     fn hold(&mut self, request: OpenRequest) {
         if self.open_count == MAX_CROSSING {
-            self.inexact = true;
-            self.open.drain().for_each(drop);
+            self.open.drain().for_each(|(_, lost)| self.inexact.insert_if(true, Layer::of_handle(lost.handle)));
             self.open_count = 0;
         }
         self.open_count += 1;
@@ -221,7 +240,8 @@ impl Sums {
     }
 
     fn complete(&mut self, handle: u64, status: Status) {
-        self.inexact |= self.cancelling.remove(&handle) && status.outcome == Outcome::Unobserved;
+        let is_in_doubt = self.cancelling.remove(&handle) && status.outcome == Outcome::Unobserved;
+        self.inexact.insert_if(is_in_doubt, Layer::of_handle(handle));
         match self.take(handle) {
             Some(request) => self.finish(request, status),
             None => self.add_completion(handle, status),
@@ -233,33 +253,37 @@ impl Sums {
             self.completions.push((handle, status));
         } else {
             // Waiting for a request that is inactive gives an empty status, and changes no channel.
-            self.inexact |= status.source >= 0;
+            self.inexact.insert_if(status.source >= 0, Layer::of_handle(handle));
         }
     }
 
     fn finish(&mut self, request: OpenRequest, status: Status) {
         let status = status.or_assumed(request.receive, request.assumed_bytes);
-        let Some(posted) = request.receive else { return self.inexact |= status.outcome == Outcome::Cancelled };
+        let Some(posted) = request.receive else {
+            return self.inexact.insert_if(status.outcome == Outcome::Cancelled, Layer::of_handle(request.handle));
+        };
         let Some(message) = status.resolve(posted) else { return };
-        self.inexact |= message.peer < 0 || message.tag < 0;
-        self.add_message(Direction::Receive, message, (!request.paused).then_some(status.bytes));
+        self.inexact.insert_if(message.has_wildcard(), message.layer);
+        self.add_message(Direction::Receive, message, (!request.paused).then_some(status.moved_bytes()));
         if !request.paused {
-            self.site(request.function, request.site).add(Total { count: 0, bytes: status.bytes }, Ticks(0), 0);
+            self.site(request.function, request.site).add(Total { count: 0, bytes: status.moved_bytes() }, Ticks(0), 0);
         }
     }
 
     /// `bytes` is `None` for a message that belongs in no total.
     fn add_message(&mut self, direction: Direction, message: Envelope, bytes: Option<u64>) {
         let total = bytes.map_or(Total::default(), Total::one);
-        self.add_to_channel((Some(message.group), direction, message.peer), Tally::of(message.tag), total);
+        self.add_to_channel(
+            (message.layer, Some(message.group), direction, message.peer),
+            Tally::of(message.tag),
+            total,
+        );
         if let (Direction::Send, Some(bytes)) = (direction, bytes) {
-            let class = size_class(bytes);
-            self.sizes.resize(self.sizes.len().max(class + 1), Total::default());
-            self.sizes[class].add(total);
+            self.sizes.entry((message.layer, size_class(bytes) as u8)).or_default().add(total);
         }
     }
 
-    fn add_to_channel(&mut self, channel: (Option<GroupId>, Direction, i64), tally: Tally, total: Total) {
+    fn add_to_channel(&mut self, channel: Channel, tally: Tally, total: Total) {
         let sums = self.channels.entry(channel).or_default();
         sums.0.add(tally);
         sums.1.add(total);

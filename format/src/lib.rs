@@ -29,11 +29,13 @@ mod digest;
 mod effect;
 mod encoder;
 mod function;
+mod layer;
 mod ledger;
 mod members;
 mod record;
 mod requests;
 mod signatures;
+mod transport;
 
 pub use block::{Block, BlockKind, BlockProblem, HEAD_MAX, MAGIC, frame_head, write_block};
 pub use buffer::{BUFFER_FILE_SIZE, Buffer, BufferSnapshot};
@@ -41,19 +43,24 @@ pub use call::{Call, Site};
 pub use chunk::{ChunkHeader, ClockSample, LaneId, Ticks};
 pub use decoder::CallReader;
 pub use definition::{
-    Datatype, Definition, Group, GroupId, Lineage, Link, LinkRole, Milestone, Module, ModuleId, Process, ProcessId,
-    Spool, World,
+    Datatype, Definition, Group, GroupId, Library, Lineage, Link, LinkRole, Milestone, Module, ModuleId, Process,
+    ProcessId, Spool, World,
 };
-pub use digest::{ChannelSum, Digest, Direction, OpenRequest, RegionMark, SiteTotal, Tally, Total, size_class};
+pub use digest::{
+    ChannelSum, Digest, Direction, OpenRequest, RegionMark, SiteTotal, SpanningCall, Tally, Total, size_class,
+};
 pub use effect::{Completion, Effect, Envelope, Outcome, Posting, Status, peer};
 pub use encoder::{ChunkSink, Encoder, MemorySink, OpenCall, Slot};
 pub use function::{
-    Action, Field, Function, FunctionId, FunctionTable, IN_PLACE, Layout, Pattern, Reduction, Shape, UNWOUND,
+    Action, CollectiveKind, Field, Function, FunctionId, FunctionTable, IN_PLACE, Layout, Pattern, Reduction, Shape,
+    UNWOUND,
 };
+pub use layer::{Layer, Layers, PerLayer};
 pub use ledger::Ledger;
 pub use members::Members;
 pub use record::{Malformed, pack_text, unpack_text};
 pub use requests::RequestTable;
+pub use transport::{Connection, Mailbox, Mode, Remote, Transport, port};
 
 /// The version that this crate writes, and the newest that it reads.
 pub const VERSION: u16 = 1;

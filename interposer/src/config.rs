@@ -2,12 +2,13 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use commtrace_settings::{self as settings, ClockChoice, DebugLevel, Layer, RankSet, Storage, Subsystem, variable};
+use commtrace_format::Layers;
+use commtrace_settings::{self as settings, ClockChoice, DebugLevel, RankSet, Storage, Subsystem, variable};
 use once_cell::race::OnceBox;
 
 pub struct Config {
     pub dir: PathBuf,
-    pub layers: Vec<Layer>,
+    pub layers: Layers,
     pub max_size: u64,
     /// The ranks to record, with their text.
     pub ranks: Option<(RankSet, String)>,
@@ -41,7 +42,8 @@ impl Config {
         read(variable::DLSYM, settings::parse_switch, &mut problems);
         Self {
             dir: path(variable::DIR, settings::DEFAULT_DIR),
-            layers: read(variable::LAYERS, settings::parse_layers, &mut problems).unwrap_or(vec![Layer::Mpi]),
+            layers: read(variable::LAYERS, settings::parse_layers, &mut problems)
+                .unwrap_or_else(settings::default_layers),
             max_size: read(variable::MAX_SIZE, settings::parse_max_size, &mut problems)
                 .unwrap_or(settings::DEFAULT_MAX_SIZE),
             ranks: read(variable::RANKS, |text| Ok((text.parse()?, text.trim().into())), &mut problems),

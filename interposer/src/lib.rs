@@ -16,6 +16,9 @@ mod mpi;
 mod record;
 mod regions;
 mod shield;
+mod shmem;
+mod ucc;
+mod ucx;
 
 #[used]
 #[unsafe(link_section = ".init_array")]

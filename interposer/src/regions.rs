@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 
-use commtrace_format::{Action, pack_text};
+use commtrace_format::{Action, Layer, pack_text};
 
 use crate::{
     link::{Entry, Registers, Spec, export},
@@ -11,8 +11,8 @@ use crate::{
 
 const MAX_NAME_LENGTH: usize = 255;
 
-static BEGIN: Spec = Spec::new("region", Action::RegionBegin, "* text", "");
-static END: Spec = Spec::new("region", Action::RegionEnd, "* text", "");
+static BEGIN: Spec = Spec::new(Layer::Program, Action::RegionBegin, "* text", "");
+static END: Spec = Spec::new(Layer::Program, Action::RegionEnd, "* text", "");
 
 export!("commtrace_region_begin", BEGIN, mark);
 export!("commtrace_region_end", END, mark);

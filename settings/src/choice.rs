@@ -1,14 +1,11 @@
 //! Settings whose value is one word, or a list of words, from a fixed set.
 
+use commtrace_format::{Layer, Layers};
 use strum::{IntoStaticStr, VariantArray};
 
 use crate::trim;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
-#[strum(serialize_all = "lowercase")]
-pub enum Layer {
-    Mpi,
-}
+const LAYERS: [Layer; 5] = [Layer::Mpi, Layer::Shmem, Layer::Ucc, Layer::Ucx, Layer::Uct];
 
 /// How the trace reaches its directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
@@ -53,34 +50,46 @@ pub enum Subsystem {
 
 /// Reads one of `T`'s words, in any case.
 pub fn parse_choice<T: VariantArray + Copy + Into<&'static str>>(text: &str) -> Result<T, String> {
+    parse_word(T::VARIANTS, text)
+}
+
+fn parse_word<T: Copy + Into<&'static str>>(choices: &[T], text: &str) -> Result<T, String> {
     let word = trim(text);
     let name = |choice: &T| -> &'static str { (*choice).into() };
-    T::VARIANTS.iter().find(|choice| name(choice).eq_ignore_ascii_case(word)).copied().ok_or_else(|| {
-        let names: Vec<_> = T::VARIANTS.iter().map(name).collect();
+    choices.iter().find(|choice| name(choice).eq_ignore_ascii_case(word)).copied().ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(name).collect();
         format!("'{word}' is not one of: {}", names.join(", "))
     })
 }
 
-fn parse_list<T: VariantArray + Copy + Into<&'static str>>(text: &str) -> Result<Vec<T>, String> {
+fn parse_list<T: Copy + Into<&'static str>>(choices: &[T], text: &str) -> Result<Vec<T>, String> {
     let words: Vec<_> = text.split([',', ' ']).map(trim).filter(|word| !word.is_empty()).collect();
     if words.iter().any(|word| word.eq_ignore_ascii_case("all")) {
-        return Ok(T::VARIANTS.to_vec());
+        return Ok(choices.to_vec());
     }
     if words.is_empty() {
         return Err("the list is empty".into());
     }
-    words.into_iter().map(parse_choice).collect()
+    words.into_iter().map(|word| parse_word(choices, word)).collect()
 }
 
-/// Reads `mpi`, `all` or `none`.
-pub fn parse_layers(text: &str) -> Result<Vec<Layer>, String> {
-    if trim(text).eq_ignore_ascii_case("none") { Ok(Vec::new()) } else { parse_list(text) }
+/// Reads `mpi,ucx`, `all` or `none`.
+pub fn parse_layers(text: &str) -> Result<Layers, String> {
+    if trim(text).eq_ignore_ascii_case("none") {
+        return Ok(Layers::NONE);
+    }
+    parse_list(&LAYERS, text).map(Layers::from_iter)
+}
+
+/// All but `uct`, which relies on more of UCX than it promises.
+pub fn default_layers() -> Layers {
+    LAYERS.into_iter().filter(|&layer| layer != Layer::Uct).collect()
 }
 
 /// Reads `INIT,FILE`, `ALL`, or `^CALL` for all but the listed ones.
 pub fn parse_subsystems(text: &str) -> Result<Vec<Subsystem>, String> {
-    let Some(excluded) = trim(text).strip_prefix('^') else { return parse_list(text) };
-    let excluded: Vec<Subsystem> = parse_list(excluded)?;
+    let Some(excluded) = trim(text).strip_prefix('^') else { return parse_list(Subsystem::VARIANTS, text) };
+    let excluded = parse_list(Subsystem::VARIANTS, excluded)?;
     Ok(Subsystem::VARIANTS.iter().copied().filter(|subsystem| !excluded.contains(subsystem)).collect())
 }
 
@@ -99,7 +108,7 @@ mod tests {
     #[test]
     fn words_are_read_in_any_case_and_with_line_endings() {
         assert_eq!(parse_choice("\u{feff}Info\r\n"), Ok(DebugLevel::Info));
-        assert_eq!(parse_layers("MPI, "), Ok(vec![Layer::Mpi]));
+        assert_eq!(parse_layers("MPI, ucx,"), Ok([Layer::Mpi, Layer::Ucx].into_iter().collect()));
         assert_eq!(parse_switch("OFF\r"), Ok(false));
     }
 

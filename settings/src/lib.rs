@@ -11,12 +11,16 @@
 //! ```
 
 mod choice;
+mod launcher;
 mod machine;
 mod ranks;
 mod size;
 
 pub use choice::parse_switch;
-pub use choice::{ClockChoice, DebugLevel, Layer, Storage, Subsystem, parse_choice, parse_layers, parse_subsystems};
+pub use choice::{
+    ClockChoice, DebugLevel, Storage, Subsystem, default_layers, parse_choice, parse_layers, parse_subsystems,
+};
+pub use launcher::{launcher_rank, launcher_size};
 pub use machine::{cycle_counter_is_usable, network_file_system};
 pub use ranks::RankSet;
 pub use size::{DEFAULT_MAX_SIZE, MIN_MAX_SIZE, parse_max_size};

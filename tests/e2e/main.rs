@@ -8,3 +8,4 @@ mod launch;
 mod mpi;
 mod reading;
 mod survival;
+mod ucx;

@@ -39,13 +39,15 @@ fn a_trace_of_format_version_1_opens_whole() {
         assert_eq!(report.function("MPI_Recv"), (steps + 4, 8 * steps + 48));
         assert_eq!(report.function("MPI_Iprobe"), (1000, 0));
         assert_eq!(report.pairs(), [[0, 1, steps + 3, 8 * steps + 48]]);
+        assert_eq!(report.pairs_of("ucx"), report.pairs());
+        assert_eq!(report.0["protocols"][0]["protocol"], "eager-short");
         assert_eq!(["/lost_calls", "/paused_calls", "/regions/0/calls"].map(|at| report.number(at)), [0, 10, 6]);
         assert_eq!(report.number("/dropped_calls") > 0, steps > 100);
         assert_eq!(report.0["per_rank"][0]["ending"], "aborted");
         assert_eq!(report.0["per_rank"][1]["open_calls"], json!([{"function": "MPI_Recv", "site": "fixture.c:30"}]));
         let query = "SELECT count(*) n FROM flow JOIN slice ON slice.id = slice_out \
                      WHERE EXTRACT_ARG(slice.arg_set_id, 'debug.bytes') = 16";
-        assert_eq!(trace.sql(&[], &[query])[0][0]["n"], 3);
+        assert_eq!(trace.sql(&[], &[query])[0][0]["n"], 2 * 3, "an arrow in each layer");
     }
 }
 

@@ -1,4 +1,4 @@
-/* Made the traces in tests/fixtures, on 2 ranks under --max-size 1m: the directory with 100 steps, the pack with 100,000.
+/* Made the traces in tests/fixtures, on 2 ranks over UCX with --max-size 1m: the directory has 100 steps, the pack 100,000.
  *
  * Rank 0 sends rank 1 a message of 8 bytes per step, then 5 while paused, then 3 of 16 bytes in a region. Rank 1 polls
  * 1,000 times in vain, and then waits for a message that never comes, until rank 0 aborts. */

@@ -1,6 +1,8 @@
 //! Answers about a job.
 
+mod findings;
 mod notes;
 mod profile;
+mod protocols;
 pub mod report;
 mod traffic;

@@ -1,6 +1,8 @@
 //! The report's sentences about whatever is missing, damaged or estimated.
 
-use commtrace_format::Milestone;
+use std::collections::BTreeSet;
+
+use commtrace_format::{Layer, Milestone};
 
 use super::{
     profile::Profile,
@@ -18,12 +20,18 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
             profiles.iter().filter(|profile| chosen(profile)).map(|profile| profile.member.rank.0).collect();
         notes.extend((!ranks.is_empty()).then(|| sentence(name_ranks(&ranks))));
     };
-    for (ending, what) in [
-        (Ending::Aborted, "MPI_Abort was called by"),
-        (Ending::Exited, "MPI_Finalize was never called by"),
-        (Ending::Unfinished, "Killed, crashed or still running:"),
+    for (ending, is_shmem, what) in [
+        (Ending::Aborted, Some(false), "MPI_Abort was called by"),
+        (Ending::Aborted, Some(true), "shmem_global_exit was called by"),
+        (Ending::Exited, Some(false), "MPI_Finalize was never called by"),
+        (Ending::Exited, Some(true), "shmem_finalize was never called by"),
+        (Ending::Unfinished, None, "Killed, crashed or still running:"),
     ] {
-        about(&|profile| profile.member.trace.ending() == ending, &|ranks| format!("{what} {ranks}."));
+        let is_chosen = |Profile { member, .. }: &Profile| {
+            member.trace.ending() == ending
+                && is_shmem.is_none_or(|it| it == member.trace.layers().contains(Layer::Shmem))
+        };
+        about(&is_chosen, &|ranks| format!("{what} {ranks}."));
     }
     about(&|profile| profile.has_loss, &|ranks| {
         format!(
@@ -54,7 +62,7 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
     });
     about(&|profile| profile.undecoded_calls > 0, &|ranks| {
         format!(
-            "{} calls of {ranks} used a communicator or datatype that was not seen being made, so their peers or bytes are unknown.",
+            "{} calls of {ranks} used a communicator, endpoint, datatype or parameter that is not known, so their peers or bytes are unknown.",
             report.undecoded_calls
         )
     });
@@ -62,6 +70,13 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
         format!("MPICH does not say what MPI_Isendrecv received, so for {ranks} the buffer's size is counted.")
     });
 
+    let unknown = job.members.iter().flat_map(|member| &member.trace.libraries).filter(|library| !library.is_known);
+    let unknown: BTreeSet<_> = unknown.map(|library| (library.layer.name(), &library.version)).collect();
+    notes.extend(unknown.into_iter().map(|(layer, version)| {
+        format!(
+            "The {layer} layer does not know version {version} of its library, so its calls were passed on unrecorded."
+        )
+    }));
     if !report.missing_ranks.is_empty() {
         let ranks = name_ranks(&report.missing_ranks);
         notes.push(

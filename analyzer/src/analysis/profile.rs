@@ -1,13 +1,14 @@
 //! One rank's totals: by call site, by peer and by region.
 
 use commtrace_format::{
-    Action, Call, Digest, Direction, FunctionId, LaneId, Site, SiteTotal, Ticks, Total, size_class,
+    Action, Call, Digest, Direction, FunctionId, LaneId, Layer, Layout, PerLayer, Site, SiteTotal, Ticks, Total,
+    size_class,
 };
 use rustc_hash::FxHashMap;
 
-use super::report::RegionRow;
+use super::{protocols::Usage, report::RegionRow};
 use crate::{
-    model::{CallView, Finished, Job, Member, Observer, Origin, Rank, Region, Span},
+    model::{Access, CallView, Finished, Job, Member, Observer, Origin, Rank, Region, Span},
     trace::Gap,
 };
 
@@ -18,8 +19,9 @@ pub struct Profile<'a> {
     kept_sites: Vec<Option<SiteTotal>>,
     dropped_sites: Vec<SiteTotal>,
     /// By direction and peer; `None` is a peer that cannot be named.
-    pub peers: FxHashMap<(Direction, Option<Rank>), Total>,
-    pub sent_by_size: Vec<Total>,
+    pub peers: PerLayer<FxHashMap<(Direction, Option<Rank>), Total>>,
+    pub sent_by_size: PerLayer<Vec<Total>>,
+    pub protocols: Usage<'a>,
     pub regions: FxHashMap<String, RegionRow>,
     /// Time in communication inside other calls, which is theirs already.
     pub nested: Ticks,
@@ -39,8 +41,9 @@ impl<'a> Profile<'a> {
             member,
             kept_sites: Vec::new(),
             dropped_sites: Vec::new(),
-            peers: FxHashMap::default(),
-            sent_by_size: vec![Total::default(); size_class(u64::MAX) + 1],
+            peers: PerLayer::default(),
+            sent_by_size: PerLayer::default(),
+            protocols: Usage::new(member),
             regions: FxHashMap::default(),
             nested: Ticks(0),
             open_calls: Vec::new(),
@@ -66,12 +69,30 @@ impl<'a> Profile<'a> {
         self.kept_sites.iter().flatten().chain(&self.dropped_sites)
     }
 
-    /// The time in calls whose action is `chosen`.
+    /// Each site with its function.
+    pub fn sites_in_layouts(&self) -> impl Iterator<Item = (&SiteTotal, &'a Layout)> {
+        self.sites().filter_map(|site| Some((site, self.member.trace.functions.get(site.function)?)))
+    }
+
+    /// The time in the program's own calls whose action is `chosen`.
     pub fn busy(&self, chosen: impl Fn(Action) -> bool) -> Ticks {
-        let functions = &self.member.trace.functions;
-        let sites =
-            self.sites().filter(|site| functions.get(site.function).is_some_and(|layout| chosen(layout.action)));
-        sites.fold(Ticks(0), |sum, site| sum.plus(site.busy))
+        let sites = self.sites_in_layouts().filter(|(_, layout)| layout.is_own() && chosen(layout.action));
+        sites.fold(Ticks(0), |sum, (site, _)| sum.plus(site.busy))
+    }
+
+    /// The program's own calls, and those that libraries made for it.
+    pub fn calls(&self, inner: bool) -> u64 {
+        let is_inner = |site: &SiteTotal| self.member.trace.functions.get(site.function).is_some_and(|it| it.is_inner);
+        self.sites().filter(|site| is_inner(site) == inner).fold(0, |sum, site| sum.saturating_add(site.total.count))
+    }
+
+    #[inline(always)]
+    fn add_size(&mut self, layer: Layer, class: usize, total: Total) {
+        let sizes = &mut self.sent_by_size[layer];
+        if sizes.len() <= class {
+            sizes.resize(class + 1, Total::default());
+        }
+        sizes[class].add(total);
     }
 
     fn add_digest(&mut self, calls: u64, digest: &Digest) {
@@ -82,18 +103,12 @@ impl<'a> Profile<'a> {
         self.dropped_calls = self.dropped_calls.saturating_add(dropped);
         self.dropped_sites.extend(&digest.sites);
         for channel in digest.channels.iter().filter(|channel| channel.total.count > 0) {
-            let peer = match channel.group {
-                Some(group) => self.job.peer_rank(self.member, group, channel.peer),
-                None => {
-                    u32::try_from(channel.peer).ok().and_then(|peer| peer.checked_add(self.member.first_rank)).map(Rank)
-                }
-            };
-            self.peers
-                .entry((channel.direction, peer.filter(|peer| peer.0 < self.job.size)))
-                .or_default()
-                .add(channel.total);
+            let peer = self.job.peer_of_channel(self.member, channel);
+            self.peers[channel.layer].entry((channel.direction, peer)).or_default().add(channel.total);
         }
-        self.sent_by_size.iter_mut().zip(&digest.sizes).for_each(|(sum, &total)| sum.add(total));
+        for &(layer, class, total) in &digest.sizes {
+            self.add_size(layer, usize::from(class).min(size_class(u64::MAX)), total);
+        }
     }
 }
 
@@ -106,12 +121,18 @@ impl Observer for Profile<'_> {
         if layout.is_undecoded(call) {
             self.undecoded_calls = self.undecoded_calls.saturating_add(call.count);
         }
-        if call.depth > 0 && layout.action.is_communication() {
+        self.protocols.add(layout, call);
+        if call.depth > 0 && layout.is_own() && layout.action.is_communication() {
             self.nested = self.nested.plus(call.busy);
         }
-        if view.is_last {
+        if view.is_last && layout.is_own() {
             self.open_calls.push((call.function, call.site));
         }
+    }
+
+    #[inline]
+    fn access(&mut self, access: &Access) {
+        self.peers[access.layer].entry((access.direction, access.target)).or_default().add(Total::one(access.bytes));
     }
 
     fn assumed_size(&mut self) {
@@ -128,11 +149,14 @@ impl Observer for Profile<'_> {
             self.site(operations.origin).total.add(Total { count: 0, bytes: operations.bytes });
         }
         if let Some(sent) = operations.sent {
-            self.peers.entry((Direction::Send, sent.peer)).or_default().add(Total::one(sent.bytes));
-            self.sent_by_size[size_class(sent.bytes)].add(Total::one(sent.bytes));
+            self.peers[operations.layer].entry((Direction::Send, sent.peer)).or_default().add(Total::one(sent.bytes));
+            self.add_size(operations.layer, size_class(sent.bytes), Total::one(sent.bytes));
         }
         if let Some(received) = operations.received {
-            self.peers.entry((Direction::Receive, received.peer)).or_default().add(Total::one(received.bytes));
+            self.peers[operations.layer]
+                .entry((Direction::Receive, received.peer))
+                .or_default()
+                .add(Total::one(received.bytes));
         }
     }
 
@@ -146,11 +170,11 @@ impl Observer for Profile<'_> {
         }
     }
 
-    fn gap(&mut self, _: LaneId, _: Span, gap: &Gap) {
+    fn gap(&mut self, _: LaneId, span: Span, gap: &Gap) {
         match &gap.digest {
             Some(digest) => self.add_digest(gap.calls, digest),
             None => {
-                self.has_loss |= gap.calls > 0;
+                self.has_loss |= gap.calls > 0 || span.end > span.begin;
                 self.lost_calls = self.lost_calls.saturating_add(gap.calls);
             }
         }

@@ -2,19 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use commtrace_format::{Action, SiteTotal};
+use commtrace_format::{Action, Layer, Layers, SiteTotal, Total};
 use serde::Serialize;
 
 use super::{
+    findings::findings,
     notes::notes,
     profile::Profile,
+    protocols,
     traffic::{self, Matches},
 };
 use crate::{
     Job, Progress,
     model::{Rank, Replay, Source, replay},
 };
-pub use crate::{model::Attempt, trace::Ending};
+pub use crate::{
+    model::{Attempt, Protocol},
+    trace::Ending,
+};
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -24,6 +29,7 @@ pub struct Report {
     pub ranks: u32,
     pub complete: bool,
     pub calls: u64,
+    pub inner_calls: u64,
     pub lost_calls: u64,
     pub dropped_calls: u64,
     pub paused_calls: u64,
@@ -36,6 +42,12 @@ pub struct Report {
     pub per_rank: Vec<RankRow>,
     pub regions: Vec<RegionRow>,
     pub messages: BTreeMap<&'static str, Messages>,
+    pub accesses: Vec<AccessRow>,
+    pub protocols: Vec<ProtocolRow>,
+    #[serde(skip)]
+    pub tagged_sizes: Vec<TaggedSize>,
+    pub libraries: Vec<LibraryRow>,
+    pub findings: Vec<Finding>,
     pub clock: ClockSummary,
     pub attempt: usize,
     pub attempts: Vec<Attempt>,
@@ -53,9 +65,13 @@ pub struct Cost {
 #[derive(Debug, Serialize)]
 pub struct FunctionRow {
     pub name: String,
-    pub layer: String,
+    pub layer: &'static str,
     #[serde(flatten)]
     pub cost: Cost,
+    pub inner_calls: u64,
+    /// The part of the cost that is the program's own calls.
+    #[serde(skip)]
+    pub own: Cost,
     /// It starts or ends the runtime.
     #[serde(skip)]
     pub is_lifecycle: bool,
@@ -104,6 +120,7 @@ pub struct Messages {
     pub matched: u64,
     pub unmatched_sends: u64,
     pub unmatched_receives: u64,
+    pub ambiguous: u64,
     pub unknown: u64,
     pub pairs: Vec<Pair>,
     pub sizes: Vec<SizeClass>,
@@ -123,6 +140,65 @@ pub struct SizeClass {
     pub max_bytes: u64,
     pub count: u64,
     pub bytes: u64,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct AccessRow {
+    pub layer: &'static str,
+    pub kind: &'static str,
+    pub origin: u32,
+    pub target: Option<u32>,
+    pub count: u64,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ProtocolRow {
+    pub layer: &'static str,
+    pub protocol: Protocol,
+    pub multi_fragment: bool,
+    pub transport: String,
+    pub mode: String,
+    pub count: u64,
+    pub bytes: u64,
+    pub min_bytes: u64,
+    pub max_bytes: u64,
+    pub from_bytes: u64,
+    pub to_bytes: Option<u64>,
+    pub from_setting: Option<&'static str>,
+    pub to_setting: Option<&'static str>,
+    /// The messages that are close to each end of the range.
+    #[serde(skip)]
+    pub(super) near_from: u64,
+    #[serde(skip)]
+    pub(super) near_to: u64,
+    #[serde(skip)]
+    pub(super) within_host: Total,
+}
+
+/// Tagged sends of about one size, which is their mean.
+#[derive(Clone, Copy, Debug)]
+pub struct TaggedSize {
+    pub bytes: u64,
+    pub count: u64,
+    pub is_fast_completion: bool,
+    pub is_multi_send: bool,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct LibraryRow {
+    pub layer: &'static str,
+    pub version: String,
+    pub path: String,
+    /// The first rank's.
+    #[serde(skip)]
+    pub settings: Vec<(String, String)>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub kind: &'static str,
+    pub message: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -197,39 +273,47 @@ impl Report {
                 && profile.dropped_calls == 0
         };
         let mut seen_hosts = BTreeSet::new();
-        let descriptions = || job.members.iter().map(|member| &member.trace.description);
-        let hosts = descriptions()
-            .filter(|process| seen_hosts.insert((&process.host, process.host_namespace, &process.boot_id)))
-            .map(|process| process.host.clone());
+        let hosts = job.members.iter().map(|member| member.host()).filter(|&host| seen_hosts.insert(host));
+        let layers = job.members.iter().fold(Layers::NONE, |all, member| all.union(member.trace.layers()));
+        let messages = [Layer::Mpi, Layer::Ucx].into_iter().filter(|&layer| layers.contains(layer)).map(|layer| {
+            let matched = sum(sinks.iter().map(|sink| sink.counts[layer]));
+            (layer.name(), traffic::messages(layer, &profiles, matched, leftovers[layer]))
+        });
+        let libraries = libraries(job);
+        let runtime = job.members.iter().find_map(|member| Some(member.trace.world.as_ref()?.runtime.clone()));
+        let runtime =
+            runtime.or_else(|| libraries.first().map(|it| format!("{} {}", it.layer.to_uppercase(), it.version)));
         let mut report = Self {
             schema: 1,
-            program: descriptions().next().map(|process| process.program.clone()).unwrap_or_default(),
-            runtime: job
-                .members
-                .iter()
-                .find_map(|member| Some(member.trace.world.as_ref()?.runtime.clone()))
-                .unwrap_or_default(),
+            program: job.members.first().map(|member| member.trace.description.program.clone()).unwrap_or_default(),
+            runtime: runtime.unwrap_or_default(),
             ranks: job.size,
             complete: missing_ranks.is_empty() && profiles.iter().all(is_whole),
             calls: sum(per_rank.iter().map(|rank| rank.calls)),
+            inner_calls: total(|profile| profile.calls(true)),
             lost_calls: total(|profile| profile.lost_calls),
             dropped_calls: total(|profile| profile.dropped_calls),
             paused_calls: total(|profile| profile.paused_calls),
             undecoded_calls: total(|profile| profile.undecoded_calls),
             duration_ns: job.end().since(Default::default()),
-            hosts: hosts.collect(),
+            hosts: hosts.map(|(name, ..)| name.into()).collect(),
             missing_ranks,
             functions,
             sites,
             per_rank,
             regions: regions(&profiles),
-            messages: [("mpi", traffic::messages(&profiles, sum(sinks.iter().map(|sink| sink.count)), leftovers))]
-                .into(),
+            messages: messages.collect(),
+            accesses: traffic::accesses(&profiles),
+            protocols: protocols::rows(job, &profiles),
+            tagged_sizes: protocols::tagged_sizes(&profiles),
+            libraries,
+            findings: Vec::new(),
             clock: clock_summary(job, sum(sinks.iter().map(|sink| sink.early))),
             attempt: job.attempt,
             attempts: job.attempts.clone(),
             notes: Vec::new(),
         };
+        report.findings = findings(job, &report);
         report.notes = notes(job, &report, &profiles);
         job.sources.store();
         report
@@ -237,14 +321,17 @@ impl Report {
 }
 
 fn costs(job: &Job, profiles: &[Profile]) -> (Vec<FunctionRow>, Vec<SiteRow>) {
-    let mut functions: BTreeMap<(&str, &str, bool), Cost> = BTreeMap::new();
+    let mut functions: BTreeMap<(&str, Layer, bool), [Cost; 2]> = BTreeMap::new();
     let mut sites: BTreeMap<(Source, &str, bool), Cost> = BTreeMap::new();
     for profile @ Profile { member, .. } in profiles {
-        for &SiteTotal { function, site, total, busy, errors } in profile.sites() {
-            let Some(layout) = member.trace.functions.get(function) else { continue };
+        for (&SiteTotal { site, total, busy, errors, .. }, layout) in profile.sites_in_layouts() {
             let cost = Cost { calls: total.count, bytes: total.bytes, time_ns: member.clock.duration(busy), errors };
             let is_lifecycle = layout.action == Action::Lifecycle;
-            functions.entry((&layout.name, &layout.layer, is_lifecycle)).or_default().add(cost);
+            functions.entry((&layout.name, layout.layer, is_lifecycle)).or_default()[usize::from(layout.is_inner)]
+                .add(cost);
+            if layout.is_inner {
+                continue;
+            }
             // One line may be compiled into several functions.
             let source = match job.source(member, site) {
                 Source::Line { file, line, .. } => Source::Line { file, line, function: String::new() },
@@ -254,10 +341,12 @@ fn costs(job: &Job, profiles: &[Profile]) -> (Vec<FunctionRow>, Vec<SiteRow>) {
         }
     }
     let mut functions: Vec<_> = (functions.into_iter())
-        .map(|((name, layer, is_lifecycle), cost)| FunctionRow {
+        .map(|((name, layer, is_lifecycle), [own, inner])| FunctionRow {
             name: name.into(),
-            layer: layer.into(),
-            cost,
+            layer: layer.name(),
+            cost: own.plus(inner),
+            inner_calls: inner.calls,
+            own,
             is_lifecycle,
         })
         .collect();
@@ -286,13 +375,26 @@ fn rank_row(job: &Job, profile: &Profile) -> RankRow {
         rank: member.rank.0,
         host: member.trace.description.host.clone(),
         pid: member.trace.description.pid,
-        calls: sum(profile.sites().map(|site| site.total.count)),
+        calls: profile.calls(false),
         duration_ns: last.since(first),
         startup_ns: member.clock.duration(profile.busy(|action| action == Action::Lifecycle)),
         communication_ns: member.clock.duration(profile.busy(Action::is_communication).since(profile.nested)),
         ending: member.trace.ending(),
         open_calls: profile.open_calls.iter().filter_map(open_call).collect(),
     }
+}
+
+fn libraries(job: &Job) -> Vec<LibraryRow> {
+    let mut rows = BTreeMap::new();
+    for library in job.members.iter().flat_map(|member| &member.trace.libraries).filter(|it| it.layer != Layer::Uct) {
+        rows.entry((library.layer, &library.version, &library.path)).or_insert_with(|| LibraryRow {
+            layer: library.layer.name(),
+            version: library.version.clone(),
+            path: String::from_utf8_lossy(&library.path).into(),
+            settings: library.settings.clone(),
+        });
+    }
+    rows.into_values().collect()
 }
 
 fn regions(profiles: &[Profile]) -> Vec<RegionRow> {

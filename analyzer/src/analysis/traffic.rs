@@ -2,44 +2,45 @@
 
 use std::collections::BTreeMap;
 
-use commtrace_format::{Direction, Total};
+use commtrace_format::{Direction, Layer, PerLayer, Total};
 
 use super::{
     profile::Profile,
-    report::{Messages, Pair, SizeClass},
+    report::{AccessRow, Messages, Pair, SizeClass},
 };
 use crate::model::{End, Leftovers, MessageSink, Rank};
 
 #[derive(Default)]
 pub struct Matches {
-    pub count: u64,
+    pub counts: PerLayer<u64>,
     /// Messages that seem to arrive before they were sent.
     pub early: u64,
 }
 
 impl MessageSink for Matches {
     #[inline]
-    fn message(&mut self, _: Rank, _: Rank, send: &End, receive: &End) {
-        self.count += 1;
+    fn message(&mut self, layer: Layer, _: Rank, _: Rank, send: &End, receive: &End) {
+        self.counts[layer] += 1;
         self.early += u64::from(receive.call.end < send.call.begin);
     }
 }
 
-pub fn messages(profiles: &[Profile], matched: u64, leftovers: Leftovers) -> Messages {
+pub fn messages(layer: Layer, profiles: &[Profile], matched: u64, leftovers: Leftovers) -> Messages {
     let mut pairs: BTreeMap<(Rank, Rank), Total> = BTreeMap::new();
     let mut to_unnamed = 0u64;
     let mut by_size = Vec::new();
     for profile in profiles {
         let own = profile.member.rank;
-        for (&(direction, peer), &total) in &profile.peers {
+        for (&(direction, peer), &total) in &profile.peers[layer] {
             let pair = match (direction, peer) {
                 (Direction::Send, Some(peer)) => (own, peer),
-                (Direction::Receive, Some(peer)) => (peer, own),
+                // A stream is read in other pieces than it was sent in.
+                (Direction::Receive, Some(peer)) if !layer.has_mailboxes() => (peer, own),
                 (Direction::Send, None) => {
                     to_unnamed = to_unnamed.saturating_add(total.count);
                     continue;
                 }
-                (Direction::Receive, None) => continue,
+                _ => continue,
             };
             // The end that saw more has the better count. Where they tie the sender's bytes win, being never fewer.
             let known = pairs.entry(pair).or_default();
@@ -47,8 +48,8 @@ pub fn messages(profiles: &[Profile], matched: u64, leftovers: Leftovers) -> Mes
                 *known = total;
             }
         }
-        by_size.resize(profile.sent_by_size.len(), Total::default());
-        by_size.iter_mut().zip(&profile.sent_by_size).for_each(|(sum, &total)| sum.add(total));
+        by_size.resize(by_size.len().max(profile.sent_by_size[layer].len()), Total::default());
+        by_size.iter_mut().zip(&profile.sent_by_size[layer]).for_each(|(sum, &total)| sum.add(total));
     }
     let all = pairs.values().fold(to_unnamed, |sum, total| sum.saturating_add(total.count));
     let size_class = |(class, total): (u32, Total)| {
@@ -59,11 +60,32 @@ pub fn messages(profiles: &[Profile], matched: u64, leftovers: Leftovers) -> Mes
         matched,
         unmatched_sends: leftovers.sends,
         unmatched_receives: leftovers.receives,
-        unknown: all.saturating_sub(matched + leftovers.sends),
+        ambiguous: leftovers.ambiguous,
+        unknown: all.saturating_sub(matched + leftovers.sends + leftovers.ambiguous),
         pairs: pairs
             .into_iter()
             .map(|((from, to), Total { count, bytes })| Pair { from: from.0, to: to.0, count, bytes })
             .collect(),
         sizes: (0..).zip(by_size).filter(|(_, total)| total.count > 0).map(size_class).collect(),
     }
+}
+
+pub fn accesses(profiles: &[Profile]) -> Vec<AccessRow> {
+    let mut rows = Vec::new();
+    for (profile, layer) in
+        profiles.iter().flat_map(|profile| profile.member.trace.layers().iter().map(move |it| (profile, it)))
+    {
+        for (&(direction, target), &Total { count, bytes }) in &profile.peers[layer] {
+            let kind = match direction {
+                Direction::Put => "put",
+                Direction::Get => "get",
+                Direction::Atomic => "atomic",
+                Direction::Send | Direction::Receive => continue,
+            };
+            let (origin, target) = (profile.member.rank.0, target.map(|target| target.0));
+            rows.push(AccessRow { layer: layer.name(), kind, origin, target, count, bytes });
+        }
+    }
+    rows.sort_unstable();
+    rows
 }

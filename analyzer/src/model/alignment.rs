@@ -1,5 +1,6 @@
 //! Gathers what the job's traffic says about its clocks: nothing arrives before it was sent.
 
+use commtrace_format::Layer;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -37,9 +38,9 @@ impl Collector<'_> {
 }
 
 impl MessageSink for Collector<'_> {
-    const WANTS_RENDEZVOUS: bool = true;
+    const ALIGNS_CLOCKS: bool = true;
 
-    fn message(&mut self, from: Rank, to: Rank, send: &End, receive: &End) {
+    fn message(&mut self, _: Layer, from: Rank, to: Rank, send: &End, receive: &End) {
         self.precedes((from, send.call.begin), (to, receive.call.end));
     }
 

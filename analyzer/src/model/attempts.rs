@@ -4,10 +4,13 @@
 
 use std::collections::BTreeMap;
 
-use commtrace_format::{Link, LinkRole};
+use commtrace_format::{Link, LinkRole, Process};
 use rustc_hash::FxHashMap;
 
-use super::clock::{Clock, Nanos};
+use super::{
+    clock::{Clock, Nanos},
+    connections::Connections,
+};
 use crate::trace::{Ending, ProcessTrace};
 
 /// Ranks of one launch start within this of each other. It is relied on only where the launcher gave no id.
@@ -82,13 +85,17 @@ fn into_worlds(processes: &[ProcessTrace]) -> Vec<World> {
     // Processes that never learned their rank from the runtime come last, so that they only fill vacancies.
     let mut order: Vec<usize> = (0..processes.len()).collect();
     order.sort_by_key(|&index| (processes[index].world.is_none(), start_of(index)));
+    let has_no_rank = |&mut index: &mut usize| {
+        let Process { launcher_rank, launcher_size, .. } = processes[index].description;
+        processes[index].world.is_none() && launcher_rank.and(launcher_size).is_none()
+    };
+    let unranked: Vec<_> = order.extract_if(.., has_no_rank).collect();
     let mut worlds: Vec<World> = Vec::new();
     for index in order {
         let (process, start) = (&processes[index].description, start_of(index));
         let (rank, size) = match (&processes[index].world, process.launcher_rank, process.launcher_size) {
             (Some(world), ..) => (world.rank, world.size),
-            (None, Some(rank), Some(size)) => (rank, size),
-            _ => (0, 1),
+            (None, rank, size) => (rank.unwrap_or(0), size.unwrap_or(1)),
         };
         let size = size.max(rank.saturating_add(1));
         let has_id = |id: &str| !id.is_empty();
@@ -104,14 +111,47 @@ fn into_worlds(processes: &[ProcessTrace]) -> Vec<World> {
         match worlds.iter_mut().rev().find(|world| is_same_launch(world)) {
             Some(world) if !world.ranks.contains_key(&rank) => drop(world.ranks.insert(rank, index)),
             // A rank's helper, which inherited the launcher's variables.
-            Some(_) if processes[index].world.is_none() && process.launcher_rank.is_some() => {}
+            Some(_) if processes[index].world.is_none() => {}
             _ => {
                 let (job_id, launch_id) = (process.job_id.clone(), process.launch_id.clone());
                 worlds.push(World { size, ranks: [(rank, index)].into(), job_id, launch_id, start_unix_ns: start });
             }
         }
     }
+    worlds.extend(connected_worlds(processes, &unranked));
     worlds
+}
+
+/// Processes that nothing gave a rank make a world with those that they are connected to. `unranked` is in the order
+/// of their starts, and so are their ranks.
+fn connected_worlds(processes: &[ProcessTrace], unranked: &[usize]) -> impl Iterator<Item = World> {
+    let mut leaders: Vec<usize> = (0..unranked.len()).collect();
+    let leader_of = |leaders: &mut [usize], mut member: usize| {
+        while leaders[member] != member {
+            leaders[member] = leaders[leaders[member]];
+            member = leaders[member];
+        }
+        member
+    };
+    let traces: Vec<_> = unranked.iter().map(|&index| &processes[index]).collect();
+    for ((near, _), far) in Connections::among(&traces).far_ends {
+        let ends = [near, far.mailbox.0].map(|end| leader_of(&mut leaders, end));
+        leaders[ends[0].max(ends[1])] = ends[0].min(ends[1]);
+    }
+    let mut worlds = BTreeMap::new();
+    for (member, &index) in unranked.iter().enumerate() {
+        let Process { job_id, launch_id, samples, .. } = &processes[index].description;
+        let world = worlds.entry(leader_of(&mut leaders, member)).or_insert_with(|| World {
+            size: 0,
+            ranks: BTreeMap::new(),
+            job_id: job_id.clone(),
+            launch_id: launch_id.clone(),
+            start_unix_ns: samples[0].unix_ns,
+        });
+        world.ranks.insert(world.size, index);
+        world.size += 1;
+    }
+    worlds.into_values()
 }
 
 /// Whether the world's first known rank had finished well before `unix_ns`, with room for clocks that disagree.

@@ -1,6 +1,6 @@
 //! One attempt of a trace, ready to be replayed.
 
-use commtrace_format::{GroupId, Site};
+use commtrace_format::{ChannelSum, GroupId, Site};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -9,6 +9,7 @@ use super::{
     attempts::Launches,
     clock::Clock,
     groups::{GroupIndex, Groups},
+    mailboxes::Mailboxes,
     sources::Sources,
 };
 use crate::{Error, Trace, trace::ProcessTrace};
@@ -32,6 +33,12 @@ pub struct Member {
 }
 
 impl Member {
+    /// The same for processes on one host.
+    pub fn host(&self) -> (&str, u64, &str) {
+        let process = &self.trace.description;
+        (&process.host, process.host_namespace, &process.boot_id)
+    }
+
     pub fn span(&self) -> (Nanos, Nanos) {
         let (first, last) = self.trace.span();
         (self.clock.time(first), self.clock.time(last))
@@ -44,6 +51,7 @@ pub struct Job {
     pub(crate) members: Vec<Member>,
     pub(super) member_index: Vec<Option<u32>>,
     pub(super) groups: Groups,
+    pub(super) mailboxes: Mailboxes,
     pub(crate) attempt: usize,
     pub(crate) attempts: Vec<Attempt>,
     pub(crate) alignment: Alignment,
@@ -107,7 +115,9 @@ impl Job {
 
         let (attempt, sources) = (chosen.number, Sources::new(directory, &stored_sources));
         let alignment = Alignment::default();
-        let mut job = Self { size, members, member_index, groups, attempt, attempts, alignment, sources, notes };
+        let mailboxes = Mailboxes::of(&members, members.len() < size as usize);
+        let mut job =
+            Self { size, members, member_index, groups, mailboxes, attempt, attempts, alignment, sources, notes };
         job.start_at_zero();
         job.alignment = align(&job, clocks.len(), progress);
         for member in &mut job.members {
@@ -132,10 +142,26 @@ impl Job {
         Some(&self.members[(*self.member_index.get(rank.0 as usize)?)? as usize])
     }
 
-    /// The rank that a call of `member` on `group` names as `peer`.
+    /// The rank that a call of `member` on `group` names as `peer`, or that a connection leads to.
     pub(crate) fn peer_rank(&self, member: &Member, group: GroupId, peer: i64) -> Option<Rank> {
-        let position = member.trace.groups.get(&group)?.peer_position(peer)?;
+        let Some(known) = member.trace.groups.get(&group) else {
+            return Some(self.mailboxes.destination(member.rank, group)?.mailbox.rank);
+        };
+        let position = known.peer_position(peer)?;
         self.groups.rank_at(*member.groups.get(&group)?, position).filter(|rank| rank.0 < self.size)
+    }
+
+    /// The peer in a digest's sum, which may be of a group that has been freed.
+    pub(crate) fn peer_of_channel(&self, member: &Member, channel: &ChannelSum) -> Option<Rank> {
+        match channel.group {
+            Some(group) => self.peer_rank(member, group, channel.peer),
+            None if channel.layer.has_mailboxes() => Some(self.mailboxes.with_uid(channel.peer as u64)?.rank),
+            None => u32::try_from(channel.peer)
+                .ok()?
+                .checked_add(member.first_rank)
+                .filter(|&rank| rank < self.size)
+                .map(Rank),
+        }
     }
 
     pub(crate) fn source(&self, member: &Member, site: Site) -> Source {

@@ -1,4 +1,4 @@
-//! Addresses one process's operations to the matcher.
+//! Addresses one process's operations on groups to the matcher.
 
 use commtrace_format::{Direction, Envelope, GroupId, Tally};
 use rustc_hash::FxHashMap;
@@ -7,7 +7,7 @@ use super::{
     End, Job, Member, Rank, Span,
     groups::GroupIndex,
     message::{Channel, Item, Letter, Outbox, Rendezvous},
-    ordering::{Released, has_wildcard},
+    ordering::Released,
 };
 
 /// Routes are looked up again beyond this many, so that a job which makes groups for ever does not pile them up.
@@ -15,9 +15,9 @@ const MAX_ROUTES: usize = 1 << 16;
 
 #[derive(Clone, Copy)]
 struct Route {
-    group: GroupIndex,
+    /// `None` for a connection, and where the peer is not in the trace.
+    group: Option<GroupIndex>,
     peer: Rank,
-    is_traced: bool,
 }
 
 pub struct Mail<'a> {
@@ -47,8 +47,10 @@ impl<'a> Mail<'a> {
 
     #[cold]
     fn new_route(&mut self, key: u64, group: GroupId, peer: i64) -> Option<Route> {
-        let ends = self.member.groups.get(&group).zip(self.job.peer_rank(self.member, group, peer));
-        let route = ends.map(|(&group, peer)| Route { group, peer, is_traced: self.job.member(peer).is_some() });
+        let route = self
+            .job
+            .peer_rank(self.member, group, peer)
+            .map(|peer| Route { group: self.job.member(peer).and(self.member.groups.get(&group).copied()), peer });
         if self.routes.len() == MAX_ROUTES {
             self.routes.clear();
         }
@@ -57,13 +59,13 @@ impl<'a> Mail<'a> {
     }
 
     #[inline(always)]
-    pub fn peer_rank(&mut self, envelope: Envelope) -> Option<Rank> {
-        self.route(envelope.group, envelope.peer).map(|route| route.peer)
+    pub fn peer_rank(&mut self, group: GroupId, peer: i64) -> Option<Rank> {
+        self.route(group, peer).map(|route| route.peer)
     }
 
     #[inline(always)]
     pub fn send(&mut self, outbox: &mut Outbox, direction: Direction, group: GroupId, peer: i64, item: Item) {
-        if let Some(Route { group, peer, is_traced: true }) = self.route(group, peer).filter(|_| self.is_in_step) {
+        if let Some(Route { group: Some(group), peer }) = self.route(group, peer).filter(|_| self.is_in_step) {
             let (from, to) =
                 if direction == Direction::Send { (self.member.rank, peer) } else { (peer, self.member.rank) };
             outbox.post(Letter::Item(Channel { group, from, to }, direction, item));
@@ -72,10 +74,10 @@ impl<'a> Mail<'a> {
 
     #[inline(always)]
     pub fn release(&mut self, outbox: &mut Outbox, released: Released) {
-        let Released { direction, envelope: envelope @ Envelope { group, peer, tag }, end, is_blind, casts_doubt } =
+        let Released { direction, envelope: envelope @ Envelope { group, peer, tag, .. }, end, is_blind, casts_doubt } =
             released;
         self.is_in_step &= !casts_doubt;
-        if has_wildcard(&envelope) {
+        if envelope.has_wildcard() {
             self.release_wildcard(outbox, direction, envelope);
         } else if is_blind {
             self.send(outbox, direction, group, peer, Item::Skipped(Tally::of(tag)));
@@ -89,7 +91,8 @@ impl<'a> Mail<'a> {
         if let Some(&group) =
             self.member.groups.get(&envelope.group).filter(|_| self.is_in_step && direction == Direction::Receive)
         {
-            let (from, tag) = (self.peer_rank(envelope), (envelope.tag >= 0).then_some(envelope.tag));
+            let (from, tag) =
+                (self.peer_rank(envelope.group, envelope.peer), (envelope.tag >= 0).then_some(envelope.tag));
             outbox.post(Letter::Wildcard { group, to: self.member.rank, from, tag });
         }
     }

@@ -5,12 +5,14 @@
 
 use std::collections::VecDeque;
 
-use commtrace_format::{Direction, RequestTable, Tally};
+use commtrace_format::{Direction, Layer, PerLayer, RequestTable, Tally};
 use rustc_hash::FxHashMap;
 
 use super::{
-    End, MessageSink, Rank,
+    End, Job, MessageSink, Nanos, Rank,
     groups::GroupIndex,
+    inbox::Inbox,
+    mailboxes::Address,
     message::{Channel, Item, Letter},
 };
 
@@ -29,6 +31,16 @@ pub enum Supply {
 pub struct Leftovers {
     pub sends: u64,
     pub receives: u64,
+    /// Receives with several possible senders.
+    pub ambiguous: u64,
+}
+
+impl Leftovers {
+    pub fn add(&mut self, other: Self) {
+        self.sends += other.sends;
+        self.receives += other.receives;
+        self.ambiguous += other.ambiguous;
+    }
 }
 
 #[derive(Default)]
@@ -49,15 +61,36 @@ struct Outcomes<S> {
     wildcards: Wildcards,
 }
 
-pub struct Matcher<S> {
+pub struct Matcher<'a, S> {
+    job: &'a Job,
     channels: FxHashMap<Channel, Lockstep>,
+    inboxes: FxHashMap<Address, Option<Inbox>>,
+    /// The inboxes that have parcels pending.
+    unsettled: Vec<Address>,
     outcomes: Outcomes<S>,
 }
 
-impl<S: MessageSink> Matcher<S> {
-    pub fn new(sink: S) -> Self {
+impl<'a, S: MessageSink> Matcher<'a, S> {
+    pub fn new(job: &'a Job, sink: S) -> Self {
         let outcomes = Outcomes { sink, leftovers: Leftovers::default(), wildcards: Wildcards::default() };
-        Self { channels: FxHashMap::default(), outcomes }
+        Self { job, channels: FxHashMap::default(), inboxes: FxHashMap::default(), unsettled: Vec::new(), outcomes }
+    }
+
+    #[cold]
+    fn new_inbox(job: &Job, address: Address) -> Option<Inbox> {
+        let mut senders = job.mailboxes.senders(address)?;
+        // Where the clocks may be far apart, times do not tell one sender's message from another's.
+        let slack = job.alignment.uncertainty_ns.filter(|_| !S::ALIGNS_CLOCKS);
+        senders.include_strangers |= slack.is_none() && senders.connections > 1;
+        Some(Inbox::new(address, senders, slack.unwrap_or(0)))
+    }
+
+    /// No later letter is about a time before `frontier`.
+    pub fn settle(&mut self, frontier: Nanos) {
+        self.unsettled.retain(|address| {
+            let inbox = self.inboxes.get_mut(address).and_then(Option::as_mut);
+            inbox.is_some_and(|inbox| inbox.settle(frontier, &mut self.outcomes.sink))
+        });
     }
 
     /// `supplies` is by rank, and says `Open` until a rank's last letter has been delivered.
@@ -79,11 +112,15 @@ impl<S: MessageSink> Matcher<S> {
             Letter::Wildcard { group, to, from, tag } => {
                 self.outcomes.wildcards.entry((group, to)).or_default().push((from, tag))
             }
+            Letter::Parcel(parcel) => {
+                let inbox = self.inboxes.entry(parcel.to).or_insert_with(|| Self::new_inbox(self.job, parcel.to));
+                self.unsettled.extend(inbox.as_mut().is_some_and(|inbox| inbox.deliver(parcel)).then_some(parcel.to));
+            }
             Letter::Rendezvous(part) => self.outcomes.sink.rendezvous(&part),
         }
     }
 
-    pub fn finish(mut self, supplies: &[Supply]) -> (S, Leftovers) {
+    pub fn finish(mut self, supplies: &[Supply]) -> (S, PerLayer<Leftovers>) {
         let outcomes = &mut self.outcomes;
         for (channel, mut lockstep) in self.channels {
             for (side, partner) in [(SEND, channel.to), (RECEIVE, channel.from)] {
@@ -101,7 +138,13 @@ impl<S: MessageSink> Matcher<S> {
             outcomes.leftovers.receives +=
                 wildcards.iter().filter(|(from, _)| is_whole(Some(to)) && is_whole(*from)).count() as u64;
         }
-        (self.outcomes.sink, self.outcomes.leftovers)
+        let mut leftovers = PerLayer::<Leftovers>::default();
+        leftovers[Layer::Mpi] = outcomes.leftovers;
+        self.inboxes
+            .into_values()
+            .flatten()
+            .for_each(|inbox| leftovers[Layer::Ucx].add(inbox.finish(&mut outcomes.sink)));
+        (self.outcomes.sink, leftovers)
     }
 }
 
@@ -202,7 +245,7 @@ impl<S: MessageSink> Outcomes<S> {
     #[inline]
     fn pair(&mut self, channel: Channel, send: &End, receive: &End) {
         if receive.is_observed {
-            self.sink.message(channel.from, channel.to, send, receive);
+            self.sink.message(Layer::Mpi, channel.from, channel.to, send, receive);
         }
     }
 

@@ -163,7 +163,7 @@ impl Engine {
 struct Pairs(Vec<(u64, u64)>);
 
 impl MessageSink for Pairs {
-    fn message(&mut self, _: Rank, _: Rank, send: &End, receive: &End) {
+    fn message(&mut self, _: commtrace_format::Layer, _: Rank, _: Rank, send: &End, receive: &End) {
         self.0.push((send.bytes, receive.bytes));
     }
 }
@@ -177,7 +177,7 @@ fn matched(dir: &Path) -> (BTreeSet<u64>, Leftovers, Report) {
         assert_eq!(sent, received);
         assert!(sizes.insert(sent));
     }
-    (sizes, replayed.leftovers, Report::of(&job, &|_, _| {}))
+    (sizes, replayed.leftovers[commtrace_format::Layer::Mpi], Report::of(&job, &|_, _| {}))
 }
 
 proptest! {
@@ -202,7 +202,7 @@ proptest! {
         (0..steps).for_each(|_| engine.step(false));
         (0..RANKS).for_each(|rank| engine.wait(rank, 1.0));
         let left = |count: fn(&Process) -> usize| engine.processes.iter().map(count).sum::<usize>() as u64;
-        let expected = Leftovers { sends: left(|process| process.unexpected.len()), receives: left(|process| process.receives.len()) };
+        let expected = Leftovers { sends: left(|process| process.unexpected.len()), receives: left(|process| process.receives.len()), ambiguous: 0 };
         engine.finish();
         let (sizes, leftovers, _) = matched(dir.path());
         prop_assert_eq!((sizes, leftovers), (engine.received, expected));

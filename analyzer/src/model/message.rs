@@ -2,7 +2,7 @@
 
 use commtrace_format::{Direction, LaneId, Tally};
 
-use super::{Nanos, Rank, groups::GroupIndex};
+use super::{Nanos, Rank, groups::GroupIndex, mailboxes::Address};
 
 /// When a call began and ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,6 +15,7 @@ pub struct Span {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct End {
     pub tag: i64,
+    /// The length of the message, even if the receive had no room for it.
     pub bytes: u64,
     /// The call that posted a send, or completed a receive: the data left after the one began, and had arrived when the
     /// other ended.
@@ -52,7 +53,39 @@ pub struct Rendezvous {
     pub span: Span,
 }
 
+/// What an inbox is told.
+#[derive(Clone, Copy)]
+pub struct Parcel {
+    pub to: Address,
+    pub time: Nanos,
+    pub contents: Contents,
+}
+
+#[derive(Clone, Copy)]
+pub enum Contents {
+    /// `from` is the sender's connection.
+    Sent {
+        port: i64,
+        from: Address,
+        end: End,
+    },
+    Received {
+        port: i64,
+        end: End,
+    },
+    /// A receive that was never seen to finish.
+    Unseen {
+        port: i64,
+        tag: i64,
+        ignored: i64,
+    },
+    Skipped(Direction, Tally),
+    GapBegins,
+    GapEnds,
+}
+
 pub enum Letter {
+    Parcel(Parcel),
     Item(Channel, Direction, Item),
     /// A receive with a wildcard, which was never seen to finish.
     Wildcard {
@@ -72,6 +105,7 @@ impl Outbox {
     pub fn post(&mut self, letter: Letter) {
         let key = match &letter {
             Letter::Item(Channel { to, .. }, ..) | Letter::Wildcard { to, .. } => to.0 as usize,
+            Letter::Parcel(parcel) => parcel.to.rank.0 as usize,
             Letter::Rendezvous(part) => part.group.0 as usize,
         };
         // The number of shards is a power of two.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use commtrace_format::{Call, FunctionId, LaneId, Layout, Site};
+use commtrace_format::{Call, Direction, FunctionId, LaneId, Layer, Layout, Site};
 
 use super::{End, Nanos, Rank, Span, message::Rendezvous};
 use crate::trace::Gap;
@@ -40,6 +40,7 @@ pub struct Transfer {
 pub struct Finished<'a> {
     /// The call that its bytes count under.
     pub origin: &'a Origin,
+    pub layer: Layer,
     pub posted: Span,
     /// `None` if it was not seen to complete.
     pub completed: Option<Nanos>,
@@ -48,6 +49,15 @@ pub struct Finished<'a> {
     pub bytes: u64,
     pub sent: Option<Transfer>,
     pub received: Option<Transfer>,
+}
+
+/// A put, a get or an atomic, as its origin sees it.
+pub struct Access {
+    pub layer: Layer,
+    pub direction: Direction,
+    pub target: Option<Rank>,
+    pub bytes: u64,
+    pub span: Span,
 }
 
 pub struct Region<'a> {
@@ -65,7 +75,8 @@ pub trait Observer: Send {
     fn unknown_call(&mut self, _call: &Call) {}
     /// A receive finished, but the runtime did not say what arrived.
     fn assumed_size(&mut self) {}
-    fn posted_send(&mut self, _time: Nanos, _bytes: u64) {}
+    fn posted_send(&mut self, _layer: Layer, _time: Nanos, _bytes: u64) {}
+    fn access(&mut self, _access: &Access) {}
     fn finished(&mut self, _operations: &Finished) {}
     fn region(&mut self, _region: &Region) {}
     fn gap(&mut self, _lane: LaneId, _span: Span, _gap: &Gap) {}
@@ -78,9 +89,10 @@ impl Observer for () {}
 pub trait MessageSink: Send {
     /// Without it, a replay does no matching.
     const WANTS_MESSAGES: bool = true;
-    const WANTS_RENDEZVOUS: bool = false;
+    /// It wants collectives too, and no pairing that relies on the clocks.
+    const ALIGNS_CLOCKS: bool = false;
 
-    fn message(&mut self, _from: Rank, _to: Rank, _send: &End, _receive: &End) {}
+    fn message(&mut self, _layer: Layer, _from: Rank, _to: Rank, _send: &End, _receive: &End) {}
     fn rendezvous(&mut self, _part: &Rendezvous) {}
 }
 

@@ -1,6 +1,6 @@
 //! Puts a process's operations back in the order that decides how they match.
 //!
-//! MPI matches in the order of posting, but a receive's message is known only when it completes, and requests complete
+//! Receives match in the order of posting, but a receive's message is known only when it completes, and requests complete
 //! in any order. So an operation is held until every earlier one that could have had the same source and tag is out.
 
 use std::collections::VecDeque;
@@ -53,6 +53,8 @@ struct Queue {
 pub struct Ordering {
     queues: Vec<Queue>,
     by_pattern: FxHashMap<(Direction, Envelope), usize>,
+    /// The different sets of tag bits that queues ignore.
+    masks: Vec<i64>,
     unused_queues: Vec<usize>,
     worklist: Vec<usize>,
     posted: u64,
@@ -61,11 +63,6 @@ pub struct Ordering {
     held_back: usize,
     /// Those of them that are receives, and were seen to finish.
     observed_held_back: usize,
-}
-
-#[inline(always)]
-pub fn has_wildcard(envelope: &Envelope) -> bool {
-    envelope.peer < 0 || envelope.tag < 0
 }
 
 impl Ordering {
@@ -78,7 +75,7 @@ impl Ordering {
     pub fn post(&mut self, direction: Direction, posted: Envelope, is_blind: bool) -> Ticket {
         self.posted += 1;
         self.held += 1;
-        self.wildcards += usize::from(has_wildcard(&posted));
+        self.wildcards += usize::from(posted.has_wildcard());
         let queue =
             self.by_pattern.get(&(direction, posted)).copied().unwrap_or_else(|| self.new_queue(direction, posted));
         self.queues[queue].held.push_back(Held { number: self.posted, is_blind, outcome: None });
@@ -89,6 +86,12 @@ impl Ordering {
         if self.by_pattern.len() > 2 * self.held + MAX_IDLE_QUEUES {
             let idle = self.by_pattern.extract_if(|_, queue| self.queues[*queue].held.is_empty());
             self.unused_queues.extend(idle.map(|(_, queue)| queue));
+            self.masks = self.by_pattern.keys().map(|(_, posted)| posted.ignored).collect();
+            self.masks.sort_unstable();
+            self.masks.dedup();
+        }
+        if let Err(place) = self.masks.binary_search(&posted.ignored) {
+            self.masks.insert(place, posted.ignored);
         }
         let index = self.unused_queues.pop().unwrap_or_else(|| {
             self.queues.push(Queue { direction, posted, held: VecDeque::new(), waiters: Vec::new() });
@@ -169,11 +172,9 @@ impl Ordering {
 
     /// The queue of a receive that was posted before `number`, and could have taken `message`.
     fn rival(&self, own: Envelope, number: u64, message: Envelope) -> Option<usize> {
-        let any = peer::ANY;
-        let patterns = [(message.peer, message.tag), (any, message.tag), (message.peer, any), (any, any)];
-        let rivals =
-            patterns.map(|(peer, tag)| Envelope { peer, tag, ..message }).into_iter().filter(|&rival| rival != own);
-        rivals
+        let pattern = |peer, ignored| Envelope { peer, tag: message.tag | ignored, ignored, ..message };
+        (self.masks.iter().flat_map(|&ignored| [pattern(message.peer, ignored), pattern(peer::ANY, ignored)]))
+            .filter(|&rival| rival != own)
             .filter_map(|rival| self.by_pattern.get(&(Direction::Receive, rival)).copied())
             .find(|&queue| self.queues[queue].held.front().is_some_and(|held| held.number < number))
     }
@@ -183,19 +184,19 @@ impl Ordering {
         let Some(&Held { number, is_blind, outcome: Some(message) }) = queue.held.front() else { return false };
         if let Some((envelope, end)) = message {
             let may_have_rival =
-                direction == Direction::Receive && self.held > 1 && self.wildcards > 0 && !has_wildcard(&envelope);
+                direction == Direction::Receive && self.held > 1 && self.wildcards > 0 && !envelope.has_wildcard();
             if let Some(rival) = may_have_rival.then(|| self.rival(posted, number, envelope)).flatten() {
                 self.queues[rival].waiters.push(index);
                 return false;
             }
-            let casts_doubt = has_wildcard(&envelope) && self.observed_held_back > 0;
+            let casts_doubt = envelope.has_wildcard() && self.observed_held_back > 0;
             self.observed_held_back -= usize::from(direction == Direction::Receive && end.is_observed);
             release(Released { direction, envelope, end: &end, is_blind, casts_doubt });
         }
         let queue = &mut self.queues[index];
         queue.held.pop_front();
         self.worklist.append(&mut queue.waiters);
-        self.wildcards -= usize::from(has_wildcard(&posted));
+        self.wildcards -= usize::from(posted.has_wildcard());
         self.held_back -= 1;
         self.held -= 1;
         true

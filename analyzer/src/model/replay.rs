@@ -1,7 +1,7 @@
 //! Runs a job's trace past an analysis, in rounds: every process reads a stretch of time, then the ends of messages
 //! are exchanged by channel and matched. Both halves run in parallel, and the result does not depend on how.
 
-use commtrace_format::Ticks;
+use commtrace_format::{PerLayer, Ticks};
 use rayon::prelude::*;
 
 use super::{
@@ -23,7 +23,7 @@ pub struct Replay<O, S> {
     /// In the order of the job's members.
     pub observers: Vec<O>,
     pub sinks: Vec<S>,
-    pub leftovers: Leftovers,
+    pub leftovers: PerLayer<Leftovers>,
 }
 
 struct Reader<'a, O> {
@@ -32,7 +32,6 @@ struct Reader<'a, O> {
     tracker: Tracker<'a, O>,
     /// The time of the event that the stream is at; `None` at its end.
     next: Option<Nanos>,
-    calls_read: u64,
 }
 
 impl<O: Observer> Reader<'_, O> {
@@ -48,9 +47,7 @@ impl<O: Observer> Reader<'_, O> {
     fn read_until(&mut self, horizon: Nanos, limit: usize, outbox: &mut Outbox) -> usize {
         let mut events = 0;
         while events < limit && self.next.is_some_and(|next| next <= horizon) {
-            let event = self.stream.event();
-            self.calls_read = self.calls_read.saturating_add(event.calls());
-            self.tracker.handle(event, outbox);
+            self.tracker.handle(self.stream.event(), outbox);
             let next = self.stream.advance();
             self.arrive_at(next, outbox);
             events += 1;
@@ -77,12 +74,12 @@ pub fn replay<'a, O: Observer, S: MessageSink>(
         .members
         .iter()
         .map(|member| {
-            let tracker = Tracker::new(job, member, new_observer(member), S::WANTS_MESSAGES, S::WANTS_RENDEZVOUS);
-            Reader { member, stream: ProcessStream::new(&member.trace), tracker, next: None, calls_read: 0 }
+            let tracker = Tracker::new(job, member, new_observer(member), S::WANTS_MESSAGES, S::ALIGNS_CLOCKS);
+            Reader { member, stream: ProcessStream::new(&member.trace), tracker, next: None }
         })
         .collect();
     let shards = (2 * rayon::current_num_threads()).next_power_of_two();
-    let mut matchers: Vec<_> = (0..shards).map(|_| Matcher::new(new_sink())).collect();
+    let mut matchers: Vec<_> = (0..shards).map(|_| Matcher::new(job, new_sink())).collect();
     let batch = readers.len().div_ceil(2 * shards).max(1);
     let mut outboxes: Vec<_> =
         readers.chunks(batch).map(|_| Outbox((0..shards).map(|_| Vec::new()).collect())).collect();
@@ -120,8 +117,10 @@ pub fn replay<'a, O: Observer, S: MessageSink>(
             window = (window * 2).min(Nanos::LIMIT);
         }
 
+        let frontier = readers.iter().filter_map(|reader| reader.next).min().unwrap_or(Nanos(Nanos::LIMIT));
         matchers.par_iter_mut().enumerate().for_each(|(shard, matcher)| {
             outboxes.iter().flat_map(|outbox| &outbox.0[shard]).for_each(|letter| matcher.deliver(letter, &supplies));
+            matcher.settle(frontier);
         });
         outboxes.iter_mut().flat_map(|outbox| &mut outbox.0).for_each(Vec::clear);
         for reader in &readers {
@@ -133,14 +132,16 @@ pub fn replay<'a, O: Observer, S: MessageSink>(
         if start.is_none() {
             break;
         }
-        progress(readers.iter().fold(0, |sum: u64, reader| sum.saturating_add(reader.calls_read)).min(total), total);
+        progress(
+            readers.iter().fold(0, |sum: u64, reader| sum.saturating_add(reader.tracker.calls_read)).min(total),
+            total,
+        );
     }
 
-    let mut result = Replay { observers: Vec::new(), sinks: Vec::new(), leftovers: Leftovers::default() };
+    let mut result = Replay { observers: Vec::new(), sinks: Vec::new(), leftovers: PerLayer::default() };
     for (sink, leftovers) in matchers.into_iter().map(|matcher| matcher.finish(&supplies)) {
         result.sinks.push(sink);
-        result.leftovers.sends += leftovers.sends;
-        result.leftovers.receives += leftovers.receives;
+        result.leftovers.0.iter_mut().zip(leftovers.0).for_each(|(sum, leftovers)| sum.add(leftovers));
     }
     result.observers.extend(readers.into_iter().map(|reader| reader.tracker.into_observer()));
     result

@@ -1,52 +1,18 @@
 //! Follows one process's operations from the calls that post them to the calls that complete them.
 
 use commtrace_format::{
-    Action, Call, Completion, Digest, Direction, Effect, Envelope, FunctionId, GroupId, LaneId, Layout, Outcome,
-    Pattern, Posting, RequestTable, Site, Status, peer,
+    Action, Call, Completion, Digest, Direction, Effect, FunctionId, GroupId, LaneId, Layer, Layers, Layout, Pattern,
+    Posting, RequestTable, Site, Status, peer,
 };
 use rustc_hash::FxHashMap;
 
 use super::{
-    CallView, End, Finished, Job, Member, Observer, Origin, Span,
-    mail::Mail,
-    message::{Item, Outbox},
-    observer::Transfer,
-    ordering::{Ordering, Released, Ticket, has_wildcard},
+    Access, CallView, Job, Member, Observer, Origin, Span,
+    message::{Contents, Item, Outbox},
+    outlet::{Moment, Outlet, Placed, Request},
     regions::Regions,
 };
 use crate::trace::{Event, Gap};
-
-/// One end of a message, with its place in the order unless it needs none.
-#[derive(Clone, Copy)]
-struct Placed {
-    posted: Envelope,
-    ticket: Option<Ticket>,
-}
-
-/// Operations that were posted together.
-#[derive(Clone, Copy)]
-struct Request {
-    origin: usize,
-    posted: Moment,
-    handle: Option<u64>,
-    bytes: u64,
-    serial: u64,
-    send: Option<Placed>,
-    receive: Option<Placed>,
-    /// The group and the number of a collective that every member must enter before any leaves.
-    rendezvous: Option<(GroupId, u64)>,
-    assumed_bytes: Option<u64>,
-    is_paused: bool,
-    /// The program has asked to cancel it.
-    is_doomed: bool,
-}
-
-/// Where and when a call was made.
-#[derive(Clone, Copy)]
-struct Moment {
-    lane: LaneId,
-    span: Span,
-}
 
 /// Requests stay in one place from their posting to their completion, since they are too large to move about.
 #[derive(Default)]
@@ -79,18 +45,6 @@ impl InFlight {
     }
 }
 
-/// Where finished operations go.
-struct Outlet<'a, O> {
-    observer: O,
-    origins: Vec<Origin>,
-    mail: Mail<'a>,
-    ordering: Ordering,
-    /// Receives that the current call has completed.
-    arrivals: u64,
-    /// Lanes that are in a gap. Meanwhile the others' operations cannot be placed either.
-    open_gaps: u32,
-}
-
 pub struct Tracker<'a, O> {
     member: &'a Member,
     outlet: Outlet<'a, O>,
@@ -100,121 +54,25 @@ pub struct Tracker<'a, O> {
     /// `None` if the replay has no use for them.
     collective_counts: Option<FxHashMap<GroupId, u64>>,
     sends: u64,
-    /// Only then does a send have to wait for its completion to know that it took place.
-    may_cancel: bool,
+    /// Only in these layers does a send have to wait for its completion to know that it took place.
+    may_cancel: Layers,
+    pub calls_read: u64,
     has_gaps: bool,
-}
-
-impl<O: Observer> Outlet<'_, O> {
-    /// `now` is `None` if the completing call is not in the trace.
-    #[inline(always)]
-    fn finish(&mut self, request: &Request, status: Status, now: Option<Moment>, outbox: &mut Outbox) {
-        // A status that the runtime left stale may say so of a request that nobody cancelled.
-        let is_false_cancel = status.outcome == Outcome::Cancelled && !request.is_doomed && now.is_some();
-        let status = if is_false_cancel { Status { outcome: Outcome::Done, ..status } } else { status };
-        let status = status.or_assumed(request.receive.map(|receive| receive.posted), request.assumed_bytes);
-        let is_observed = status.outcome != Outcome::Unobserved;
-        let took_place = !matches!(status.outcome, Outcome::Cancelled | Outcome::Failed);
-        if !is_observed {
-            // It may or may not have taken a message, or nobody knows which, so later ones cannot be placed.
-            let is_unresolved = now.is_some() && request.receive.is_some_and(|receive| has_wildcard(&receive.posted));
-            self.mail.is_in_step &= !request.is_doomed && !is_unresolved;
-        }
-        let now = now.filter(|_| is_observed);
-        let (mut sent, mut received) = (None, None);
-        if let Some(send) = &request.send {
-            match send.ticket {
-                Some(ticket) => self.settle(ticket, took_place.then_some(send.posted), &request.sending_end(), outbox),
-                None => self.mail.is_in_step &= took_place,
-            }
-            sent = took_place.then(|| Transfer { peer: self.mail.peer_rank(send.posted), bytes: request.bytes });
-        }
-        if let Some(receive) = &request.receive {
-            let (message, Moment { lane, span }) = (status.resolve(receive.posted), now.unwrap_or(request.posted));
-            let end = End {
-                tag: 0,
-                bytes: status.bytes,
-                call: span,
-                lane,
-                serial: self.arrivals,
-                is_observed: now.is_some(),
-            };
-            self.arrivals += 1;
-            match (receive.ticket, message) {
-                (Some(ticket), _) => self.settle(ticket, message, &end, outbox),
-                (None, Some(message)) => self.release_now(Direction::Receive, message, &end, outbox),
-                (None, None) => {}
-            }
-            received = message
-                .filter(|_| is_observed)
-                .map(|message| Transfer { peer: self.mail.peer_rank(message), bytes: status.bytes });
-            if request.assumed_bytes.is_some() {
-                self.observer.assumed_size();
-            }
-        }
-        let (posted, completed) = (request.posted.span, now.map(|now| now.span.end));
-        if let (Some((group, number)), Some(end), Outcome::Done) = (request.rendezvous, completed, status.outcome) {
-            self.mail.announce(outbox, group, number, Span { end, ..posted });
-        }
-        if !request.is_paused {
-            let bytes = (if took_place { request.bytes } else { 0 })
-                .saturating_add(received.map_or(0, |received| received.bytes));
-            let origin = &self.origins[request.origin];
-            self.observer.finished(&Finished {
-                origin,
-                posted,
-                completed,
-                request: request.handle,
-                bytes,
-                sent,
-                received,
-            });
-        }
-    }
-
-    #[inline(never)]
-    fn finish_shared(&mut self, request: &Request, status: Status, now: Option<Moment>, outbox: &mut Outbox) {
-        self.finish(request, status, now, outbox);
-    }
-
-    #[inline(always)]
-    fn settle(&mut self, ticket: Ticket, message: Option<Envelope>, end: &End, outbox: &mut Outbox) {
-        self.ordering.settle(ticket, message, end, &mut |released| self.mail.release(outbox, released));
-    }
-
-    #[inline(always)]
-    fn release_now(&mut self, direction: Direction, envelope: Envelope, end: &End, outbox: &mut Outbox) {
-        self.mail
-            .release(outbox, Released { direction, envelope, end, is_blind: self.open_gaps > 0, casts_doubt: false });
-    }
-}
-
-impl Request {
-    #[inline(always)]
-    fn sending_end(&self) -> End {
-        End {
-            tag: 0,
-            bytes: self.bytes,
-            call: self.posted.span,
-            lane: self.posted.lane,
-            serial: self.serial,
-            is_observed: true,
-        }
-    }
 }
 
 impl<'a, O: Observer> Tracker<'a, O> {
     pub fn new(job: &'a Job, member: &'a Member, observer: O, messages: bool, rendezvous: bool) -> Self {
-        let (mail, ordering) = (Mail::new(job, member, messages), Ordering::default());
+        let cancelling = member.trace.functions.iter().filter(|layout| layout.action == Action::Cancel);
         Self {
             member,
-            outlet: Outlet { observer, origins: Vec::new(), mail, ordering, arrivals: 0, open_gaps: 0 },
+            outlet: Outlet::new(job, member, observer, messages),
             origin_numbers: FxHashMap::default(),
             in_flight: InFlight::default(),
             regions: Regions::default(),
             collective_counts: rendezvous.then(FxHashMap::default),
             sends: 0,
-            may_cancel: member.trace.functions.has_action(Action::Cancel),
+            may_cancel: cancelling.map(|layout| layout.layer).collect(),
+            calls_read: 0,
             has_gaps: false,
         }
     }
@@ -224,7 +82,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
     }
 
     pub fn is_in_step(&self) -> bool {
-        self.outlet.mail.is_in_step
+        self.outlet.post.mail.is_in_step
     }
 
     /// Whether every operation so far has been shown to the matcher.
@@ -238,13 +96,15 @@ impl<'a, O: Observer> Tracker<'a, O> {
             Event::Call { lane, call, is_last } => match self.member.trace.functions.get(call.function) {
                 Some(layout) => self.call(lane, call, layout, is_last, outbox),
                 None => {
-                    self.outlet.mail.is_in_step = false;
+                    self.outlet.post.lose_step(Layers::ALL, outbox);
                     self.outlet.observer.unknown_call(&call);
                 }
             },
-            Event::GapBegins => {
+            Event::GapBegins(gap) => {
                 (self.outlet.open_gaps, self.has_gaps) = (self.outlet.open_gaps + 1, true);
-                self.outlet.ordering.blind_all();
+                self.outlet.orderings.0.iter_mut().for_each(|ordering| ordering.blind_all());
+                self.outlet.post.parcels.now = self.member.clock.time(gap.begin);
+                self.outlet.post.parcels.tell_all(outbox, Contents::GapBegins);
             }
             Event::GapEnds(lane, gap) => self.gap(lane, gap, outbox),
         }
@@ -265,7 +125,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
         let (clock, origin) = (&self.member.clock, self.origin(call.function, call.site));
         let span = Span { begin: clock.time(call.begin), end: clock.time(call.end) };
         let (now, first_send) = (Moment { lane, span }, self.sends);
-        self.outlet.arrivals = 0;
+        (self.outlet.arrivals, self.outlet.post.parcels.now) = (0, span.begin);
         let (mut receives, mut next_bit) = (0, 1u64);
         layout.effects(
             &call,
@@ -278,7 +138,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
                         self.outlet.finish(request, status, Some(now), outbox);
                     } else if self.outlet.open_gaps > 0 {
                         // Another thread may have posted it in its gap, whose digest will show it as still open.
-                        self.outlet.mail.is_in_step &= status.source < 0;
+                        self.outlet.post.lose_step_if(status.source >= 0, layout.layer, outbox);
                     }
                     next_bit <<= 1;
                 }
@@ -296,15 +156,22 @@ impl<'a, O: Observer> Tracker<'a, O> {
                         self.in_flight.requests[index].is_doomed = true;
                     }
                 }
+                Effect::Access { direction, group, peer, bytes } => {
+                    let target = self.outlet.post.mail.peer_rank(group, peer);
+                    self.outlet.observer.access(&Access { layer: layout.layer, direction, target, bytes, span });
+                }
                 Effect::FreeGroup(_) => {}
                 Effect::Region { name, begins } => {
                     self.regions.mark(lane, name, begins, span.begin, &mut self.outlet.observer)
                 }
             },
         );
-        if !layout.action.is_mark() {
+        if layout.is_own() {
             let communicates = || call.depth == 0 && layout.action.is_communication();
             self.regions.count(lane, call.count, || if communicates() { clock.duration(call.busy) } else { 0 });
+            self.calls_read = self.calls_read.saturating_add(call.count);
+        }
+        if !layout.action.is_mark() {
             let (origin, sends) = (&self.outlet.origins[origin], first_send..self.sends);
             self.outlet.observer.call(&CallView { origin, call, layout, lane, span, sends, receives, is_last });
         }
@@ -313,7 +180,8 @@ impl<'a, O: Observer> Tracker<'a, O> {
     #[inline(always)]
     fn post(&mut self, origin: usize, layout: &Layout, now: Moment, posting: Posting, outbox: &mut Outbox) {
         let Posting { send, receive, collective, bytes, assumed_bytes, completion } = posting;
-        let (is_blind, ordering) = (self.outlet.open_gaps > 0, &mut self.outlet.ordering);
+        let (is_blind, ordering) = (self.outlet.open_gaps > 0, &mut self.outlet.orderings[layout.layer]);
+        let may_cancel = self.may_cancel.contains(layout.layer);
         let rendezvous = collective.zip(self.collective_counts.as_mut()).and_then(|(group, counts)| {
             let count = counts.entry(group).or_default();
             *count = count.saturating_add(1);
@@ -327,11 +195,12 @@ impl<'a, O: Observer> Tracker<'a, O> {
         };
         let request = Request {
             origin,
+            layer: layout.layer,
             posted: now,
             handle: None,
             bytes,
             serial: self.sends,
-            send: send.map(|send| place(Direction::Send, send, self.may_cancel)),
+            send: send.map(|send| place(Direction::Send, send, may_cancel)),
             receive: receive.map(|receive| place(Direction::Receive, receive, may_be_overtaken)),
             rendezvous,
             assumed_bytes,
@@ -340,8 +209,8 @@ impl<'a, O: Observer> Tracker<'a, O> {
         };
         if let Some(send) = send {
             self.sends += 1;
-            self.outlet.observer.posted_send(now.span.begin, bytes);
-            if !self.may_cancel {
+            self.outlet.observer.posted_send(layout.layer, now.span.begin, bytes);
+            if !may_cancel {
                 self.outlet.release_now(Direction::Send, send, &request.sending_end(), outbox);
             }
         }
@@ -359,7 +228,9 @@ impl<'a, O: Observer> Tracker<'a, O> {
 
     #[cold]
     fn gap(&mut self, lane: LaneId, gap: &Gap, outbox: &mut Outbox) {
-        self.outlet.mail.is_in_step &= gap.digest.as_ref().is_some_and(|digest| digest.exact);
+        self.calls_read = self.calls_read.saturating_add(gap.calls);
+        self.outlet.post.parcels.now = self.member.clock.time(gap.end);
+        self.outlet.post.lose_step(gap.digest.as_ref().map_or(Layers::ALL, |digest| digest.inexact), outbox);
         match &gap.digest {
             Some(digest) => {
                 self.skip_operations(lane, digest, outbox);
@@ -369,6 +240,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
             None => self.give_up_requests(outbox),
         }
         self.outlet.open_gaps = self.outlet.open_gaps.saturating_sub(1);
+        self.outlet.post.parcels.tell_all(outbox, Contents::GapEnds);
         let clock = &self.member.clock;
         self.outlet.observer.gap(lane, Span { begin: clock.time(gap.begin), end: clock.time(gap.end) }, gap);
     }
@@ -378,18 +250,27 @@ impl<'a, O: Observer> Tracker<'a, O> {
             match self.in_flight.pop(handle, None) {
                 Some(request) => self.outlet.finish_shared(request, status, None, outbox),
                 // It may be a receive that another thread posted, also in a gap, and that neither digest could place.
-                None => self.outlet.mail.is_in_step &= status.source < 0,
+                None => self.outlet.post.lose_step_if(status.source >= 0, Layer::of_handle(handle), outbox),
             }
         }
-        for channel in &digest.channels {
-            if let Some(group) = channel.group.filter(|_| channel.peer > peer::ANY) {
-                self.outlet.mail.send(outbox, channel.direction, group, channel.peer, Item::Skipped(channel.tally));
+        for channel in digest.channels.iter().filter(|channel| channel.direction <= Direction::Receive) {
+            if channel.layer.has_mailboxes() {
+                self.outlet.post.parcels.skip(outbox, channel);
+            } else if let Some(group) = channel.group.filter(|_| channel.peer > peer::ANY) {
+                self.outlet.post.mail.send(
+                    outbox,
+                    channel.direction,
+                    group,
+                    channel.peer,
+                    Item::Skipped(channel.tally),
+                );
             }
         }
         for open in &digest.open {
-            let begin = self.member.clock.time(open.begin);
+            let (begin, layer) = (self.member.clock.time(open.begin), Layer::of_handle(open.handle));
             let request = Request {
                 origin: self.origin(open.function, open.site),
+                layer,
                 posted: Moment { lane, span: Span { begin, end: begin } },
                 handle: None,
                 bytes: 0,
@@ -397,7 +278,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
                 send: None,
                 receive: open.receive.map(|posted| Placed {
                     posted,
-                    ticket: Some(self.outlet.ordering.post(Direction::Receive, posted, true)),
+                    ticket: Some(self.outlet.orderings[layer].post(Direction::Receive, posted, true)),
                 }),
                 rendezvous: None,
                 assumed_bytes: open.assumed_bytes,
@@ -423,7 +304,8 @@ impl<'a, O: Observer> Tracker<'a, O> {
             self.regions.mark(lane, mark.name.clone(), mark.begins, clock.time(mark.time), observer);
         }
         for site in &digest.sites {
-            let communicates = functions.get(site.function).is_some_and(|layout| layout.action.is_communication());
+            let Some(layout) = functions.get(site.function).filter(|layout| layout.is_own()) else { continue };
+            let communicates = layout.action.is_communication();
             self.regions.count(lane, site.total.count, || if communicates { clock.duration(site.busy) } else { 0 });
         }
         for mark in begins {
@@ -441,10 +323,12 @@ impl<'a, O: Observer> Tracker<'a, O> {
 
     pub fn end(&mut self, outbox: &mut Outbox) {
         // What seems unfinished may have finished in a part that is missing.
-        self.outlet.mail.is_in_step &= self.member.trace.has_tail() && self.member.trace.damage().is_empty();
+        if !self.member.trace.has_tail() || !self.member.trace.damage().is_empty() {
+            self.outlet.post.lose_step(Layers::ALL, outbox);
+        }
         self.give_up_requests(outbox);
         self.regions.close_all(self.member.span().1, &mut self.outlet.observer);
         self.outlet.observer.end();
-        self.outlet.ordering = Ordering::default();
+        self.outlet.orderings = Default::default();
     }
 }

@@ -72,9 +72,9 @@ impl Trace {
         let spooled = by_process.iter().flat_map(|(&id, contents)| spool::collect(id, contents)).collect();
         trace.sort_out(spooled, &mut by_process);
 
-        let mut layouts = Default::default();
+        let mut shared = Default::default();
         for (id, contents) in by_process {
-            match ProcessTrace::assemble(id, contents, &mut layouts, keep_definitions) {
+            match ProcessTrace::assemble(id, contents, &mut shared, keep_definitions) {
                 Ok(process) => trace.processes.push(process),
                 Err(note) => trace.notes.push(note),
             }

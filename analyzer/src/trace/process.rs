@@ -1,7 +1,7 @@
 //! One process's trace: its definitions, and each lane's chunks in order, with none twice.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs::File,
     io::Read,
     path::Path,
@@ -9,8 +9,9 @@ use std::{
 };
 
 use commtrace_format::{
-    Block, BlockKind, ChunkHeader, ClockSample, Definition, FunctionTable, Group, GroupId, LaneId, Layout, Link,
-    Milestone, Module, ModuleId, Process, ProcessId, Ticks, World,
+    Block, BlockKind, ChunkHeader, ClockSample, Connection, Definition, Function, FunctionId, FunctionTable, Group,
+    GroupId, LaneId, Layer, Layers, Layout, Library, Link, Mailbox, Milestone, Module, ModuleId, Process, ProcessId,
+    Ticks, Transport, World,
 };
 use rustc_hash::FxHashMap;
 
@@ -101,6 +102,11 @@ pub struct ProcessTrace {
     pub groups: FxHashMap<GroupId, Group>,
     pub group_names: FxHashMap<GroupId, String>,
     pub links: Vec<Link>,
+    pub libraries: Vec<Library>,
+    pub mailboxes: BTreeMap<GroupId, Mailbox>,
+    pub connections: BTreeMap<GroupId, Connection>,
+    pub transports: Vec<Transport>,
+    pub texts: FxHashMap<u64, Arc<str>>,
     pub datatype_names: FxHashMap<u64, String>,
     pub milestones: Vec<(Milestone, ClockSample)>,
     pub lanes: Vec<Lane>,
@@ -110,15 +116,19 @@ pub struct ProcessTrace {
     pub damage: Mutex<Vec<String>>,
 }
 
-/// Functions that are defined alike are parsed once for all processes.
-pub type Layouts = FxHashMap<[String; 6], Arc<Layout>>;
+/// What many processes define alike is kept once for all.
+#[derive(Default)]
+pub struct Shared {
+    layouts: FxHashMap<Function, Arc<Layout>>,
+    texts: FxHashMap<u64, Arc<str>>,
+}
 
 impl ProcessTrace {
     /// The error is a note for the report.
     pub fn assemble(
         id: ProcessId,
         contents: Contents,
-        layouts: &mut Layouts,
+        shared: &mut Shared,
         keep_definitions: bool,
     ) -> Result<Self, String> {
         let Contents { files, definitions, mut pieces, buffers, mut damage, cut_off } = contents;
@@ -142,13 +152,18 @@ impl ProcessTrace {
             groups: FxHashMap::default(),
             group_names: FxHashMap::default(),
             links: Vec::new(),
+            libraries: Vec::new(),
+            mailboxes: BTreeMap::new(),
+            connections: BTreeMap::new(),
+            transports: Vec::new(),
+            texts: FxHashMap::default(),
             datatype_names: FxHashMap::default(),
             milestones: Vec::new(),
             lanes: Vec::new(),
             definitions: if keep_definitions { definitions.clone() } else { Vec::new() },
             damage: Mutex::default(),
         };
-        definitions.into_iter().for_each(|definition| process.learn(definition, layouts));
+        definitions.into_iter().for_each(|definition| process.learn(definition, shared));
         process.milestones.sort_by_key(|(_, sample)| sample.ticks);
 
         let mut buffered = BTreeSet::new();
@@ -168,30 +183,44 @@ impl ProcessTrace {
         Ok(process)
     }
 
-    fn learn(&mut self, definition: Definition, layouts: &mut Layouts) {
+    fn learn(&mut self, definition: Definition, shared: &mut Shared) {
         match definition {
             Definition::Process(_) => {}
             Definition::World(world) => self.world = Some(world),
             Definition::Function(function) => {
-                let key = [
-                    &function.name,
-                    &function.layer,
-                    &function.action,
-                    &function.pattern,
-                    &function.args,
-                    &function.results,
-                ];
-                let layout = layouts.entry(key.map(String::clone)).or_insert_with(|| Arc::new((&function).into()));
-                self.functions.insert(function.id, layout.clone());
+                let layouts = shared.layouts.entry(Function { id: FunctionId(0), ..function.clone() });
+                self.functions.insert(function.id, layouts.or_insert_with(|| Arc::new((&function).into())).clone());
             }
             Definition::Module(module) => drop(self.modules.insert(module.id, module)),
             Definition::Group(group) => drop(self.groups.insert(group.id, group)),
             Definition::GroupName(id, name) => drop(self.group_names.insert(id, name)),
             Definition::Link(link) if !self.links.contains(&link) => self.links.push(link),
-            Definition::Link(_) => {}
+            Definition::Library(library) if !self.libraries.contains(&library) => self.libraries.push(library),
+            Definition::Transport(transport) if !self.transports.contains(&transport) => {
+                self.transports.push(transport)
+            }
+            Definition::Link(_) | Definition::Library(_) | Definition::Transport(_) => {}
+            Definition::Mailbox(mailbox) => drop(self.mailboxes.insert(mailbox.id, mailbox)),
+            Definition::Connection(connection) => {
+                if self.connections.get(&connection.id).is_none_or(|known| known.revision < connection.revision) {
+                    self.connections.insert(connection.id, connection);
+                }
+            }
+            Definition::Text(id, text) => {
+                self.texts.insert(id, shared.texts.entry(id).or_insert_with(|| text.into()).clone());
+            }
             Definition::Datatype(datatype) => drop(self.datatype_names.insert(datatype.id, datatype.name)),
             Definition::Milestone(milestone, sample) => self.milestones.push((milestone, sample)),
         }
+    }
+
+    /// The layers in which it made calls.
+    pub fn layers(&self) -> Layers {
+        self.functions.iter().map(|layout| layout.layer).collect()
+    }
+
+    pub fn library(&self, layer: Layer) -> Option<&Library> {
+        self.libraries.iter().find(|library| library.layer == layer)
     }
 
     pub fn reached(&self, milestone: Milestone) -> bool {

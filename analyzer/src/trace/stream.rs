@@ -22,7 +22,7 @@ pub enum Event<'a> {
         call: Call<'a>,
         is_last: bool,
     },
-    GapBegins,
+    GapBegins(&'a Gap),
     GapEnds(LaneId, &'a Gap),
 }
 
@@ -95,10 +95,14 @@ impl<'a> LaneStream<'a> {
 
     #[cold]
     fn advance_between_chunks(&mut self) -> Option<Ticks> {
-        if let State::GapBegins(gap) = std::mem::replace(&mut self.state, State::Call) {
-            let end = gap.end;
-            self.state = State::GapEnds(gap);
-            return Some(end);
+        match std::mem::replace(&mut self.state, State::Call) {
+            State::GapBegins(gap) => {
+                let end = gap.end;
+                self.state = State::GapEnds(gap);
+                return Some(end);
+            }
+            State::GapEnds(gap) => self.reader.resume(gap.digest.as_ref().map_or(&[], |digest| &digest.spanning)),
+            State::Call => {}
         }
         loop {
             if (self.gap_ahead.is_some() || self.is_at_end) && self.reader.abandon() {
@@ -147,13 +151,19 @@ impl<'a> LaneStream<'a> {
         (self.calls_before, self.calls_read) = (header.calls_before.saturating_add(header.calls), 0);
         let digest = match piece.read() {
             Ok(bytes) if piece.is_digest() => Digest::parse(&bytes),
-            Ok(records) if header.paused => Some(Ledger::digest_of(header, records, &self.process.functions)),
+            Ok(records) if header.paused => {
+                Some(Ledger::digest_of(header, records, &self.reader.spanning_calls(), &self.process.functions))
+            }
             Ok(records) => return self.reader.load(header.start, records),
             Err(note) => {
                 self.process.note_damage(note);
                 None
             }
         };
+        // The digest has taken over the calls that were open.
+        if digest.is_some() {
+            self.reader.resume(&[]);
+        }
         self.gap_ahead = gap(header.start, header.end, header.calls, digest);
     }
 
@@ -161,7 +171,7 @@ impl<'a> LaneStream<'a> {
     fn event(&self) -> Event<'_> {
         match &self.state {
             State::Call => Event::Call { lane: self.lane.id, call: self.reader.call(), is_last: self.is_at_end },
-            State::GapBegins(_) => Event::GapBegins,
+            State::GapBegins(gap) => Event::GapBegins(gap),
             State::GapEnds(gap) => Event::GapEnds(self.lane.id, gap),
         }
     }
@@ -207,17 +217,5 @@ impl<'a> ProcessStream<'a> {
     #[inline]
     pub fn event(&self) -> Event<'_> {
         self.lanes[self.current.unwrap_or_default()].event()
-    }
-}
-
-impl Event<'_> {
-    /// How many calls it stands for.
-    #[inline]
-    pub fn calls(&self) -> u64 {
-        match self {
-            Self::Call { call, .. } => call.count,
-            Self::GapBegins => 0,
-            Self::GapEnds(_, gap) => gap.calls,
-        }
     }
 }

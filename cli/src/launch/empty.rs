@@ -23,7 +23,11 @@ pub struct EmptyJob<'a> {
 impl EmptyJob<'_> {
     /// Causes that are certain come first.
     pub fn likely_reason(&self) -> String {
-        if self.settings.text(variable::LAYERS).is_some_and(|layers| parse_layers(layers) == Ok(Vec::new())) {
+        if self
+            .settings
+            .text(variable::LAYERS)
+            .is_some_and(|layers| parse_layers(layers).is_ok_and(|layers| layers.is_empty()))
+        {
             return "--layers is none".into();
         }
         if let Some(obstacle) = directory::obstacle(self.dir) {

@@ -32,7 +32,7 @@ pub struct Flags {
     /// A name for this launch, the same on every node [COMMTRACE_JOB_ID]
     #[arg(long, value_name = "ID")]
     job_id: Option<OsString>,
-    /// What to record: mpi, all or none [COMMTRACE_LAYERS]
+    /// What to record: some of mpi, shmem, ucc, ucx and uct, or all or none; all but uct by default [COMMTRACE_LAYERS]
     #[arg(long, value_name = "LIST")]
     layers: Option<OsString>,
     /// How the trace reaches its directory: auto, local or network [COMMTRACE_STORAGE]

@@ -1,10 +1,13 @@
 //! The report's section on messages: who sent to whom, beside how large.
 
-use commtrace_analyzer::report::{Messages, SizeClass};
+use commtrace_analyzer::{
+    Report,
+    report::{AccessRow, Messages, Pair, SizeClass},
+};
 
 use super::{
     table,
-    units::{bar, bytes, count, round_bytes, share},
+    units::{bar, bytes, count, counted, round_bytes, share},
 };
 
 /// Up to this many ranks the matrix shows numbers, and beyond it shades.
@@ -12,24 +15,52 @@ const MAX_NUMBERED_RANKS: u32 = 4;
 const MAX_ROWS: u32 = 12;
 const SHADES: [&str; 4] = ["░░", "▒▒", "▓▓", "██"];
 
-pub fn section(messages: &Messages, ranks: u32) -> String {
+pub fn sections(report: &Report) -> Vec<String> {
+    let mut sections = Vec::new();
+    sections.extend(report.messages.get("mpi").map(|messages| section("Messages", messages, report.ranks)));
+    let ucx = report.messages.get("ucx").filter(|messages| !messages.sizes.is_empty());
+    sections.extend(ucx.map(|messages| section("UCX messages", messages, report.ranks)));
+    // The highest layer's accesses are the program's own.
+    let accesses_of = |layer| Some(report.accesses.iter().filter(|row| row.layer == layer).collect::<Vec<_>>());
+    let accesses =
+        ["shmem", "mpi", "ucx"].into_iter().find_map(|layer| accesses_of(layer).filter(|rows| !rows.is_empty()));
+    sections.extend(accesses.map(|rows| one_sided(&rows, report.ranks)));
+    sections
+}
+
+fn one_sided(rows: &[&AccessRow], ranks: u32) -> String {
+    let of_kind = |kind| {
+        let rows = || rows.iter().filter(|row| row.kind == kind);
+        let total = |field: fn(&AccessRow) -> u64| rows().fold(0, |sum: u64, row| sum.saturating_add(field(row)));
+        rows().next().map(|_| format!("{} of {}", counted(total(|row| row.count), kind), bytes(total(|row| row.bytes))))
+    };
+    let kinds: Vec<_> = ["put", "get", "atomic"].into_iter().filter_map(of_kind).collect();
+    let flow = |row: &&AccessRow| {
+        let (from, to) = if row.kind == "get" { (row.target?, row.origin) } else { (row.origin, row.target?) };
+        Some(Pair { from, to, count: row.count, bytes: row.bytes })
+    };
+    format!("One-sided: {}\n{}", kinds.join(", "), matrix(&rows.iter().filter_map(flow).collect::<Vec<_>>(), ranks))
+}
+
+fn section(title: &str, messages: &Messages, ranks: u32) -> String {
     let fates = [
         (messages.unmatched_sends, "never received"),
         (messages.unmatched_receives, "awaited but never sent"),
+        (messages.ambiguous, "with several possible senders"),
         (messages.unknown, "of unknown fate"),
     ];
     let fates: String =
         fates.iter().filter(|fate| fate.0 > 0).map(|(number, fate)| format!(", {} {fate}", count(*number))).collect();
     if messages.pairs.is_empty() && fates.is_empty() {
-        return "Messages: none from point to point\n".into();
+        return format!("{title}: none from point to point\n");
     }
     let total = messages.pairs.iter().fold(0, |sum: u64, pair| sum.saturating_add(pair.bytes));
     let fates = if fates.is_empty() { ", none left over".into() } else { fates };
-    let heading = format!("Messages: {} matched{fates}; {} in all\n", count(messages.matched), bytes(total));
+    let heading = format!("{title}: {} matched{fates}; {} in all\n", count(messages.matched), bytes(total));
     if messages.pairs.is_empty() {
         return heading;
     }
-    let (left, right) = (matrix(messages, ranks), histogram(&messages.sizes));
+    let (left, right) = (matrix(&messages.pairs, ranks), histogram(&messages.sizes));
     let (mut left, mut right) = (left.lines(), right.lines());
     let rows = std::iter::from_fn(|| match (left.next(), right.next()) {
         (None, None) => None,
@@ -38,11 +69,11 @@ pub fn section(messages: &Messages, ranks: u32) -> String {
     heading + &table("{:<}    {:<}", rows)
 }
 
-fn matrix(messages: &Messages, ranks: u32) -> String {
+fn matrix(pairs: &[Pair], ranks: u32) -> String {
     let per_cell = ranks.div_ceil(MAX_ROWS);
     let side = ranks.div_ceil(per_cell) as usize;
     let mut cells = vec![vec![None::<u64>; side]; side];
-    for pair in &messages.pairs {
+    for pair in pairs {
         let cell = cells[(pair.from / per_cell) as usize][(pair.to / per_cell) as usize].get_or_insert(0);
         *cell = cell.saturating_add(pair.bytes);
     }

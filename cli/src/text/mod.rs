@@ -1,8 +1,15 @@
 //! The report as one screen of text, for two ranks or two thousand. `--json` has what does not fit.
 
+pub mod advice;
 mod messages;
+mod protocols;
 mod ranks;
 pub mod units;
+
+use std::{
+    io::{ErrorKind, Write},
+    process::ExitCode,
+};
 
 use commtrace_analyzer::{
     Report,
@@ -24,10 +31,19 @@ pub fn render(report: &Report) -> String {
         ranks::communication(&report.per_rank),
     ];
     sections.extend([functions(report), sites(report), regions(report)]);
-    sections.extend(report.messages.values().map(|messages| messages::section(messages, report.ranks)));
+    sections.extend(messages::sections(report));
+    sections.push(protocols::section(&report.protocols));
     sections.push(notes(report));
     sections.retain(|section| !section.is_empty());
     sections.join("\n")
+}
+
+pub fn print(output: &str) -> anyhow::Result<ExitCode> {
+    match std::io::stdout().write_all(output.as_bytes()) {
+        // A reader such as `head` has seen enough.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(anyhow::anyhow!("cannot write the report: {error}")),
+        _ => Ok(ExitCode::SUCCESS),
+    }
 }
 
 /// Names come from the traced program, and must not steer the terminal.
@@ -131,8 +147,10 @@ fn cost_table(title: &str, noun: &str, limit: usize, rows: Vec<(String, Cost)>) 
 }
 
 fn functions(report: &Report) -> String {
-    let rows = report.functions.iter().filter(|row| !row.is_lifecycle).map(|row| (row.name.clone(), row.cost));
-    cost_table("Functions, over all ranks", "function", MAX_FUNCTIONS, rows.collect())
+    let own = report.functions.iter().filter(|row| !row.is_lifecycle && row.own.calls > 0);
+    let mut rows: Vec<_> = own.map(|row| (row.name.clone(), row.own)).collect();
+    rows.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.time_ns));
+    cost_table("Functions, over all ranks", "function", MAX_FUNCTIONS, rows)
 }
 
 fn sites(report: &Report) -> String {
@@ -167,5 +185,8 @@ fn regions(report: &Report) -> String {
 fn notes(report: &Report) -> String {
     let more = report.notes.len().saturating_sub(MAX_NOTES);
     let more = (more > 0).then(|| format!("{more} more notes are in --json."));
-    report.notes.iter().take(MAX_NOTES).chain(&more).map(|note| format!("Note: {}\n", printable(note))).collect()
+    let findings = report.findings.iter().map(|finding| format!("Hint: {}\n", printable(&finding.message)));
+    findings
+        .chain(report.notes.iter().take(MAX_NOTES).chain(&more).map(|note| format!("Note: {}\n", printable(note))))
+        .collect()
 }

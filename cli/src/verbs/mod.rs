@@ -7,3 +7,4 @@ pub mod library;
 pub mod pack;
 pub mod report;
 pub mod run;
+pub mod tune;

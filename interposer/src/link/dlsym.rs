@@ -1,4 +1,4 @@
-//! Our `dlsym`, for callers that take MPI's functions from a library handle, as ctypes and Julia do. Such a look-up
+//! Our `dlsym`, for callers that take functions from a library handle, as ctypes and Julia do. Such a look-up
 //! would pass the preloaded wrappers by.
 
 use std::ffi::{CStr, CString, c_char, c_void};
@@ -10,6 +10,8 @@ use super::{
     withdraw_from_probes,
 };
 use crate::{config::hooks_dlsym, shield::shielded};
+
+const PREFIXES: [&str; 5] = ["MPI_", "PMPI_", "shmem_", "ucc_", "ucp_"];
 
 detour!("dlsym", choose);
 
@@ -41,7 +43,7 @@ unsafe fn answer(handle: *mut c_void, name: &CStr) -> Option<usize> {
         withdraw_from_probes();
     }
     let bytes = name.to_bytes();
-    if !(bytes.starts_with(b"MPI_") || bytes.starts_with(b"PMPI_")) || !hooks_dlsym() {
+    if !PREFIXES.iter().any(|prefix| bytes.starts_with(prefix.as_bytes())) || !hooks_dlsym() {
         return None;
     }
     wrapper(name)?;

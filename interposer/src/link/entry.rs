@@ -31,26 +31,34 @@ impl Entry {
 
 /// Exports `$name`, which enters `$wrapper`.
 macro_rules! export {
+    // For a function that may have a floating-point argument, which stays in the first register.
+    ($name:expr, keeping_first_float $symbol:ident, $wrapper:path) => {
+        $crate::link::export!(@stub $name, $symbol, $wrapper, [1 2 3 4]);
+    };
+
+    (@stub $name:expr, $symbol:ident, $wrapper:path, [$a:literal $b:literal $c:literal $d:literal]) => {
+        #[unsafe(naked)]
+        #[unsafe(export_name = $name)]
+        unsafe extern "C" fn stub() {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::naked_asm!(
+                "movq xmm{a}, [rsp]; lea rax, [rsp + 8]; movq xmm{b}, rax; movq xmm{c}, rbp",
+                "lea rax, [rip + {symbol}]; movq xmm{d}, rax; jmp {wrapper}",
+                symbol = sym $symbol, wrapper = sym $wrapper, a = const $a, b = const $b, c = const $c, d = const $d,
+            );
+            #[cfg(target_arch = "aarch64")]
+            std::arch::naked_asm!(
+                "fmov d{a}, x30; mov x9, sp; fmov d{b}, x9; fmov d{c}, x29",
+                "adrp x9, {symbol}; add x9, x9, :lo12:{symbol}; fmov d{d}, x9; b {wrapper}",
+                symbol = sym $symbol, wrapper = sym $wrapper, a = const $a, b = const $b, c = const $c, d = const $d,
+            );
+        }
+    };
+
     ($name:expr, $spec:expr, $wrapper:path) => {
         const _: () = {
             static SYMBOL: $crate::link::Symbol = $crate::link::Symbol::new(concat!($name, "\0"), &$spec);
-
-            #[unsafe(naked)]
-            #[unsafe(export_name = $name)]
-            unsafe extern "C" fn stub() {
-                #[cfg(target_arch = "x86_64")]
-                std::arch::naked_asm!(
-                    "movq xmm0, [rsp]; lea rax, [rsp + 8]; movq xmm1, rax; movq xmm2, rbp",
-                    "lea rax, [rip + {symbol}]; movq xmm3, rax; jmp {wrapper}",
-                    symbol = sym SYMBOL, wrapper = sym $wrapper,
-                );
-                #[cfg(target_arch = "aarch64")]
-                std::arch::naked_asm!(
-                    "fmov d0, x30; mov x9, sp; fmov d1, x9; fmov d2, x29",
-                    "adrp x9, {symbol}; add x9, x9, :lo12:{symbol}; fmov d3, x9; b {wrapper}",
-                    symbol = sym SYMBOL, wrapper = sym $wrapper,
-                );
-            }
+            $crate::link::export!(@stub $name, SYMBOL, $wrapper, [0 1 2 3]);
         };
     };
 }

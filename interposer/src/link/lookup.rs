@@ -1,6 +1,7 @@
 //! Finds symbols in the other loaded objects.
 
 use std::{
+    collections::BTreeSet,
     ffi::{CStr, CString, c_char, c_void},
     ops::ControlFlow,
     sync::atomic::{AtomicUsize, Ordering},
@@ -69,18 +70,44 @@ pub fn find_data(name: &CStr) -> Option<usize> {
     find(unsafe { look_up(libc::RTLD_DEFAULT, name) }, name)
 }
 
+/// The function that the code at `caller` would reach without us, where libraries in local scopes have several.
+pub fn find_function_for(caller: usize, name: &CStr) -> Option<usize> {
+    // Safety: `RTLD_NEXT` is always a valid handle.
+    let address = match unsafe { look_up(libc::RTLD_NEXT, name) } {
+        0 => look_up_in(&object_at(caller, |object| CString::from(object.path()))?, name),
+        in_global_scope => in_global_scope,
+    };
+    forget_failures();
+    Some(address).filter(|&address| address != 0 && !is_ours(address))
+}
+
+pub fn count_providers(name: &CStr) -> usize {
+    let found: BTreeSet<_> = in_local_scopes(name).collect();
+    forget_failures();
+    found.len()
+}
+
 /// The global scope misses libraries that were loaded with `RTLD_LOCAL`, as Python loads its modules.
 fn find(in_global_scope: usize, name: &CStr) -> Option<usize> {
     if in_global_scope != 0 {
         return Some(in_global_scope);
     }
+    let found = in_local_scopes(name).next();
+    forget_failures();
+    found
+}
+
+fn in_local_scopes(name: &CStr) -> impl Iterator<Item = usize> {
     let mut paths = Vec::new();
     visit_objects::<()>(|object| {
         paths.extend((!object.path().is_empty()).then(|| CString::from(object.path())));
         ControlFlow::Continue(())
     });
-    let found = paths.iter().map(|path| look_up_in(path, name)).find(|&address| address != 0 && !is_ours(address));
-    // Safety: it has no preconditions. Our failures must not be taken for the program's.
+    paths.into_iter().map(|path| look_up_in(&path, name)).filter(|&address| address != 0 && !is_ours(address))
+}
+
+/// Ours must not be taken for the program's.
+fn forget_failures() {
+    // Safety: it has no preconditions.
     unsafe { libc::dlerror() };
-    found
 }

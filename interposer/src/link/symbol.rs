@@ -6,14 +6,14 @@ use std::{
     sync::atomic::{AtomicPtr, AtomicU16, AtomicUsize, Ordering},
 };
 
-use commtrace_format::{Action, Function, FunctionId, Pattern};
+use commtrace_format::{Action, Function, FunctionId, Layer, Pattern};
 
 use super::find_function;
 use crate::shield::shielded;
 
 /// What a function does, and what its recorded words mean.
 pub struct Spec {
-    layer: &'static str,
+    pub layer: Layer,
     pub action: Action,
     pattern: Pattern,
     args: &'static str,
@@ -21,7 +21,7 @@ pub struct Spec {
 }
 
 impl Spec {
-    pub const fn new(layer: &'static str, action: Action, args: &'static str, results: &'static str) -> Self {
+    pub const fn new(layer: Layer, action: Action, args: &'static str, results: &'static str) -> Self {
         Self { layer, action, pattern: Pattern::None, args, results }
     }
 
@@ -43,7 +43,7 @@ pub struct Symbol {
     id: AtomicU16,
 }
 
-/// Symbols by id. Ids are handed out at first use, from 1.
+/// Symbols by half their id. Ids are handed out at first use, from 2. The odd one after each is for its inner calls.
 static BY_ID: [AtomicPtr<Symbol>; 4096] = [const { AtomicPtr::new(null_mut()) }; 4096];
 
 impl Symbol {
@@ -52,6 +52,10 @@ impl Symbol {
         let Ok(c_name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("the name must end in a NUL") };
         let has_large_counts = matches!(name.as_bytes(), [.., b'_', b'c', 0]);
         Self { name: c_name, spec, has_large_counts, real: AtomicUsize::new(0), id: AtomicU16::new(0) }
+    }
+
+    pub fn c_name(&self) -> &'static CStr {
+        self.name
     }
 
     /// The name that users know, which for `PMPI_Send` is `MPI_Send`.
@@ -86,29 +90,30 @@ impl Symbol {
     }
 
     #[inline(always)]
-    pub fn id(&'static self) -> FunctionId {
-        match self.id.load(Ordering::Acquire) {
+    pub fn id(&'static self, is_inner: bool) -> FunctionId {
+        let id = match self.id.load(Ordering::Acquire) {
             0 => self.assign_id(),
-            id => FunctionId(id),
-        }
+            id => id,
+        };
+        FunctionId(id | u16::from(is_inner))
     }
 
     #[cold]
-    fn assign_id(&'static self) -> FunctionId {
+    fn assign_id(&'static self) -> u16 {
         static NEXT: AtomicU16 = AtomicU16::new(1);
         // Threads that race each take an id, and both are valid.
-        let id = NEXT.fetch_add(1, Ordering::Relaxed) % BY_ID.len() as u16;
-        BY_ID[id as usize].store(std::ptr::from_ref(self).cast_mut(), Ordering::Release);
-        self.id.store(id, Ordering::Release);
-        FunctionId(id)
+        let index = NEXT.fetch_add(1, Ordering::Relaxed) % BY_ID.len() as u16;
+        BY_ID[index as usize].store(std::ptr::from_ref(self).cast_mut(), Ordering::Release);
+        self.id.store(2 * index, Ordering::Release);
+        2 * index
     }
 
     pub fn definition(id: FunctionId) -> Option<Function> {
         // Safety: the table holds only null and pointers made from `&'static Symbol`.
-        let symbol = unsafe { BY_ID.get(id.0 as usize)?.load(Ordering::Acquire).as_ref() }?;
+        let symbol = unsafe { BY_ID.get(id.0 as usize / 2)?.load(Ordering::Acquire).as_ref() }?;
         let Spec { layer, action, pattern, args, results } = *symbol.spec;
         let [name, layer, action, pattern, args, results] =
-            [symbol.name(), layer, action.into(), pattern.into(), args, results].map(String::from);
-        Some(Function { id, name, layer, action, pattern, args, results })
+            [symbol.name(), layer.name(), action.into(), pattern.into(), args, results].map(String::from);
+        Some(Function { id, name, layer, is_inner: id.0 % 2 == 1, action, pattern, args, results })
     }
 }

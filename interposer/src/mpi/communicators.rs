@@ -7,13 +7,13 @@ use commtrace_format::{Action, Definition, GroupId, Lineage, Link, LinkRole, Tic
 use super::{
     abi::Abi,
     context::{Context, Real},
-    groups::{self, Known, count_repeat, hash},
+    groups::{self, Known},
     parameters::*,
     spec,
 };
 use crate::{
     link::{Entry, Spec},
-    record::{clock, define},
+    record::{clock, count_repeat, define, hash},
     shield::shielded,
 };
 

@@ -3,15 +3,7 @@
 //! A group's name is a hash of its parent's name, its place among that parent's children, and what tells it from the
 //! siblings made by the same call.
 
-use std::{
-    collections::BTreeMap,
-    ffi::c_int,
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::{
-        Mutex,
-        atomic::{AtomicU32, Ordering},
-    },
-};
+use std::{collections::BTreeMap, ffi::c_int, sync::Mutex};
 
 use commtrace_format::{Definition, Group, GroupId, Lineage, Members};
 
@@ -21,7 +13,7 @@ use super::{
     runtime::ask,
 };
 use crate::{
-    record::{define, forget_handles},
+    record::{define, forget_handles, hash, new_group_id},
     shield::lock,
 };
 
@@ -56,20 +48,6 @@ pub struct Known {
 }
 
 static KNOWN: Mutex<BTreeMap<usize, Known>> = Mutex::new(BTreeMap::new());
-
-pub fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
-
-/// How often this process has seen `key` before.
-pub fn count_repeat(key: impl Hash) -> u64 {
-    static COUNTS: Mutex<BTreeMap<u64, u64>> = Mutex::new(BTreeMap::new());
-    let mut counts = lock(&COUNTS);
-    let count = counts.entry(hash(key)).or_default();
-    std::mem::replace(count, *count + 1)
-}
 
 pub fn look_up(handle: usize) -> Option<GroupInfo> {
     let known = lock(&KNOWN);
@@ -151,8 +129,7 @@ impl Known {
     }
 
     pub fn register(mut self, handle: usize, origin: &str) -> GroupId {
-        static NEXT_ID: AtomicU32 = AtomicU32::new(1);
-        let id = GroupId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
+        let id = new_group_id();
         (self.definition.id, self.definition.origin) = (id, origin.into());
         debug!(Info, Comm, "{origin} is group {}: rank {} of {}", id.0, self.definition.rank, self.definition.size);
         define(&Definition::Group(self.definition.clone()));

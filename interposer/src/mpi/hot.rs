@@ -70,7 +70,7 @@ pub fn hot(mut cx: Context, real: &impl Real, call: impl Hot) -> c_int {
     let key = call.key(abi);
     let mut own = BLANK;
     let status = call.status().map_or(Statuses::NONE, |given| abi.statuses_or(given, &mut own));
-    let open = cx.recording.enter_noting_repeat(args.as_ref(), key.as_ref());
+    let open = cx.recording.enter_noting_repeat(args.as_ref(), key.as_ref(), 0);
     let (code, exit) = cx.recording.forward(open, false, || real(status));
     call.exit(abi, key.as_ref(), Returned { code, end: clock::now(), exit }, status)
 }

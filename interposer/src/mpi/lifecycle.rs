@@ -14,7 +14,7 @@ use super::{
     abi::Abi,
     communicators::link,
     context::{Context, Real},
-    groups::{Known, hash, with_group},
+    groups::{Known, with_group},
     parameters::*,
     runtime::{self, ask},
     spec,
@@ -23,7 +23,7 @@ use super::{
 use crate::{
     config::config,
     link::{Entry, SavedArguments, Spec, Symbol, detour},
-    record::{admit, clock, define, mark_milestone, set_paused},
+    record::{admit, awaiting_rank, clock, define, hash, mark_milestone, set_paused},
     shield::{lock, shielded},
 };
 
@@ -84,7 +84,7 @@ fn start_runtime(entry: Entry, real: &dyn Real, session: Option<SessionPtr>) -> 
     }
     shielded(|| clock::choose(config().clock));
     let begin = clock::now();
-    let code = real(Statuses::NONE);
+    let code = awaiting_rank(|| real(Statuses::NONE));
     let end = clock::now();
     // Another tool's wrapper may have come back through our profiling name, and done all this.
     if code == 0

@@ -24,12 +24,12 @@ mod status;
 #[cfg(test)]
 mod header_test;
 
-use commtrace_format::Action;
+use commtrace_format::{Action, Layer};
 
 use crate::{link::Spec, record::HandleCache};
 
 const fn spec(action: Action, args: &'static str, results: &'static str) -> Spec {
-    Spec::new("mpi", action, args, results)
+    Spec::new(Layer::Mpi, action, args, results)
 }
 
 /// What one thread keeps so that its calls take no lock and allocate nothing.

@@ -15,14 +15,13 @@ use commtrace_format::{Action, peer};
 use super::{
     completion::read_requests,
     context::{Context, Data, Real},
-    groups::count_repeat,
     parameters::*,
     point_to_point::{End, words},
     spec,
 };
 use crate::{
     link::Spec,
-    record::forget_handles,
+    record::{count_repeat, forget_handles},
     shield::{lock, shielded},
 };
 
@@ -93,7 +92,7 @@ fn prepare(
     if code == 0 {
         // Safety: the call succeeded, so it stored a request there.
         let handle = unsafe { cx.abi.request_at(request, 0) };
-        let origin = cx.recording.symbol().id().0.into();
+        let origin = cx.recording.symbol().id(false).0.into();
         ANY_PREPARED.store(true, Ordering::Relaxed);
         shielded(|| {
             let [comm, dest, source, tag, buffer, bytes] = describe();

@@ -2,44 +2,21 @@
 
 use std::ffi::{CStr, c_int};
 
-use commtrace_settings::Layer;
+use commtrace_format::Layer;
 use once_cell::race::{OnceBool, OnceBox};
 
 use super::abi::{Abi, CountLayout, Family};
-use crate::{
-    config::config,
-    link::{find_data, find_function},
-    log::warn,
-    shield::shielded,
-};
+use crate::{config::config, link::find_data, log::warn, shield::shielded};
 
 /// Calls the runtime's own `PMPI_$name`, past our wrappers, with each argument as a word. `None` if the function is
 /// missing or fails. The caller vouches that the arguments suit it.
 macro_rules! ask {
-    ($name:ident($($argument:expr),*)) => {{
-        static REAL: once_cell::race::OnceNonZeroUsize = once_cell::race::OnceNonZeroUsize::new();
-        $crate::mpi::runtime::function(&REAL, concat!("PMPI_", stringify!($name), "\0"))
-            .and_then(|real| $crate::mpi::runtime::call_with_words(real, [$($argument as usize),*]))
-    }};
+    ($name:ident($($argument:expr),*)) => {
+        $crate::link::ask::call!(concat!("PMPI_", stringify!($name)), $($argument),*)
+            .and_then(|code| (code as std::ffi::c_int == 0).then_some(()))
+    };
 }
 pub(super) use ask;
-
-const MISSING: std::num::NonZeroUsize = std::num::NonZeroUsize::MIN;
-
-pub fn function(slot: &once_cell::race::OnceNonZeroUsize, name: &str) -> Option<usize> {
-    let find = || find_function(CStr::from_bytes_with_nul(name.as_bytes()).ok()?)?.try_into().ok();
-    Some(slot.get_or_init(|| find().unwrap_or(MISSING))).filter(|&real| real != MISSING).map(usize::from)
-}
-
-/// # Safety
-/// `real` takes these integers and pointers, and returns an MPI error code.
-pub unsafe fn call_with_words<const N: usize>(real: usize, arguments: [usize; N]) -> Option<()> {
-    const { assert!(N <= 9) };
-    let [a, b, c, d, e, f, g, h, i] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
-    type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, usize, usize, usize) -> c_int;
-    // Safety: the caller vouches for the arguments. On both processors a function ignores any beyond its own.
-    (unsafe { std::mem::transmute::<usize, Function>(real)(a, b, c, d, e, f, g, h, i) } == 0).then_some(())
-}
 
 /// `None` if MPI is not to be recorded, or its ABI is unknown.
 #[inline(always)]
@@ -60,7 +37,7 @@ pub fn detected_abi() -> Option<&'static Abi> {
 
 #[cold]
 fn detect() -> Option<Abi> {
-    if !config().layers.contains(&Layer::Mpi) {
+    if !config().layers.contains(Layer::Mpi) {
         return None;
     }
     // A runtime's native and standard libraries give the same version text, so only this tells them apart.

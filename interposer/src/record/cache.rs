@@ -18,15 +18,27 @@ impl<T: Copy + Default> Default for HandleCache<T> {
     }
 }
 
+#[inline(always)]
+fn front_index(key: usize) -> usize {
+    key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - FRONT_BITS)
+}
+
 impl<T: Copy + Default> HandleCache<T> {
     /// The default if `fetch` has no answer, which is not remembered.
     #[inline(always)]
     pub fn get(&mut self, key: usize, fetch: impl FnOnce() -> Option<T>) -> &T {
-        let index = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - FRONT_BITS);
+        let index = front_index(key);
         if self.front[index].0 != key {
             self.refill(index, key, fetch);
         }
         &self.front[index].1
+    }
+
+    /// What the front has, without a look further.
+    #[inline(always)]
+    pub fn cached(&self, key: usize) -> Option<T> {
+        let (known, value) = self.front[front_index(key)];
+        (known == key).then_some(value)
     }
 
     #[cold]

@@ -7,6 +7,7 @@ use std::{
 };
 
 use commtrace_format::{Process, ProcessId};
+use commtrace_settings::{launcher_rank, launcher_size};
 
 use crate::config::config;
 
@@ -41,7 +42,6 @@ pub(super) fn new_process_id() -> ProcessId {
 
 /// Everything but the clock and the spool.
 pub(super) fn describe() -> Process {
-    let number = |names: [&str; 4]| names.iter().find_map(|name| env::var(name).ok()?.parse().ok());
     Process {
         pid: std::process::id(),
         host: host_name(),
@@ -51,8 +51,8 @@ pub(super) fn describe() -> Process {
         library_version: env!("CARGO_PKG_VERSION").into(),
         job_id: config().job_id.clone(),
         launch_id: launch_id().unwrap_or_default(),
-        launcher_rank: number(["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"]),
-        launcher_size: number(["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"]),
+        launcher_rank: launcher_rank(),
+        launcher_size: launcher_size(),
         traced_ranks: config().ranks.as_ref().map(|(_, text)| text.clone()).unwrap_or_default(),
         ..Process::default()
     }

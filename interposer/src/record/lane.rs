@@ -41,6 +41,8 @@ pub fn set_paused(paused: bool) {
 
 /// What the lane's thread is doing: one of these values, or the stack pointer of the caller whose call is forwarded.
 pub(super) mod activity {
+    use commtrace_format::Layer;
+
     pub const IDLE: usize = 0;
     /// Running our own code, which must not be entered again.
     pub const RECORDING: usize = usize::MAX;
@@ -48,6 +50,21 @@ pub(super) mod activity {
     pub const OPAQUE: usize = 1;
     /// Added to a stack pointer once another call has been recorded inside this one.
     pub const HAD_NESTED: usize = 2;
+    /// Added to a stack pointer when a library made the call.
+    pub const INNER: usize = 4;
+    const LAYER_SHIFT: u32 = 56;
+    pub const STACK_POINTER: usize = (1 << LAYER_SHIFT) - 8;
+
+    /// Added to a stack pointer for the layer whose code runs.
+    #[inline(always)]
+    pub fn of(layer: Layer) -> usize {
+        (layer as usize) << LAYER_SHIFT
+    }
+
+    #[inline(always)]
+    pub fn is_in(activity: usize, layer: Layer) -> bool {
+        activity >> LAYER_SHIFT == layer as usize
+    }
 }
 
 pub struct Lane {
@@ -59,6 +76,8 @@ pub struct Lane {
     pub(super) callers: Callers,
     pub(super) repeats: Repeats,
     pub mpi: crate::mpi::ThreadState,
+    pub shmem: crate::shmem::ThreadState,
+    pub ucx: crate::ucx::ThreadState,
 }
 
 pub(super) struct Sink(&'static Process);
@@ -130,6 +149,8 @@ impl Lane {
             callers: Callers::default(),
             repeats: Repeats::default(),
             mpi: Default::default(),
+            shmem: Default::default(),
+            ucx: Default::default(),
         }))
     }
 
@@ -158,9 +179,11 @@ impl Lane {
 
     /// Catches up with the process, before a call to `symbol`.
     #[cold]
-    pub(super) fn refresh(&mut self, symbol: &Symbol, outermost: bool) {
+    pub(super) fn refresh(&mut self, symbol: Option<&Symbol>, outermost: bool) {
         let generation = GENERATION.load(Ordering::Acquire);
         self.mpi.forget_handles();
+        self.shmem.forget_handles();
+        self.ucx.forget_handles();
         let paused = PAUSED.load(Ordering::Relaxed);
         // A call must not be half paused.
         if outermost && self.encoder.is_paused() != paused {
@@ -168,7 +191,7 @@ impl Lane {
         }
         // Staying out of date is what brings each call here, at no cost to the hot path.
         if config().logs_calls() {
-            shielded(|| debug!(Trace, Call, "{}", symbol.name()));
+            shielded(|| symbol.inspect(|symbol| debug!(Trace, Call, "{}", symbol.name())));
         } else if self.encoder.is_paused() == paused {
             self.generation = generation;
         }

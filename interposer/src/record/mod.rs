@@ -1,5 +1,7 @@
 //! Gets calls to disk: the clock, each thread's buffer, the process's files, fork and exit.
 
+mod again;
+mod aside;
 mod cache;
 mod caller;
 pub mod clock;
@@ -8,15 +10,21 @@ pub mod identity;
 mod lane;
 mod mapping;
 mod modules;
+mod names;
 mod process;
 mod recording;
 mod repeats;
 mod retirement;
+mod runtime;
 mod spool;
 mod store;
 mod thread_slot;
 
+pub use again::Again;
+pub use aside::{Aside, as_program};
 pub use cache::HandleCache;
 pub use lane::{forget_handles, set_paused};
-pub use process::{admit, define, mark_milestone, on_load};
-pub use recording::{Again, Exit, Recording};
+pub use names::{count_repeat, define_text, hash, new_group_id};
+pub use process::{admit, admit_by_launcher, awaiting_rank, define, define_once, mark_milestone, on_load};
+pub use recording::{Exit, Recording};
+pub use runtime::Runtime;

@@ -2,6 +2,7 @@
 
 use std::{
     ffi::{c_int, c_void},
+    hash::Hash,
     io,
     os::unix::ffi::OsStringExt,
     path::{Path, PathBuf},
@@ -18,11 +19,12 @@ use commtrace_format::{
     BUFFER_EXTENSION, BlockKind, Buffer, ChunkHeader, Definition, FunctionId, FunctionTable, LaneId, Milestone,
     ProcessId, Site, frame_head,
 };
-use commtrace_settings::{Storage, network_file_system};
+use commtrace_settings::{Storage, launcher_rank, network_file_system};
 use crossbeam_queue::SegQueue;
+use rustc_hash::FxHashSet;
 
 use super::{
-    clock, identity,
+    clock, hash, identity,
     lane::Lane,
     mapping,
     modules::Modules,
@@ -40,6 +42,7 @@ use crate::{
 static PROCESS: AtomicPtr<Process> = AtomicPtr::new(null_mut());
 static STARTING: Mutex<()> = Mutex::new(());
 static OFF: AtomicBool = AtomicBool::new(false);
+static AWAITS_RANK: AtomicBool = AtomicBool::new(false);
 
 enum Output {
     Local(Box<Mutex<Store>>),
@@ -55,6 +58,7 @@ pub struct Process {
     output: Output,
     /// Held while a definition is written, so that no other thread publishes a record that needs it meanwhile.
     defined: Mutex<(Modules, FunctionTable)>,
+    defined_keys: Mutex<FxHashSet<u64>>,
     lane_count: AtomicU32,
     /// Lanes whose threads have ended.
     pub idle_lanes: SegQueue<Box<Lane>>,
@@ -107,9 +111,33 @@ pub fn admit(rank: u32) {
     }
 }
 
-pub fn define(definition: &Definition) {
+/// Runs the start of a runtime that will tell the process its rank.
+pub fn awaiting_rank<T>(start: impl FnOnce() -> T) -> T {
+    AWAITS_RANK.store(true, Ordering::Relaxed);
+    let result = start();
+    AWAITS_RANK.store(false, Ordering::Relaxed);
+    result
+}
+
+/// For a runtime that does not tell a process its rank in time. One that no launcher started is rank 0.
+pub fn admit_by_launcher() {
+    if config().ranks.is_some() && identity::world_rank().is_none() && !AWAITS_RANK.load(Ordering::Relaxed) {
+        admit(launcher_rank().unwrap_or(0));
+    }
+}
+
+/// False if the process does not record, or not yet.
+pub fn define(definition: &Definition) -> bool {
+    running().map(|process| process.define(definition)).is_some()
+}
+
+/// Unless the process has defined something under `key` before.
+pub fn define_once(key: impl Hash, definition: impl FnOnce() -> Definition) {
     if let Some(process) = running() {
-        process.define(definition);
+        let mut keys = lock(&process.defined_keys);
+        if keys.insert(hash(key)) {
+            process.define(&definition());
+        }
     }
 }
 
@@ -196,6 +224,7 @@ impl Process {
             buffer_stem: buffer_directory.join(name),
             output,
             defined: Mutex::default(),
+            defined_keys: Mutex::default(),
             lane_count: AtomicU32::new(0),
             idle_lanes: SegQueue::new(),
         };

@@ -2,13 +2,12 @@
 
 use std::ptr::NonNull;
 
-use commtrace_format::{OpenCall, Ticks, UNWOUND};
+use commtrace_format::{FunctionId, Layer, OpenCall, Ticks, UNWOUND};
 
 use super::{
     caller::UserFrame,
     clock,
     lane::{Lane, activity},
-    repeats::Repeat,
 };
 use crate::link::{Entry, Symbol};
 
@@ -19,13 +18,15 @@ pub struct Recording {
     user_frame: Option<UserFrame>,
     /// The lane's activity before this call.
     outer: usize,
+    /// What is added to the stack pointer while the call is forwarded.
+    marks: usize,
 }
 
 /// The right to write a call's exit, while its [`Recording`] lives.
 #[derive(Clone, Copy)]
 pub struct Exit {
-    lane: NonNull<Lane>,
-    call: OpenCall,
+    pub(super) lane: NonNull<Lane>,
+    pub(super) call: OpenCall,
 }
 
 impl Exit {
@@ -43,6 +44,7 @@ impl Exit {
 }
 
 impl Recording {
+    /// For MPI and the program's marks.
     #[inline(always)]
     pub fn begin(entry: Entry) -> Option<Self> {
         let mut pointer = Lane::current()?;
@@ -51,11 +53,37 @@ impl Recording {
         if lane.activity != activity::IDLE && !lane.admits_nested(entry) {
             return None;
         }
-        let outer = std::mem::replace(&mut lane.activity, activity::RECORDING);
-        if !lane.is_current() {
-            lane.refresh(entry.symbol, outer == activity::IDLE);
+        let outer = lane.start_recording(entry.symbol);
+        Some(Self { lane: pointer, entry, user_frame: lane.callers.user_frame(&entry), outer, marks: 0 })
+    }
+
+    /// For a layer that others may be built on.
+    #[inline(always)]
+    pub fn begin_in(layer: Layer, entry: Entry) -> Option<Self> {
+        let mut pointer = Lane::current()?;
+        // Safety: as in `begin`.
+        let lane = unsafe { pointer.as_mut() };
+        let mut marks = activity::of(layer);
+        if lane.activity != activity::IDLE {
+            if lane.activity == activity::RECORDING {
+                return None;
+            } else if entry.stack_pointer >= lane.activity & activity::STACK_POINTER {
+                lane.close_abandoned_calls();
+            } else if activity::is_in(lane.activity, layer) {
+                return None;
+            } else {
+                let is_callback = activity::is_in(lane.activity, Layer::Program);
+                marks |= if is_callback { lane.activity & activity::INNER } else { activity::INNER };
+                lane.nested += 1;
+            }
         }
-        Some(Self { lane: pointer, entry, user_frame: lane.callers.user_frame(&entry), outer })
+        Some(Self { lane: pointer, entry, user_frame: None, outer: lane.start_recording(entry.symbol), marks })
+    }
+
+    /// Whether a library makes the call on the program's behalf.
+    #[inline(always)]
+    pub fn is_inner(&self) -> bool {
+        self.marks & activity::INNER != 0
     }
 
     #[inline(always)]
@@ -68,8 +96,9 @@ impl Recording {
     }
 
     #[inline(always)]
-    fn site(&self) -> u64 {
-        self.user_frame.map_or(self.entry.return_address, |frame| frame.return_address) as u64
+    fn origin(&self) -> (FunctionId, u64) {
+        let site = self.user_frame.map_or(self.entry.return_address, |frame| frame.return_address) as u64;
+        (self.symbol().id(self.is_inner()), if self.is_inner() { 0 } else { site })
     }
 
     #[inline(always)]
@@ -80,50 +109,107 @@ impl Recording {
 
     #[inline(always)]
     pub fn enter(&mut self, args: &[u64]) -> OpenCall {
-        let (function, site) = (self.symbol().id(), self.site());
-        self.lane().encoder.enter(function, site, args, clock::now)
+        let ((function, site), is_inner) = (self.origin(), self.is_inner());
+        let encoder = &mut self.lane().encoder;
+        let call = encoder.enter(function, site, args, clock::now);
+        if is_inner {
+            encoder.disown();
+        }
+        call
     }
 
-    /// As `enter`. The second time that it sees a call, it remembers it under `key` for [`Again`].
+    /// As `enter`. The second time that it sees a call, it remembers it under `key` for [`Again`](super::Again).
     #[inline(always)]
-    pub fn enter_noting_repeat(&mut self, args: &[u64], key: &[usize]) -> OpenCall {
-        let (function, site, entry, user_frame) = (self.symbol().id(), self.site(), self.entry, self.user_frame);
-        let lane = self.lane();
+    pub fn enter_noting_repeat(&mut self, args: &[u64], key: &[usize], note: u8) -> OpenCall {
+        let ((function, site), entry, user_frame) = (self.origin(), self.entry, self.user_frame);
+        let (is_inner, lane) = (self.is_inner(), self.lane());
         let (stamp, may_skip_checks) = (lane.own_stamp(), lane.is_current() && clock::uses_counter());
         let repeats = &mut lane.repeats;
         let on_repeat = |slot| {
             if may_skip_checks {
-                repeats.insert(&entry, key, stamp, slot, user_frame);
+                repeats.insert(&entry, is_inner, (key, note), stamp, slot, user_frame);
             }
         };
-        lane.encoder.enter_noting_repeat(function, site, args, on_repeat, clock::now)
+        let call = lane.encoder.enter_noting_repeat(function, site, args, on_repeat, clock::now);
+        if is_inner {
+            lane.encoder.disown();
+        }
+        call
     }
 
     /// Runs the real function. There is no exit to write if the call was taken for abandoned meanwhile. Inside an
     /// `opaque` call nothing is recorded.
     #[inline(always)]
     pub fn forward<T>(&mut self, call: OpenCall, opaque: bool, real: impl FnOnce() -> T) -> (T, Option<Exit>) {
-        let forwarding = self.entry.stack_pointer | if opaque { activity::OPAQUE } else { 0 };
+        let forwarding = self.entry.stack_pointer | self.marks | if opaque { activity::OPAQUE } else { 0 };
         let (result, activity) = forward(self.lane, forwarding, real);
         (result, (activity & !activity::HAD_NESTED == forwarding).then_some(Exit { lane: self.lane, call }))
     }
 
+    /// Runs a function that leaves no record, although the calls that it makes do.
+    #[inline(always)]
+    pub fn pass<T>(&mut self, real: impl FnOnce() -> T) -> T {
+        self.lane().activity = self.entry.stack_pointer | self.marks;
+        let result = real();
+        self.lane().activity = activity::RECORDING;
+        result
+    }
+
+    /// Records a whole call, whose results `read` gets from what it returned. With `None` it was a poll that failed.
+    #[inline(always)]
+    pub fn record<T: Copy, R: AsRef<[u64]>>(
+        &mut self,
+        args: &[u64],
+        real: impl FnOnce() -> T,
+        read: impl FnOnce(T) -> Option<R>,
+    ) -> T {
+        let call = self.enter(args);
+        let (returned, exit) = self.forward(call, false, real);
+        let end = clock::now();
+        match (exit, read(returned)) {
+            (Some(exit), Some(results)) => exit.with_results(results.as_ref(), end),
+            (Some(exit), None) => exit.as_failed_poll(end),
+            (None, _) => {}
+        }
+        returned
+    }
+
+    /// As `record`, for a poll that calls nothing else. A library's failed polls leave no record, so that those of the
+    /// program's call around them still fold.
+    #[inline(always)]
+    pub fn record_poll<T: Copy, R: AsRef<[u64]>>(
+        &mut self,
+        args: &[u64],
+        real: impl FnOnce() -> T,
+        read: impl FnOnce(T) -> Option<R>,
+    ) -> T {
+        if !self.is_inner() {
+            return self.record(args, real, read);
+        }
+        let returned = real();
+        if let Some(results) = read(returned) {
+            let call = self.enter(args);
+            self.lane().encoder.exit(call, results.as_ref(), clock::now());
+        }
+        returned
+    }
+
     /// Records a call that has already returned.
     pub fn record_late(&mut self, begin: Ticks, end: Ticks) {
-        let (function, site) = (self.symbol().id(), self.site());
+        let (function, site) = self.origin();
         let call = self.lane().encoder.enter(function, site, &[], || begin);
         self.lane().encoder.exit(call, &[], end);
     }
 
     pub fn mark(&mut self, args: &[u64], now: Ticks) {
-        let (function, site) = (self.symbol().id(), self.site());
+        let (function, site) = self.origin();
         self.lane().encoder.mark(function, site, args, now);
     }
 }
 
 /// Runs the real function, and returns with its result what the lane's activity had become.
 #[inline(always)]
-fn forward<T>(mut lane: NonNull<Lane>, forwarding: usize, real: impl FnOnce() -> T) -> (T, usize) {
+pub(super) fn forward<T>(mut lane: NonNull<Lane>, forwarding: usize, real: impl FnOnce() -> T) -> (T, usize) {
     /// Closes the call if an exception from the program's error handler passes through.
     struct OnUnwind(NonNull<Lane>);
     impl Drop for OnUnwind {
@@ -143,100 +229,35 @@ fn forward<T>(mut lane: NonNull<Lane>, forwarding: usize, real: impl FnOnce() ->
     (result, std::mem::replace(&mut unsafe { lane.as_mut() }.activity, activity::RECORDING))
 }
 
-/// The short cut for a call that repeats one that was entered with [`Recording::enter_noting_repeat`]. It has been
-/// entered, and must be forwarded and then exit.
-pub struct Again {
-    lane: NonNull<Lane>,
-    repeat: NonNull<Repeat>,
-    call: OpenCall,
-    stack_pointer: usize,
-    /// The lane's activity when the real function returned.
-    activity: usize,
-}
-
-impl Again {
-    #[inline(always)]
-    pub fn enter(entry: Entry, key: &[usize], may_fail_as_poll: bool) -> Option<Self> {
-        let mut pointer = Lane::attached()?;
-        // Safety: as in `Recording::begin`.
-        let lane = unsafe { pointer.as_mut() };
-        if lane.activity != activity::IDLE || !lane.encoder.has_room() {
-            return None;
-        }
-        let stamp = lane.stamp();
-        let repeat = lane.repeats.find(&entry, key, stamp)?;
-        lane.activity = activity::RECORDING;
-        let call = lane.encoder.enter_slot(repeat.slot, may_fail_as_poll, clock::counter());
-        Some(Self { lane: pointer, repeat: repeat.into(), call, stack_pointer: entry.stack_pointer, activity: 0 })
-    }
-
-    #[inline(always)]
-    pub fn forward<T>(&mut self, real: impl FnOnce() -> T) -> T {
-        let result;
-        (result, self.activity) = forward(self.lane, self.stack_pointer, real);
-        result
-    }
-
-    /// Without a nested call, the chunk and the repeat are as they were at the entry.
-    #[inline(always)]
-    fn is_undisturbed(&self) -> bool {
-        self.activity == self.stack_pointer
-    }
-
-    /// Writes the exit if the call's raw outputs are as they were last time, since then so are its results.
-    #[inline(always)]
-    pub fn exit_as_before(&mut self, outputs: &[u64], now: Ticks) -> bool {
-        // Safety: both are this thread's, and nothing else refers to them.
-        let (repeat, encoder) = unsafe { (self.repeat.as_ref(), &mut (*self.lane.as_ptr()).encoder) };
-        let is_as_before = self.is_undisturbed()
-            && outputs.iter().zip(&repeat.outputs).all(|(new, known)| new == known)
-            && repeat.results_version == encoder.results_version(repeat.slot);
-        if is_as_before {
-            encoder.exit_as_before(now);
-        }
-        is_as_before
-    }
-
-    #[inline(always)]
-    pub fn exit(&self) -> Option<Exit> {
-        (self.activity & !activity::HAD_NESTED == self.stack_pointer)
-            .then_some(Exit { lane: self.lane, call: self.call })
-    }
-
-    /// Notes the outputs of the exit that was just written. If that ended the chunk, the repeat is out of date anyway.
-    #[inline(always)]
-    pub fn remember(&mut self, outputs: &[u64]) {
-        if self.is_undisturbed() {
-            // Safety: as in `exit_as_before`.
-            let (repeat, encoder) = unsafe { (self.repeat.as_mut(), &(*self.lane.as_ptr()).encoder) };
-            repeat.outputs.iter_mut().zip(outputs).for_each(|(known, new)| *known = *new);
-            repeat.results_version = encoder.results_version(repeat.slot);
-        }
-    }
-}
-
-impl Drop for Again {
-    #[inline(always)]
-    fn drop(&mut self) {
-        // Safety: the lane is this thread's.
-        unsafe { self.lane.as_mut() }.activity = activity::IDLE;
-    }
-}
-
 impl Drop for Recording {
     #[inline(always)]
     fn drop(&mut self) {
         let outer = self.outer;
-        let lane = self.lane();
-        lane.activity = outer;
-        if outer != activity::IDLE {
-            lane.activity |= activity::HAD_NESTED;
-            lane.nested = lane.nested.saturating_sub(1);
-        }
+        self.lane().return_to(outer);
     }
 }
 
 impl Lane {
+    /// Ends a call that began while the activity was `outer`.
+    #[inline(always)]
+    pub(super) fn return_to(&mut self, outer: usize) {
+        self.activity = outer;
+        if outer != activity::IDLE {
+            self.activity |= activity::HAD_NESTED;
+            self.nested = self.nested.saturating_sub(1);
+        }
+    }
+
+    /// Returns the activity before.
+    #[inline(always)]
+    fn start_recording(&mut self, symbol: &Symbol) -> usize {
+        let outer = std::mem::replace(&mut self.activity, activity::RECORDING);
+        if !self.is_current() {
+            self.refresh(Some(symbol), outer == activity::IDLE);
+        }
+        outer
+    }
+
     /// Decides about a call that arrives while another is open. Runtimes and other tools call through the profiling
     /// names. A callback of the user's, such as an error handler, uses the plain ones or a language binding.
     #[cold]
@@ -246,7 +267,7 @@ impl Lane {
         }
         // Stacks grow down, so a call from as high as the open one's caller means that a `longjmp` has left it. Only a
         // tool's tail call comes from exactly there, through a profiling name.
-        let outer = self.activity & !(activity::OPAQUE | activity::HAD_NESTED);
+        let outer = self.activity & activity::STACK_POINTER;
         let is_users = !entry.symbol.is_profiling_name() || self.callers.user_frame(&entry).is_some();
         if entry.stack_pointer >= outer && is_users {
             self.close_abandoned_calls();

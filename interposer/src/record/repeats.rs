@@ -7,7 +7,11 @@ use super::caller::UserFrame;
 use crate::link::Entry;
 
 const INDEX_BITS: u32 = 8;
-const MAX_KEY_LENGTH: usize = 6;
+const WORDS: usize = 9;
+/// Where the outputs start, for a call whose key leaves room for them.
+pub const OUTPUTS: usize = 6;
+/// Later words of a key seldom differ alone.
+const HASHED_WORDS: usize = 6;
 
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
@@ -16,10 +20,12 @@ pub struct Repeat {
     stamp: u64,
     return_address: usize,
     symbol: usize,
-    key: [usize; MAX_KEY_LENGTH],
+    /// The key, and then the raw outputs of a call that succeeded.
+    pub words: [usize; WORDS],
     pub slot: Slot,
-    /// The raw outputs of a call that succeeded, and the version of the slot's results that they gave.
-    pub outputs: [u64; 3],
+    /// For the layer's own use.
+    pub note: u8,
+    /// The version of the slot's results that the outputs gave.
     pub results_version: u32,
     /// Behind a language binding: the stack pointer of the call, and where above it the user's frame was.
     binding: Option<(usize, UserFrame)>,
@@ -38,18 +44,24 @@ impl Default for Repeats {
 #[inline(always)]
 fn index(entry: &Entry, key: &[usize]) -> usize {
     // Each word gets another weight, by steps that are one instruction each.
-    let sum = key.iter().fold(entry.return_address, |sum, word| sum.wrapping_mul(9).wrapping_add(*word));
+    let sum =
+        key.iter().take(HASHED_WORDS).fold(entry.return_address, |sum, word| sum.wrapping_mul(9).wrapping_add(*word));
     sum.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - INDEX_BITS)
+}
+
+#[inline(always)]
+fn symbol_word(entry: &Entry, is_inner: bool) -> usize {
+    std::ptr::from_ref(entry.symbol).addr() | usize::from(is_inner)
 }
 
 impl Repeats {
     #[inline(always)]
-    pub fn find(&mut self, entry: &Entry, key: &[usize], stamp: u64) -> Option<&mut Repeat> {
+    pub fn find(&mut self, entry: &Entry, is_inner: bool, key: &[usize], stamp: u64) -> Option<&mut Repeat> {
         let repeat = &mut self.0[index(entry, key)];
         let is_same = repeat.stamp == stamp
             && repeat.return_address == entry.return_address
-            && repeat.symbol == std::ptr::from_ref(entry.symbol).addr()
-            && key.iter().zip(&repeat.key).all(|(new, known)| new == known)
+            && repeat.symbol == symbol_word(entry, is_inner)
+            && key.iter().zip(&repeat.words).all(|(new, known)| new == known)
             // Safety: with the same stack pointer, the frame's word lies in the live part of this thread's stack.
             && repeat.binding.is_none_or(|(stack_pointer, frame)| stack_pointer == entry.stack_pointer && unsafe { frame.is_unchanged() });
         is_same.then_some(repeat)
@@ -59,16 +71,26 @@ impl Repeats {
         self.0.fill(Repeat::default());
     }
 
-    pub fn insert(&mut self, entry: &Entry, key: &[usize], stamp: u64, slot: Slot, frame: Option<UserFrame>) {
+    pub fn insert(
+        &mut self,
+        entry: &Entry,
+        is_inner: bool,
+        (key, note): (&[usize], u8),
+        stamp: u64,
+        slot: Slot,
+        frame: Option<UserFrame>,
+    ) {
         self.0[index(entry, key)] = Repeat {
             stamp,
             return_address: entry.return_address,
-            symbol: std::ptr::from_ref(entry.symbol).addr(),
-            key: std::array::from_fn(|index| key.get(index).copied().unwrap_or(0)),
+            symbol: symbol_word(entry, is_inner),
+            words: std::array::from_fn(|index| key.get(index).copied().unwrap_or(0)),
             slot,
-            outputs: [0; 3],
+            note,
             results_version: u32::MAX,
             binding: frame.map(|frame| (entry.stack_pointer, frame)),
         };
     }
 }
+
+const _: () = assert!(size_of::<Repeat>() == 128);

@@ -7,7 +7,8 @@ use std::{
 };
 
 use commtrace_format::{
-    Block, BlockKind, ChunkHeader, Definition, Digest, FunctionTable, Group, GroupId, LaneId, Ledger, Link, ProcessId,
+    Block, BlockKind, ChunkHeader, Connection, Definition, Digest, FunctionTable, Group, GroupId, LaneId, Ledger, Link,
+    Mailbox, ProcessId, Remote,
 };
 
 use super::files::read_block;
@@ -17,6 +18,8 @@ pub struct Retirement {
     offset: u64,
     ledgers: BTreeMap<LaneId, Ledger>,
     groups: BTreeMap<GroupId, (Group, Option<String>)>,
+    connections: BTreeMap<GroupId, Connection>,
+    mailboxes: BTreeMap<GroupId, Mailbox>,
     links: Vec<Link>,
     predefined_datatypes: BTreeMap<u64, Definition>,
     /// The blocks of the newest derived datatypes. Calls carry their own sizes, so an older one loses only its name.
@@ -31,6 +34,8 @@ impl Retirement {
             offset: 0,
             ledgers: BTreeMap::new(),
             groups: BTreeMap::new(),
+            connections: BTreeMap::new(),
+            mailboxes: BTreeMap::new(),
             links: Vec::new(),
             predefined_datatypes: BTreeMap::new(),
             datatypes: VecDeque::new(),
@@ -43,7 +48,12 @@ impl Retirement {
     pub fn carries(definition: &Definition) -> bool {
         matches!(
             definition,
-            Definition::Group(_) | Definition::GroupName(..) | Definition::Link(_) | Definition::Datatype(_)
+            Definition::Group(_)
+                | Definition::GroupName(..)
+                | Definition::Link(_)
+                | Definition::Datatype(_)
+                | Definition::Connection(_)
+                | Definition::Mailbox(_)
         )
     }
 
@@ -79,6 +89,8 @@ impl Retirement {
             Some(Definition::GroupName(id, name)) => {
                 self.groups.entry(id).and_modify(|group| group.1 = Some(name));
             }
+            Some(Definition::Connection(connection)) => drop(self.connections.insert(connection.id, connection)),
+            Some(Definition::Mailbox(mailbox)) => drop(self.mailboxes.insert(mailbox.id, mailbox)),
             Some(Definition::Link(link)) => self.links.push(link),
             Some(Definition::Datatype(datatype)) if datatype.name.starts_with("MPI_") => {
                 self.predefined_datatypes.insert(datatype.id, Definition::Datatype(datatype));
@@ -96,14 +108,23 @@ impl Retirement {
 
     /// Appends the blocks that stand in for everything absorbed so far.
     pub fn write_summary(&mut self, process: ProcessId, out: &mut Vec<u8>) {
-        let freed = self.ledgers.values_mut().flat_map(Ledger::take_freed_groups);
-        let freed: BTreeMap<_, _> = freed.filter_map(|id| Some((id, self.groups.remove(&id)?.0))).collect();
-        let world_rank =
-            |id, peer| freed.get(&id).and_then(|group| group.members.as_ref()?.get(group.peer_position(peer)?));
+        let freed: Vec<_> = self.ledgers.values_mut().flat_map(Ledger::take_freed_groups).collect();
+        let groups: BTreeMap<_, _> = freed.iter().filter_map(|id| Some((*id, self.groups.remove(id)?.0))).collect();
+        let connections: BTreeMap<_, _> = freed.iter().filter_map(|id| self.connections.remove_entry(id)).collect();
+        let lasting_name = |id, peer| match (groups.get(&id), connections.get(&id)) {
+            (Some(group), _) => group.members.as_ref()?.get(group.peer_position(peer)?).map(i64::from),
+            (_, Some(Connection { remote: Remote::Mailbox(uid), .. })) => Some(*uid as i64),
+            _ => None,
+        };
+        let is_live = |id| {
+            self.groups.contains_key(&id) || self.connections.contains_key(&id) || self.mailboxes.contains_key(&id)
+        };
         for ledger in self.ledgers.values_mut() {
-            ledger.fold_groups(|id| !self.groups.contains_key(&id), world_rank);
+            ledger.fold_groups(|id| !is_live(id), lasting_name);
         }
 
+        self.mailboxes.values().for_each(|mailbox| Definition::Mailbox(*mailbox).write(process, out));
+        self.connections.values().for_each(|connection| Definition::Connection(connection.clone()).write(process, out));
         for (group, name) in self.groups.values() {
             Definition::Group(group.clone()).write(process, out);
             if let Some(name) = name {

@@ -12,7 +12,7 @@ use std::{
 
 use commtrace_format::{
     Block, BlockKind, ChunkHeader, Definition, FILE_EXTENSION, FunctionTable, LaneId, Ledger, Milestone, ProcessId,
-    write_block,
+    SpanningCall, write_block,
 };
 
 use super::{files::AppendFile, retirement::Retirement};
@@ -40,6 +40,8 @@ pub struct Store {
     unwritten: Vec<u8>,
     /// The last chunk of each lane, if it could not be written.
     lost_tails: BTreeMap<LaneId, ChunkHeader>,
+    /// The calls that each lane was inside when its last paused chunk ended.
+    spanning: BTreeMap<LaneId, Vec<SpanningCall>>,
     functions: FunctionTable,
     retirement: Retirement,
 }
@@ -63,6 +65,7 @@ impl Store {
             essentials: Vec::new(),
             unwritten: Vec::new(),
             lost_tails: BTreeMap::new(),
+            spanning: BTreeMap::new(),
             functions: FunctionTable::default(),
             retirement: Retirement::new(segment_length / 8),
         }
@@ -76,7 +79,10 @@ impl Store {
             (Some(BlockKind::Definition), _) => self.append_definition(head, payload),
             (Some(BlockKind::Chunk), Some(header)) if header.paused => {
                 let mut digest = Vec::new();
-                Ledger::digest_of(&header, payload.to_vec(), &self.functions).write(self.process, &header, &mut digest);
+                let spanning = self.spanning.entry(header.lane).or_default();
+                let sums = Ledger::digest_of(&header, payload.to_vec(), spanning, &self.functions);
+                sums.write(self.process, &header, &mut digest);
+                *spanning = sums.spanning;
                 self.write(&digest, &[])
             }
             _ => self.write(head, payload),

@@ -78,7 +78,8 @@ pub fn sizes_of_arrows(trace: &Trace) -> Vec<u64> {
             COALESCE(EXTRACT_ARG(receive.arg_set_id, 'debug.actual_bytes'),
                      EXTRACT_ARG(message.arg_set_id, 'debug.bytes')) AS arrived
         FROM flow JOIN slice send ON send.id = slice_out JOIN slice message ON message.id = slice_in
-        JOIN slice receive ON receive.id = message.parent_id ORDER BY sent";
+        JOIN slice receive ON receive.id = (SELECT id FROM ancestor_slice(message.id) WHERE category = 'mpi')
+        WHERE message.category = 'message' ORDER BY sent";
     let arrows = trace.sql(&[], &[query]).remove(0);
     arrows.iter().for_each(|arrow| assert_eq!(arrow["sent"], arrow["arrived"], "an arrow joins the wrong calls"));
     arrows.iter().map(|arrow| arrow["sent"].as_u64().unwrap()).collect()

@@ -12,6 +12,7 @@ pub mod background;
 pub mod churn;
 pub mod evidence;
 pub mod namespace;
+pub mod ucx;
 
 pub use command::{Ran, commtrace, repository, run, scratch};
 pub use mpi::{Mpi, runtimes, runtimes_with};

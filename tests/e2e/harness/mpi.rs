@@ -74,7 +74,7 @@ impl Mpi {
         }
     }
 
-    fn conda_prefix(self) -> Option<PathBuf> {
+    pub fn conda_prefix(self) -> Option<PathBuf> {
         match self {
             Self::OpenMpi4 | Self::Mpich4 => None,
             Self::OpenMpi5 => Some(conda_root().unwrap().join("openmpi")),
@@ -86,6 +86,7 @@ impl Mpi {
     pub fn tool(self, name: &str) -> PathBuf {
         match self.conda_prefix() {
             Some(prefix) => prefix.join("bin").join(name),
+            None if name.starts_with("osh") => name.into(),
             None => format!("{name}.{}", if self.is_open_mpi() { "openmpi" } else { "mpich" }).into(),
         }
     }
@@ -94,6 +95,7 @@ impl Mpi {
     pub fn compile(self, source: &str, flags: &[&str], dir: &Path) -> PathBuf {
         let source = repository().join("tests/programs").join(source);
         let wrapper = match source.extension().unwrap().to_str().unwrap() {
+            "c" if source.parent().unwrap().ends_with("shmem") => "oshcc",
             "c" => "mpicc",
             "cpp" => "mpicxx",
             _ => "mpifort",
@@ -114,7 +116,7 @@ impl Mpi {
         let suffix = if self == Self::Mpich5Abi { "_abi" } else { "" };
         let mut command = Command::new(self.tool(&format!("{wrapper}{suffix}")));
         if self.conda_prefix().is_some() {
-            command.envs([("OMPI_CC", "gcc"), ("OMPI_CXX", "g++"), ("OMPI_FC", "gfortran")]);
+            command.envs([("OMPI_CC", "gcc"), ("OSHMEM_CC", "gcc"), ("OMPI_CXX", "g++"), ("OMPI_FC", "gfortran")]);
             // MPICH's Fortran modules need the compiler of their own environment.
             command.envs([("MPICH_CC", "gcc"), ("MPICH_CXX", "g++")]).env("MPICH_FC", self.tool("gfortran"));
         }
@@ -136,12 +138,24 @@ impl Mpi {
         command
     }
 
+    /// As [`Self::launch`], with `oshrun`.
+    pub fn launch_shmem(self, ranks: usize, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.named_launcher("oshrun", JOB_TIMEOUT_SECONDS);
+        // Debian's crashes in `shmem_finalize` otherwise, also untraced.
+        command.env("OMPI_MCA_osc", "^rdma").arg("-n").arg(ranks.to_string()).arg(program);
+        command
+    }
+
     /// `mpirun` with the options that keep it on this machine.
     pub fn launcher(self) -> Command {
         self.launcher_with_timeout(JOB_TIMEOUT_SECONDS)
     }
 
     pub fn launcher_with_timeout(self, seconds: &str) -> Command {
+        self.named_launcher("mpirun", seconds)
+    }
+
+    fn named_launcher(self, name: &str, seconds: &str) -> Command {
         let mut command = Command::new("timeout");
         command.args(["--kill-after=5", seconds]).env("UCX_NET_DEVICES", "lo");
         if self == Self::OpenMpi5 {
@@ -156,12 +170,14 @@ impl Mpi {
                 "sh",
             ]);
         }
-        command.arg(self.tool("mpirun"));
+        command.arg(self.tool(name));
         if self.is_open_mpi() {
             command.args(["--allow-run-as-root", "--oversubscribe"]);
             command.envs([("OMPI_MCA_btl_tcp_if_include", "lo"), ("OMPI_MCA_oob_tcp_if_include", "lo")]);
         } else {
             command.args(["-iface", "lo", "-hosts", "127.0.0.1", "-launcher", "fork"]);
+            // With more than two ranks and UCX's TCP, Debian's MPICH may hang in `MPI_Finalize`, also untraced.
+            command.env("UCX_TLS", "sm,self");
         }
         command
     }

@@ -89,7 +89,9 @@ impl Recording {
             let total = totals.entry(name).or_default();
             *total = (total.0 + calls, total.1 + bytes);
         }
-        for row in self.report.0["functions"].as_array().unwrap() {
+        for row in
+            self.report.0["functions"].as_array().unwrap().iter().filter(|row| row["calls"] != row["inner_calls"])
+        {
             totals.entry(row["name"].as_str().unwrap()).or_default();
         }
         let wrong: Vec<_> = (totals.iter().filter(|&(name, &total)| self.report.function(name) != total))
@@ -113,9 +115,13 @@ impl Recording {
     pub fn timeline(&self) -> Timeline {
         let timeline = Timeline::export(&self.trace, &[]);
         assert_eq!(timeline.arrows.len() as u64, self.report.matching()[0], "{}", self.label);
-        // Nobody sees the end of a request that was freed while live.
+        // Nobody sees the end of a request that was freed while live, as runtimes do with their own.
         let frees = self.report.function("MPI_Request_free").0 > 0;
-        let unfinished = |slice: &Slice| slice.arg("unfinished").is_some() && !(frees && slice.category == "request");
+        let unfinished = |slice: &Slice| {
+            slice.arg("unfinished").is_some()
+                && !(frees && slice.category == "request")
+                && slice.category != "ucx_request"
+        };
         let open = timeline.slices.iter().find(|slice| slice.end < slice.begin || unfinished(slice));
         assert!(open.is_none(), "{}: {open:?}", self.label);
         timeline

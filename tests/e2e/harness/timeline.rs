@@ -81,6 +81,8 @@ pub struct Timeline {
     pub slices: Vec<Slice>,
     /// In order of arrival.
     pub arrows: Vec<Arrow>,
+    /// Each send with the instant at which its message arrived, in that order.
+    pub ucx_arrows: Vec<(Slice, Slice)>,
     /// The values of each rank's counters, in order.
     pub counters: BTreeMap<(u64, String), Vec<u64>>,
 }
@@ -102,13 +104,22 @@ impl Timeline {
             message: slices[place(&flow["slice_in"])].clone(),
             receive: slices[place(&flow["receive"])].clone(),
         };
-        let arrows: Vec<_> = flows.iter().map(arrow).collect();
+        let (flows, ucx_flows): (Vec<_>, Vec<_>) =
+            flows.iter().partition(|flow| slices[place(&flow["slice_in"])].category == "message");
+        let arrows: Vec<_> = flows.into_iter().map(arrow).collect();
+        let ends = |flow: &Value| ["slice_out", "slice_in"].map(|end| slices[place(&flow[end])].clone()).into();
+        let ucx_arrows: Vec<(Slice, Slice)> = ucx_flows.into_iter().map(ends).collect();
+        for (send, message) in &ucx_arrows {
+            assert_eq!([&send.category, &message.category], ["ucx", "ucx_message"], "{send:?} {message:?}");
+            let said = [send.rank, send.number("peer"), send.number("bytes")];
+            assert_eq!(said, [message.number("from"), message.rank, message.number("bytes")], "{send:?} {message:?}");
+        }
         arrows.iter().for_each(Arrow::assert_consistent);
         let mut counters = BTreeMap::<_, Vec<_>>::new();
         for row in &samples {
             counters.entry((rank(row), text(&row["name"]))).or_default().push(integer(&row["value"]) as u64);
         }
-        Self { slices, arrows, counters }
+        Self { slices, arrows, ucx_arrows, counters }
     }
 
     pub fn category<'a>(&'a self, category: &'a str) -> impl Iterator<Item = &'a Slice> {

@@ -84,7 +84,11 @@ impl Report {
 
     /// Each pair of ranks as from, to, messages and bytes.
     pub fn pairs(&self) -> Vec<[u64; 4]> {
-        let pairs = self.0["messages"]["mpi"]["pairs"].as_array().unwrap();
+        self.pairs_of("mpi")
+    }
+
+    pub fn pairs_of(&self, layer: &str) -> Vec<[u64; 4]> {
+        let pairs = self.0["messages"][layer]["pairs"].as_array().unwrap();
         pairs.iter().map(|pair| ["from", "to", "count", "bytes"].map(|key| pair[key].as_u64().unwrap())).collect()
     }
 }

@@ -34,7 +34,7 @@ fn valid_blocks() -> Blocks {
             if let Some(header) = commtrace_format::ChunkHeader::from_label(block.label).filter(|header| header.paused)
             {
                 let (digest, mut bytes): (Digest, _) =
-                    (Ledger::digest_of(&header, payload, &function_table()), Vec::new());
+                    (Ledger::digest_of(&header, payload, &[], &function_table()), Vec::new());
                 digest.write(block.process, &header, &mut bytes);
                 (kind, payload) = (BlockKind::Digest, bytes[Block::parse(&bytes).unwrap().head_length()..].to_vec());
             }

@@ -49,7 +49,16 @@ fn functions() -> [Function; 7] {
     ]
     .map(|(id, texts)| {
         let [name, action, pattern, args, results] = texts.map(String::from);
-        Function { id: FunctionId(id as u16), name, layer: "mpi".into(), action, pattern, args, results }
+        Function {
+            id: FunctionId(id as u16),
+            name,
+            layer: "mpi".into(),
+            is_inner: false,
+            action,
+            pattern,
+            args,
+            results,
+        }
     })
 }
 

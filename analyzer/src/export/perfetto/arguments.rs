@@ -1,36 +1,81 @@
 //! A call's words as the arguments of its slice.
 
-use commtrace_format::{Datatype, Field, GroupId, IN_PLACE, Outcome, Reduction, UNWOUND, peer};
+use commtrace_format::{
+    CollectiveKind, Datatype, Field, GroupId, IN_PLACE, Layer, Outcome, Pattern, Reduction, UNWOUND, peer,
+};
 use rustc_hash::FxHashMap;
 
 use super::{
     proto::Value,
     sequence::{Sequence, Table},
 };
-use crate::model::{CallView, Member};
+use crate::model::{CallView, Chosen, Job, Member, Protocols};
 
 /// A list longer than this shows its length and its first items.
 const MAX_ITEMS: usize = 8;
 
 /// Interned ids by what they stand for, which spares each call the look-up of its strings.
-#[derive(Default)]
-pub struct Arguments {
+pub struct Arguments<'a> {
+    job: &'a Job,
+    member: &'a Member,
+    protocols: Protocols<'a>,
     /// By field and, within a list, position plus one. 0 until it is interned.
     keys: Vec<[u32; MAX_ITEMS + 1]>,
     groups: FxHashMap<u64, u64>,
     datatypes: FxHashMap<u64, u64>,
+    modes: FxHashMap<u64, u64>,
+    /// The keys and values that describe a choice of protocol.
+    choices: FxHashMap<usize, [(u64, u64); 2]>,
+    peer_key: Option<u64>,
 }
 
-impl Arguments {
+impl<'a> Arguments<'a> {
+    pub fn new(job: &'a Job, member: &'a Member) -> Self {
+        let [groups, datatypes, modes] = Default::default();
+        let (protocols, choices) = (Protocols::new(&member.trace), FxHashMap::default());
+        Self { job, member, protocols, keys: Vec::new(), groups, datatypes, modes, choices, peer_key: None }
+    }
+
+    /// What the words of a call on an endpoint only imply.
+    fn annotate_way(&mut self, out: &mut Sequence, CallView { call, layout, .. }: &CallView) {
+        let endpoint = layout.args.get(call.args, Field::Endpoint) | layout.results.get(call.results, Field::Endpoint);
+        if let Some(peer) = self.job.peer_rank(self.member, GroupId(endpoint as u32), 0) {
+            let key = *self.peer_key.get_or_insert_with(|| out.intern(Table::Key, "peer"));
+            out.annotate(key, Value::Int(peer.0.into()));
+        }
+        let Some(Chosen { index, .. }) = self.protocols.of(layout, call) else { return };
+        let choice = &self.protocols.choices[index].1;
+        let texts = *self.choices.entry(index).or_insert_with(|| {
+            [("protocol", choice.protocol.into()), ("transport", choice.transport.as_str())]
+                .map(|(key, text)| (out.intern(Table::Key, key), out.intern(Table::Text, text)))
+        });
+        texts.into_iter().for_each(|(key, text)| out.annotate(key, Value::Text(text)));
+        if choice.is_multi_fragment {
+            out.annotate_number("multi_fragment", 1);
+        }
+    }
+
     #[inline]
-    pub fn annotate(&mut self, out: &mut Sequence, member: &Member, view: &CallView) {
+    pub fn annotate(&mut self, out: &mut Sequence, view: &CallView) {
+        if view.layout.layer == Layer::Ucx {
+            self.annotate_way(out, view);
+        }
         let CallView { call, layout, .. } = view;
         let failed =
             layout.error(call) != 0 && layout.results.get(call.results, Field::Outcome) != Outcome::Truncated as u64;
         let results = if failed { &call.results[..call.results.len().min(1)] } else { call.results };
         for (shape, words, is_result) in [(&layout.args, call.args, false), (&layout.results, results, true)] {
             for (field, &word) in shape.fixed.iter().zip(words) {
-                self.add(out, member, *field, None, word);
+                match field {
+                    Some(Field::Request) if is_result && word == 0 && layout.layer != Layer::Mpi => {}
+                    Some(Field::Bytes) if !is_result && layout.results.get(results, Field::Bytes) != 0 => {}
+                    Some(field @ (Field::Tag | Field::RecvTag | Field::ActualTag))
+                        if layout.layer == Layer::Ucx && layout.pattern != Pattern::Active =>
+                    {
+                        self.annotate_field(out, *field, None, Value::Pointer(word));
+                    }
+                    _ => self.add(out, *field, None, word),
+                }
             }
             let items = shape.items(words);
             let length = items.len();
@@ -45,7 +90,7 @@ impl Arguments {
                 for (field, &word) in shape.repeated.iter().zip(item) {
                     let is_status = matches!(field, Some(Field::ActualSource | Field::ActualTag | Field::ActualBytes));
                     if is_receive || !is_status {
-                        self.add(out, member, *field, position, word);
+                        self.add(out, *field, position, word);
                     }
                 }
             }
@@ -53,10 +98,14 @@ impl Arguments {
     }
 
     #[inline(always)]
-    fn add(&mut self, out: &mut Sequence, member: &Member, field: Option<Field>, position: Option<u8>, word: u64) {
-        let Some((field, value)) = field.and_then(|field| Some((field, self.value(out, member, field, word)?))) else {
-            return;
-        };
+    fn add(&mut self, out: &mut Sequence, field: Option<Field>, position: Option<u8>, word: u64) {
+        if let Some((field, value)) = field.and_then(|field| Some((field, self.value(out, field, word)?))) {
+            self.annotate_field(out, field, position, value);
+        }
+    }
+
+    #[inline(always)]
+    fn annotate_field(&mut self, out: &mut Sequence, field: Field, position: Option<u8>, value: Value) {
         if self.keys.len() <= field as usize {
             self.keys.resize(field as usize + 1, Default::default());
         }
@@ -69,12 +118,13 @@ impl Arguments {
 
     /// `None` for a word that says nothing.
     #[inline(always)]
-    fn value(&mut self, out: &mut Sequence, member: &Member, field: Field, word: u64) -> Option<Value> {
+    fn value(&mut self, out: &mut Sequence, field: Field, word: u64) -> Option<Value> {
         use Field::*;
+        let member = self.member;
         let mut text = |text: &str| Value::Text(out.intern(Table::Text, text));
         Some(match field {
             Found | Text | Index => return None,
-            Error | Outcome | Message | NoStatus if word == 0 => return None,
+            Error | Outcome | Message | NoStatus | Mode | HeaderBytes if word == 0 => return None,
             Error if word == UNWOUND => text("left by an exception or longjmp"),
             Outcome => text(&format!("{:?}", commtrace_format::Outcome::from_repr(word)?).to_lowercase()),
             Comm | NewComm | Window => Value::Text(
@@ -85,7 +135,7 @@ impl Arguments {
                 out.intern(Table::Text, member.trace.datatype_names.get(&word).map_or("unknown", String::as_str))
             })),
             Buffer | RecvBuffer if word == IN_PLACE => text("in place"),
-            Buffer | RecvBuffer | Request | Message | File => Value::Pointer(word),
+            Buffer | RecvBuffer | Request | Message | File | Address | TagMask => Value::Pointer(word),
             Dest | Source | Root | Target | ActualSource | Tag | RecvTag | ActualTag => match word as i64 {
                 // Above a partitioned request's tag lies its number.
                 0.. => Value::Int((word as u32).into()),
@@ -95,6 +145,14 @@ impl Arguments {
                 _ => text("invalid"),
             },
             Reduction => text(self::Reduction::from_repr(word)?.into()),
+            Collective => text(CollectiveKind::from_repr(word)?.into()),
+            Transport => text(member.trace.texts.get(&word)?),
+            Mode => Value::Text(
+                *self
+                    .modes
+                    .entry(word)
+                    .or_insert_with(|| out.intern(Table::Text, &commtrace_format::Mode(word).to_string())),
+            ),
             Origin => text(&member.trace.functions.get(commtrace_format::FunctionId(word as u16))?.name),
             _ => Value::Int(word as i64),
         })
@@ -112,7 +170,9 @@ fn group_name(member: &Member, field: Field, word: u64) -> String {
     let id = GroupId(word as u32);
     match (member.trace.group_names.get(&id), member.trace.groups.get(&id)) {
         (Some(name), _) => name.clone(),
-        (None, Some(group)) if group.origin.starts_with("MPI_COMM_") => group.origin.clone(),
+        (None, Some(group)) if ["MPI_COMM_", "SHMEM_TEAM_"].iter().any(|prefix| group.origin.starts_with(prefix)) => {
+            group.origin.clone()
+        }
         (None, Some(group)) => format!("#{} from {}, size {}", id.0, group.origin, group.size),
         (None, None) if field == Field::NewComm && word == 0 => "none".into(),
         (None, None) => "unknown".into(),

@@ -10,6 +10,7 @@ mod wire;
 
 use std::{path::Path, time::Duration};
 
+use commtrace_format::Layer;
 use proto::{EventType, Value};
 use selection::Selection;
 use sequence::{Label, Output, Sequence, Table};
@@ -110,6 +111,9 @@ fn select(job: &Job, job_end: Nanos, options: &PerfettoOptions) -> Result<Select
     Ok(Selection { ranks, window: Span { begin, end: end.min(job_end) }, shortest_ns: 0, summary_ns: 0 })
 }
 
+/// A nested slice begins up to this much late, since Perfetto would put one that begins with its parent around it.
+const MAX_DELAY_NS: i64 = 3;
+
 fn flow_id(sender: Rank, serial: u64) -> u64 {
     u64::from(sender.0) << 40 | (serial + 1)
 }
@@ -119,7 +123,8 @@ fn flow_id(sender: Rank, serial: u64) -> u64 {
 struct Arrows<'a> {
     selection: &'a Selection,
     out: Sequence<'a>,
-    label: Label,
+    /// For MPI and for UCX.
+    labels: [Label; 2],
     keys: [u64; 4],
     count: u64,
 }
@@ -128,28 +133,40 @@ impl<'a> Arrows<'a> {
     fn new(selection: &'a Selection, output: &'a Output<'a>) -> Self {
         let mut out = Sequence::new(output, 0);
         let keys = ["from", "to", "tag", "bytes"].map(|key| out.intern(Table::Key, key));
-        Self { selection, label: out.label("message", "message"), out, keys, count: 0 }
+        Self {
+            selection,
+            labels: [out.label("message", "message"), out.label("ucx_message", "UCX message")],
+            out,
+            keys,
+            count: 0,
+        }
     }
 }
 
 impl MessageSink for Arrows<'_> {
     #[inline]
-    fn message(&mut self, from: Rank, to: Rank, send: &End, receive: &End) {
+    fn message(&mut self, layer: Layer, from: Rank, to: Rank, send: &End, receive: &End) {
         if !self.selection.shows(from, send.call) || !self.selection.shows(to, receive.call) {
             return;
         }
         self.count += 1;
-        for (key, number) in
-            self.keys.into_iter().zip([from.0.into(), to.0.into(), (send.tag as u32).into(), send.bytes as i64])
-        {
-            self.out.annotate(key, Value::Int(number));
-        }
+        let is_ucx = layer.has_mailboxes();
+        let tag = if is_ucx { Value::Pointer(send.tag as u64) } else { Value::Int((send.tag as u32).into()) };
+        let values = [Value::Int(from.0.into()), Value::Int(to.0.into()), tag, Value::Int(send.bytes as i64)];
+        self.keys.into_iter().zip(values).for_each(|(key, value)| self.out.annotate(key, value));
         self.out.add_flow(flow_id(from, send.serial), true);
         // Just before the call's end, so that it nests whatever the order in the file, and always after the send. Each
         // has a nanosecond of its own, or Perfetto would nest them in each other.
         let time = Nanos(
-            (receive.call.end.0 - 1 - receive.serial as i64).max(receive.call.begin.0).max(send.call.begin.0 + 1),
+            (receive.call.end.0 - 1 - receive.serial as i64)
+                .max(receive.call.begin.0)
+                .max(send.call.begin.0 + if is_ucx { 1 + MAX_DELAY_NS } else { 1 }),
         );
-        self.out.labelled(EventType::Instant, Track::Thread(receive.lane).uuid(to), self.label, time);
+        self.out.labelled(
+            EventType::Instant,
+            Track::Thread(receive.lane).uuid(to),
+            self.labels[usize::from(is_ucx)],
+            time,
+        );
     }
 }

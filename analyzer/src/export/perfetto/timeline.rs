@@ -2,19 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use commtrace_format::{Direction, LaneId};
+use commtrace_format::{Direction, LaneId, Layer, Layers, PerLayer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
+    MAX_DELAY_NS,
     arguments::Arguments,
     flow_id,
     proto::Value,
     selection::Selection,
     sequence::{Label, Output, Sequence, Table},
-    tracks::Track,
+    tracks::{Track, counted_layers},
 };
 use crate::{
-    model::{CallView, Finished, Job, Member, Nanos, Observer, Origin, Region, Span},
+    model::{Access, CallView, Finished, Job, Member, Nanos, Observer, Origin, Region, Span},
     trace::Gap,
 };
 
@@ -49,17 +50,19 @@ pub struct Timeline<'a> {
     selection: &'a Selection,
     job_end: Nanos,
     out: Sequence<'a>,
-    arguments: Arguments,
+    arguments: Arguments<'a>,
     /// By the number of their origin.
     labels: Vec<Option<Label>>,
-    /// The category of requests, and the keys of their handle, bytes, destination and source.
-    request_ids: (u64, [u64; 4]),
+    /// The keys of a request's handle, bytes, destination and source.
+    request_keys: [u64; 4],
+    request_categories: PerLayer<Option<u64>>,
     declared: FxHashSet<Track>,
     lanes: FxHashMap<LaneId, Lane>,
     /// When each row of requests is free from.
-    request_rows: BTreeSet<(Nanos, u32)>,
+    request_rows: PerLayer<BTreeSet<(Nanos, u32)>>,
+    counted: Layers,
     /// By direction.
-    counters: [Counter; 2],
+    counters: PerLayer<[Counter; 2]>,
     pub merged_calls: u64,
 }
 
@@ -74,22 +77,25 @@ impl<'a> Timeline<'a> {
         let mut out = Sequence::new(output, Track::Thread(LaneId(0)).uuid(member.rank));
         let request_keys = ["request", "bytes", "to", "from"].map(|key| out.intern(Table::Key, key));
         let mut timeline = Self {
-            request_ids: (out.intern(Table::Category, "request"), request_keys),
+            request_keys,
+            request_categories: PerLayer::default(),
             job,
             member,
             selection,
             job_end,
             out,
-            arguments: Arguments::default(),
+            arguments: Arguments::new(job, member),
             labels: Vec::new(),
             declared: FxHashSet::default(),
             lanes: FxHashMap::default(),
-            request_rows: BTreeSet::new(),
+            request_rows: PerLayer::default(),
+            counted: counted_layers(member),
             counters: Default::default(),
             merged_calls: 0,
         };
         let threads = member.trace.lanes.iter().map(|lane| Track::Thread(lane.id));
-        for track in [Track::Rank, Track::Sent, Track::Received].into_iter().chain(threads) {
+        let counters = timeline.counted.iter().flat_map(|layer| [Track::Sent(layer), Track::Received(layer)]);
+        for track in [Track::Rank].into_iter().chain(counters).chain(threads) {
             timeline.track(track);
         }
         // The ends of arrows are written by others, and need these tracks to come first in the file.
@@ -110,8 +116,8 @@ impl<'a> Timeline<'a> {
             return Some(label);
         }
         let layout = self.member.trace.functions.get(function)?;
-        let source = Some(self.out.intern_source(self.job.source(self.member, site)));
-        let label = Label { source, ..self.out.label(&layout.layer, &layout.name) };
+        let source = (!layout.is_inner).then(|| self.out.intern_source(self.job.source(self.member, site)));
+        let label = Label { source, ..self.out.label(layout.layer.name(), &layout.name) };
         self.labels.resize(self.labels.len().max(number + 1), None);
         self.labels[number] = Some(label);
         Some(label)
@@ -156,38 +162,46 @@ impl<'a> Timeline<'a> {
     }
 
     #[inline]
-    fn count_bytes(&mut self, direction: Direction, time: Nanos, bytes: u64) {
-        if time > self.selection.window.end {
+    fn count_bytes(&mut self, layer: Layer, direction: Direction, time: Nanos, bytes: u64) {
+        // OpenSHMEM has no messages, so its counters are of what a rank puts and gets.
+        let direction = match direction {
+            Direction::Send | Direction::Receive => direction,
+            _ if layer != Layer::Shmem => return,
+            Direction::Put | Direction::Atomic => Direction::Send,
+            Direction::Get => Direction::Receive,
+        };
+        if time > self.selection.window.end || !self.counted.contains(layer) {
             return;
         }
-        let counter = &mut self.counters[direction as usize];
+        let counter = &mut self.counters[layer][direction as usize];
         // Threads complete receives out of order, and a running total must not seem to fall.
         (counter.bytes, counter.time) = (counter.bytes.saturating_add(bytes), counter.time.max(time));
         let is_due =
             counter.written.is_none_or(|(written, _)| counter.time.since(written) >= self.selection.summary_ns);
         if time >= self.selection.window.begin && is_due {
-            self.sample(direction);
+            self.sample(layer, direction);
         }
     }
 
     #[inline]
-    fn sample(&mut self, direction: Direction) {
-        let counter = &mut self.counters[direction as usize];
+    fn sample(&mut self, layer: Layer, direction: Direction) {
+        let counter = &mut self.counters[layer][direction as usize];
         if counter.written.is_none_or(|(_, bytes)| bytes != counter.bytes) {
             let time = counter.time.max(self.selection.window.begin);
             counter.written = Some((time, counter.bytes));
-            let track = if direction == Direction::Send { Track::Sent } else { Track::Received };
+            let track = if direction == Direction::Send { Track::Sent(layer) } else { Track::Received(layer) };
             self.out.counter(track.uuid(self.member.rank), time, counter.bytes);
         }
     }
 
     /// The row that became free last, which keeps the rows few.
-    fn request_row(&mut self, span: Span) -> u64 {
-        let free = self.request_rows.range(..=(span.begin, u32::MAX)).next_back().copied();
-        let row =
-            free.and_then(|free| self.request_rows.take(&free)).map_or(self.request_rows.len() as u32, |(_, row)| row);
-        self.request_rows.insert((span.end, row));
-        if free.is_some() { Track::Requests(row).uuid(self.member.rank) } else { self.track(Track::Requests(row)) }
+    fn request_row(&mut self, layer: Layer, span: Span) -> u64 {
+        let rows = &mut self.request_rows[layer];
+        let free = rows.range(..=(span.begin, u32::MAX)).next_back().copied();
+        let row = free.and_then(|free| rows.take(&free)).map_or(rows.len() as u32, |(_, row)| row);
+        rows.insert((span.end, row));
+        let track = Track::Requests(layer, row);
+        if free.is_some() { track.uuid(self.member.rank) } else { self.track(track) }
     }
 }
 
@@ -223,7 +237,7 @@ impl Observer for Option<Timeline<'_>> {
             this.end_summary(*id);
         }
         let Some(label) = this.label(run.origin) else { return };
-        this.arguments.annotate(&mut this.out, this.member, view);
+        this.arguments.annotate(&mut this.out, view);
         if is_new_thread {
             this.out.annotate_number("tid", call.thread.into());
         }
@@ -233,29 +247,42 @@ impl Observer for Option<Timeline<'_>> {
         for serial in view.sends.clone() {
             this.out.add_flow(flow_id(this.member.rank, serial), false);
         }
-        this.out.slice(Track::Thread(*id).uuid(this.member.rank), label, span.begin, span.end);
+        let delay = if layout.is_inner { i64::from(call.depth).min(MAX_DELAY_NS) } else { 0 };
+        this.out.slice(Track::Thread(*id).uuid(this.member.rank), label, Nanos(span.begin.0 + delay), span.end);
     }
 
     #[inline]
-    fn posted_send(&mut self, time: Nanos, bytes: u64) {
+    fn posted_send(&mut self, layer: Layer, time: Nanos, bytes: u64) {
         if let Some(this) = self {
-            this.count_bytes(Direction::Send, time, bytes);
+            this.count_bytes(layer, Direction::Send, time, bytes);
+        }
+    }
+
+    #[inline]
+    fn access(&mut self, &Access { layer, direction, bytes, span, .. }: &Access) {
+        if let Some(this) = self {
+            this.count_bytes(layer, direction, if direction == Direction::Get { span.end } else { span.begin }, bytes);
         }
     }
 
     #[inline]
     fn finished(&mut self, operations: &Finished) {
         let Some(this) = self else { return };
-        if let Some(received) = operations.received {
-            this.count_bytes(Direction::Receive, operations.completed.unwrap_or(operations.posted.end), received.bytes);
-        }
+        let layer = operations.layer;
         let span = Span { begin: operations.posted.begin, end: operations.completed.unwrap_or(operations.posted.end) };
+        if let Some(received) = operations.received {
+            this.count_bytes(layer, Direction::Receive, span.end, received.bytes);
+        }
         let is_long_enough = operations.posted.end.since(operations.posted.begin) >= this.selection.shortest_ns;
         let Some(handle) = operations.request.filter(|_| is_long_enough && this.selection.overlaps(span)) else {
             return;
         };
         let Some(label) = this.label(*operations.origin) else { return };
-        let (track, (category, [request, bytes, to, from])) = (this.request_row(span), this.request_ids);
+        let (track, [request, bytes, to, from]) = (this.request_row(layer, span), this.request_keys);
+        let category = *this.request_categories[layer].get_or_insert_with(|| {
+            let name = if layer == Layer::Mpi { "request".into() } else { format!("{}_request", layer.name()) };
+            this.out.intern(Table::Category, &name)
+        });
         this.out.annotate(request, Value::Pointer(handle));
         this.out.annotate(bytes, Value::Int(operations.bytes as i64));
         for (key, transfer) in [(to, operations.sent), (from, operations.received)] {
@@ -280,7 +307,7 @@ impl Observer for Option<Timeline<'_>> {
     fn gap(&mut self, lane: LaneId, span: Span, gap: &Gap) {
         let Some(this) = self else { return };
         for channel in gap.digest.iter().flat_map(|digest| &digest.channels) {
-            this.count_bytes(channel.direction, span.end, channel.total.bytes);
+            this.count_bytes(channel.layer, channel.direction, span.end, channel.total.bytes);
         }
         if this.selection.overlaps(span) && gap.calls > 0 {
             this.end_runs(lane);
@@ -297,8 +324,10 @@ impl Observer for Option<Timeline<'_>> {
     fn end(&mut self) {
         let Some(this) = self else { return };
         this.member.trace.lanes.iter().for_each(|lane| this.end_runs(lane.id));
-        this.sample(Direction::Send);
-        this.sample(Direction::Receive);
+        for layer in this.counted.iter() {
+            this.sample(layer, Direction::Send);
+            this.sample(layer, Direction::Receive);
+        }
         this.out.flush();
     }
 }

@@ -1,11 +1,12 @@
 //! The tree of tracks. They are plain tracks, because Perfetto cannot be told to put process tracks in numeric order.
 
-use commtrace_format::LaneId;
+use commtrace_format::{LaneId, Layer, Layers};
 
 use super::proto::{CounterDescriptor, EXPLICIT_ORDER, TrackDescriptor, UNIT_BYTES};
 use crate::model::{Member, Rank};
 
 const ROOT: u64 = 1;
+const LAYER_BITS: u32 = 4;
 
 /// A rank's tracks, in the order they are shown.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -14,9 +15,9 @@ pub enum Track {
     Regions(LaneId),
     Thread(LaneId),
     /// One row of requests. Perfetto merges siblings of one name into a track with several rows.
-    Requests(u32),
-    Sent,
-    Received,
+    Requests(Layer, u32),
+    Sent(Layer),
+    Received(Layer),
 }
 
 impl Track {
@@ -24,38 +25,47 @@ impl Track {
     pub fn uuid(self, rank: Rank) -> u64 {
         let (kind, number) = match self {
             Self::Rank => (0, 0),
-            Self::Sent => (0, 1),
-            Self::Received => (0, 2),
+            Self::Sent(layer) => (0, 2 * layer as u32 + 1),
+            Self::Received(layer) => (0, 2 * layer as u32 + 2),
             Self::Thread(lane) => (1, lane.0),
             Self::Regions(lane) => (2, lane.0),
-            Self::Requests(row) => (3, row),
+            Self::Requests(layer, row) => (3, row << LAYER_BITS | layer as u32),
         };
         // The rank lies lowest, which keeps the ids short as varints.
         u64::from(number) << 27 | u64::from(rank.0 + 1) << 2 | kind
     }
 
     pub fn describe(self, member: &Member) -> TrackDescriptor {
-        let (rank, last) = (member.rank, i32::MAX);
+        let rank = member.rank;
+        // Each layer's tracks come after the threads, and before those of the layers beneath it.
+        let of_layer = |layer: Layer, place: i32| i32::MAX - (4 << LAYER_BITS) + 4 * layer as i32 + place;
+        let upper = |layer: Layer| layer.name().to_uppercase();
         let beside = |lane: LaneId, place: i32| (lane.0 as i32).saturating_mul(2).saturating_add(place);
         let (name, order) = match self {
             Self::Rank => (format!("Rank {} ({})", rank.0, member.trace.description.host), rank.0 as i32),
             Self::Thread(lane) => (format!("Thread {}", lane.0), beside(lane, 0)),
             Self::Regions(lane @ LaneId(0)) => ("Regions".into(), beside(lane, 1)),
             Self::Regions(lane) => (format!("Regions of thread {}", lane.0), beside(lane, 1)),
-            Self::Requests(_) => ("Requests".into(), last - 2),
-            Self::Sent => ("MPI Comm Send".into(), last - 1),
-            Self::Received => ("MPI Comm Recv".into(), last),
+            Self::Requests(Layer::Mpi, _) => ("Requests".into(), of_layer(Layer::Mpi, 0)),
+            Self::Requests(layer, _) => (format!("{} requests", upper(layer)), of_layer(layer, 0)),
+            Self::Sent(layer) => (format!("{} Comm Send", upper(layer)), of_layer(layer, 1)),
+            Self::Received(layer) => (format!("{} Comm Recv", upper(layer)), of_layer(layer, 2)),
         };
         TrackDescriptor {
             uuid: Some(self.uuid(rank)),
             name: Some(name),
             parent: Some(if self == Self::Rank { ROOT } else { Self::Rank.uuid(rank) }),
-            counter: matches!(self, Self::Sent | Self::Received)
+            counter: matches!(self, Self::Sent(_) | Self::Received(_))
                 .then_some(CounterDescriptor { unit: Some(UNIT_BYTES) }),
             child_ordering: (self == Self::Rank).then_some(EXPLICIT_ORDER),
             sibling_order: Some(order),
         }
     }
+}
+
+/// The layers whose bytes a rank has counters for.
+pub fn counted_layers(member: &Member) -> Layers {
+    member.trace.layers().iter().filter(|layer| matches!(layer, Layer::Mpi | Layer::Shmem | Layer::Ucx)).collect()
 }
 
 pub fn root() -> TrackDescriptor {

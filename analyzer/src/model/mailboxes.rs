@@ -1,0 +1,84 @@
+//! The job's mailboxes, and where each rank's connections lead.
+
+use commtrace_format::GroupId;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    Member, Rank,
+    connections::{Connections, Place},
+};
+
+/// A mailbox or the reading end of a stream, by its rank and that rank's id for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub rank: Rank,
+    pub id: GroupId,
+}
+
+#[derive(Clone, Copy)]
+pub struct Destination {
+    pub mailbox: Address,
+    pub stream: Option<Address>,
+}
+
+/// What is known about who sends to a mailbox.
+#[derive(Clone, Copy, Default)]
+pub struct Senders {
+    pub are_named_by_tags: bool,
+    /// Some may be missing from the trace.
+    pub include_strangers: bool,
+    pub connections: u32,
+}
+
+#[derive(Default)]
+pub struct Mailboxes {
+    by_uid: FxHashMap<u64, Address>,
+    destinations: FxHashMap<Address, Destination>,
+    senders: FxHashMap<Address, Senders>,
+}
+
+impl Mailboxes {
+    pub fn of(members: &[Member], lacks_ranks: bool) -> Self {
+        let traces: Vec<_> = members.iter().map(|member| &member.trace).collect();
+        let Connections { by_uid, far_ends, in_doubt } = Connections::among(&traces);
+        let address = |(index, id): Place| Address { rank: members[index].rank, id };
+        let mut this =
+            Self { by_uid: by_uid.into_iter().map(|(uid, at)| (uid, address(at))).collect(), ..Self::default() };
+        let mut open_to_strangers: FxHashSet<_> = in_doubt.into_iter().collect();
+        for (index, trace) in traces.iter().enumerate() {
+            // Whatever is at the far end can answer.
+            let loose = trace.connections.values().filter(|connection| !far_ends.contains_key(&(index, connection.id)));
+            let loose = loose.filter(|connection| connection.remote != commtrace_format::Remote::Unknown);
+            open_to_strangers.extend(loose.map(|connection| (index, connection.mailbox)));
+            for mailbox in trace.mailboxes.values() {
+                let include_strangers = lacks_ranks || open_to_strangers.contains(&(index, mailbox.id));
+                let senders =
+                    Senders { are_named_by_tags: mailbox.tags_name_senders, include_strangers, connections: 0 };
+                this.senders.insert(address((index, mailbox.id)), senders);
+            }
+        }
+        for (near, far) in far_ends {
+            let (mailbox, stream) = (address(far.mailbox), far.connection.map(|id| address((far.mailbox.0, id))));
+            this.senders.entry(mailbox).or_default().connections += 1;
+            if let Some(stream) = stream {
+                this.senders.insert(stream, Senders { connections: 1, ..Senders::default() });
+            }
+            this.destinations.insert(address(near), Destination { mailbox, stream });
+        }
+        this
+    }
+
+    #[inline]
+    pub fn destination(&self, rank: Rank, connection: GroupId) -> Option<Destination> {
+        self.destinations.get(&Address { rank, id: connection }).copied()
+    }
+
+    pub fn with_uid(&self, uid: u64) -> Option<Address> {
+        self.by_uid.get(&uid).copied()
+    }
+
+    /// `None` for the end of a stream whose other end is not known.
+    pub fn senders(&self, address: Address) -> Option<Senders> {
+        self.senders.get(&address).copied()
+    }
+}

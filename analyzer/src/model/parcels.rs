@@ -1,0 +1,102 @@
+//! Addresses one process's operations on mailboxes to their inboxes.
+
+use commtrace_format::{ChannelSum, Direction, Envelope, GroupId, Tally, port};
+
+use super::{
+    End, Job, Member, Nanos,
+    mailboxes::Address,
+    message::{Contents, Letter, Outbox, Parcel},
+    ordering::Released,
+};
+
+pub struct Parcels<'a> {
+    job: &'a Job,
+    member: &'a Member,
+    /// False once the process's messages can no longer be counted.
+    is_in_step: bool,
+    /// The time of the latest event.
+    pub now: Nanos,
+    /// Receives must stay in their order when they are sorted by time.
+    last_arrival: Nanos,
+}
+
+impl<'a> Parcels<'a> {
+    pub fn new(job: &'a Job, member: &'a Member, is_in_step: bool) -> Self {
+        Self { job, member, is_in_step, now: Nanos(-Nanos::LIMIT), last_arrival: Nanos(-Nanos::LIMIT) }
+    }
+
+    fn own(&self, id: GroupId) -> Address {
+        Address { rank: self.member.rank, id }
+    }
+
+    #[inline]
+    fn address(&self, direction: Direction, group: GroupId, port: i64) -> Option<Address> {
+        if direction == Direction::Receive {
+            return Some(self.own(group));
+        }
+        let destination = self.job.mailboxes.destination(self.member.rank, group)?;
+        if port == port::STREAM { destination.stream } else { Some(destination.mailbox) }
+    }
+
+    #[inline]
+    fn post(&self, outbox: &mut Outbox, to: Address, time: Nanos, contents: Contents) {
+        if self.is_in_step {
+            outbox.post(Letter::Parcel(Parcel { to, time, contents }));
+        }
+    }
+
+    #[inline]
+    pub fn release(&mut self, outbox: &mut Outbox, released: Released) {
+        let Released {
+            direction,
+            envelope: Envelope { group, peer: port, tag, ignored, .. },
+            end,
+            is_blind,
+            casts_doubt,
+        } = released;
+        if casts_doubt {
+            self.lose_step(outbox);
+        }
+        let Some(to) = self.address(direction, group, port) else { return };
+        let end = End { tag, ..*end };
+        let time = if direction == Direction::Send { end.call.begin } else { self.last_arrival.max(end.call.end) };
+        if direction == Direction::Receive {
+            self.last_arrival = time;
+        }
+        let contents = match direction {
+            _ if is_blind && ignored == 0 => Contents::Skipped(direction, Tally::of(tag)),
+            Direction::Send => Contents::Sent { port, from: self.own(group), end },
+            _ if end.is_observed => Contents::Received { port, end },
+            _ => Contents::Unseen { port, tag, ignored },
+        };
+        self.post(outbox, to, time, contents);
+    }
+
+    /// Messages of a gap. Those on a connection that has been closed since name their mailbox by its uid.
+    pub fn skip(&self, outbox: &mut Outbox, channel: &ChannelSum) {
+        let to = match channel.group {
+            Some(group) => self.address(channel.direction, group, channel.peer),
+            None => self.job.mailboxes.with_uid(channel.peer as u64).filter(|_| channel.direction == Direction::Send),
+        };
+        if let Some(to) = to {
+            self.post(outbox, to, self.now, Contents::Skipped(channel.direction, channel.tally));
+        }
+    }
+
+    /// Tells every inbox that this process reads or writes.
+    pub fn tell_all(&self, outbox: &mut Outbox, contents: Contents) {
+        let trace = &self.member.trace;
+        let own = trace.mailboxes.keys().chain(trace.connections.keys()).map(|&id| self.own(id));
+        let far = trace.connections.keys().filter_map(|&id| self.job.mailboxes.destination(self.member.rank, id));
+        for to in own.chain(far.flat_map(|far| far.stream.into_iter().chain([far.mailbox]))) {
+            self.post(outbox, to, self.now, contents);
+        }
+    }
+
+    /// A gap that never ends.
+    #[cold]
+    pub fn lose_step(&mut self, outbox: &mut Outbox) {
+        self.tell_all(outbox, Contents::GapBegins);
+        self.is_in_step = false;
+    }
+}

@@ -1,0 +1,85 @@
+//! Starts the two processes of a ping-pong, and collects their times.
+
+use std::{
+    ffi::OsString,
+    io::{BufRead, BufReader, Write},
+    path::PathBuf,
+    process::{Child, ChildStdout, Command, Stdio},
+};
+
+use anyhow::{Context, Result, bail};
+
+use super::worker::{Case, Line, MARK, Measured, Plan, Settings};
+
+pub struct Bench {
+    pub library: PathBuf,
+    pub environment: Settings,
+    /// What comes before a worker's command. It may be empty.
+    pub launcher: Vec<OsString>,
+    pub rounds: usize,
+}
+
+struct Started {
+    child: Child,
+    printed: BufReader<ChildStdout>,
+}
+
+impl Started {
+    fn next_line(&mut self) -> Result<Line> {
+        for line in (&mut self.printed).split(b'\n') {
+            let line = line?;
+            let line = String::from_utf8_lossy(&line);
+            match line.split_once(MARK).map(|(_, json)| serde_json::from_str(json)).transpose()? {
+                Some(Line::Failed(reason)) => bail!(reason),
+                Some(line) => return Ok(line),
+                None => eprintln!("{line}"),
+            }
+        }
+        bail!("the ping-pong ended with no result ({})", self.child.wait()?)
+    }
+}
+
+impl Drop for Started {
+    /// A launcher that is asked to end takes its processes with it.
+    fn drop(&mut self) {
+        if let Ok(None) = self.child.try_wait() {
+            let _ =
+                nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.child.id() as i32), nix::sys::signal::SIGTERM);
+            let _ = self.child.wait();
+        }
+    }
+}
+
+impl Bench {
+    /// Returns the responder's host with the times.
+    pub fn measure(&self, variants: Vec<Settings>, cases: Vec<Case>) -> Result<(String, Measured)> {
+        let plan = Plan {
+            library: self.library.clone(),
+            environment: self.environment.clone(),
+            variants,
+            cases,
+            rounds: self.rounds,
+        };
+        let plan = hex::encode(serde_json::to_vec(&plan)?);
+        let mut first = start(&self.launcher, if self.launcher.is_empty() { "responder" } else { "launched" }, &plan)?;
+        let Line::Ready { addresses, host, has_driver } = first.next_line()? else {
+            bail!("the responder gave no address")
+        };
+        let mut second = (!has_driver).then(|| start(&[], "driver", &plan)).transpose()?;
+        let driver = second.as_mut().unwrap_or(&mut first);
+        // A driver that has failed says why.
+        let _ = writeln!(driver.child.stdin.take().context("the driver has no input")?, "{}", addresses.join(" "));
+        let Line::Measured(measured) = driver.next_line()? else { bail!("the launcher started two responders") };
+        drop(first.child.stdin.take());
+        first.child.wait()?;
+        Ok((host, measured))
+    }
+}
+
+fn start(launcher: &[OsString], role: &str, plan: &str) -> Result<Started> {
+    let words = [launcher, &[std::env::current_exe()?.into()]].concat();
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).args(["tune-worker", role, plan]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = command.spawn().with_context(|| format!("cannot start {}", words[0].display()))?;
+    Ok(Started { printed: BufReader::new(child.stdout.take().context("no output")?), child })
+}

@@ -1,0 +1,137 @@
+//! What the routines of each family do, and what their parameters are.
+
+use commtrace_format::{Action, Layer, Pattern};
+
+use crate::link::Spec;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// A symmetric address, or a collective's destination.
+    Remote,
+    /// The caller's buffer, or a collective's source.
+    Local,
+    /// A number of elements. Without one there is one element.
+    Count,
+    IntCount,
+    Pe,
+    Root,
+    Team,
+    /// With `LogStride` and `SetSize`, an active set.
+    Start,
+    LogStride,
+    SetSize,
+    /// An element. One of a floating type is not among the integer arguments.
+    Value,
+    /// An integer or a pointer that is not recorded.
+    Other,
+}
+
+/// How a family's words are made from its arguments.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Access,
+    /// Each member gives or gets `Count` elements, in all or for each member.
+    Collective {
+        for_each_member: bool,
+    },
+    Allocate,
+    /// It names only its group.
+    OnGroup,
+    Wait,
+    /// It returns this when it has found nothing, as an `int` or else as a `size_t`.
+    Poll {
+        nothing: usize,
+        is_int: bool,
+    },
+    Start,
+    Finalize,
+    Exit,
+    CreateContext,
+    DestroyContext,
+}
+
+pub struct Family {
+    pub spec: Spec,
+    pub kind: Kind,
+    /// They may end before the routine's last parameters.
+    pub roles: &'static [Role],
+}
+
+use Role::*;
+
+const fn family(kind: Kind, action: Action, args: &'static str, roles: &'static [Role]) -> Family {
+    let results = if matches!(kind, Kind::Poll { .. }) { "error found" } else { "error" };
+    Family { spec: Spec::new(Layer::Shmem, action, args, results), kind, roles }
+}
+
+const fn access(action: Action, roles: &'static [Role]) -> Family {
+    family(Kind::Access, action, "comm target address bytes buffer", roles)
+}
+
+const fn collective(pattern: Pattern, for_each_member: bool, roles: &'static [Role]) -> Family {
+    let kind = Kind::Collective { for_each_member };
+    let Family { spec, .. } = family(kind, Action::Collective, "comm bytes buffer recv_buffer root", roles);
+    Family { spec: spec.with_pattern(pattern), kind, roles }
+}
+
+const fn poll(nothing: usize, is_int: bool) -> Family {
+    family(Kind::Poll { nothing, is_int }, Action::Synchronise, "address", &[Remote])
+}
+
+const fn allocate(roles: &'static [Role]) -> Family {
+    family(Kind::Allocate, Action::Collective, "comm size", roles)
+}
+
+pub static PUT: Family = access(Action::Put, &[Remote, Local, Count, Pe]);
+pub static STRIDED_PUT: Family = access(Action::Put, &[Remote, Local, Other, Other, Count, Pe]);
+pub static PUT_SIGNAL: Family = access(Action::Put, &[Remote, Local, Count, Other, Other, Other, Pe]);
+pub static PUT_ONE: Family = access(Action::Put, &[Remote, Value, Pe]);
+pub static GET: Family = access(Action::Get, &[Local, Remote, Count, Pe]);
+pub static STRIDED_GET: Family = access(Action::Get, &[Local, Remote, Other, Other, Count, Pe]);
+pub static GET_ONE: Family = access(Action::Get, &[Remote, Pe]);
+
+/// Atomics, by the number of their operands.
+pub static ATOMIC_0: Family = access(Action::Atomic, &[Remote, Pe]);
+pub static ATOMIC_1: Family = access(Action::Atomic, &[Remote, Value, Pe]);
+pub static ATOMIC_2: Family = access(Action::Atomic, &[Remote, Value, Value, Pe]);
+pub static FETCH_LATER_0: Family = access(Action::Atomic, &[Local, Remote, Pe]);
+pub static FETCH_LATER_1: Family = access(Action::Atomic, &[Local, Remote, Value, Pe]);
+pub static FETCH_LATER_2: Family = access(Action::Atomic, &[Local, Remote, Value, Value, Pe]);
+
+pub static ORDER: Family = family(Kind::OnGroup, Action::Synchronise, "comm", &[]);
+pub static WAIT: Family = family(Kind::Wait, Action::Synchronise, "address", &[Remote]);
+pub static TEST: Family = poll(0, true);
+pub static TEST_ANY: Family = poll(usize::MAX, false);
+pub static TEST_SOME: Family = poll(0, false);
+pub static TEST_LOCK: Family = poll(1, true);
+
+pub static BARRIER_ALL: Family = collective(Pattern::Barrier, false, &[]);
+pub static BARRIER: Family = collective(Pattern::Barrier, false, &[Start, LogStride, SetSize]);
+pub static BROADCAST: Family =
+    collective(Pattern::OneToAll, false, &[Remote, Local, Count, Root, Start, LogStride, SetSize]);
+pub static COLLECT: Family = collective(Pattern::Irregular, false, &[Remote, Local, Count, Start, LogStride, SetSize]);
+pub static EXCHANGE: Family = collective(Pattern::AllToAll, true, &[Remote, Local, Count, Start, LogStride, SetSize]);
+pub static STRIDED_EXCHANGE: Family =
+    collective(Pattern::AllToAll, true, &[Remote, Local, Other, Other, Count, Start, LogStride, SetSize]);
+pub static REDUCE: Family = collective(Pattern::AllToAll, false, &[Remote, Local, IntCount, Start, LogStride, SetSize]);
+
+pub static TEAM_BARRIER: Family = collective(Pattern::Barrier, false, &[Team]);
+pub static TEAM_BROADCAST: Family = collective(Pattern::OneToAll, false, &[Team, Remote, Local, Count, Root]);
+pub static TEAM_COLLECT: Family = collective(Pattern::Irregular, false, &[Team, Remote, Local, Count]);
+pub static TEAM_EXCHANGE: Family = collective(Pattern::AllToAll, true, &[Team, Remote, Local, Count]);
+pub static TEAM_STRIDED_EXCHANGE: Family =
+    collective(Pattern::AllToAll, true, &[Team, Remote, Local, Other, Other, Count]);
+pub static TEAM_REDUCE: Family = collective(Pattern::AllToAll, false, &[Team, Remote, Local, Count]);
+pub static TEAM_SPLIT: Family = collective(Pattern::None, false, &[Team]);
+
+pub static MALLOC: Family = allocate(&[Count]);
+pub static CALLOC: Family = allocate(&[Count, Count]);
+pub static REALLOC: Family = allocate(&[Other, Count]);
+pub static FREE: Family = allocate(&[]);
+
+pub static START: Family = family(Kind::Start, Action::Lifecycle, "", &[]);
+pub static FINALIZE: Family = family(Kind::Finalize, Action::Lifecycle, "", &[]);
+pub static EXIT: Family = family(Kind::Exit, Action::Lifecycle, "code", &[IntCount]);
+pub static CREATE_WORLD_CONTEXT: Family = family(Kind::OnGroup, Action::Local, "comm", &[]);
+pub static CREATE_CONTEXT: Family = family(Kind::CreateContext, Action::Local, "comm", &[Team, Other, Local]);
+pub static DESTROY_CONTEXT: Family = family(Kind::DestroyContext, Action::Local, "", &[Local]);
