@@ -224,6 +224,12 @@ impl Sums {
     }
 
     fn hold(&mut self, request: OpenRequest) {
+        // Only MPI shares a handle among requests.
+        if Layer::of_handle(request.handle) != Layer::Mpi
+            && let Some(stale) = self.take(request.handle)
+        {
+            self.finish(stale, Status::UNOBSERVED);
+        }
         if self.open_count == MAX_CROSSING {
             self.open.drain().for_each(|(_, lost)| self.inexact.insert_if(true, Layer::of_handle(lost.handle)));
             self.open_count = 0;

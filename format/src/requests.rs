@@ -52,6 +52,11 @@ impl<T> RequestTable<T> {
     }
 
     #[inline]
+    pub fn second(&self, handle: u64) -> Option<&T> {
+        self.0.get(&handle)?.rest.front()
+    }
+
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -31,9 +31,9 @@ pub enum Remote {
     /// The runtime made the connection itself, to answer on.
     Unknown,
     Mailbox(u64),
-    /// Both ends know the client's address. Ports are reused, so the time tells which connection has the other end.
+    /// Both ends know the client's address and the server's. Ports are reused, so the time tells which connection has the other end.
     Socket {
-        client: String,
+        addresses: [std::net::SocketAddr; 2],
         is_client: bool,
         unix_ns: u64,
     },

@@ -46,8 +46,8 @@ fn a_trace_of_format_version_1_opens_whole() {
         assert_eq!(report.0["per_rank"][0]["ending"], "aborted");
         assert_eq!(report.0["per_rank"][1]["open_calls"], json!([{"function": "MPI_Recv", "site": "fixture.c:30"}]));
         let query = "SELECT count(*) n FROM flow JOIN slice ON slice.id = slice_out \
-                     WHERE EXTRACT_ARG(slice.arg_set_id, 'debug.bytes') = 16";
-        assert_eq!(trace.sql(&[], &[query])[0][0]["n"], 2 * 3, "an arrow in each layer");
+                     WHERE category = 'mpi' AND EXTRACT_ARG(slice.arg_set_id, 'debug.bytes') = 16";
+        assert_eq!(trace.sql(&[], &[query])[0][0]["n"], 3);
     }
 }
 

@@ -87,9 +87,10 @@ pub fn rows(job: &Job, profiles: &[Profile]) -> Vec<ProtocolRow> {
         let is_set = |(name, value): &(String, String)| name == "UCX_RNDV_THRESH" && value != "auto";
         for (&(connection, index), &seen) in &usage.seen {
             let (mode, choice) = &usage.protocols.choices[index];
-            let next = usage.protocols.choices.get(index + 1).filter(|_| choice.to < u64::MAX);
-            let setting = |choice| setting(choice, mode.has(Mode::FAST_COMPLETION) && !settings.iter().any(is_set));
-            let key = (mode.to_string(), choice, setting(choice), next.and_then(|(_, next)| setting(next)));
+            let has_own_threshold = mode.has(Mode::FAST_COMPLETION) && !settings.iter().any(is_set);
+            let at = |index: usize| usage.protocols.choices.get(index).map(|(_, choice)| choice);
+            let before = |index: usize| setting(at(index.checked_sub(1)?)?, at(index)?, has_own_threshold);
+            let key = (mode.to_string(), choice, before(index), before(index + 1));
             let (sum, within_host) = sums.entry(key).or_insert((Seen::NOTHING, Total::default()));
             sum.add(seen);
             let peer = job.peer_rank(member, connection, 0).and_then(|peer| job.member(peer));
@@ -122,13 +123,14 @@ pub fn rows(job: &Job, profiles: &[Profile]) -> Vec<ProtocolRow> {
 }
 
 /// What decides the size at which a choice starts.
-fn setting(choice: &Choice, has_own_rendezvous_threshold: bool) -> Option<&'static str> {
+fn setting(before: &Choice, choice: &Choice, has_own_rendezvous_threshold: bool) -> Option<&'static str> {
     let transport = choice.transport.split('/').next()?;
-    Some(match (choice.protocol, choice.is_multi_fragment) {
+    Some(match (choice.protocol, choice.is_multi_fragment && before.protocol == choice.protocol) {
         _ if choice.from == 0 => return None,
         (Protocol::Unknown | Protocol::EagerShort, _) => return None,
         (Protocol::Rendezvous, _) if has_own_rendezvous_threshold => "UCX_RNDV_SEND_NBR_THRESH",
         (Protocol::Rendezvous, _) => "UCX_RNDV_THRESH",
+        (Protocol::EagerBcopy, false) if before.protocol == Protocol::EagerZcopy => "UCX_ZCOPY_THRESH",
         (Protocol::EagerBcopy, false) => "UCX_BCOPY_THRESH",
         (Protocol::EagerZcopy, false) => "UCX_ZCOPY_THRESH",
         (Protocol::EagerZcopy, true) if transport == "tcp" => "UCX_TCP_RX_SEG_SIZE",
@@ -142,13 +144,14 @@ fn setting(choice: &Choice, has_own_rendezvous_threshold: bool) -> Option<&'stat
     })
 }
 
-/// The sizes of contiguous sends to other processes.
+/// The sizes of contiguous sends to other processes. No threshold matters to an empty one.
 pub fn tagged_sizes(profiles: &[Profile]) -> Vec<TaggedSize> {
     let mut sums: BTreeMap<(u64, bool, bool), Total> = BTreeMap::new();
     for usage in profiles.iter().map(|profile| &profile.protocols) {
         for (&(index, size), &total) in &usage.sizes {
             let (mode, choice) = &usage.protocols.choices[index];
-            if !mode.has(Mode::IOV | Mode::GENERIC | Mode::UNKNOWN | Mode::DEVICE_MEMORY)
+            if size > 0
+                && !mode.has(Mode::IOV | Mode::GENERIC | Mode::UNKNOWN | Mode::DEVICE_MEMORY)
                 && !choice.transport.starts_with("self/")
             {
                 sums.entry((size, mode.has(Mode::FAST_COMPLETION), mode.has(Mode::MULTI_SEND))).or_default().add(total);

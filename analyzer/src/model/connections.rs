@@ -40,12 +40,12 @@ impl Connections {
         self.far_ends.insert((near, connection.id), FarEnd { mailbox: (far, back.mailbox), connection: Some(back.id) });
     }
 
-    /// An address is in use by one connection at a time, so its two ends come one after the other.
+    /// A pair of addresses is in use by one connection at a time, so both sides have them in the same order.
     fn pair_sockets(&mut self, all: &[(usize, &Connection)]) {
-        let mut by_address: FxHashMap<&str, [Vec<_>; 2]> = FxHashMap::default();
+        let mut by_address: FxHashMap<_, [Vec<_>; 2]> = FxHashMap::default();
         for &end in all {
-            if let Remote::Socket { client, is_client, unix_ns } = &end.1.remote {
-                by_address.entry(client).or_default()[usize::from(*is_client)].push((*unix_ns, end));
+            if let Remote::Socket { addresses, is_client, unix_ns } = &end.1.remote {
+                by_address.entry(addresses).or_default()[usize::from(*is_client)].push((*unix_ns, end));
             }
         }
         for [mut servers, mut clients] in by_address.into_values() {

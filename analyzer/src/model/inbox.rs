@@ -20,6 +20,9 @@ use super::{
 /// Receives wait for a send that is read after them. Beyond this many, their senders are taken to be strangers.
 const MAX_WAITING: usize = 4096;
 
+/// The counters of a host's cores disagree by less than this.
+const CORE_SKEW_NS: i64 = 1000;
+
 /// A port, a tag and a length.
 type Class = (i64, i64, u64);
 
@@ -46,8 +49,8 @@ struct Stream {
 pub struct Inbox {
     address: Address,
     senders: Senders,
-    /// How much later than its receive a send may seem to begin, by the clocks.
-    slack: i64,
+    /// How much later than its receive a send may seem to begin, by the clocks. `None` if that is not known.
+    slack: Option<i64>,
     pending: Vec<Parcel>,
     classes: FxHashMap<Class, Alike>,
     waiting: usize,
@@ -62,11 +65,11 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub fn new(address: Address, senders: Senders, slack: u64) -> Self {
+    pub fn new(address: Address, senders: Senders, slack: Option<u64>) -> Self {
         Self {
             address,
             senders,
-            slack: slack.min(Nanos::LIMIT as u64) as i64,
+            slack: slack.map(|slack| slack.min(Nanos::LIMIT as u64) as i64),
             pending: Vec::new(),
             classes: FxHashMap::default(),
             waiting: 0,
@@ -84,7 +87,7 @@ impl Inbox {
     #[inline]
     pub fn deliver(&mut self, mut parcel: Parcel) -> bool {
         if matches!(parcel.contents, Contents::Received { .. } | Contents::Unseen { .. }) {
-            parcel.time.0 += self.slack;
+            parcel.time.0 += self.slack.unwrap_or(0);
         }
         self.pending.push(parcel);
         self.pending.len() == 1
@@ -102,14 +105,14 @@ impl Inbox {
 
     fn take(&mut self, contents: Contents, sink: &mut impl MessageSink) {
         match contents {
-            Contents::GapBegins => {
+            Contents::GapBegins(side) => {
                 self.open_gaps += 1;
-                self.lose_step();
+                self.lose_step(side);
             }
             Contents::GapEnds => self.open_gaps = self.open_gaps.saturating_sub(1),
             Contents::Skipped(direction, tally) => {
                 self.tallies[direction as usize].add(tally);
-                self.lose_step();
+                self.lose_step(direction);
             }
             Contents::Sent { port: port::STREAM, from, end } => {
                 self.stream.sends.extend((!self.has_had_gap).then(|| {
@@ -123,18 +126,25 @@ impl Inbox {
                     (end, self.stream.received)
                 }))
             }
-            Contents::Unseen { port: port::STREAM, .. } => self.lose_step(),
+            Contents::Unseen { port: port::STREAM, .. } => self.lose_step(Direction::Receive),
             Contents::Sent { port, from, end } => self.send(port, from, end, sink),
             Contents::Received { port, end } => self.receive(port, end, sink),
             Contents::Unseen { port, tag, ignored } => self.receive_unseen(port, tag, ignored),
         }
         self.pair_stream(sink);
-        self.is_seeking &= self.open_gaps > 0 || self.tallies[0] != self.tallies[1];
+        if self.is_seeking && self.open_gaps == 0 && self.tallies[0] == self.tallies[1] {
+            self.is_seeking = false;
+            self.classes.clear();
+        }
     }
 
-    fn lose_step(&mut self) {
+    /// What a sender posted before its gap still arrives first, and can be paired where no other sender has the like.
+    fn lose_step(&mut self, side: Direction) {
         (self.is_seeking, self.has_had_gap, self.waiting) = (true, true, 0);
-        self.classes.clear();
+        let Senders { are_named_by_tags, connections, .. } = self.senders;
+        let is_certain =
+            |port| side == Direction::Send && (connections == 1 || are_named_by_tags && port == port::TAGGED);
+        self.classes.retain(|&(port, ..), alike| is_certain(port) && !alike.sends.is_empty());
         self.unseen.clear();
         self.stream = Stream::default();
     }
@@ -160,6 +170,13 @@ impl Inbox {
         }
         let class = (port, end.tag, end.bytes);
         let alike = self.classes.entry(class).or_default();
+        // A receive that was over before this began had a sender that is not in the trace.
+        let is_earlier = |receive: &mut End| {
+            self.slack.is_some_and(|slack| receive.call.end.0 + slack + CORE_SKEW_NS < end.call.begin.0)
+        };
+        while alike.receives.pop_front_if(is_earlier).is_some() {
+            (self.waiting, self.senders.include_strangers) = (self.waiting - 1, true);
+        }
         alike.is_mixed |= alike.from.replace(from).is_some_and(|other| other != from);
         alike.sends.push_back(end);
         if !alike.receives.is_empty() {
@@ -173,17 +190,18 @@ impl Inbox {
 
     fn receive(&mut self, port: i64, end: End, sink: &mut impl MessageSink) {
         self.tallies[Direction::Receive as usize].add(Tally::of(end.tag));
-        if self.is_seeking {
+        let class = (port, end.tag, end.bytes);
+        if self.is_seeking && self.classes.get(&class).is_none_or(|alike| alike.sends.is_empty()) {
             return;
         }
-        let class = (port, end.tag, end.bytes);
         let alike = self.classes.entry(class).or_default();
         alike.receives.push_back(end);
         if !alike.sends.is_empty() {
             return self.pair(class, sink);
         }
         self.waiting += 1;
-        if self.waiting > MAX_WAITING && self.senders.include_strangers {
+        if self.waiting > MAX_WAITING && (self.senders.include_strangers || self.slack.is_some()) {
+            self.senders.include_strangers = true;
             self.classes.retain(|_, alike| alike.receives.is_empty());
             self.waiting = 0;
         }
@@ -191,6 +209,7 @@ impl Inbox {
 
     fn receive_unseen(&mut self, port: i64, tag: i64, ignored: i64) {
         if self.is_seeking {
+            self.lose_step(Direction::Receive);
             // With a wildcard it has no tag to count, so the tallies will not agree again.
             return self.tallies[Direction::Receive as usize].add(Tally::of(tag));
         }
@@ -201,7 +220,7 @@ impl Inbox {
         match candidates.iter().min_by_key(|&&(begin, class, _)| (begin, class)) {
             None if self.unseen.len() < MAX_WAITING => self.unseen.push(unseen),
             Some(&(_, class, from)) if candidates.iter().all(|other| other.2 == from) => self.give_to_unseen(class),
-            _ => self.lose_step(),
+            _ => self.lose_step(Direction::Receive),
         }
     }
 
@@ -235,10 +254,72 @@ impl Inbox {
         self.settle(Nanos(i64::MAX), sink);
         let unreceived = self.classes.values().map(|alike| alike.sends.len()).sum::<usize>() + self.stream.sends.len();
         let unsent = if self.senders.include_strangers { 0 } else { self.unseen.len() };
-        Leftovers { sends: unreceived as u64, receives: unsent as u64, ..self.leftovers }
+        Leftovers {
+            sends: if self.is_seeking { 0 } else { unreceived as u64 },
+            receives: unsent as u64,
+            ..self.leftovers
+        }
     }
 }
 
 fn could_take((port, tag, ignored): (i64, i64, i64), class: Class) -> bool {
     (port, tag) == (class.0, class.1 | ignored)
+}
+
+#[cfg(test)]
+mod tests {
+    use commtrace_format::GroupId;
+
+    use super::*;
+    use crate::model::{Rank, Span};
+
+    /// When each paired send began, and its receive ended.
+    impl MessageSink for Vec<[i64; 2]> {
+        fn message(&mut self, _: Layer, _: Rank, _: Rank, send: &End, receive: &End) {
+            self.push([send.call.begin.0 / STEP_NS, receive.call.end.0 / STEP_NS]);
+        }
+    }
+
+    const STEP_NS: i64 = 10_000;
+
+    /// Each character is a step: a send by that rank, a receive (r), or a sender's gap that holds one message, as ( and ).
+    fn pairs(steps: &str, senders: Senders) -> (Vec<[i64; 2]>, u64) {
+        let address = |rank| Address { rank: Rank(rank), id: GroupId(1) };
+        let mut inbox = Inbox::new(address(0), senders, Some(0));
+        for (step, event) in (0..).zip(steps.chars()) {
+            let time = Nanos(step * STEP_NS);
+            let end = End { call: Span { begin: time, end: time }, is_observed: true, ..End::default() };
+            let contents = match event {
+                'r' => vec![Contents::Received { port: port::TAGGED, end }],
+                '(' => vec![Contents::GapBegins(Direction::Send)],
+                ')' => vec![Contents::Skipped(Direction::Send, Tally::of(0)), Contents::GapEnds],
+                _ => vec![Contents::Sent { port: port::TAGGED, from: address(event.to_digit(10).unwrap()), end }],
+            };
+            contents.into_iter().for_each(|contents| _ = inbox.deliver(Parcel { to: address(0), time, contents }));
+        }
+        let mut paired = Vec::new();
+        let ambiguous = inbox.finish(&mut paired).ambiguous;
+        (paired, ambiguous)
+    }
+
+    const ONE: Senders = Senders { are_named_by_tags: false, include_strangers: false, connections: 1 };
+    const TWO: Senders = Senders { connections: 2, ..ONE };
+
+    #[test]
+    fn receives_stay_ambiguous_until_all_that_were_mixed_have_arrived() {
+        assert_eq!(pairs("1r2r", TWO), (vec![[0, 1], [2, 3]], 0));
+        assert_eq!(pairs("12r1rr2r", TWO), (vec![[6, 7]], 3));
+    }
+
+    #[test]
+    fn a_strangers_message_shifts_no_pair() {
+        assert_eq!(pairs("r1r", ONE), (vec![], 1));
+        assert_eq!(pairs("r1r", Senders { are_named_by_tags: true, ..ONE }), (vec![[1, 2]], 0));
+    }
+
+    #[test]
+    fn a_senders_gap_spares_what_was_sent_before_it_and_ends_when_all_has_arrived() {
+        assert_eq!(pairs("1()1rrr1r", ONE), (vec![[0, 4], [7, 8]], 0));
+        assert_eq!(pairs("1()1rrr1r", TWO), (vec![[7, 8]], 0));
+    }
 }

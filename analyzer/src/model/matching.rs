@@ -82,7 +82,7 @@ impl<'a, S: MessageSink> Matcher<'a, S> {
         // Where the clocks may be far apart, times do not tell one sender's message from another's.
         let slack = job.alignment.uncertainty_ns.filter(|_| !S::ALIGNS_CLOCKS);
         senders.include_strangers |= slack.is_none() && senders.connections > 1;
-        Some(Inbox::new(address, senders, slack.unwrap_or(0)))
+        Some(Inbox::new(address, senders, slack))
     }
 
     /// No later letter is about a time before `frontier`.

@@ -80,7 +80,8 @@ pub enum Contents {
         ignored: i64,
     },
     Skipped(Direction, Tally),
-    GapBegins,
+    /// At the sending or at the receiving end.
+    GapBegins(Direction),
     GapEnds,
 }
 

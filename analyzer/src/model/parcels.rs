@@ -84,12 +84,13 @@ impl<'a> Parcels<'a> {
     }
 
     /// Tells every inbox that this process reads or writes.
-    pub fn tell_all(&self, outbox: &mut Outbox, contents: Contents) {
+    pub fn tell_all(&self, outbox: &mut Outbox, contents: impl Fn(Direction) -> Contents) {
         let trace = &self.member.trace;
         let own = trace.mailboxes.keys().chain(trace.connections.keys()).map(|&id| self.own(id));
         let far = trace.connections.keys().filter_map(|&id| self.job.mailboxes.destination(self.member.rank, id));
-        for to in own.chain(far.flat_map(|far| far.stream.into_iter().chain([far.mailbox]))) {
-            self.post(outbox, to, self.now, contents);
+        own.for_each(|to| self.post(outbox, to, self.now, contents(Direction::Receive)));
+        for to in far.flat_map(|far| far.stream.into_iter().chain([far.mailbox])) {
+            self.post(outbox, to, self.now, contents(Direction::Send));
         }
     }
 

@@ -43,6 +43,13 @@ impl InFlight {
         self.unused.push(index);
         Some(&self.requests[index])
     }
+
+    /// Only MPI shares a handle among requests. In other layers, one whose handle has been given out again is over.
+    #[inline(always)]
+    fn pop_stale(&mut self, handle: u64, now: Moment) -> Option<&Request> {
+        let next = self.by_handle.second(handle)?;
+        (self.requests[*next].posted.span.end <= now.span.begin).then(|| self.pop(handle, None))?
+    }
 }
 
 pub struct Tracker<'a, O> {
@@ -133,6 +140,11 @@ impl<'a, O: Observer> Tracker<'a, O> {
             |effect| match effect {
                 Effect::Post(posting) => self.post(origin, layout, now, posting, outbox),
                 Effect::Complete { handle, status } => {
+                    while layout.layer != Layer::Mpi
+                        && let Some(stale) = self.in_flight.pop_stale(handle, now)
+                    {
+                        self.outlet.finish_shared(stale, Status::UNOBSERVED, None, outbox);
+                    }
                     if let Some(request) = self.in_flight.pop(handle, Some(now)) {
                         receives |= if request.receive.is_some() { next_bit } else { 0 };
                         self.outlet.finish(request, status, Some(now), outbox);
@@ -240,7 +252,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
             None => self.give_up_requests(outbox),
         }
         self.outlet.open_gaps = self.outlet.open_gaps.saturating_sub(1);
-        self.outlet.post.parcels.tell_all(outbox, Contents::GapEnds);
+        self.outlet.post.parcels.tell_all(outbox, |_| Contents::GapEnds);
         let clock = &self.member.clock;
         self.outlet.observer.gap(lane, Span { begin: clock.time(gap.begin), end: clock.time(gap.end) }, gap);
     }

@@ -6,13 +6,15 @@ use super::{
 };
 use crate::tune::advice::{Advice, SizeRow};
 
-pub fn render(advice: &Advice, job_version: &str) -> String {
+const MAX_ROWS: usize = 10;
+
+pub fn render(advice: &Advice) -> String {
     let [driver, responder] = &advice.hosts;
     let place = if driver == responder { format!("on {driver}") } else { format!("between {driver} and {responder}") };
     let mut text =
         printable(&format!("Ping-pong {place} · UCX {} · {}", advice.version, advice.transports.join(", "))) + "\n\n";
 
-    let heading = ["size", "messages", "eager-bcopy", "eager-zcopy", "rendezvous"].map(String::from).to_vec();
+    let heading = ["size", "messages", "eager copy", "zero-copy", "rendezvous"].map(String::from).to_vec();
     let row = |row: &SizeRow| {
         let times = [Some(row.eager_bcopy_ns), row.eager_zcopy_ns, Some(row.rendezvous_ns)];
         let fastest = times.into_iter().flatten().fold(f64::INFINITY, f64::min);
@@ -23,8 +25,13 @@ pub fn render(advice: &Advice, job_version: &str) -> String {
         };
         [bytes(row.bytes), count(row.count)].into_iter().chain(times.map(cell)).collect()
     };
-    text += &table("  {:>}  {:>}  {:>}  {:>}  {:>}", std::iter::once(heading).chain(advice.sizes.iter().map(row)));
-    text += "  Times are one way; * is the fastest.\n\n";
+    let mut shown: Vec<_> = advice.sizes.iter().collect();
+    shown.sort_by_key(|row| std::cmp::Reverse((row.count as f64 * row.eager_bcopy_ns) as u64));
+    let more = shown.drain(MAX_ROWS.min(advice.sizes.len())..).len();
+    shown.sort_by_key(|row| row.bytes);
+    text += &table("  {:>}  {:>}  {:>}  {:>}  {:>}", std::iter::once(heading).chain(shown.into_iter().map(row)));
+    text += "  Times are one way; * is the fastest.";
+    text += &if more > 0 { format!(" {more} more sizes are in --json.\n\n") } else { "\n\n".into() };
 
     let from = |crossover: Option<u64>| {
         crossover.map_or("at none of these sizes".into(), |size| format!("from {}", bytes(size)))
@@ -48,12 +55,5 @@ pub fn render(advice: &Advice, job_version: &str) -> String {
         ),
         false => format!("No change gains more than the noise, which is {}.\n", percent(advice.noise)),
     };
-    if advice.unmeasured_messages > 0 {
-        text +=
-            &format!("Note: {} messages of the least costly sizes were left out.\n", count(advice.unmeasured_messages));
-    }
-    if advice.version != job_version {
-        text += &format!("Note: The job ran with UCX {}; name its libucp with --library.\n", printable(job_version));
-    }
-    text
+    text + &advice.notes.iter().map(|note| format!("Note: {}\n", printable(note))).collect::<String>()
 }

@@ -43,6 +43,8 @@ pub struct Advice {
     pub gain: f64,
     pub gain_ns: u64,
     pub noise: f64,
+    /// What limits the advice.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -118,13 +120,23 @@ pub fn advise(bench: &Bench, all: &[TaggedSize], was: &[String; 3]) -> Result<Ad
         |bytes| traffic.iter().filter(|it| it.is_fast_completion && it.bytes == bytes).map(|it| it.count).sum();
     let fast: Vec<_> = sizes.iter().map(|&row| SizeRow { count: fast_count(row.bytes), ..row }).collect();
 
+    // With the older tables, a send that asks for fast completion is never zero-copy.
+    let is_always_copied = |row: &&SizeRow| {
+        measured.descriptions[1].contains("egr/zcopy") && zcopy_crossover.is_some_and(|from| row.bytes >= from)
+    };
+    let always_copied: u64 = fast.iter().filter(is_always_copied).map(|row| row.count).sum();
+    let fast_gain = |row: &SizeRow| {
+        if is_always_copied(&row) { Some(row.eager_bcopy_ns - row.rendezvous_ns) } else { rendezvous_gain(row) }
+    };
+
+    let threshold = |crossover| threshold(crossover, sizes.last().map_or(0, |row| row.bytes));
     let mut changes: Vec<Change> = vec![Change::default()];
     if traffic.iter().any(|size| !size.is_fast_completion) || was[RENDEZVOUS] != "auto" {
         changes.push([Some(threshold(rendezvous_crossover)), None, None]);
     }
     // UCX looks at the second threshold only while the first is `auto`.
     if traffic.iter().any(|size| size.is_fast_completion) && was[RENDEZVOUS] == "auto" {
-        changes.push([None, Some(threshold(crossover(&fast, rendezvous_gain))), None]);
+        changes.push([None, Some(threshold(crossover(&fast, fast_gain))), None]);
     }
     if has_zero_copy {
         let with_zero_copy = changes.clone().into_iter().map(|mut change| {
@@ -148,13 +160,16 @@ pub fn advise(bench: &Bench, all: &[TaggedSize], was: &[String; 3]) -> Result<Ad
         gain: verdict.gain,
         gain_ns: (verdict.gain * verdict.total_ns) as u64,
         noise: verdict.noise,
+        notes: Vec::from_iter((always_copied > 0).then(|| {
+            format!("{always_copied} messages ask for fast completion, so this UCX copies them whatever UCX_ZCOPY_THRESH is.")
+        })),
     })
 }
 
 /// The size from which on a protocol saves the most, given what it saves on one message.
 fn crossover(sizes: &[SizeRow], saves: impl Fn(&SizeRow) -> Option<f64>) -> Option<u64> {
     let (mut best, mut sum) = ((0.0, None), 0.0);
-    for row in sizes.iter().rev().filter(|row| row.bytes > 0) {
+    for row in sizes.iter().rev() {
         sum += saves(row)? * row.count as f64;
         if sum > best.0 {
             best = (sum, Some(row.bytes));
@@ -163,9 +178,10 @@ fn crossover(sizes: &[SizeRow], saves: impl Fn(&SizeRow) -> Option<f64>) -> Opti
     best.1
 }
 
-/// A size stands for those that share its leading digits, and the threshold must lie below them all.
-fn threshold(crossover: Option<u64>) -> String {
-    crossover.map_or("inf".into(), |bytes| TaggedSize::floor(bytes).to_string())
+/// A size stands for those that share its leading digits, so a threshold lies below all of them or above. Nothing is
+/// advised for sizes far beyond the `largest` that was measured.
+fn threshold(crossover: Option<u64>, largest: u64) -> String {
+    crossover.map_or((largest + largest / 4 + 1).next_power_of_two(), TaggedSize::floor).to_string()
 }
 
 fn transports(description: &str) -> Vec<String> {

@@ -4,7 +4,9 @@ use std::{
     ffi::OsString,
     io::{BufRead, BufReader, Write},
     path::PathBuf,
-    process::{Child, ChildStdout, Command, Stdio},
+    process::{Child, Command, Stdio},
+    sync::mpsc::{Receiver, channel},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
@@ -21,21 +23,17 @@ pub struct Bench {
 
 struct Started {
     child: Child,
-    printed: BufReader<ChildStdout>,
+    /// What it prints for us. A thread reads on whether or not we wait, so that it never blocks on its output.
+    lines: Receiver<String>,
 }
 
 impl Started {
     fn next_line(&mut self) -> Result<Line> {
-        for line in (&mut self.printed).split(b'\n') {
-            let line = line?;
-            let line = String::from_utf8_lossy(&line);
-            match line.split_once(MARK).map(|(_, json)| serde_json::from_str(json)).transpose()? {
-                Some(Line::Failed(reason)) => bail!(reason),
-                Some(line) => return Ok(line),
-                None => eprintln!("{line}"),
-            }
+        let Ok(json) = self.lines.recv() else { bail!("the ping-pong ended with no result ({})", self.child.wait()?) };
+        match serde_json::from_str(&json)? {
+            Line::Failed(reason) => bail!(reason),
+            line => Ok(line),
         }
-        bail!("the ping-pong ended with no result ({})", self.child.wait()?)
     }
 }
 
@@ -71,7 +69,8 @@ impl Bench {
         let _ = writeln!(driver.child.stdin.take().context("the driver has no input")?, "{}", addresses.join(" "));
         let Line::Measured(measured) = driver.next_line()? else { bail!("the launcher started two responders") };
         drop(first.child.stdin.take());
-        first.child.wait()?;
+        // Its output ends when it does.
+        let _ = first.lines.recv_timeout(Duration::from_secs(10));
         Ok((host, measured))
     }
 }
@@ -81,5 +80,15 @@ fn start(launcher: &[OsString], role: &str, plan: &str) -> Result<Started> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).args(["tune-worker", role, plan]).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = command.spawn().with_context(|| format!("cannot start {}", words[0].display()))?;
-    Ok(Started { printed: BufReader::new(child.stdout.take().context("no output")?), child })
+    let (printed, (sender, lines)) = (BufReader::new(child.stdout.take().context("no output")?), channel());
+    std::thread::spawn(move || {
+        for line in printed.split(b'\n').map_while(Result::ok) {
+            let line = String::from_utf8_lossy(&line);
+            match line.split_once(MARK) {
+                Some((_, json)) => _ = sender.send(json.to_owned()),
+                None => eprintln!("{line}"),
+            }
+        }
+    });
+    Ok(Started { child, lines })
 }

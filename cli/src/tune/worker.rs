@@ -7,7 +7,7 @@ use std::{path::PathBuf, process::ExitCode, time::Instant};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::ucp::Ucp;
+use super::{advice::THRESHOLDS, ucp::Ucp};
 
 /// Starts each line that is meant for `tune`, among whatever else a launcher prints.
 pub const MARK: &str = "commtrace-tune ";
@@ -91,9 +91,10 @@ fn work(Args { role, plan }: Args) -> Result<()> {
         }
         _ => (role == Role::Driver, false),
     };
-    for (name, value) in &plan.environment {
-        // Safety: the process has only one thread so far.
-        unsafe { std::env::set_var(name, value) };
+    // Safety: the process has only one thread so far.
+    unsafe {
+        THRESHOLDS.iter().for_each(|name| std::env::remove_var(name));
+        plan.environment.iter().for_each(|(name, value)| std::env::set_var(name, value));
     }
     let mut ucp = Ucp::load(&plan.library)?;
     let workers = plan.variants.iter().map(|settings| ucp.new_worker(settings)).collect::<Result<Vec<_>>>()?;

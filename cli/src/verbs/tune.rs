@@ -1,6 +1,6 @@
 //! `commtrace tune`.
 
-use std::{ffi::OsString, path::PathBuf, process::ExitCode};
+use std::{collections::BTreeSet, ffi::OsString, path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, bail};
 use commtrace_analyzer::Report;
@@ -11,7 +11,7 @@ use crate::{
     text,
     tune::{
         Bench,
-        advice::{THRESHOLDS, advise},
+        advice::{Advice, THRESHOLDS, advise},
     },
 };
 
@@ -70,11 +70,29 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let was =
         THRESHOLDS.map(|name| used.settings.iter().find(|it| it.0 == name).map_or("auto".into(), |it| it.1.clone()));
     eprintln!("commtrace: measuring with {}", bench.library.display());
-    let advice = advise(&bench, &report.tagged_sizes, &was)?;
-    let output = if args.json {
-        serde_json::to_string_pretty(&advice)? + "\n"
-    } else {
-        text::advice::render(&advice, &used.version)
-    };
+    let mut advice = advise(&bench, &report.tagged_sizes, &was)?;
+    advice.notes.extend(notes(&advice, &report, &used.version));
+    let output = if args.json { serde_json::to_string_pretty(&advice)? + "\n" } else { text::advice::render(&advice) };
     text::print(&output)
+}
+
+fn notes(advice: &Advice, report: &Report, job_version: &str) -> Vec<String> {
+    let mut notes = Vec::new();
+    if report.hosts.len() > 1 && advice.hosts[0] == advice.hosts[1] {
+        notes.push(
+            "The job ran on several hosts, and this is about one. Add `-- ssh HOST` to measure the network.".into(),
+        );
+    }
+    let is_measured =
+        |used: &str| advice.transports.iter().any(|name| used.contains(name)) || used.starts_with("self/");
+    let used = report.protocols.iter().map(|row| row.transport.as_str());
+    let others: BTreeSet<_> = used.filter(|&used| used != "unknown" && !is_measured(used)).collect();
+    notes.extend(others.into_iter().map(|other| format!("The job also sent over {other}, which was not measured.")));
+    if advice.version != job_version {
+        notes.push(format!("The job ran with UCX {job_version}; name its libucp with --library."));
+    }
+    if advice.unmeasured_messages > 0 {
+        notes.push(format!("{} messages of the least costly sizes were left out.", advice.unmeasured_messages));
+    }
+    notes
 }

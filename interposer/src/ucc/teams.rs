@@ -26,7 +26,7 @@ static LIFECYCLE: Spec = spec(Action::Lifecycle, "", "error");
 static CONTEXT: Spec = spec(Action::Local, "", "error");
 static CREATE: Spec = spec(Action::Local, "", "error new_comm");
 static TEST: Spec = spec(Action::Local, "comm", "error found");
-static DESTROY: Spec = spec(Action::Local, "comm", "error");
+static DESTROY: Spec = spec(Action::FreeGroup, "comm", "error");
 
 word_wrappers! {
     [ucc_init_version] LIFECYCLE

@@ -64,7 +64,7 @@ fn send(
     let mut how = How::of(form);
     let ((bytes, mode), endpoint) = (how.measure(buffer, count), recording.lane().ucx.endpoint(ep));
     let args = [endpoint.word(), id, header_bytes, buffer as u64, bytes, mode.0];
-    post(&mut recording, real, &mut how, (Kind::Done, endpoint.threading), (&args, None), |_| None)
+    post(&mut recording, real, &mut how, (Kind::Sent, endpoint.threading), (&args, None), |_| None)
 }
 
 /// Its bytes were counted when the message arrived.

@@ -83,6 +83,12 @@ impl How {
             .is_some_and(|dt| dt & datatype::CLASS_MASK == datatype::GENERIC)
     }
 
+    /// A send gets its callback only once it has been tried, unless it must not end without one.
+    #[inline(always)]
+    pub fn may_call_back_at_once(&self, kind: Kind) -> bool {
+        kind != Kind::Sent || self.param.has(op::NO_IMM_CMPL)
+    }
+
     /// The length of the data, which is 0 where the program packs it itself.
     #[inline(always)]
     pub fn measure(&self, buffer: usize, count: usize) -> (u64, Mode) {

@@ -109,39 +109,67 @@ fn destroy_worker(entry: Entry, real: impl Real<0>, worker: usize) -> usize {
     recording.map_or_else(|| real([]), |mut recording| recording.record(args.as_slice(), || real([]), |_| Some([])))
 }
 
-fn socket(client: Option<libc::sockaddr_in6>, is_client: bool) -> Remote {
-    let address = client.and_then(|socket| {
-        let host: IpAddr = match socket.sin6_family.into() {
-            libc::AF_INET6 => Ipv6Addr::from(socket.sin6_addr.s6_addr).to_canonical(),
-            // An IPv4 address lies where IPv6 has its flow label.
-            libc::AF_INET => Ipv4Addr::from(socket.sin6_flowinfo.to_ne_bytes()).into(),
+/// # Safety
+/// `at` is the address of a socket address, of the length that its family has.
+unsafe fn socket_address(at: usize) -> Option<SocketAddr> {
+    // Safety: the caller vouches for it.
+    let (host, port) = unsafe {
+        match read::<libc::sa_family_t>(at).into() {
+            libc::AF_INET => {
+                let socket: libc::sockaddr_in = read(at);
+                (IpAddr::from(socket.sin_addr.s_addr.to_ne_bytes()), socket.sin_port)
+            }
+            libc::AF_INET6 => {
+                let socket: libc::sockaddr_in6 = read(at);
+                (Ipv6Addr::from(socket.sin6_addr.s6_addr).to_canonical(), socket.sin6_port)
+            }
             _ => return None,
-        };
-        Some(SocketAddr::new(host, u16::from_be(socket.sin6_port)))
-    });
-    let unix_ns = clock::sample().unix_ns;
-    address.map_or(Remote::Unknown, |address| Remote::Socket { client: address.to_string(), is_client, unix_ns })
+        }
+    };
+    // Connecting to no host in particular reaches this one.
+    let host = match host {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+        host => host,
+    };
+    Some(SocketAddr::new(host, u16::from_be(port)))
 }
 
 /// # Safety
+/// As for [`Masked::ask`], with a field that is a `sockaddr_storage`.
+unsafe fn ask_socket(field: Masked, query: impl FnOnce(usize) -> Option<usize>) -> Option<SocketAddr> {
+    // Safety: the caller vouches for the field.
+    unsafe { socket_address(address_of(&mut field.ask::<libc::sockaddr_storage>(query)?)) }
+}
+
+/// `far` is the other side's address, where the call that made the endpoint tells it.
+///
+/// # Safety
 /// The endpoint is open.
-unsafe fn socket_of(endpoint: usize, is_client: bool) -> Remote {
-    let field = if is_client { ENDPOINT_LOCAL_SOCKET } else { ENDPOINT_REMOTE_SOCKET };
-    // Safety: the caller vouches for the endpoint, and the field has room for any socket address.
-    socket(unsafe { field.ask(|query| call!("ucp_ep_query", endpoint, query)) }, is_client)
+unsafe fn socket_of(endpoint: usize, far: Option<SocketAddr>, is_client: bool) -> Remote {
+    // Safety: the caller vouches for the endpoint.
+    let ask = |field| unsafe { ask_socket(field, |query| call!("ucp_ep_query", endpoint, query)) };
+    let Some((near, far)) = ask(ENDPOINT_LOCAL_SOCKET).zip(far.or_else(|| ask(ENDPOINT_REMOTE_SOCKET))) else {
+        return Remote::Unknown;
+    };
+    Remote::Socket {
+        addresses: if is_client { [near, far] } else { [far, near] },
+        is_client,
+        unix_ns: clock::sample().unix_ns,
+    }
 }
 
 fn create_endpoint(entry: Entry, real: impl Real<0>, worker: usize, params: usize, stored_at: usize) -> usize {
     // Safety: they are the call's parameters. A request for a connection can be asked about only before it is accepted.
     let accepted = unsafe { ENDPOINT_REQUEST.get::<usize>(params) }.and_then(|request| unsafe {
-        shielded(|| socket(REQUEST_CLIENT_SOCKET.ask(|query| call!("ucp_conn_request_query", request, query)), false))
+        shielded(|| ask_socket(REQUEST_CLIENT_SOCKET, |query| call!("ucp_conn_request_query", request, query)))
     });
     // Safety: the call succeeded, so its parameters are valid and it stored an endpoint.
     let register = || unsafe {
         let endpoint = read(stored_at);
         let remote = match (ENDPOINT_SOCKET.get::<usize>(params), accepted) {
-            (_, Some(accepted)) => accepted,
-            (Some(_), _) => socket_of(endpoint, true),
+            (_, Some(client)) => socket_of(endpoint, client, false),
+            (Some(server), _) => socket_of(endpoint, socket_address(server), true),
             _ => ENDPOINT_ADDRESS
                 .get(params)
                 .and_then(|address| uid_of(address))
@@ -199,7 +227,7 @@ unsafe extern "C-unwind" fn on_accept(endpoint: usize, handler: usize) {
     // Safety: UCX passes the endpoint that it has made, and the argument that we gave it.
     unsafe {
         let handler: Handler = read(handler);
-        shielded(|| peers::add_endpoint(endpoint, handler.worker, socket_of(endpoint, false)));
+        shielded(|| peers::add_endpoint(endpoint, handler.worker, socket_of(endpoint, None, false)));
         as_program(Layer::Ucx, || call_with_words(handler.callback, [endpoint, handler.argument]));
     }
 }

@@ -109,7 +109,7 @@ fn accessing(ep: usize, at: usize, buffer: usize, count: usize) -> Operation {
 
 #[inline(always)]
 fn access_again(entry: Entry, real: impl Real<1>, operation: Operation, form: Form) -> Option<usize> {
-    again(entry, real, form, (Kind::Done, operation), |_| None)
+    again(entry, real, form, (Kind::Sent, operation), |_| None)
 }
 
 #[inline(always)]
@@ -120,7 +120,7 @@ fn access(entry: Entry, real: impl Real<1>, operation: Operation, form: Form) ->
     let ((bytes, mode), endpoint) = (how.measure(buffer, count), recording.lane().ucx.endpoint(handle));
     let args = [endpoint.word(), at as u64, buffer as u64, bytes, mode.0];
     let key = how.key(operation).filter(|_| endpoint.word() != 0);
-    post(&mut recording, real, &mut how, (Kind::Done, endpoint.threading), (&args, key), |_| None)
+    post(&mut recording, real, &mut how, (Kind::Sent, endpoint.threading), (&args, key), |_| None)
 }
 
 fn access_without_request(

@@ -122,7 +122,11 @@ pub fn add_worker(handle: usize, context: usize, uid: u64, threading: Threading)
 /// Its endpoints end with it.
 pub fn remove_worker(handle: usize) {
     let Some(id) = lock(&ALIVE).workers.remove(&handle).map(|worker| worker.mailbox.id) else { return };
-    let alive = lock(&ALIVE);
+    let mut alive = lock(&ALIVE);
+    // One that UCX made itself may be gone already, since UCX does not say when its peer fails.
+    alive
+        .endpoints
+        .retain(|_, endpoint| (endpoint.connection.mailbox, &endpoint.connection.remote) != (id, &Remote::Unknown));
     let is_own = |(_, endpoint): &(&usize, &Endpoint)| endpoint.connection.mailbox == id;
     let endpoints: Vec<_> = alive.endpoints.iter().filter(is_own).map(|(&handle, _)| handle).collect();
     drop(alive);
@@ -134,9 +138,12 @@ pub fn remove_worker(handle: usize) {
 pub fn add_endpoint(handle: usize, worker: usize, remote: Remote) -> Option<Known> {
     let mut alive = lock(&ALIVE);
     let worker = *alive.workers.get(&worker)?;
+    let is_here = |known: &Endpoint| known.connection.mailbox == worker.mailbox.id;
     match alive.endpoints.get_mut(&handle) {
-        Some(known) if remote == Remote::Unknown => return Some(known.define()),
-        Some(known) if known.connection.remote == Remote::Unknown => {
+        Some(known) if is_here(known) && remote == Remote::Unknown => return Some(known.define()),
+        Some(known)
+            if is_here(known) && known.connection.remote == Remote::Unknown && matches!(remote, Remote::Mailbox(_)) =>
+        {
             return Some(known.revise(|connection| connection.remote = remote));
         }
         Some(_) => forget_handles(),

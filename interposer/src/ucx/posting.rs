@@ -50,12 +50,13 @@ pub fn post(
         None => recording.enter(args),
     };
     let state = &mut recording.lane().ucx;
-    let outer = std::mem::replace(&mut state.posting, relay.map(|relay| Open { relay, call, is_generic }));
+    let open = relay.filter(|_| how.may_call_back_at_once(kind)).map(|relay| Open { relay, call, is_generic });
+    let outer = open.map(|open| state.posting.replace(open));
     let outer_packed_bytes = state.packed_bytes.take();
     let (returned, exit) = recording.forward(call, false, || real([argument]));
     let end = clock::now();
     let state = &mut recording.lane().ucx;
-    let has_exited = std::mem::replace(&mut state.posting, outer).is_none() && relay.is_some();
+    let has_exited = state.close(outer);
     let packed_bytes = std::mem::replace(&mut state.packed_bytes, outer_packed_bytes).filter(|_| is_generic);
     let ending = Ending { returned, kind, is_relayed: relay.is_some(), packed_bytes, end };
     ending.write(state, exit.filter(|_| !has_exited), arrived)
@@ -73,12 +74,13 @@ pub fn again(
     let mut again = Again::enter_in(Layer::Ucx, entry, &operation.key(form))?;
     let (mut how, relay) = (How::of(form), Relay(again.note()));
     let (arrived, open) = (look(&how), Open { relay, call: again.call(), is_generic: false });
-    let (argument, outer) = (how.relayed(Some(relay)), again.lane().ucx.posting.replace(open));
+    let outer = how.may_call_back_at_once(kind).then(|| again.lane().ucx.posting.replace(open));
+    let argument = how.relayed(Some(relay));
     let returned = again.forward(|| real([argument]));
     let end = clock::counter();
     let exit = again.exit();
     let state = &mut again.lane().ucx;
-    let has_exited = std::mem::replace(&mut state.posting, outer).is_none();
+    let has_exited = state.close(outer);
     let ending = Ending { returned, kind, is_relayed: true, packed_bytes: None, end };
     Some(ending.write(state, exit.filter(|_| !has_exited), |_| arrived))
 }
@@ -100,7 +102,7 @@ impl Ending {
         arrived: impl FnOnce(Status) -> Option<TagInfo>,
     ) -> usize {
         let Self { returned, kind, is_relayed, packed_bytes, end } = self;
-        if let (0, Kind::Done, None, Some(exit)) = (returned, kind, packed_bytes, exit) {
+        if let (0, false, None, Some(exit)) = (returned, kind.is_receive(), packed_bytes, exit) {
             exit.with_results(&[], end);
             return 0;
         }
@@ -110,10 +112,10 @@ impl Ending {
             state.watch(request, (!is_relayed).then_some(kind));
         }
         let Some(exit) = exit else { return returned };
-        match (kind, packed_bytes) {
-            (Kind::Done, Some(bytes)) => exit_rarely(exit, &[status.error(), request as u64, bytes], end),
+        match (kind.is_receive(), packed_bytes) {
+            (false, Some(bytes)) => exit_rarely(exit, &[status.error(), request as u64, bytes], end),
             _ if request != 0 => exit.with_results(&[0, request as u64], end),
-            (Kind::Done, None) => exit_rarely(exit, &[status.error()], end),
+            (false, None) => exit_rarely(exit, &[status.error()], end),
             _ => exit_rarely(exit, &received(status.error(), status, arrived(status)), end),
         }
         returned
@@ -140,6 +142,12 @@ pub fn received(error: u64, status: Status, arrived: Option<TagInfo>) -> [u64; 5
 pub static WATCHES: AtomicBool = AtomicBool::new(false);
 
 impl ThreadState {
+    /// Puts back what was open before a call, if that call took its place. True if its callback has ended it.
+    #[inline(always)]
+    fn close(&mut self, outer: Option<Option<Open>>) -> bool {
+        outer.is_some_and(|outer| std::mem::replace(&mut self.posting, outer).is_none())
+    }
+
     /// With no kind, it forgets an earlier request at that address.
     #[inline(never)]
     pub(super) fn watch(&mut self, request: usize, kind: Option<Kind>) {

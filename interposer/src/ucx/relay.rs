@@ -20,13 +20,22 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     /// A request and its status.
-    Done = 1,
+    Sent = 1,
+    /// The same, for a call that may complete sends as it runs, and whose callback must not be taken for theirs.
+    Done,
     /// Also the tag and length of what arrived.
     Tagged,
     /// Also a length.
     Sized,
     /// It is a generic datatype's `packed_size`.
     PackedSize,
+}
+
+impl Kind {
+    #[inline(always)]
+    pub fn is_receive(self) -> bool {
+        matches!(self, Self::Tagged | Self::Sized)
+    }
 }
 
 const KIND_SHIFT: u32 = 56;

@@ -34,6 +34,7 @@ word_wrappers! {
     [ucp_request_is_completed] UNRECORDED (request: "void *") -> "int" [] => check_completed(request);
     [ucp_request_cancel] CANCEL (worker: "ucp_worker_h", request: "void *") -> "void" [] => cancel(worker, request);
     [ucp_request_free] FREE (request: "void *") -> "void" [] => free(request);
+    [ucp_request_release] FREE (request: "void *") -> "void" [] => release(request);
     [ucp_worker_wait] WAIT (worker: "ucp_worker_h") -> "ucs_status_t" [] => wait(worker);
     [ucp_dt_create_generic] UNRECORDED (ops: "ucp_generic_dt_ops_t *", context: "void *", datatype: "ucp_datatype_t *")
         -> "ucs_status_t" [ops] => create_datatype(ops);
@@ -77,7 +78,7 @@ fn ask_outcome(request: usize) {
         }
     };
     if let Some(status) = status {
-        complete(None, request, Status::of(status), matches!(kind, Kind::Tagged | Kind::Sized).then_some(info));
+        complete(None, request, Status::of(status), kind.is_receive().then_some(info));
     }
 }
 
@@ -104,6 +105,12 @@ fn free_early(entry: Entry, real: &dyn Real<0>, request: usize) -> usize {
     let Some(mut recording) = begin(entry) else { return real([]) };
     recording.lane().ucx.watched.remove(&request);
     recording.record(&[request as u64], || real([]), |_| Some([]))
+}
+
+/// It leaves the callback in place, so it is the end only of a request that has none.
+fn release(entry: Entry, real: impl Real<0>, request: usize) -> usize {
+    let is_watched = || Aside::resume().is_some_and(|mut aside| aside.lane().ucx.watched.contains_key(&request));
+    if WATCHES.load(Ordering::Relaxed) && is_watched() { free(entry, real, request) } else { real([]) }
 }
 
 /// It is part of a progress loop, so its calls fold as failed polls do.

@@ -58,7 +58,7 @@ fn transfer(
     let Some(mut recording) = begin(entry) else { return real(form.unchanged()) };
     let mut how = How::of(form);
     let ((bytes, mode), endpoint) = (how.measure(buffer, count), recording.lane().ucx.endpoint(ep));
-    let kind = if length.is_some() { Kind::Sized } else { Kind::Done };
+    let kind = if length.is_some() { Kind::Sized } else { Kind::Sent };
     let arrived = |status| {
         // Safety: a receive that succeeds at once stores its length.
         length.filter(|_| status == Status::OK).map(|at| TagInfo { tag: 0, length: unsafe { read(at) } })

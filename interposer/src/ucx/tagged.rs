@@ -84,7 +84,7 @@ fn sending(ep: usize, buffer: usize, count: usize, tag: usize, mode: u64) -> Ope
 
 #[inline(always)]
 fn send_again(entry: Entry, real: impl Real<1>, send: Operation, form: Form) -> Option<usize> {
-    again(entry, real, form, (Kind::Done, send), |_| None)
+    again(entry, real, form, (Kind::Sent, send), |_| None)
 }
 
 #[inline(always)]
@@ -103,7 +103,7 @@ fn record_send(mut recording: Recording, real: impl Real<1>, send: Operation, ho
     let (endpoint, tables) = recording.lane().ucx.endpoint_for_send(handle, mode);
     let args = [endpoint.word(), tag as u64, buffer as u64, bytes, mode.0];
     let key = how.key(send).filter(|_| tables == Tables::Settled);
-    let returned = post(&mut recording, real, how, (Kind::Done, endpoint.threading), (&args, key), |_| None);
+    let returned = post(&mut recording, real, how, (Kind::Sent, endpoint.threading), (&args, key), |_| None);
     if tables == Tables::ReadAfter {
         peers::read_tables(handle);
     }

@@ -120,7 +120,10 @@ fn run_and_exec_end_as_the_job_did() {
             assert_eq!(status(&["sh", "-c", &format!("exit {code}")]).code(), Some(code));
         }
         for signal in [libc::SIGINT, libc::SIGKILL, libc::SIGSEGV, libc::SIGPIPE] {
-            assert_eq!(status(&["sh", "-c", &format!("ulimit -c 0; kill -{signal} $$")]).signal(), Some(signal));
+            assert_eq!(
+                status(&["env", "--default-signal", "sh", "-c", &format!("ulimit -c 0; kill -{signal} $$")]).signal(),
+                Some(signal)
+            );
         }
         assert_eq!(status(&["./missing"]).code(), Some(127));
         assert_eq!(status(&["./text"]).code(), Some(126));

@@ -26,7 +26,13 @@ fn with_the_dlsym_hook_off_they_run_untraced() {
     for mpi in runtimes() {
         let dir = scratch();
         let trace = Trace::at(dir.path().join("trace"));
-        assert_eq!(trace.record(ctypes_job(mpi).env("COMMTRACE_DLSYM", "off")).succeeded().stdout, "hello\n");
+        assert_eq!(
+            trace
+                .record(ctypes_job(mpi).envs([("COMMTRACE_DLSYM", "off"), ("COMMTRACE_LAYERS", "mpi")]))
+                .succeeded()
+                .stdout,
+            "hello\n"
+        );
         let files = fs::read_dir(&trace.dir).into_iter().flatten().map(|entry| entry.unwrap().path());
         assert_eq!(files.filter(|file| file.extension().is_some_and(|end| end == "ctrace")).count(), 0, "{mpi:?}");
     }

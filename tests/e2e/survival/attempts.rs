@@ -42,7 +42,13 @@ fn the_default_is_the_last_attempt_that_failed_or_else_the_last() {
         assert_eq!(column(&report, "attempts", "ranks"), json!([2, 2, 2, 2]));
         assert_eq!(matching_by_attempt(&trace), [1, 2, 3, 4].map(|matched| [matched, 0, 0, 0]));
         assert_eq!(sizes_of_arrows(&trace), [1, 2, 3]);
-        assert_eq!(trace.sql(&["--attempt", "2"], &["SELECT COUNT(*) AS n FROM flow"]), [[json!({"n": 2})]]);
+        assert_eq!(
+            trace.sql(
+                &["--attempt", "2"],
+                &["SELECT COUNT(*) AS n FROM flow JOIN slice ON slice.id = slice_in WHERE category = 'message'"]
+            ),
+            [[json!({"n": 2})]]
+        );
 
         let refused = run(report_command(&[&trace.dir]).args(["--attempt", "5"]));
         assert_eq!((refused.code, refused.stderr.lines().count()), (2, 1), "{refused:#?}");

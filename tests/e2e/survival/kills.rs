@@ -48,7 +48,13 @@ fn a_killed_job_shows_the_call_that_each_rank_was_inside() {
         assert_eq!((report.matching(), &report.0["complete"]), ([60, 0, 2, 0], &json!(false)));
         let unfinished = "SELECT name FROM slice WHERE category = 'mpi' AND EXTRACT_ARG(arg_set_id, 'debug.unfinished')
             ORDER BY name";
-        let answers = trace.sql(&[], &[unfinished, "SELECT COUNT(*) AS arrows FROM flow"]);
+        let answers = trace.sql(
+            &[],
+            &[
+                unfinished,
+                "SELECT COUNT(*) AS arrows FROM flow JOIN slice ON slice.id = slice_in WHERE category = 'message'",
+            ],
+        );
         assert_eq!(answers[0], ["MPI_Barrier", "MPI_Recv", "MPI_Wait"].map(|name| json!({"name": name})));
         assert_eq!(answers[1], [json!({"arrows": 60})]);
     }

@@ -100,6 +100,15 @@ fn a_receive_with_several_possible_senders_gets_no_arrow() {
 }
 
 #[test]
+fn sends_that_a_forced_close_cancels_are_not_taken_for_the_close() {
+    let (report, timeline, _dir) =
+        record("failure.c", |job| job.envs([("UCX_TLS", "tcp,self"), ("UCX_LOG_LEVEL", "fatal")]));
+    assert_eq!(report.function("ucp_tag_recv_nbx"), (1, 77));
+    assert!(report.function("ucp_tag_send_nbx").1 < 4_000_000);
+    assert!(timeline.slices.iter().all(|slice| slice.arg("error").or(slice.arg("unfinished")).is_none()));
+}
+
+#[test]
 fn active_messages_and_their_answers() {
     let (report, timeline, _dir) = record("active.c", |job| job);
     assert_eq!(fates(&report), [4, 0, 0, 0, 0]);

@@ -185,3 +185,12 @@ fn a_setting_moves_its_boundary_and_a_mass_of_messages_there_is_pointed_out() {
         findings(&report).is_empty() && rows(&report, "protocols").iter().all(|row| row["protocol"] == "eager-bcopy")
     );
 }
+
+#[test]
+fn a_boundary_is_put_down_to_a_segment_size_only_where_the_protocol_stays() {
+    let settings = [("UCX_TLS", "tcp,self"), ("UCX_ZCOPY_THRESH", "128k"), ("UCX_RNDV_THRESH", "inf")];
+    let report = send(&[("plain", 100_000), ("plain", 200_000)], &settings).report;
+    let [copied, direct] = rows(&report, "protocols") else { panic!("{}", report.0["protocols"]) };
+    assert_eq!([&copied["to_setting"], &direct["from_setting"]], ["UCX_ZCOPY_THRESH"; 2]);
+    assert_eq!((number(direct, "from_bytes"), &direct["multi_fragment"]), (128 << 10, &Value::Bool(true)));
+}
