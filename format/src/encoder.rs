@@ -82,6 +82,7 @@ struct LastEntry {
 /// The last words written for a call site, which its next ones are written against.
 #[derive(Clone, Copy, Default)]
 struct SiteBase {
+    key: (u64, FunctionId),
     args: Span,
     results: Span,
 }
@@ -94,6 +95,8 @@ pub struct Encoder<S> {
     header: ChunkHeader,
     signatures: Signatures,
     site_numbers: FxHashMap<(u64, FunctionId), u16>,
+    /// A guess at a site's number, by the low bits of its address.
+    site_guesses: [u16; 256],
     sites: Vec<SiteBase>,
     /// The records of the latest unbroken run of failed polls.
     poll_run: std::ops::Range<u32>,
@@ -114,6 +117,7 @@ impl<S: ChunkSink> Encoder<S> {
             header,
             signatures: Signatures::new(),
             site_numbers: FxHashMap::default(),
+            site_guesses: [0; _],
             sites: Vec::new(),
             poll_run: 0..0,
             last_poll_end: Ticks(0),
@@ -373,10 +377,11 @@ impl<S: ChunkSink> Encoder<S> {
             _ => self.vacancy_in_next_chunk(function, address, args).filter(|_| length <= CAPACITY)?,
         };
         let start = self.used;
-        let site = match self.site_numbers.get(&(address, function)) {
-            Some(&site) => site,
-            None => self.define_site(function, address),
-        };
+        let guess = usize::from(address as u8 ^ function.0 as u8);
+        if self.sites.get(usize::from(self.site_guesses[guess])).is_none_or(|known| known.key != (address, function)) {
+            self.site_guesses[guess] = self.site_number(function, address);
+        }
+        let site = self.site_guesses[guess];
         let base = &mut self.sites[site as usize];
         let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
         write_signature(&mut out, site, args, self.signatures.words(base.args));
@@ -395,6 +400,11 @@ impl<S: ChunkSink> Encoder<S> {
         self.signatures.find(function, address, args).err()
     }
 
+    #[inline(never)]
+    fn site_number(&mut self, function: FunctionId, address: u64) -> u16 {
+        self.site_numbers.get(&(address, function)).copied().unwrap_or_else(|| self.define_site(function, address))
+    }
+
     #[cold]
     fn define_site(&mut self, function: FunctionId, address: u64) -> u16 {
         let site = self.sink.locate(function, address);
@@ -405,7 +415,7 @@ impl<S: ChunkSink> Encoder<S> {
         write_site(&mut out, function, site);
         self.used = out.at;
         let number = self.sites.len() as u16;
-        self.sites.push(SiteBase::default());
+        self.sites.push(SiteBase { key: (address, function), ..SiteBase::default() });
         self.site_numbers.insert((address, function), number);
         number
     }

@@ -35,7 +35,8 @@ pub(crate) struct Signatures {
     buckets: Box<[u16; BUCKETS]>,
     slots: Box<[Signature; SLOTS]>,
     used_slots: usize,
-    arena: Vec<u64>,
+    arena: Box<[u64; ARENA_WORDS]>,
+    used_words: usize,
 }
 
 /// Where a signature that was not found belongs.
@@ -62,13 +63,12 @@ fn word_by_word(mut word: u64) -> u64 {
 
 impl Signatures {
     pub fn new() -> Self {
-        Self { buckets: boxed_array(), slots: boxed_array(), used_slots: 0, arena: Vec::with_capacity(ARENA_WORDS) }
+        Self { buckets: boxed_array(), slots: boxed_array(), used_slots: 0, arena: boxed_array(), used_words: 0 }
     }
 
     pub fn clear(&mut self) {
         self.buckets.fill(EMPTY);
-        self.used_slots = 0;
-        self.arena.clear();
+        (self.used_slots, self.used_words) = (0, 0);
     }
 
     #[inline(always)]
@@ -93,7 +93,7 @@ impl Signatures {
 
     #[inline(always)]
     pub fn has_room(&self, words: usize) -> bool {
-        self.arena.len() + words <= ARENA_WORDS
+        self.used_words + words <= ARENA_WORDS
     }
 
     #[inline(always)]
@@ -133,10 +133,9 @@ impl Signatures {
 
     #[inline(always)]
     fn store(&mut self, words: &[u64]) -> Span {
-        let span = Span { start: self.arena.len() as u32, length: words.len() as u32 };
-        for &word in words {
-            self.arena.push(word_by_word(word));
-        }
+        let span = Span { start: self.used_words as u32, length: words.len() as u32 };
+        self.arena[span.range()].iter_mut().zip(words).for_each(|(stored, new)| *stored = word_by_word(*new));
+        self.used_words += words.len();
         span
     }
 
