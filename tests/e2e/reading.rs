@@ -5,7 +5,11 @@ use std::{fs, path::Path, process::Command};
 use commtrace_synthetic::{Host, Message, RankWriter, WORLD};
 use serde_json::json;
 
-use crate::harness::{Trace, assert_refused, commtrace, repository, run, scratch};
+use crate::harness::{
+    Trace, assert_refused, commtrace,
+    evidence::{column, read_report, report_command, rows},
+    repository, run, scratch,
+};
 
 /// Each rank passes `steps` messages of many sizes to the next.
 fn write_ring(dir: &Path, ranks: u32, steps: u64) {
@@ -49,6 +53,21 @@ fn a_trace_of_format_version_1_opens_whole() {
                      WHERE category = 'mpi' AND EXTRACT_ARG(slice.arg_set_id, 'debug.bytes') = 16";
         assert_eq!(trace.sql(&[], &[query])[0][0]["n"], 3);
     }
+}
+
+/// Its attempts are `tags.c` on UCX 1.22, and `streams.c` through a listener, `active.c` and `one_sided.c` on 1.13.
+#[test]
+fn a_ucx_trace_of_format_version_1_opens_whole() {
+    let dir = scratch();
+    run(Command::new("cp").arg("-r").arg(repository().join("tests/fixtures/version-1-ucx/.")).arg(dir.path()))
+        .succeeded();
+    let [tags, streams, active, one_sided] =
+        ["1", "2", "3", "4"].map(|attempt| read_report(report_command(&[dir.path()]).args(["--attempt", attempt])));
+    assert_eq!([&tags, &streams, &active].map(|report| report.number("/messages/ucx/matched")), [19, 4, 4]);
+    assert_eq!(streams.pairs_of("ucx"), [[0, 1, 3, 600], [1, 0, 1, 40]]);
+    let rendezvous = rows(&tags, "protocols").iter().find(|row| row["protocol"] == "rendezvous").unwrap();
+    assert_eq!((&rendezvous["bytes"], &rendezvous["transport"]), (&json!(1 << 20), &json!("cma/memory")));
+    assert_eq!(column(&one_sided, "accesses", "bytes"), json!([44, 1000, 10000]));
 }
 
 #[test]

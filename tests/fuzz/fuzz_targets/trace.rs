@@ -11,9 +11,15 @@ use commtrace_synthetic::{ANY, Host, Message, RankWriter, WORLD, function_table}
 type Blocks = Vec<(BlockKind, ProcessId, Vec<u8>, Vec<u8>)>;
 
 static SCRATCH: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
-static VALID: LazyLock<Blocks> = LazyLock::new(valid_blocks);
+/// A made-up MPI trace, and a real UCX one of several attempts.
+static VALID: LazyLock<[Blocks; 2]> = LazyLock::new(|| {
+    let kept = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/version-1-ucx")).unwrap();
+    let mut files: Vec<_> = kept.map(|file| file.unwrap().path()).collect();
+    files.sort();
+    [made_up_blocks(), files.iter().flat_map(|file| blocks_of(file)).collect()]
+});
 
-fn valid_blocks() -> Blocks {
+fn made_up_blocks() -> Blocks {
     let mut blocks = Blocks::new();
     for rank in 0..2 {
         let mut writer = RankWriter::create(SCRATCH.path(), rank, 2, Host { number: rank, ..Host::default() });
@@ -26,29 +32,35 @@ fn valid_blocks() -> Blocks {
             writer.allreduce(WORLD, 8);
         }
         writer.finish();
-        let file = fs::read(SCRATCH.path().join(format!("{rank}.ctrace"))).unwrap();
-        let mut rest = &file[..];
-        while let Ok(block) = Block::parse(rest) {
-            let (payload, after) = rest[block.head_length()..].split_at(block.payload_length as usize);
-            let (mut kind, mut payload) = (block.kind.unwrap(), payload.to_vec());
-            if let Some(header) = commtrace_format::ChunkHeader::from_label(block.label).filter(|header| header.paused)
-            {
-                let (digest, mut bytes): (Digest, _) =
-                    (Ledger::digest_of(&header, payload, &[], &function_table()), Vec::new());
-                digest.write(block.process, &header, &mut bytes);
-                (kind, payload) = (BlockKind::Digest, bytes[Block::parse(&bytes).unwrap().head_length()..].to_vec());
-            }
-            blocks.push((kind, block.process, block.label.to_vec(), payload));
-            rest = after;
-        }
+        blocks.extend(blocks_of(&SCRATCH.path().join(format!("{rank}.ctrace"))));
     }
     blocks
 }
 
-libfuzzer_sys::fuzz_target!(|changes: Vec<(u8, bool, u8, u8, Vec<u8>)>| {
-    let mut blocks = VALID.clone();
+fn blocks_of(file: &Path) -> Blocks {
+    let (file, mut blocks) = (fs::read(file).unwrap(), Blocks::new());
+    let mut rest = &file[..];
+    while let Ok(block) = Block::parse(rest) {
+        let (payload, after) = rest[block.head_length()..].split_at(block.payload_length as usize);
+        let (mut kind, mut payload) = (block.kind.unwrap(), payload.to_vec());
+        if let Some(header) = commtrace_format::ChunkHeader::from_label(block.label).filter(|header| header.paused) {
+            let (digest, mut bytes): (Digest, _) =
+                (Ledger::digest_of(&header, payload, &[], &function_table()), Vec::new());
+            digest.write(block.process, &header, &mut bytes);
+            (kind, payload) = (BlockKind::Digest, bytes[Block::parse(&bytes).unwrap().head_length()..].to_vec());
+        }
+        blocks.push((kind, block.process, block.label.to_vec(), payload));
+        rest = after;
+    }
+    blocks
+}
+
+libfuzzer_sys::fuzz_target!(|input: (u8, Vec<(u16, bool, u16, u8, Vec<u8>)>)| {
+    let (attempt, changes) = (usize::from(input.0 % 5), input.1);
+    let valid = &VALID[attempt.min(1)];
+    let mut blocks = valid.clone();
     for (block, in_label, at, removed, inserted) in changes {
-        let (_, _, label, payload) = &mut blocks[usize::from(block) % VALID.len()];
+        let (_, _, label, payload) = &mut blocks[usize::from(block) % valid.len()];
         let bytes = if in_label { label } else { payload };
         let start = usize::from(at) % (bytes.len() + 1);
         bytes.splice(start..(start + usize::from(removed % 16)).min(bytes.len()), inserted);
@@ -59,7 +71,7 @@ libfuzzer_sys::fuzz_target!(|changes: Vec<(u8, bool, u8, u8, Vec<u8>)>| {
     }
     let path = SCRATCH.path().join("changed");
     fs::write(&path, file).unwrap();
-    if let Ok(job) = Trace::open(&[path]).and_then(|trace| Job::load(trace, None, &|_, _| {})) {
+    if let Ok(job) = Trace::open(&[path]).and_then(|trace| Job::load(trace, Some(attempt.max(1)), &|_, _| {})) {
         Report::of(&job, &|_, _| {});
         let options = PerfettoOptions { ranks: &|_| true, window: Window::Between(None, None), max_slices: Some(40) };
         let _ = write_perfetto(&job, &options, Path::new("/dev/null"), &|_, _| {});
