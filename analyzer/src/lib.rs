@@ -22,5 +22,5 @@ mod trace;
 pub use analysis::report::{self, Report};
 pub use error::Error;
 pub use export::{PerfettoOptions, PerfettoSummary, Window, pack, write_perfetto};
-pub use model::{Job, Progress};
+pub use model::{Job, Progress, transport_of_lane};
 pub use trace::{Trace, newest_under};

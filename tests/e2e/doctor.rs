@@ -8,7 +8,7 @@ use std::{
     process::Command,
 };
 
-use crate::harness::{Mpi, Ran, assert_refused, commtrace, compile_without_mpi, run, runtimes, scratch};
+use crate::harness::{Mpi, Ran, assert_refused, commtrace, compile_without_mpi, run, runtimes, scratch, ucx};
 
 const PLAIN: &str = "launch/plain.c";
 
@@ -60,7 +60,9 @@ fn missing_debug_info_a_script_and_no_mpi_are_only_hints() {
     assert_line(&run(doctor(dir.path()).arg("job.sh")).succeeded(), "Hint: ", "script");
 
     let plain = compile_without_mpi(PLAIN, &[], dir.path());
-    assert_line(&run(doctor(dir.path()).arg(plain)).succeeded(), "Hint: ", "loads MPI while it runs");
+    assert_line(&run(doctor(dir.path()).arg(plain)).succeeded(), "Hint: ", "loads MPI or UCX while it runs");
+    let on_ucx = run(doctor(dir.path()).arg(ucx::compile("senders.c", &[], dir.path()))).succeeded();
+    assert!(on_ucx.stdout.contains("senders: UCX, from ") && !on_ucx.stdout.contains("traced only"), "{on_ucx:?}");
     assert!(!dir.path().join("ran").exists());
 }
 

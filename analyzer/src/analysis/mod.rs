@@ -5,4 +5,5 @@ mod notes;
 mod profile;
 mod protocols;
 pub mod report;
+mod summing;
 mod traffic;

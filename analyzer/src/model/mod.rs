@@ -33,6 +33,7 @@ pub use job::{Job, Member, Rank};
 pub use matching::Leftovers;
 pub use message::{End, Span};
 pub use observer::{Access, CallView, Finished, MessageSink, Observer, Origin, Region};
+pub use protocol_tables::transport_of_lane;
 pub use protocols::{Choice, Chosen, Protocol, Protocols};
 pub use replay::{Progress, Replay, replay};
 pub use sources::Source;

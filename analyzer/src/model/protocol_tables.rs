@@ -107,6 +107,12 @@ fn from_table(text: &str, mode: Mode) -> Option<Vec<Choice>> {
     Some(choices)
 }
 
+/// The `sysv/memory` of a line such as `lane[0]:  2:sysv/memory.0 md[2] ...`.
+pub fn transport_of_lane(line: &str) -> Option<&str> {
+    let word = line.split_once("lane[")?.1.split_whitespace().find(|word| word.contains('/'))?;
+    Some(word.split_once(':')?.1.rsplit_once('.')?.0)
+}
+
 fn size(text: &str) -> Option<u64> {
     let digits = text.trim_end_matches(char::is_alphabetic);
     match &text[digits.len()..] {
@@ -146,13 +152,7 @@ fn from_thresholds(text: &str, mode: Mode, transports: &[Transport]) -> Option<V
     let [mut copied, mut zero_copy, rendezvous] = line(name)?;
     let lanes = |role: &str| -> Vec<&str> {
         let has_role = |line: &&str| line.split_whitespace().any(|word| word.split('#').next() == Some(role));
-        let name =
-            |line| str::split_whitespace(line).find(|word| word.contains('/'))?.split_once(':')?.1.rsplit_once('.');
-        text.lines()
-            .filter(|line| line.contains("lane["))
-            .filter(has_role)
-            .filter_map(|line| Some(name(line)?.0))
-            .collect()
+        text.lines().filter(has_role).filter_map(transport_of_lane).collect()
     };
     // A lane that matches tags in hardware has other limits.
     let eager = *lanes("am").first().filter(|_| lanes("tag_offload").is_empty())?;

@@ -68,7 +68,7 @@ impl EmptyJob<'_> {
         };
         let unseen = "its nodes do not share the directory";
         match binaries.first() {
-            Some((name, _)) if binaries.iter().all(|(_, binary)| binary.mpi.is_none()) => {
+            Some((name, _)) if binaries.iter().all(|(_, binary)| binary.mpi.is_none() && binary.ucx.is_none()) => {
                 format!(
                     "{name} is not linked to a shared MPI library, so it probably made no MPI call; if it loads or starts something that does, {not_forwarded}"
                 )

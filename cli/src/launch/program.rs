@@ -29,6 +29,7 @@ pub enum Program {
 pub struct Binary {
     /// The MPI that it is linked to, directly or through another library.
     pub mpi: Option<MpiLibrary>,
+    pub ucx: Option<PathBuf>,
     pub has_source_lines: bool,
     /// What stops tracing, each as the rest of a sentence that starts with the program's name.
     pub obstacles: Vec<String>,
@@ -50,7 +51,7 @@ impl Program {
         let elf = elf.with_context(|| format!("{} is neither a Linux program nor a script", path.display()))?;
 
         let has_source_lines = [".debug_line", ".zdebug_line"].iter().any(|name| elf.section_by_name(name).is_some());
-        let mut binary = Binary { mpi: None, has_source_lines, obstacles: Vec::new() };
+        let mut binary = Binary { mpi: None, ucx: None, has_source_lines, obstacles: Vec::new() };
         let ours = object::File::parse(LIBRARY)?.architecture();
         let loader =
             elf.section_by_name(".interp").and_then(|section| section.data().ok()).map(String::from_utf8_lossy);
@@ -94,6 +95,7 @@ impl Binary {
         for line in String::from_utf8_lossy(&listing).lines() {
             let Some((name, place)) = line.trim().split_once(" => ") else { continue };
             match place.rsplit_once(" (0x") {
+                Some((path, _)) if name.starts_with("libucp") => self.ucx = Some(path.into()),
                 Some((path, _)) => self.mpi = self.mpi.take().or_else(|| MpiLibrary::at(&PathBuf::from(path))),
                 None => {
                     self.obstacles.push(format!("needs {name}, which the loader does not find; check LD_LIBRARY_PATH"))

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use commtrace_analyzer::report::TaggedSize;
+use commtrace_analyzer::{report::TaggedSize, transport_of_lane};
 use serde::Serialize;
 
 use super::{
@@ -150,7 +150,7 @@ pub fn advise(bench: &Bench, all: &[TaggedSize], was: &[String; 3]) -> Result<Ad
     Ok(Advice {
         schema: 1,
         hosts: [measured.host, responder],
-        transports: transports(&measured.descriptions[0]),
+        transports: measured.descriptions[0].lines().filter_map(transport_of_lane).map(String::from).collect(),
         version: measured.version,
         sizes,
         unmeasured_messages,
@@ -182,14 +182,6 @@ fn crossover(sizes: &[SizeRow], saves: impl Fn(&SizeRow) -> Option<f64>) -> Opti
 /// advised for sizes far beyond the `largest` that was measured.
 fn threshold(crossover: Option<u64>, largest: u64) -> String {
     crossover.map_or((largest + largest / 4 + 1).next_power_of_two(), TaggedSize::floor).to_string()
-}
-
-fn transports(description: &str) -> Vec<String> {
-    let lanes = description.lines().filter(|line| line.contains("lane["));
-    let name = |line: &str| {
-        Some(line.split_whitespace().find(|word| word.contains('/'))?.split_once(':')?.1.rsplit_once('.')?.0.into())
-    };
-    lanes.filter_map(name).collect()
 }
 
 #[derive(Default)]

@@ -156,10 +156,13 @@ impl Findings {
             Some(mpi) => self.fact("Program", format_args!("{name}: {}, from {}", mpi.abi, mpi.path.display())),
             None => self.fact("Program", format_args!("{name}: not linked to a shared MPI library")),
         }
+        if let Some(ucx) = &binary.ucx {
+            self.fact("Program", format_args!("{name}: UCX, from {}", ucx.display()));
+        }
         if !binary.obstacles.is_empty() {
             self.problems.extend(binary.obstacles.iter().map(|obstacle| format!("{name} {obstacle}")));
-        } else if binary.mpi.is_none() {
-            self.hints.push("It is traced only if it loads MPI while it runs, as Python does.".into());
+        } else if binary.mpi.is_none() && binary.ucx.is_none() {
+            self.hints.push("It is traced only if it loads MPI or UCX while it runs, as Python does.".into());
         } else if !binary.has_source_lines {
             self.hints.push("It holds no debug info; build it with -g to see call sites as file:line.".into());
         }

@@ -55,7 +55,10 @@ fn blocks_of(file: &Path) -> Blocks {
     blocks
 }
 
-libfuzzer_sys::fuzz_target!(|input: (u8, Vec<(u16, bool, u16, u8, Vec<u8>)>)| {
+/// Which block, whether in its label, where, how many bytes go, and the bytes that come.
+type Change = (u16, bool, u16, u8, Vec<u8>);
+
+libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Change>)| {
     let (attempt, changes) = (usize::from(input.0 % 5), input.1);
     let valid = &VALID[attempt.min(1)];
     let mut blocks = valid.clone();

@@ -1,0 +1,196 @@
+//! Makes the [`Report`] from the ranks' profiles.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use commtrace_format::{Action, Layer, Layers, SiteTotal};
+
+use super::{
+    findings::findings,
+    notes::notes,
+    profile::Profile,
+    protocols,
+    report::*,
+    traffic::{self, Matches},
+};
+use crate::{
+    Job, Progress,
+    model::{Rank, Replay, Source, replay},
+};
+
+fn sum(values: impl Iterator<Item = u64>) -> u64 {
+    values.fold(0, u64::saturating_add)
+}
+
+impl Report {
+    pub fn of(job: &Job, progress: Progress) -> Self {
+        let Replay { observers: profiles, sinks, leftovers } =
+            replay(job, progress, |member| Profile::new(job, member), Matches::default);
+        let total = |field: fn(&Profile) -> u64| sum(profiles.iter().map(field));
+        let (functions, sites) = costs(job, &profiles);
+        let per_rank: Vec<_> = profiles.iter().map(|profile| rank_row(job, profile)).collect();
+        let missing_ranks: Vec<_> = (0..job.size).filter(|&rank| job.member(Rank(rank)).is_none()).collect();
+        let is_whole = |profile: &Profile| {
+            let trace = &profile.member.trace;
+            trace.ending() == Ending::Finished
+                && trace.has_tail()
+                && trace.damage().is_empty()
+                && !profile.has_loss
+                && profile.dropped_calls == 0
+        };
+        let mut seen_hosts = BTreeSet::new();
+        let hosts = job.members.iter().map(|member| member.host()).filter(|&host| seen_hosts.insert(host));
+        let layers = job.members.iter().fold(Layers::NONE, |all, member| all.union(member.trace.layers()));
+        let messages = [Layer::Mpi, Layer::Ucx].into_iter().filter(|&layer| layers.contains(layer)).map(|layer| {
+            let matched = sum(sinks.iter().map(|sink| sink.counts[layer]));
+            (layer.name(), traffic::messages(layer, &profiles, matched, leftovers[layer]))
+        });
+        let libraries = libraries(job);
+        let runtime = job.members.iter().find_map(|member| Some(member.trace.world.as_ref()?.runtime.clone()));
+        let runtime =
+            runtime.or_else(|| libraries.first().map(|it| format!("{} {}", it.layer.to_uppercase(), it.version)));
+        let mut report = Self {
+            schema: 1,
+            program: job.members.first().map(|member| member.trace.description.program.clone()).unwrap_or_default(),
+            runtime: runtime.unwrap_or_default(),
+            ranks: job.size,
+            complete: missing_ranks.is_empty() && profiles.iter().all(is_whole),
+            calls: sum(per_rank.iter().map(|rank| rank.calls)),
+            inner_calls: total(|profile| profile.calls(true)),
+            lost_calls: total(|profile| profile.lost_calls),
+            dropped_calls: total(|profile| profile.dropped_calls),
+            paused_calls: total(|profile| profile.paused_calls),
+            undecoded_calls: total(|profile| profile.undecoded_calls),
+            duration_ns: job.end().since(Default::default()),
+            hosts: hosts.map(|(name, ..)| name.into()).collect(),
+            missing_ranks,
+            functions,
+            sites,
+            per_rank,
+            regions: regions(&profiles),
+            messages: messages.collect(),
+            accesses: traffic::accesses(&profiles),
+            protocols: protocols::rows(job, &profiles),
+            tagged_sizes: protocols::tagged_sizes(&profiles),
+            libraries,
+            findings: Vec::new(),
+            clock: clock_summary(job, sum(sinks.iter().map(|sink| sink.early))),
+            attempt: job.attempt,
+            attempts: job.attempts.clone(),
+            notes: Vec::new(),
+        };
+        report.findings = findings(job, &report);
+        report.notes = notes(job, &report, &profiles);
+        job.sources.store();
+        report
+    }
+}
+
+fn costs(job: &Job, profiles: &[Profile]) -> (Vec<FunctionRow>, Vec<SiteRow>) {
+    let mut functions: BTreeMap<(&str, Layer, bool), [Cost; 2]> = BTreeMap::new();
+    let mut sites: BTreeMap<(Source, &str, bool), Cost> = BTreeMap::new();
+    for profile @ Profile { member, .. } in profiles {
+        for (&SiteTotal { site, total, busy, errors, .. }, layout) in profile.sites_in_layouts() {
+            let cost = Cost { calls: total.count, bytes: total.bytes, time_ns: member.clock.duration(busy), errors };
+            let is_lifecycle = layout.action == Action::Lifecycle;
+            functions.entry((&layout.name, layout.layer, is_lifecycle)).or_default()[usize::from(layout.is_inner)]
+                .add(cost);
+            if layout.is_inner {
+                continue;
+            }
+            // One line may be compiled into several functions.
+            let source = match job.source(member, site) {
+                Source::Line { file, line, .. } => Source::Line { file, line, function: String::new() },
+                address => address,
+            };
+            sites.entry((source, &layout.name, is_lifecycle)).or_default().add(cost);
+        }
+    }
+    let mut functions: Vec<_> = (functions.into_iter())
+        .map(|((name, layer, is_lifecycle), [own, inner])| FunctionRow {
+            name: name.into(),
+            layer: layer.name(),
+            cost: own.plus(inner),
+            inner_calls: inner.calls,
+            own,
+            is_lifecycle,
+        })
+        .collect();
+    let mut sites: Vec<_> = (sites.into_iter())
+        .map(|((source, function, is_lifecycle), cost)| SiteRow {
+            site: source.to_string(),
+            function: function.into(),
+            cost,
+            is_lifecycle,
+        })
+        .collect();
+    functions.sort_by_key(|row| std::cmp::Reverse(row.cost.time_ns));
+    sites.sort_by_key(|row| std::cmp::Reverse(row.cost.time_ns));
+    (functions, sites)
+}
+
+fn rank_row(job: &Job, profile: &Profile) -> RankRow {
+    let (member, (first, last)) = (profile.member, profile.member.span());
+    let open_call = |&(function, site)| {
+        Some(OpenCall {
+            function: member.trace.functions.get(function)?.name.clone(),
+            site: job.source(member, site).to_string(),
+        })
+    };
+    RankRow {
+        rank: member.rank.0,
+        host: member.trace.description.host.clone(),
+        pid: member.trace.description.pid,
+        calls: profile.calls(false),
+        duration_ns: last.since(first),
+        startup_ns: member.clock.duration(profile.busy(|action| action == Action::Lifecycle)),
+        communication_ns: member.clock.duration(profile.busy(Action::is_communication).since(profile.nested)),
+        ending: member.trace.ending(),
+        open_calls: profile.open_calls.iter().filter_map(open_call).collect(),
+    }
+}
+
+fn libraries(job: &Job) -> Vec<LibraryRow> {
+    let mut rows = BTreeMap::new();
+    for library in job.members.iter().flat_map(|member| &member.trace.libraries).filter(|it| it.layer != Layer::Uct) {
+        rows.entry((library.layer, &library.version, &library.path)).or_insert_with(|| LibraryRow {
+            layer: library.layer.name(),
+            version: library.version.clone(),
+            path: String::from_utf8_lossy(&library.path).into(),
+            settings: library.settings.clone(),
+        });
+    }
+    rows.into_values().collect()
+}
+
+fn regions(profiles: &[Profile]) -> Vec<RegionRow> {
+    let mut by_name: BTreeMap<&str, RegionRow> = BTreeMap::new();
+    for (name, row) in profiles.iter().flat_map(|profile| &profile.regions) {
+        by_name.entry(name).or_insert_with(|| RegionRow { name: name.clone(), ..RegionRow::default() }).add(row);
+    }
+    let mut rows: Vec<_> = by_name.into_values().collect();
+    rows.sort_by_key(|row| std::cmp::Reverse(row.time_ns));
+    rows
+}
+
+fn clock_summary(job: &Job, early_messages: u64) -> ClockSummary {
+    let mut corrections = Vec::new();
+    for member in &job.members {
+        // Domains are numbered in the order of their first ranks.
+        if let Some(correction) =
+            job.alignment.corrections.get(member.domain).filter(|_| member.domain == corrections.len())
+        {
+            let host = member.trace.description.host.clone();
+            corrections.push(ClockCorrection {
+                host,
+                offset_ns: correction.offset.round() as i64,
+                drift_ppm: correction.drift * 1e6,
+            });
+        }
+    }
+    ClockSummary {
+        domains: corrections.len(),
+        uncertainty_ns: job.alignment.uncertainty_ns,
+        early_messages,
+        corrections,
+    }
+}
