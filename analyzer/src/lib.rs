@@ -20,6 +20,7 @@ mod model;
 mod trace;
 
 pub use analysis::report::{self, Report};
+pub use commtrace_format::LOG_SUFFIX;
 pub use error::Error;
 pub use export::{PerfettoOptions, PerfettoSummary, Window, pack, write_perfetto};
 pub use model::{Job, Progress, transport_of_lane};

@@ -1,4 +1,4 @@
-//! The time, disk and memory that tracing adds to a job under Open MPI, and to UCX.
+//! The time, disk and memory that tracing adds to a job under Open MPI, and to UCX and NCCL.
 //!
 //! The loop runs untraced and under each tool, all alive at once. They take turns at batches of a few milliseconds, so
 //! that a change in the machine's speed meets all alike. A tool's cost is the median, over rounds, of its difference
@@ -31,7 +31,7 @@ const TOOLS: [Tool; 5] = [Tool::None, Tool::Floor, Tool::Commtrace, Tool::Capped
 const LAUNCHES: usize = 7;
 
 /// A name, a program, its threads, and its argument.
-const LOOPS: [(&str, &str, u32, &str); 8] = [
+const LOOPS: [(&str, &str, u32, &str); 13] = [
     ("calls repeat", "loop", 1, "0"),
     ("calls never repeat", "loop", 1, "1"),
     ("mpi_f08", "loop_f08", 1, "0"),
@@ -40,6 +40,11 @@ const LOOPS: [(&str, &str, u32, &str); 8] = [
     ("UCX send or receive", "ucx_loop", 1, "tags"),
     ("UCX put", "ucx_loop", 1, "put"),
     ("UCX idle progress", "ucx_loop", 1, "idle"),
+    ("NCCL call", "nccl_loop", 1, "0"),
+    ("NCCL call and plugin v5", "nccl_loop", 1, "5"),
+    ("NCCL call and plugin v4", "nccl_loop", 1, "4"),
+    ("NCCL call from Python, 3 frames down", "python_loop.py", 1, "3"),
+    ("NCCL call from Python, 15 frames down", "python_loop.py", 1, "15"),
 ];
 
 struct Bench<'a> {
@@ -91,6 +96,21 @@ impl Bench<'_> {
         let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("programs").join(source);
         output(Command::new(compiler).args(["-O2", "-g"]).arg(source).args(flags).arg("-o").arg(self.path(program)))
             .map(drop)
+    }
+
+    fn compile_nccl_loops(&self) -> Result<()> {
+        let own = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let cache = std::env::var_os("XDG_CACHE_HOME")
+            .map(PathBuf::from)
+            .or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        let header = cache.context("there is no home directory")?.join("commtrace-dev/nccl/nvidia/nccl/include");
+        let [header, standin, cuda] = [header, own.join("../tests/standin"), own.join("../tests/standin/cuda")]
+            .map(|dir| format!("-I{}", dir.display()));
+        let library = self.path("libnccl.so").display().to_string();
+        self.compile("gcc", "null_nccl.c", &[&header, &standin, &cuda, "-shared", "-fPIC"], "libnccl.so")?;
+        self.compile("gcc", "nccl_loop.c", &[&header, &cuda, &library], "nccl_loop")?;
+        self.compile("gcc", "nccl_loop.c", &[&header, &cuda, &library, "-shared", "-fPIC"], "nccl_loop.so")?;
+        Ok(fs::copy(own.join("programs/python_loop.py"), self.path("python_loop.py")).map(drop)?)
     }
 
     fn trace(&self, tool: Tool) -> PathBuf {
@@ -165,6 +185,7 @@ pub fn run(commtrace: &Path, rounds: usize, only: &str) -> Result<()> {
     bench.compile("mpicc.openmpi", "floor.c", &["-shared", "-fPIC"], "floor.so")?;
     bench.compile("gcc", "ucx_loop.c", &["-lucp", "-lucs"], "ucx_loop")?;
     bench.compile("mpifort.openmpi", "loop_f08.f90", &[], "loop_f08")?;
+    bench.compile_nccl_loops()?;
 
     println!(
         "| Loop | Untraced | Floor | Floor in this loop | commtrace | Past the cap | EZTrace | × floor | × EZTrace \
@@ -172,7 +193,7 @@ pub fn run(commtrace: &Path, rounds: usize, only: &str) -> Result<()> {
         "|---".repeat(12)
     );
     for (name, program, threads, argument) in LOOPS.into_iter().filter(|(name, ..)| name.contains(only)) {
-        // EZTrace does not see the calls of mpi_f08 or UCX.
+        // EZTrace does not see the calls of mpi_f08, UCX or NCCL.
         let tools = &TOOLS[..if program == "loop" { 5 } else { 4 }];
         let launches = (0..LAUNCHES).map(|_| bench.take_turns(tools, rounds, program, threads, argument));
         let (batches, rounds) =
@@ -198,7 +219,7 @@ pub fn run(commtrace: &Path, rounds: usize, only: &str) -> Result<()> {
         let cells = [
             (over_rounds(Tool::None, &|untraced, _| untraced.nanos_per_call), 1),
             (Some(floor), 1),
-            (added(Tool::Floor).filter(|_| program != "ucx_loop"), 1),
+            (added(Tool::Floor).filter(|_| program.starts_with("loop")), 1),
             (added(Tool::Commtrace), 1),
             (added(Tool::Capped), 1),
             (added(Tool::EzTrace), 0),

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockKind, ClockSample, Connection, Function, Layer, Mailbox, Members, Ticks, Transport, block::serialize,
-    write_block,
+    BlockKind, ClockSample, Communicator, Connection, Function, Layer, LogLine, Mailbox, Members, Ticks, Transport,
+    block::serialize, write_block,
 };
 
 /// Random, because hosts share pids and containers share host names.
@@ -44,6 +44,11 @@ pub enum Definition {
     Transport(Transport),
     /// A text with its id, which is a hash of it.
     Text(u64, String),
+    /// Of several with one id, one that knows its device holds.
+    Communicator(Communicator),
+    Script(Script),
+    /// Written by packing, which leaves the log's own file behind.
+    Log(Vec<LogLine>),
 }
 
 impl Definition {
@@ -114,6 +119,14 @@ pub struct Module {
     pub build_id: Vec<u8>,
     /// Size and modification time, to tell a rebuilt file when there is no build id.
     pub stamp: (u64, i64),
+}
+
+/// A function in an interpreted language. It stands in for a module, in which a site's offset is a line.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Script {
+    pub id: ModuleId,
+    pub file: String,
+    pub function: String,
 }
 
 /// A name for a group that all of its members work out alike, with no message.
@@ -212,4 +225,6 @@ pub enum Milestone {
     PackedWhole,
     /// When the trace was packed, something was missing or damaged.
     PackedInPart,
+    /// Its exit status was not 0.
+    Failed,
 }

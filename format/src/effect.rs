@@ -203,7 +203,8 @@ impl Layout {
             Action::Transfer if succeeded || result(Field::Outcome) == Outcome::Truncated as u64 => {
                 let (send, receive) = self.ends(call);
                 let bytes = send.map_or(0, |_| self.given_bytes(call));
-                let assumed_bytes = (result(Field::NoStatus) != 0).then(|| arg(Field::RecvBytes));
+                let has_no_status = result(Field::NoStatus) != 0 || self.layer.enqueues();
+                let assumed_bytes = has_no_status.then(|| arg(Field::RecvBytes));
                 emit(Effect::Post(Posting {
                     send,
                     receive,
@@ -235,6 +236,7 @@ impl Layout {
                     }));
                 }
             }
+            Action::Batch => self.batch_effects(call, &mut emit),
             Action::Release => {
                 emit(Effect::Complete { handle: handle(arg(Field::Request)), status: Status::UNOBSERVED });
             }
@@ -242,8 +244,23 @@ impl Layout {
             Action::RegionBegin | Action::RegionEnd => {
                 emit(Effect::Region { name: unpack_text(call.args), begins: self.action == Action::RegionBegin });
             }
+            Action::Lifecycle if self.args.has(Field::OldComm) => emit(Effect::FreeGroup(self.group(call))),
+            action if action.is_from_profiler() => {}
             Action::Lifecycle | Action::Probe | Action::Claim | Action::Prepare => {}
             _ => self.other_effects(call, &mut emit),
+        }
+    }
+
+    #[inline(always)]
+    fn batch_effects(&self, call: &Call, emit: &mut impl FnMut(Effect)) {
+        for item in self.args.items(call.args) {
+            let get = |field| self.args.get_in_item(item, field) | self.args.get(call.args, field);
+            emit(Effect::Post(Posting {
+                send: self.ranked_end(get, Field::Dest, Field::Tag),
+                receive: self.ranked_end(get, Field::Source, Field::Tag),
+                assumed_bytes: Some(get(Field::RecvBytes)),
+                ..Posting::plain(get(Field::Bytes), self.completion(call))
+            }));
         }
     }
 
@@ -273,7 +290,7 @@ impl Layout {
     /// A call has one of these fields at most.
     #[inline(always)]
     pub fn group(&self, call: &Call) -> GroupId {
-        let fields = [Field::Comm, Field::Window, Field::Endpoint, Field::Worker];
+        let fields = [Field::Comm, Field::Window, Field::Endpoint, Field::Worker, Field::OldComm];
         GroupId(fields.into_iter().fold(0, |id, field| id | self.args.get(call.args, field)) as u32)
     }
 

@@ -21,6 +21,8 @@ pub enum Action {
     Local,
     /// Sends to `dest`, receives from `source`, or both.
     Transfer,
+    /// A transfer for each of its items.
+    Batch,
     Probe,
     /// Takes a message out of matching, for a later `Collect`.
     Claim,
@@ -48,6 +50,15 @@ pub enum Action {
     FileAccess,
     RegionBegin,
     RegionEnd,
+    /// A mark for handing enqueued work to a device. Its `sequence` is that of the call, and its `event` names it.
+    Launch,
+    /// Marks for the moments at which the host saw a launch's first channel start, and `channels` of them stop.
+    DeviceStart,
+    DeviceStop,
+    /// Marks for a step of a runtime's own, which its `event` names.
+    EventBegin,
+    EventUpdate,
+    EventEnd,
 }
 
 impl Action {
@@ -57,8 +68,15 @@ impl Action {
     }
 
     /// Marks are written like calls, but are none.
+    #[inline(always)]
     pub fn is_mark(self) -> bool {
-        matches!(self, Self::RegionBegin | Self::RegionEnd | Self::Notice)
+        matches!(self, Self::RegionBegin | Self::RegionEnd | Self::Notice) || self.is_from_profiler()
+    }
+
+    #[inline(always)]
+    pub fn is_from_profiler(self) -> bool {
+        use Action::*;
+        matches!(self, Launch | DeviceStart | DeviceStop | EventBegin | EventUpdate | EventEnd)
     }
 }
 
@@ -83,7 +101,7 @@ pub enum Pattern {
 }
 
 /// The value of a `collective` word, for a function that runs any of several.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::FromRepr, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 #[repr(u64)]
 pub enum CollectiveKind {
@@ -206,6 +224,29 @@ pub enum Field {
     /// The id of a text.
     Transport,
     Collective,
+    /// A communicator that the call ends.
+    OldComm,
+    Stream,
+    /// Counts a communicator's collectives from 1, and apart from them its sends and receives.
+    Sequence,
+    /// 1 if the work went into a graph, which runs it any number of times.
+    Captured,
+    /// 1 for a launch that is one of the sends and receives that make up a collective.
+    Part,
+    /// The ids of texts.
+    Algorithm,
+    Protocol,
+    State,
+    Channels,
+    Channel,
+    Event,
+    Parent,
+    /// Nanoseconds on a device's own clock, or 0.
+    DeviceBegin,
+    DeviceEnd,
+    Steps,
+    Step,
+    Pid,
 }
 
 /// A function's definition. Each list of fields is their names, separated by spaces. Those after a `*` repeat.

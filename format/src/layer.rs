@@ -29,6 +29,9 @@ pub enum Layer {
     Ucc,
     Ucx,
     Uct,
+    Nccl,
+    Rccl,
+    Hccl,
 }
 
 /// Layers may share handles: Open MPI's requests lie inside UCX's. So effects put the layer above the handle's bits.
@@ -43,6 +46,12 @@ impl Layer {
     #[inline(always)]
     pub fn has_mailboxes(self) -> bool {
         self == Self::Ucx
+    }
+
+    /// Whether its calls only enqueue work on a device's stream.
+    #[inline(always)]
+    pub fn enqueues(self) -> bool {
+        matches!(self, Self::Nccl | Self::Rccl | Self::Hccl)
     }
 
     #[inline(always)]

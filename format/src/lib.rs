@@ -25,6 +25,7 @@ mod call;
 mod chunk;
 mod decoder;
 mod definition;
+mod device;
 mod digest;
 mod effect;
 mod encoder;
@@ -44,8 +45,9 @@ pub use chunk::{ChunkHeader, ClockSample, LaneId, Ticks};
 pub use decoder::CallReader;
 pub use definition::{
     Datatype, Definition, Group, GroupId, Library, Lineage, Link, LinkRole, Milestone, Module, ModuleId, Process,
-    ProcessId, Spool, World,
+    ProcessId, Script, Spool, World,
 };
+pub use device::{Communicator, LogLine};
 pub use digest::{
     ChannelSum, Digest, Direction, OpenRequest, RegionMark, SiteTotal, SpanningCall, Tally, Total, size_class,
 };
@@ -68,3 +70,6 @@ pub const VERSION: u16 = 1;
 /// Extensions that the library gives its files. Readers go by content.
 pub const FILE_EXTENSION: &str = "ctrace";
 pub const BUFFER_EXTENSION: &str = "cbuf";
+
+/// How the name of a log ends that NCCL was told to write into the trace directory.
+pub const LOG_SUFFIX: &str = ".nccl.log";

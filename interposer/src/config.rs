@@ -3,7 +3,7 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use commtrace_format::Layers;
-use commtrace_settings::{self as settings, ClockChoice, DebugLevel, RankSet, Storage, Subsystem, variable};
+use commtrace_settings::{self as settings, ClockChoice, DebugLevel, GpuDetail, RankSet, Storage, Subsystem, variable};
 use once_cell::race::OnceBox;
 
 pub struct Config {
@@ -16,6 +16,9 @@ pub struct Config {
     pub storage: Storage,
     pub spool_dir: PathBuf,
     pub clock: ClockChoice,
+    pub gpu_detail: GpuDetail,
+    pub keeps_nccl_log: bool,
+    pub python_sites: bool,
     pub debug: Option<DebugLevel>,
     pub subsystems: Vec<Subsystem>,
     /// Values that could not be read. Only a process that records says so.
@@ -51,6 +54,9 @@ impl Config {
             storage: read(variable::STORAGE, settings::parse_choice, &mut problems).unwrap_or(Storage::Auto),
             spool_dir: path(variable::SPOOL_DIR, settings::DEFAULT_SPOOL_DIR),
             clock: read(variable::CLOCK, settings::parse_choice, &mut problems).unwrap_or(ClockChoice::Auto),
+            gpu_detail: read(variable::GPU_DETAIL, settings::parse_choice, &mut problems).unwrap_or(GpuDetail::Kernels),
+            keeps_nccl_log: read(variable::NCCL_LOG, settings::parse_switch, &mut problems).unwrap_or(false),
+            python_sites: read(variable::PYTHON_SITES, settings::parse_switch, &mut problems).unwrap_or(true),
             debug: read(variable::DEBUG, settings::parse_choice, &mut problems),
             subsystems: read(variable::DEBUG_SUBSYS, settings::parse_subsystems, &mut problems)
                 .unwrap_or_else(|| settings::parse_subsystems("all").unwrap_or_default()),

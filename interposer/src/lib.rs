@@ -11,8 +11,12 @@ compile_error!("recording needs Linux with glibc, on x86-64 or aarch64");
 mod log;
 
 mod config;
+mod device;
+mod hccl;
 mod link;
 mod mpi;
+mod nccl;
+mod python;
 mod record;
 mod regions;
 mod shield;

@@ -5,7 +5,8 @@ use strum::{IntoStaticStr, VariantArray};
 
 use crate::trim;
 
-const LAYERS: [Layer; 5] = [Layer::Mpi, Layer::Shmem, Layer::Ucc, Layer::Ucx, Layer::Uct];
+const LAYERS: [Layer; 8] =
+    [Layer::Mpi, Layer::Nccl, Layer::Rccl, Layer::Hccl, Layer::Shmem, Layer::Ucc, Layer::Ucx, Layer::Uct];
 
 /// How the trace reaches its directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
@@ -25,6 +26,16 @@ pub enum ClockChoice {
     /// The cycle counter where it is usable.
     Auto,
     Monotonic,
+}
+
+/// How much is recorded of the work that NCCL and RCCL enqueue. Each level includes the ones before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum GpuDetail {
+    /// The profiler plugin stays off.
+    Calls,
+    Kernels,
+    Proxy,
 }
 
 /// Each level includes the ones before it.

@@ -1,15 +1,27 @@
-//! The place that a launcher gives a process.
+//! The place that a launcher gives a process. Launchers nest, as torchrun does in a Slurm step, and the innermost counts.
 
 use std::env;
 
-fn number(names: [&str; 4]) -> Option<u32> {
-    names.iter().find_map(|name| env::var(name).ok()?.parse().ok())
+/// The same for the workers of one start of torchrun on one node, and mostly on all.
+pub fn torchrun_id() -> Option<String> {
+    let run = env::var("TORCHELASTIC_RUN_ID").ok()?;
+    let [host, port, restarts] =
+        ["MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT"].map(|name| env::var(name).unwrap_or_default());
+    Some(format!("torchrun {run} {host}:{port} {restarts}"))
+}
+
+/// Without torchrun, PyTorch's variables may be a container's that an `mpirun` runs in, or those that a script set in a
+/// Slurm step.
+fn number(of_mpi: &[&str], of_pytorch: &str, of_slurm: &[&str]) -> Option<u32> {
+    let first = |names: &[&str]| names.iter().find_map(|name| env::var(name).ok()?.parse().ok());
+    let pytorch = || first(&["RANK"]).and(first(&["WORLD_SIZE"])).and(first(&[of_pytorch]));
+    torchrun_id().and_then(|_| pytorch()).or_else(|| first(of_mpi)).or_else(pytorch).or_else(|| first(of_slurm))
 }
 
 pub fn launcher_size() -> Option<u32> {
-    number(["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"])
+    number(&["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"], "WORLD_SIZE", &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"])
 }
 
 pub fn launcher_rank() -> Option<u32> {
-    number(["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"])
+    number(&["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"], "RANK", &["SLURM_PROCID"])
 }

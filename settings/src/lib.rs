@@ -18,9 +18,10 @@ mod size;
 
 pub use choice::parse_switch;
 pub use choice::{
-    ClockChoice, DebugLevel, Storage, Subsystem, default_layers, parse_choice, parse_layers, parse_subsystems,
+    ClockChoice, DebugLevel, GpuDetail, Storage, Subsystem, default_layers, parse_choice, parse_layers,
+    parse_subsystems,
 };
-pub use launcher::{launcher_rank, launcher_size};
+pub use launcher::{launcher_rank, launcher_size, torchrun_id};
 pub use machine::{cycle_counter_is_usable, network_file_system};
 pub use ranks::RankSet;
 pub use size::{DEFAULT_MAX_SIZE, MIN_MAX_SIZE, parse_max_size};
@@ -38,9 +39,26 @@ pub mod variable {
     pub const DLSYM: &str = "COMMTRACE_DLSYM";
     pub const DEBUG: &str = "COMMTRACE_DEBUG";
     pub const DEBUG_SUBSYS: &str = "COMMTRACE_DEBUG_SUBSYS";
+    pub const GPU_DETAIL: &str = "COMMTRACE_GPU_DETAIL";
+    pub const NCCL_LOG: &str = "COMMTRACE_NCCL_LOG";
+    pub const PYTHON_SITES: &str = "COMMTRACE_PYTHON_SITES";
 
-    pub const ALL: [&str; 11] =
-        [DIR, LAYERS, MAX_SIZE, RANKS, JOB_ID, STORAGE, SPOOL_DIR, CLOCK, DLSYM, DEBUG, DEBUG_SUBSYS];
+    pub const ALL: [&str; 14] = [
+        DIR,
+        LAYERS,
+        MAX_SIZE,
+        RANKS,
+        JOB_ID,
+        STORAGE,
+        SPOOL_DIR,
+        CLOCK,
+        DLSYM,
+        DEBUG,
+        DEBUG_SUBSYS,
+        GPU_DETAIL,
+        NCCL_LOG,
+        PYTHON_SITES,
+    ];
 }
 
 /// Where the library writes when `COMMTRACE_DIR` is unset, relative to the process's working directory.

@@ -2,6 +2,7 @@
 
 mod control;
 mod doctor;
+mod gpu;
 mod harness;
 mod install;
 mod launch;

@@ -1,5 +1,8 @@
 //! Answers about a job.
 
+mod arrivals;
+mod collectives;
+mod device_profile;
 mod findings;
 mod notes;
 mod profile;

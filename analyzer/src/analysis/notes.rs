@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use commtrace_format::{Layer, Milestone};
+use commtrace_format::{Layer, Layers, Milestone};
 
 use super::{
     profile::Profile,
-    report::{Ending, Report, name_ranks},
+    report::{Ending, Report, Timing, name_ranks},
 };
-use crate::Job;
+use crate::{Job, trace::MAX_WARNINGS};
 
 /// Files beyond this many are counted, not named.
 const MAX_DAMAGE_NOTES: usize = 20;
@@ -20,16 +20,17 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
             profiles.iter().filter(|profile| chosen(profile)).map(|profile| profile.member.rank.0).collect();
         notes.extend((!ranks.is_empty()).then(|| sentence(name_ranks(&ranks))));
     };
-    for (ending, is_shmem, what) in [
-        (Ending::Aborted, Some(false), "MPI_Abort was called by"),
-        (Ending::Aborted, Some(true), "shmem_global_exit was called by"),
-        (Ending::Exited, Some(false), "MPI_Finalize was never called by"),
-        (Ending::Exited, Some(true), "shmem_finalize was never called by"),
+    for (ending, runtime, what) in [
+        (Ending::Aborted, Some(Layer::Mpi), "MPI_Abort was called by"),
+        (Ending::Aborted, Some(Layer::Shmem), "shmem_global_exit was called by"),
+        (Ending::Exited, Some(Layer::Mpi), "MPI_Finalize was never called by"),
+        (Ending::Exited, Some(Layer::Shmem), "shmem_finalize was never called by"),
+        (Ending::Exited, Some(Layer::Program), "Exited with an error:"),
         (Ending::Unfinished, None, "Killed, crashed or still running:"),
     ] {
         let is_chosen = |Profile { member, .. }: &Profile| {
-            member.trace.ending() == ending
-                && is_shmem.is_none_or(|it| it == member.trace.layers().contains(Layer::Shmem))
+            let own = [Layer::Shmem, Layer::Mpi].into_iter().find(|&layer| member.trace.layers().contains(layer));
+            member.trace.ending() == ending && runtime.is_none_or(|it| it == own.unwrap_or(Layer::Program))
         };
         about(&is_chosen, &|ranks| format!("{what} {ranks}."));
     }
@@ -66,10 +67,14 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
             report.undecoded_calls
         )
     });
+    about(&|profile| profile.member.trace.log.len() >= MAX_WARNINGS, &|ranks| {
+        format!("Only the first {MAX_WARNINGS} warnings of {ranks} are shown; NCCL's log has the rest.")
+    });
     about(&|profile| profile.assumed_sizes > 0, &|ranks| {
         format!("MPICH does not say what MPI_Isendrecv received, so for {ranks} the buffer's size is counted.")
     });
 
+    notes.extend(device_notes(report, profiles));
     let unknown = job.members.iter().flat_map(|member| &member.trace.libraries).filter(|library| !library.is_known);
     let unknown: BTreeSet<_> = unknown.map(|library| (library.layer.name(), &library.version)).collect();
     notes.extend(unknown.into_iter().map(|(layer, version)| {
@@ -110,5 +115,44 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
         );
     }
     notes.extend(job.sources.notes());
+    notes
+}
+
+fn device_notes(report: &Report, profiles: &[Profile]) -> Vec<String> {
+    let devices = || profiles.iter().map(|profile| &profile.device);
+    let total =
+        |field: fn(&super::device_profile::DeviceProfile) -> u64| devices().map(field).fold(0, u64::saturating_add);
+    let [timed, untimed] =
+        devices().fold([Layers::NONE; 2], |[timed, untimed], it| [timed.union(it.timed), untimed.union(it.untimed)]);
+    let mut notes = Vec::new();
+    for layer in untimed.iter() {
+        let name = layer.name().to_uppercase();
+        let why = match layer {
+            Layer::Hccl => "It has no profiler interface.",
+            _ => "The profiler plugin needs version 2.27 or later, and must not be switched off.",
+        };
+        notes.push(match timed.contains(layer) {
+            false => format!("Only enqueue times are known for {name}, so there is no bandwidth, and replays of graphs are not seen. {why}"),
+            true => format!(
+                "Only enqueue times are known for {} operations: they did not finish, or {name} ran no kernel for them that it tells of.",
+                total(|it| it.untimed_count)
+            ),
+        });
+    }
+    if report.collectives.iter().any(|row| row.timing == Timing::Observed) {
+        notes.push("Times on the device are those at which the host noticed each kernel start and stop.".into());
+    }
+    if let captured @ 1.. = total(|it| it.captured_calls) {
+        notes.push(format!(
+            "{captured} calls were captured into graphs, which ran them {} times. Collectives count the runs; functions and messages count the calls.",
+            total(|it| it.replays)
+        ));
+    }
+    if let count @ 1.. = total(|it| it.without_call) {
+        notes.push(format!("{count} operations ran on a device with no call of their own, as a graph's do when it is replayed. Only collectives count them."));
+    }
+    if !report.collectives.is_empty() && report.dropped_calls > 0 {
+        notes.push("Collectives and times on the device cover only what the size cap kept.".into());
+    }
     notes
 }

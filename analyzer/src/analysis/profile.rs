@@ -6,9 +6,9 @@ use commtrace_format::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{protocols::Usage, report::RegionRow};
+use super::{device_profile::DeviceProfile, protocols::Usage, report::RegionRow};
 use crate::{
-    model::{Access, CallView, Finished, Job, Member, Observer, Origin, Rank, Region, Span},
+    model::{Access, CallView, Enqueue, Execution, Finished, Job, Member, Observer, Origin, Rank, Region, Span, Work},
     trace::Gap,
 };
 
@@ -22,6 +22,7 @@ pub struct Profile<'a> {
     pub peers: PerLayer<FxHashMap<(Direction, Option<Rank>), Total>>,
     pub sent_by_size: PerLayer<Vec<Total>>,
     pub protocols: Usage<'a>,
+    pub device: DeviceProfile,
     pub regions: FxHashMap<String, RegionRow>,
     /// Time in communication inside other calls, which is theirs already.
     pub nested: Ticks,
@@ -44,6 +45,7 @@ impl<'a> Profile<'a> {
             peers: PerLayer::default(),
             sent_by_size: PerLayer::default(),
             protocols: Usage::new(member),
+            device: DeviceProfile::default(),
             regions: FxHashMap::default(),
             nested: Ticks(0),
             open_calls: Vec::new(),
@@ -97,15 +99,19 @@ impl<'a> Profile<'a> {
 
     fn add_digest(&mut self, calls: u64, digest: &Digest) {
         self.has_loss |= digest.lost_calls > 0;
+        self.device.skip(self.member, digest);
+        for channel in digest.channels.iter().filter(|channel| channel.total.count > 0 && self.member.holds(channel)) {
+            let peer = self.job.peer_of_channel(self.member, channel);
+            self.peers[channel.layer].entry((channel.direction, peer)).or_default().add(channel.total);
+        }
+        if !self.member.is_first() {
+            return;
+        }
         self.lost_calls = self.lost_calls.saturating_add(digest.lost_calls);
         self.paused_calls = self.paused_calls.saturating_add(digest.paused_calls);
         let dropped = calls.saturating_sub(digest.lost_calls).saturating_sub(digest.paused_calls);
         self.dropped_calls = self.dropped_calls.saturating_add(dropped);
         self.dropped_sites.extend(&digest.sites);
-        for channel in digest.channels.iter().filter(|channel| channel.total.count > 0) {
-            let peer = self.job.peer_of_channel(self.member, channel);
-            self.peers[channel.layer].entry((channel.direction, peer)).or_default().add(channel.total);
-        }
         for &(layer, class, total) in &digest.sizes {
             self.add_size(layer, usize::from(class).min(size_class(u64::MAX)), total);
         }
@@ -160,6 +166,14 @@ impl Observer for Profile<'_> {
         }
     }
 
+    fn enqueued(&mut self, work: &Work, call: &Enqueue) {
+        self.device.enqueued(work, call);
+    }
+
+    fn executed(&mut self, execution: &Execution) {
+        self.device.executed(self.member, execution);
+    }
+
     fn region(&mut self, region: &Region) {
         let Region { name, span, calls, communication_ns, .. } = *region;
         let row =
@@ -175,7 +189,7 @@ impl Observer for Profile<'_> {
             Some(digest) => self.add_digest(gap.calls, digest),
             None => {
                 self.has_loss |= gap.calls > 0 || span.end > span.begin;
-                self.lost_calls = self.lost_calls.saturating_add(gap.calls);
+                self.lost_calls = self.lost_calls.saturating_add(if self.member.is_first() { gap.calls } else { 0 });
             }
         }
     }

@@ -6,7 +6,7 @@ use commtrace_format::Total;
 use serde::Serialize;
 
 pub use crate::{
-    model::{Attempt, Protocol},
+    model::{Attempt, Protocol, Timing},
     trace::Ending,
 };
 
@@ -32,6 +32,9 @@ pub struct Report {
     pub regions: Vec<RegionRow>,
     pub messages: BTreeMap<&'static str, Messages>,
     pub accesses: Vec<AccessRow>,
+    pub communicators: Vec<CommunicatorRow>,
+    pub collectives: Vec<CollectiveRow>,
+    pub runtime_log: Vec<LogRow>,
     pub protocols: Vec<ProtocolRow>,
     #[serde(skip)]
     pub tagged_sizes: Vec<TaggedSize>,
@@ -58,6 +61,7 @@ pub struct FunctionRow {
     #[serde(flatten)]
     pub cost: Cost,
     pub inner_calls: u64,
+    pub only_enqueues: bool,
     /// The part of the cost that is the program's own calls.
     #[serde(skip)]
     pub own: Cost,
@@ -85,6 +89,7 @@ pub struct RankRow {
     pub duration_ns: u64,
     pub startup_ns: u64,
     pub communication_ns: u64,
+    pub device_ns: Option<u64>,
     pub ending: Ending,
     pub open_calls: Vec<OpenCall>,
 }
@@ -139,6 +144,72 @@ pub struct AccessRow {
     pub target: Option<u32>,
     pub count: u64,
     pub bytes: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct CommunicatorRow {
+    pub id: usize,
+    pub layer: &'static str,
+    pub name: Option<String>,
+    pub origin: String,
+    pub size: u32,
+    pub ranks: Vec<RankProgress>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RankProgress {
+    pub rank: u32,
+    pub local_rank: u32,
+    pub device: Option<u32>,
+    pub last_enqueued: Option<Position>,
+    pub last_finished: Option<Position>,
+    pub running: Option<Position>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Position {
+    pub sequence: u64,
+    pub collective: Option<&'static str>,
+    pub site: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct CollectiveRow {
+    pub layer: &'static str,
+    pub communicator: usize,
+    pub collective: &'static str,
+    pub min_bytes: u64,
+    pub max_bytes: u64,
+    pub count: u64,
+    pub algorithm: Option<String>,
+    pub protocol: Option<String>,
+    pub channels: Option<u64>,
+    pub timing: Timing,
+    pub time_ns: Option<u64>,
+    pub algorithm_bandwidth: Option<u64>,
+    pub bus_bandwidth: Option<u64>,
+    pub last: Option<LastRank>,
+    /// Time and bytes over all ranks.
+    #[serde(skip)]
+    pub(super) weight: (u64, u64),
+}
+
+#[derive(Debug, Serialize)]
+pub struct LastRank {
+    pub rank: u32,
+    pub count: u64,
+    pub of: u64,
+    pub lag_ns: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct LogRow {
+    pub rank: u32,
+    pub time_ns: Option<u64>,
+    pub level: String,
+    pub subsystem: Option<String>,
+    pub message: String,
+    pub count: u64,
 }
 
 #[derive(Debug, Serialize)]

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use commtrace_format::{Action, Layer, Layers, SiteTotal};
 
 use super::{
+    collectives,
     findings::findings,
     notes::notes,
     profile::Profile,
@@ -24,7 +25,7 @@ fn sum(values: impl Iterator<Item = u64>) -> u64 {
 impl Report {
     pub fn of(job: &Job, progress: Progress) -> Self {
         let Replay { observers: profiles, sinks, leftovers } =
-            replay(job, progress, |member| Profile::new(job, member), Matches::default);
+            replay(job, progress, |member| Profile::new(job, member), || Matches::new(job));
         let total = |field: fn(&Profile) -> u64| sum(profiles.iter().map(field));
         let (functions, sites) = costs(job, &profiles);
         let per_rank: Vec<_> = profiles.iter().map(|profile| rank_row(job, profile)).collect();
@@ -40,14 +41,17 @@ impl Report {
         let mut seen_hosts = BTreeSet::new();
         let hosts = job.members.iter().map(|member| member.host()).filter(|&host| seen_hosts.insert(host));
         let layers = job.members.iter().fold(Layers::NONE, |all, member| all.union(member.trace.layers()));
-        let messages = [Layer::Mpi, Layer::Ucx].into_iter().filter(|&layer| layers.contains(layer)).map(|layer| {
-            let matched = sum(sinks.iter().map(|sink| sink.counts[layer]));
-            (layer.name(), traffic::messages(layer, &profiles, matched, leftovers[layer]))
-        });
+        let messages =
+            layers.iter().filter(|layer| matches!(layer, Layer::Mpi | Layer::Ucx) || layer.enqueues()).map(|layer| {
+                let matched = sum(sinks.iter().map(|sink| sink.counts[layer]));
+                (layer.name(), traffic::messages(layer, &profiles, matched, leftovers[layer]))
+            });
         let libraries = libraries(job);
         let runtime = job.members.iter().find_map(|member| Some(member.trace.world.as_ref()?.runtime.clone()));
+        // The libraries for devices are the last, and the ones that a program which has them is known by.
+        let main = libraries.last().filter(|_| layers.iter().any(Layer::enqueues)).or(libraries.first());
         let runtime =
-            runtime.or_else(|| libraries.first().map(|it| format!("{} {}", it.layer.to_uppercase(), it.version)));
+            runtime.or_else(|| main.map(|it| format!("{} {}", it.layer.to_uppercase(), it.version).trim_end().into()));
         let mut report = Self {
             schema: 1,
             program: job.members.first().map(|member| member.trace.description.program.clone()).unwrap_or_default(),
@@ -69,6 +73,9 @@ impl Report {
             regions: regions(&profiles),
             messages: messages.collect(),
             accesses: traffic::accesses(&profiles),
+            communicators: collectives::communicators(job, &profiles),
+            collectives: collectives::collectives(job, &profiles, &sinks),
+            runtime_log: collectives::log(job),
             protocols: protocols::rows(job, &profiles),
             tagged_sizes: protocols::tagged_sizes(&profiles),
             libraries,
@@ -111,6 +118,7 @@ fn costs(job: &Job, profiles: &[Profile]) -> (Vec<FunctionRow>, Vec<SiteRow>) {
             layer: layer.name(),
             cost: own.plus(inner),
             inner_calls: inner.calls,
+            only_enqueues: layer.enqueues() && !is_lifecycle,
             own,
             is_lifecycle,
         })
@@ -144,6 +152,7 @@ fn rank_row(job: &Job, profile: &Profile) -> RankRow {
         duration_ns: last.since(first),
         startup_ns: member.clock.duration(profile.busy(|action| action == Action::Lifecycle)),
         communication_ns: member.clock.duration(profile.busy(Action::is_communication).since(profile.nested)),
+        device_ns: profile.device.busy_ns(),
         ending: member.trace.ending(),
         open_calls: profile.open_calls.iter().filter_map(open_call).collect(),
     }

@@ -5,23 +5,34 @@ use std::collections::BTreeMap;
 use commtrace_format::{Direction, Layer, PerLayer, Total};
 
 use super::{
+    arrivals::Arrivals,
     profile::Profile,
     report::{AccessRow, Messages, Pair, SizeClass},
 };
-use crate::model::{End, Leftovers, MessageSink, Rank};
+use crate::model::{Arrival, End, Job, Leftovers, MessageSink, Rank};
 
-#[derive(Default)]
-pub struct Matches {
+pub struct Matches<'a> {
     pub counts: PerLayer<u64>,
     /// Messages that seem to arrive before they were sent.
     pub early: u64,
+    pub arrivals: Arrivals<'a>,
 }
 
-impl MessageSink for Matches {
+impl<'a> Matches<'a> {
+    pub fn new(job: &'a Job) -> Self {
+        Self { counts: PerLayer::default(), early: 0, arrivals: Arrivals::new(job) }
+    }
+}
+
+impl MessageSink for Matches<'_> {
     #[inline]
     fn message(&mut self, layer: Layer, _: Rank, _: Rank, send: &End, receive: &End) {
         self.counts[layer] += 1;
-        self.early += u64::from(receive.call.end < send.call.begin);
+        self.early += u64::from(receive.call.end < send.call.begin && !layer.enqueues());
+    }
+
+    fn arrival(&mut self, arrival: &Arrival) {
+        self.arrivals.add(arrival);
     }
 }
 

@@ -40,8 +40,10 @@ impl Collector<'_> {
 impl MessageSink for Collector<'_> {
     const ALIGNS_CLOCKS: bool = true;
 
-    fn message(&mut self, _: Layer, from: Rank, to: Rank, send: &End, receive: &End) {
-        self.precedes((from, send.call.begin), (to, receive.call.end));
+    fn message(&mut self, layer: Layer, from: Rank, to: Rank, send: &End, receive: &End) {
+        if !layer.enqueues() {
+            self.precedes((from, send.call.begin), (to, receive.call.end));
+        }
     }
 
     fn rendezvous(&mut self, part: &Rendezvous) {

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Rank, attempts::Side};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GroupIndex(pub u32);
 
 #[derive(Default)]

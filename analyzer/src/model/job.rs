@@ -1,6 +1,8 @@
 //! One attempt of a trace, ready to be replayed.
 
-use commtrace_format::{ChannelSum, GroupId, Site};
+use std::{collections::BTreeMap, sync::Arc};
+
+use commtrace_format::{ChannelSum, GroupId, Layer, LogLine, Site};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -10,6 +12,7 @@ use super::{
     clock::Clock,
     groups::{GroupIndex, Groups},
     mailboxes::Mailboxes,
+    seats::Seat,
     sources::Sources,
 };
 use crate::{Error, Trace, trace::ProcessTrace};
@@ -25,7 +28,9 @@ pub struct Member {
     pub rank: Rank,
     /// The rank of the first process of its world.
     pub first_rank: u32,
-    pub trace: ProcessTrace,
+    /// Ranks in one process share it.
+    pub trace: Arc<ProcessTrace>,
+    pub(super) seat: Seat,
     pub clock: Clock,
     /// Members with one domain share a clock.
     pub domain: usize,
@@ -39,10 +44,46 @@ impl Member {
         (&process.host, process.host_namespace, &process.boot_id)
     }
 
+    /// Whether it is the rank that stands for its process.
+    pub fn is_first(&self) -> bool {
+        self.seat.is_first
+    }
+
+    /// Whether a digest's sum is this rank's.
+    pub fn holds(&self, channel: &ChannelSum) -> bool {
+        self.seat.holds(&self.trace, channel.group.unwrap_or_default())
+    }
+
+    pub fn group_index(&self, group: GroupId) -> Option<GroupIndex> {
+        self.groups.get(&group).copied()
+    }
+
+    /// Its runtime's warnings, each with its time if the line has one.
+    pub fn log(&self) -> impl Iterator<Item = (&LogLine, Option<Nanos>)> {
+        let time = |unix_ns: u64| {
+            let sample = self.trace.clock_samples().min_by_key(|sample| sample.unix_ns.abs_diff(unix_ns))?;
+            let since = (unix_ns.wrapping_sub(sample.unix_ns) as i64).clamp(-Nanos::LIMIT, Nanos::LIMIT);
+            Some(Nanos((self.clock.time(sample.ticks).0 + since).max(0)))
+        };
+        self.trace.log.iter().filter(|_| self.is_first()).map(move |line| (line, line.unix_ns.and_then(time)))
+    }
+
     pub fn span(&self) -> (Nanos, Nanos) {
         let (first, last) = self.trace.span();
         (self.clock.time(first), self.clock.time(last))
     }
+}
+
+/// A communicator of NCCL, RCCL or HCCL, as all of its ranks know it.
+pub struct Communicator {
+    /// From 0, in the order in which the lowest ranks made them.
+    pub number: usize,
+    pub layer: Layer,
+    pub size: u32,
+    pub name: Option<String>,
+    pub origin: String,
+    /// Those that are in the trace, by their ranks in it.
+    pub ranks: BTreeMap<u32, Rank>,
 }
 
 pub struct Job {
@@ -51,6 +92,7 @@ pub struct Job {
     pub(crate) members: Vec<Member>,
     pub(super) member_index: Vec<Option<u32>>,
     pub(super) groups: Groups,
+    pub(crate) communicators: BTreeMap<GroupIndex, Communicator>,
     pub(super) mailboxes: Mailboxes,
     pub(crate) attempt: usize,
     pub(crate) attempts: Vec<Attempt>,
@@ -79,18 +121,20 @@ impl Job {
         let size = u32::try_from(chosen.ranks).ok().filter(|&size| size <= MAX_RANKS);
         let size = size.ok_or(Error::TooManyRanks(chosen.ranks, MAX_RANKS))?;
 
-        let mut processes: Vec<_> = processes.into_iter().map(Some).collect();
+        let processes: Vec<_> = processes.into_iter().map(Arc::new).collect();
         let (mut members, mut groups, mut domains) = (Vec::new(), Groups::default(), FxHashMap::default());
         let mut member_index = vec![None; size as usize];
         let mut first_rank = 0;
         for &world in &chosen.worlds {
-            for (&rank, &process) in worlds[world].ranks.range(..worlds[world].size) {
-                let Some(trace) = processes[process].take() else { continue };
+            for (&rank, seat) in worlds[world].ranks.range(..worlds[world].size) {
+                let trace = processes[seat.process].clone();
                 let rank = Rank(first_rank + rank);
                 let root =
                     |name: commtrace_format::Lineage| *partners.get(&(world, name.root)).unwrap_or(&(world, name.root));
+                let mut held: Vec<_> = trace.groups.values().filter(|group| seat.holds(&trace, group.id)).collect();
+                held.sort_unstable_by_key(|group| group.id);
                 let own_groups =
-                    trace.groups.values().map(|group| (group.id, groups.add(group, rank, first_rank, root))).collect();
+                    held.into_iter().map(|group| (group.id, groups.add(group, rank, first_rank, root))).collect();
                 let description = &trace.description;
                 let machine = if description.boot_id.is_empty() { &description.host } else { &description.boot_id };
                 let next_domain = domains.len();
@@ -101,6 +145,7 @@ impl Job {
                     first_rank,
                     clock: Clock::fit([].into_iter(), 0),
                     trace,
+                    seat: seat.clone(),
                     domain,
                     groups: own_groups,
                 });
@@ -108,7 +153,7 @@ impl Job {
             first_rank += worlds[world].size;
         }
         let mut by_domain = vec![Vec::new(); domains.len()];
-        members.iter().for_each(|member| by_domain[member.domain].push(&member.trace));
+        members.iter().for_each(|member| by_domain[member.domain].push(&*member.trace));
         let clocks: Vec<_> =
             by_domain.into_iter().map(|traces| Clock::fit(traces.into_iter(), chosen.start_unix_ns)).collect();
         members.iter_mut().for_each(|member| member.clock = clocks[member.domain]);
@@ -116,8 +161,20 @@ impl Job {
         let (attempt, sources) = (chosen.number, Sources::new(directory, &stored_sources));
         let alignment = Alignment::default();
         let mailboxes = Mailboxes::of(&members, members.len() < size as usize);
-        let mut job =
-            Self { size, members, member_index, groups, mailboxes, attempt, attempts, alignment, sources, notes };
+        let communicators = communicators(&members);
+        let mut job = Self {
+            size,
+            members,
+            member_index,
+            groups,
+            communicators,
+            mailboxes,
+            attempt,
+            attempts,
+            alignment,
+            sources,
+            notes,
+        };
         job.start_at_zero();
         job.alignment = align(&job, clocks.len(), progress);
         for member in &mut job.members {
@@ -165,6 +222,30 @@ impl Job {
     }
 
     pub(crate) fn source(&self, member: &Member, site: Site) -> Source {
-        self.sources.resolve(member.trace.modules.get(&site.module), site.offset)
+        match member.trace.scripts.get(&site.module) {
+            Some(script) => {
+                Source::Line { file: script.file.clone(), line: site.offset as u32, function: script.function.clone() }
+            }
+            None => self.sources.resolve(member.trace.modules.get(&site.module), site.offset),
+        }
     }
+}
+
+fn communicators(members: &[Member]) -> BTreeMap<GroupIndex, Communicator> {
+    let mut all = BTreeMap::new();
+    for member in members {
+        for (id, own) in &member.trace.communicators {
+            let (Some(index), number) = (member.group_index(*id), all.len()) else { continue };
+            let communicator = all.entry(index).or_insert_with(|| Communicator {
+                number,
+                layer: own.layer,
+                size: own.group.size,
+                name: member.trace.group_names.get(id).cloned(),
+                origin: own.group.origin.clone(),
+                ranks: BTreeMap::new(),
+            });
+            communicator.ranks.insert(own.group.rank, member.rank);
+        }
+    }
+    all
 }

@@ -1,6 +1,6 @@
 //! Addresses one process's operations on groups to the matcher.
 
-use commtrace_format::{Direction, Envelope, GroupId, Tally};
+use commtrace_format::{Direction, Envelope, GroupId, Layer, Tally};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -18,6 +18,7 @@ struct Route {
     /// `None` for a connection, and where the peer is not in the trace.
     group: Option<GroupIndex>,
     peer: Rank,
+    layer: Layer,
 }
 
 pub struct Mail<'a> {
@@ -47,10 +48,12 @@ impl<'a> Mail<'a> {
 
     #[cold]
     fn new_route(&mut self, key: u64, group: GroupId, peer: i64) -> Option<Route> {
-        let route = self
-            .job
-            .peer_rank(self.member, group, peer)
-            .map(|peer| Route { group: self.job.member(peer).and(self.member.groups.get(&group).copied()), peer });
+        let layer = self.member.trace.communicators.get(&group).map_or(Layer::Mpi, |it| it.layer);
+        let route = self.job.peer_rank(self.member, group, peer).map(|peer| Route {
+            group: self.job.member(peer).and(self.member.groups.get(&group).copied()),
+            peer,
+            layer,
+        });
         if self.routes.len() == MAX_ROUTES {
             self.routes.clear();
         }
@@ -65,10 +68,10 @@ impl<'a> Mail<'a> {
 
     #[inline(always)]
     pub fn send(&mut self, outbox: &mut Outbox, direction: Direction, group: GroupId, peer: i64, item: Item) {
-        if let Some(Route { group: Some(group), peer }) = self.route(group, peer).filter(|_| self.is_in_step) {
+        if let Some(Route { group: Some(group), peer, layer }) = self.route(group, peer).filter(|_| self.is_in_step) {
             let (from, to) =
                 if direction == Direction::Send { (self.member.rank, peer) } else { (peer, self.member.rank) };
-            outbox.post(Letter::Item(Channel { group, from, to }, direction, item));
+            outbox.post(Letter::Item(Channel { layer, group, from, to }, direction, item));
         }
     }
 

@@ -39,7 +39,8 @@ pub struct Mailboxes {
 
 impl Mailboxes {
     pub fn of(members: &[Member], lacks_ranks: bool) -> Self {
-        let traces: Vec<_> = members.iter().map(|member| &member.trace).collect();
+        let members: Vec<_> = members.iter().filter(|member| member.is_first()).collect();
+        let traces: Vec<_> = members.iter().map(|member| &*member.trace).collect();
         let Connections { by_uid, far_ends, in_doubt } = Connections::among(&traces);
         let address = |(index, id): Place| Address { rank: members[index].rank, id };
         let mut this =

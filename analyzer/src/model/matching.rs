@@ -57,7 +57,7 @@ type Wildcards = FxHashMap<(GroupIndex, Rank), Vec<(Option<Rank>, Option<i64>)>>
 
 struct Outcomes<S> {
     sink: S,
-    leftovers: Leftovers,
+    leftovers: PerLayer<Leftovers>,
     wildcards: Wildcards,
 }
 
@@ -72,7 +72,7 @@ pub struct Matcher<'a, S> {
 
 impl<'a, S: MessageSink> Matcher<'a, S> {
     pub fn new(job: &'a Job, sink: S) -> Self {
-        let outcomes = Outcomes { sink, leftovers: Leftovers::default(), wildcards: Wildcards::default() };
+        let outcomes = Outcomes { sink, leftovers: PerLayer::default(), wildcards: Wildcards::default() };
         Self { job, channels: FxHashMap::default(), inboxes: FxHashMap::default(), unsettled: Vec::new(), outcomes }
     }
 
@@ -117,6 +117,7 @@ impl<'a, S: MessageSink> Matcher<'a, S> {
                 self.unsettled.extend(inbox.as_mut().is_some_and(|inbox| inbox.deliver(parcel)).then_some(parcel.to));
             }
             Letter::Rendezvous(part) => self.outcomes.sink.rendezvous(&part),
+            Letter::Arrival(arrival) => self.outcomes.sink.arrival(&arrival),
         }
     }
 
@@ -135,16 +136,14 @@ impl<'a, S: MessageSink> Matcher<'a, S> {
         let all_whole = supplies.iter().all(|&supply| supply == Supply::Whole);
         let is_whole = |from: Option<Rank>| from.map_or(all_whole, |from| supplies[from.0 as usize] == Supply::Whole);
         for (&(_, to), wildcards) in &outcomes.wildcards {
-            outcomes.leftovers.receives +=
+            outcomes.leftovers[Layer::Mpi].receives +=
                 wildcards.iter().filter(|(from, _)| is_whole(Some(to)) && is_whole(*from)).count() as u64;
         }
-        let mut leftovers = PerLayer::<Leftovers>::default();
-        leftovers[Layer::Mpi] = outcomes.leftovers;
         self.inboxes
             .into_values()
             .flatten()
-            .for_each(|inbox| leftovers[Layer::Ucx].add(inbox.finish(&mut outcomes.sink)));
-        (self.outcomes.sink, leftovers)
+            .for_each(|inbox| outcomes.leftovers[Layer::Ucx].add(inbox.finish(&mut outcomes.sink)));
+        (self.outcomes.sink, self.outcomes.leftovers)
     }
 }
 
@@ -245,7 +244,7 @@ impl<S: MessageSink> Outcomes<S> {
     #[inline]
     fn pair(&mut self, channel: Channel, send: &End, receive: &End) {
         if receive.is_observed {
-            self.sink.message(Layer::Mpi, channel.from, channel.to, send, receive);
+            self.sink.message(channel.layer, channel.from, channel.to, send, receive);
         }
     }
 
@@ -254,14 +253,14 @@ impl<S: MessageSink> Outcomes<S> {
             return;
         }
         if side == RECEIVE {
-            return self.leftovers.receives += 1;
+            return self.leftovers[channel.layer].receives += 1;
         }
         let waiting = self.wildcards.entry((channel.group, channel.to)).or_default();
         match waiting.iter().rposition(|&(from, tag)| {
             from.is_none_or(|from| from == channel.from) && tag.is_none_or(|tag| tag == end.tag)
         }) {
             Some(taker) => drop(waiting.swap_remove(taker)),
-            None => self.leftovers.sends += 1,
+            None => self.leftovers[channel.layer].sends += 1,
         }
     }
 }

@@ -1,8 +1,8 @@
 //! What processes send to the matcher, which sees them grouped by channel.
 
-use commtrace_format::{Direction, LaneId, Tally};
+use commtrace_format::{Direction, LaneId, Layer, Tally};
 
-use super::{Nanos, Rank, groups::GroupIndex, mailboxes::Address};
+use super::{Nanos, Rank, Variety, groups::GroupIndex, mailboxes::Address};
 
 /// When a call began and ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +30,7 @@ pub struct End {
 /// Messages in one channel with one tag arrive in the order they were sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Channel {
+    pub layer: Layer,
     pub group: GroupIndex,
     pub from: Rank,
     pub to: Rank,
@@ -51,6 +52,16 @@ pub struct Rendezvous {
     pub number: u64,
     pub rank: Rank,
     pub span: Span,
+}
+
+/// When a rank came to a collective on a device: when its kernel began, or failing that its call.
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub variety: Variety,
+    /// The call's sequence number, and which run of it this is.
+    pub turn: (u32, u32),
+    pub rank: Rank,
+    pub time: Nanos,
 }
 
 /// What an inbox is told.
@@ -96,6 +107,7 @@ pub enum Letter {
         tag: Option<i64>,
     },
     Rendezvous(Rendezvous),
+    Arrival(Arrival),
 }
 
 /// Letters by the shard that is to get them. All of a receiver's channels are in one shard.
@@ -108,6 +120,7 @@ impl Outbox {
             Letter::Item(Channel { to, .. }, ..) | Letter::Wildcard { to, .. } => to.0 as usize,
             Letter::Parcel(parcel) => parcel.to.rank.0 as usize,
             Letter::Rendezvous(part) => part.group.0 as usize,
+            Letter::Arrival(arrival) => arrival.variety.group.0 as usize,
         };
         // The number of shards is a power of two.
         let shard = key & (self.0.len() - 1);

@@ -4,6 +4,8 @@ mod alignment;
 mod attempts;
 mod clock;
 mod connections;
+mod device;
+mod device_clock;
 mod groups;
 mod inbox;
 mod job;
@@ -19,21 +21,28 @@ mod protocol_tables;
 mod protocols;
 mod regions;
 mod replay;
+mod seats;
 mod skew;
 mod sources;
+mod steps;
 mod symbols;
 mod tracker;
+mod work;
+mod worlds;
 
 #[cfg(test)]
 mod matching_test;
 
 pub use attempts::Attempt;
 pub use clock::Nanos;
+pub use groups::GroupIndex;
 pub use job::{Job, Member, Rank};
 pub use matching::Leftovers;
-pub use message::{End, Span};
+pub use message::{Arrival, End, Span};
 pub use observer::{Access, CallView, Finished, MessageSink, Observer, Origin, Region};
 pub use protocol_tables::transport_of_lane;
 pub use protocols::{Choice, Chosen, Protocol, Protocols};
 pub use replay::{Progress, Replay, replay};
 pub use sources::Source;
+pub use steps::Step;
+pub use work::{Enqueue, Execution, Kind, Run, Timing, Variety, Work};

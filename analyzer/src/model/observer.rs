@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use commtrace_format::{Call, Direction, FunctionId, LaneId, Layer, Layout, Site};
 
-use super::{End, Nanos, Rank, Span, message::Rendezvous};
+use super::{Arrival, End, Enqueue, Execution, Nanos, Rank, Span, Step, Work, message::Rendezvous};
 use crate::trace::Gap;
 
 /// A function at a call site. Each has a number in its process, counted from 0, so that observers can keep lists.
@@ -78,6 +78,10 @@ pub trait Observer: Send {
     fn posted_send(&mut self, _layer: Layer, _time: Nanos, _bytes: u64) {}
     fn access(&mut self, _access: &Access) {}
     fn finished(&mut self, _operations: &Finished) {}
+    fn enqueued(&mut self, _work: &Work, _call: &Enqueue) {}
+    /// Comes once for work that was enqueued, or for each time that a graph ran it.
+    fn executed(&mut self, _execution: &Execution) {}
+    fn step(&mut self, _step: &Step) {}
     fn region(&mut self, _region: &Region) {}
     fn gap(&mut self, _lane: LaneId, _span: Span, _gap: &Gap) {}
     fn end(&mut self) {}
@@ -92,8 +96,10 @@ pub trait MessageSink: Send {
     /// It wants collectives too, and no pairing that relies on the clocks.
     const ALIGNS_CLOCKS: bool = false;
 
+    /// In a layer that only enqueues, the ends' times are those of the calls, which may come in either order.
     fn message(&mut self, _layer: Layer, _from: Rank, _to: Rank, _send: &End, _receive: &End) {}
     fn rendezvous(&mut self, _part: &Rendezvous) {}
+    fn arrival(&mut self, _arrival: &Arrival) {}
 }
 
 impl MessageSink for () {

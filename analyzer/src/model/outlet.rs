@@ -73,7 +73,7 @@ impl Post<'_> {
     /// The process's places among the messages of these layers are no longer known.
     #[cold]
     pub fn lose_step(&mut self, layers: Layers, outbox: &mut Outbox) {
-        self.mail.is_in_step &= !layers.contains(Layer::Mpi);
+        self.mail.is_in_step &= !layers.iter().any(|layer| layer == Layer::Mpi || layer.enqueues());
         if layers.contains(Layer::Ucx) {
             self.parcels.lose_step(outbox);
         }

@@ -88,6 +88,7 @@ pub fn replay<'a, O: Observer, S: MessageSink>(
     let total = job
         .members
         .iter()
+        .filter(|member| member.is_first())
         .flat_map(|member| member.trace.headers())
         .fold(0, |sum: u64, header| sum.saturating_add(header.calls));
 

@@ -1,16 +1,18 @@
 //! Follows one process's operations from the calls that post them to the calls that complete them.
 
 use commtrace_format::{
-    Action, Call, Completion, Digest, Direction, Effect, FunctionId, GroupId, LaneId, Layer, Layers, Layout, Pattern,
-    Posting, RequestTable, Site, Status, peer,
+    Action, Call, Completion, Digest, Direction, Effect, Field, FunctionId, GroupId, LaneId, Layer, Layers, Layout,
+    Pattern, Posting, RequestTable, Site, Status, peer,
 };
 use rustc_hash::FxHashMap;
 
 use super::{
     Access, CallView, Job, Member, Observer, Origin, Span,
+    device::{Devices, Out},
     message::{Contents, Item, Outbox},
     outlet::{Moment, Outlet, Placed, Request},
     regions::Regions,
+    steps::Steps,
 };
 use crate::trace::{Event, Gap};
 
@@ -58,6 +60,10 @@ pub struct Tracker<'a, O> {
     origin_numbers: FxHashMap<(FunctionId, Site), usize>,
     in_flight: InFlight,
     regions: Regions,
+    devices: Devices<'a>,
+    steps: Steps,
+    /// In a process of several ranks: whether each thread's last call on a communicator was this rank's.
+    own_lanes: FxHashMap<LaneId, bool>,
     /// `None` if the replay has no use for them.
     collective_counts: Option<FxHashMap<GroupId, u64>>,
     sends: u64,
@@ -76,6 +82,9 @@ impl<'a, O: Observer> Tracker<'a, O> {
             origin_numbers: FxHashMap::default(),
             in_flight: InFlight::default(),
             regions: Regions::default(),
+            devices: Devices::new(member, rendezvous),
+            steps: Steps::default(),
+            own_lanes: FxHashMap::default(),
             collective_counts: rendezvous.then(FxHashMap::default),
             sends: 0,
             may_cancel: cancelling.map(|layout| layout.layer).collect(),
@@ -101,10 +110,11 @@ impl<'a, O: Observer> Tracker<'a, O> {
     pub fn handle(&mut self, event: Event, outbox: &mut Outbox) {
         match event {
             Event::Call { lane, call, is_last } => match self.member.trace.functions.get(call.function) {
+                Some(layout) if self.member.seat.communicators.is_some() && !self.is_own(lane, &call, layout) => {}
                 Some(layout) => self.call(lane, call, layout, is_last, outbox),
                 None => {
                     self.outlet.post.lose_step(Layers::ALL, outbox);
-                    self.outlet.observer.unknown_call(&call);
+                    self.member.is_first().then(|| self.outlet.observer.unknown_call(&call));
                 }
             },
             Event::GapBegins(gap) => {
@@ -114,6 +124,35 @@ impl<'a, O: Observer> Tracker<'a, O> {
                 self.outlet.post.parcels.tell_all(outbox, Contents::GapBegins);
             }
             Event::GapEnds(lane, gap) => self.gap(lane, gap, outbox),
+        }
+    }
+
+    /// A call on no communicator, such as the end of a group, goes with the thread's last call on one.
+    #[inline(never)]
+    fn is_own(&mut self, lane: LaneId, call: &Call, layout: &Layout) -> bool {
+        let (trace, seat) = (&*self.member.trace, &self.member.seat);
+        let group = Some(layout.group(call)).filter(|&group| group != GroupId::UNKNOWN);
+        let group = group.unwrap_or(GroupId(layout.args.get(call.args, Field::NewComm) as u32));
+        match layout.action {
+            // These name only a launch, which the other ranks will not know.
+            Action::DeviceStart | Action::DeviceStop => true,
+            action if action.is_mark() || !layout.layer.enqueues() => seat.holds(trace, group),
+            _ if group == GroupId::UNKNOWN => self.own_lanes.get(&lane).copied().unwrap_or(seat.is_first),
+            _ => *self.own_lanes.entry(lane).insert_entry(seat.holds(trace, group)).get(),
+        }
+    }
+
+    #[inline(never)]
+    fn follow_on_device(&mut self, call: &Call, layout: &Layout, origin: usize, span: Span, outbox: &mut Outbox) {
+        let (origin, observer) = (self.outlet.origins[origin], &mut self.outlet.observer);
+        match layout.action {
+            Action::EventBegin | Action::EventUpdate | Action::EventEnd => {
+                self.steps.mark(layout, call, span.begin, observer)
+            }
+            action if action.is_from_profiler() => {
+                self.devices.mark(layout, call, span.begin, &mut Out { observer, outbox })
+            }
+            _ => self.devices.call(layout, call, origin, span, &mut Out { observer, outbox }),
         }
     }
 
@@ -178,6 +217,9 @@ impl<'a, O: Observer> Tracker<'a, O> {
                 }
             },
         );
+        if layout.layer.enqueues() {
+            self.follow_on_device(&call, layout, origin, span, outbox);
+        }
         if layout.is_own() {
             let communicates = || call.depth == 0 && layout.action.is_communication();
             self.regions.count(lane, call.count, || if communicates() { clock.duration(call.busy) } else { 0 });
@@ -198,7 +240,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
             let count = counts.entry(group).or_default();
             *count = count.saturating_add(1);
             let waits_for_all = layout.pattern == Pattern::Barrier || layout.pattern == Pattern::AllToAll && bytes > 0;
-            (waits_for_all && !is_blind).then_some((group, *count))
+            (waits_for_all && !is_blind && !layout.layer.enqueues()).then_some((group, *count))
         });
         let may_be_overtaken = !(matches!(completion, Completion::Now(_)) && ordering.is_empty());
         let mut place = |direction, posted, is_held: bool| Placed {
@@ -243,10 +285,11 @@ impl<'a, O: Observer> Tracker<'a, O> {
         self.calls_read = self.calls_read.saturating_add(gap.calls);
         self.outlet.post.parcels.now = self.member.clock.time(gap.end);
         self.outlet.post.lose_step(gap.digest.as_ref().map_or(Layers::ALL, |digest| digest.inexact), outbox);
+        self.devices.skip(gap.digest.as_ref());
         match &gap.digest {
             Some(digest) => {
                 self.skip_operations(lane, digest, outbox);
-                self.skip_regions(lane, digest);
+                self.member.is_first().then(|| self.skip_regions(lane, digest));
             }
             // Their completions may be in the gap, and their handles reused since.
             None => self.give_up_requests(outbox),
@@ -339,6 +382,8 @@ impl<'a, O: Observer> Tracker<'a, O> {
             self.outlet.post.lose_step(Layers::ALL, outbox);
         }
         self.give_up_requests(outbox);
+        self.devices.end(&mut Out { observer: &mut self.outlet.observer, outbox });
+        self.steps.end(&mut self.outlet.observer);
         self.regions.close_all(self.member.span().1, &mut self.outlet.observer);
         self.outlet.observer.end();
         self.outlet.orderings = Default::default();

@@ -1,5 +1,6 @@
 //! Opens trace directories, and streams each process's calls.
 
+mod log;
 mod process;
 mod scan;
 mod search;
@@ -12,9 +13,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use commtrace_format::ProcessId;
+use commtrace_format::{Definition, ProcessId};
 use rayon::prelude::*;
 
+pub use log::MAX_WARNINGS;
 pub use process::{Body, Ending, Piece, ProcessTrace};
 use scan::{Contents, Scanned};
 pub use search::newest_under;
@@ -79,6 +81,12 @@ impl Trace {
                 Err(note) => trace.notes.push(note),
             }
         }
+        trace.processes.par_iter_mut().filter(|process| process.log.is_empty()).for_each(|process| {
+            process.log = log::warnings(process, paths);
+            process
+                .definitions
+                .extend((keep_definitions && !process.log.is_empty()).then(|| Definition::Log(process.log.clone())));
+        });
         if trace.processes.is_empty() { Err(Error::Ruined(first)) } else { Ok(trace) }
     }
 

@@ -9,9 +9,9 @@ use std::{
 };
 
 use commtrace_format::{
-    Block, BlockKind, ChunkHeader, ClockSample, Connection, Definition, Function, FunctionId, FunctionTable, Group,
-    GroupId, LaneId, Layer, Layers, Layout, Library, Link, Mailbox, Milestone, Module, ModuleId, Process, ProcessId,
-    Ticks, Transport, World,
+    Block, BlockKind, ChunkHeader, ClockSample, Communicator, Connection, Definition, Function, FunctionId,
+    FunctionTable, Group, GroupId, LaneId, Layer, Layers, Layout, Library, Link, LogLine, Mailbox, Milestone, Module,
+    ModuleId, Process, ProcessId, Script, Ticks, Transport, World,
 };
 use rustc_hash::FxHashMap;
 
@@ -80,7 +80,7 @@ impl Piece {
 pub enum Ending {
     Finished,
     Aborted,
-    /// Without ending the runtime that it had started.
+    /// Without ending the runtime that it had started, or where it started none, with an error.
     Exited,
     /// Killed, crashed or still running.
     Unfinished,
@@ -99,7 +99,11 @@ pub struct ProcessTrace {
     pub world: Option<World>,
     pub functions: FunctionTable,
     pub modules: FxHashMap<ModuleId, Module>,
+    pub scripts: FxHashMap<ModuleId, Script>,
     pub groups: FxHashMap<GroupId, Group>,
+    /// Each is among the groups too.
+    pub communicators: BTreeMap<GroupId, Communicator>,
+    pub log: Vec<LogLine>,
     pub group_names: FxHashMap<GroupId, String>,
     pub links: Vec<Link>,
     pub libraries: Vec<Library>,
@@ -149,7 +153,10 @@ impl ProcessTrace {
             world: None,
             functions: FunctionTable::default(),
             modules: FxHashMap::default(),
+            scripts: FxHashMap::default(),
             groups: FxHashMap::default(),
+            communicators: BTreeMap::new(),
+            log: Vec::new(),
             group_names: FxHashMap::default(),
             links: Vec::new(),
             libraries: Vec::new(),
@@ -193,6 +200,14 @@ impl ProcessTrace {
             }
             Definition::Module(module) => drop(self.modules.insert(module.id, module)),
             Definition::Group(group) => drop(self.groups.insert(group.id, group)),
+            Definition::Communicator(new) => {
+                if new.device.is_some() || !self.communicators.contains_key(&new.group.id) {
+                    self.groups.insert(new.group.id, new.group.clone());
+                    self.communicators.insert(new.group.id, new);
+                }
+            }
+            Definition::Script(script) => drop(self.scripts.insert(script.id, script)),
+            Definition::Log(lines) => self.log = lines,
             Definition::GroupName(id, name) => drop(self.group_names.insert(id, name)),
             Definition::Link(link) if !self.links.contains(&link) => self.links.push(link),
             Definition::Library(library) if !self.libraries.contains(&library) => self.libraries.push(library),
@@ -240,6 +255,7 @@ impl ProcessTrace {
             Some(Milestone::Finalized) => Ending::Finished,
             _ if !self.reached(Milestone::Exited) => Ending::Unfinished,
             Some(_) => Ending::Exited,
+            None if self.reached(Milestone::Failed) => Ending::Exited,
             None => Ending::Finished,
         }
     }

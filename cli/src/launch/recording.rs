@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use commtrace_settings::{
-    ClockChoice, DebugLevel, RankSet, Storage, parse_choice, parse_layers, parse_max_size, parse_subsystems,
+    ClockChoice, DebugLevel, GpuDetail, RankSet, Storage, parse_choice, parse_layers, parse_max_size, parse_subsystems,
     parse_switch, variable,
 };
 
@@ -32,9 +32,18 @@ pub struct Flags {
     /// A name for this launch, the same on every node [COMMTRACE_JOB_ID]
     #[arg(long, value_name = "ID")]
     job_id: Option<OsString>,
-    /// What to record: some of mpi, shmem, ucc, ucx and uct, or all or none; all but uct by default [COMMTRACE_LAYERS]
+    /// What to record: some of mpi, nccl, rccl, hccl, shmem, ucc, ucx and uct, or all or none; all but uct by default [COMMTRACE_LAYERS]
     #[arg(long, value_name = "LIST")]
     layers: Option<OsString>,
+    /// What to record of NCCL's and RCCL's work: calls, kernels or proxy; kernels by default [COMMTRACE_GPU_DETAIL]
+    #[arg(long, value_name = "LEVEL")]
+    gpu_detail: Option<OsString>,
+    /// Keep NCCL's own log of each process in the trace directory [COMMTRACE_NCCL_LOG]
+    #[arg(long)]
+    nccl_log: bool,
+    /// Give a Python script's lines as call sites: on or off [COMMTRACE_PYTHON_SITES]
+    #[arg(long, value_name = "SWITCH")]
+    python_sites: Option<OsString>,
     /// How the trace reaches its directory: auto, local or network [COMMTRACE_STORAGE]
     #[arg(long, value_name = "MODE")]
     storage: Option<OsString>,
@@ -44,7 +53,7 @@ pub struct Flags {
     /// The clock: auto or monotonic [COMMTRACE_CLOCK]
     #[arg(long, value_name = "CLOCK")]
     clock: Option<OsString>,
-    /// Catch callers that find MPI with dlsym, such as ctypes and Julia: on or off [COMMTRACE_DLSYM]
+    /// Catch callers that find functions with dlsym, such as ctypes and Julia: on or off [COMMTRACE_DLSYM]
     #[arg(long, value_name = "SWITCH")]
     dlsym: Option<OsString>,
     /// Have the library say what it does: version, warn, info or trace [COMMTRACE_DEBUG]
@@ -67,6 +76,9 @@ impl Flags {
             ("--max-size", variable::MAX_SIZE, self.max_size),
             ("--job-id", variable::JOB_ID, self.job_id),
             ("--layers", variable::LAYERS, self.layers),
+            ("--gpu-detail", variable::GPU_DETAIL, self.gpu_detail),
+            ("--nccl-log", variable::NCCL_LOG, self.nccl_log.then(|| "on".into())),
+            ("--python-sites", variable::PYTHON_SITES, self.python_sites),
             ("--storage", variable::STORAGE, self.storage),
             ("--spool-dir", variable::SPOOL_DIR, self.spool_dir),
             ("--clock", variable::CLOCK, self.clock),
@@ -107,7 +119,8 @@ pub fn checked(name: &str, value: &OsStr) -> Result<OsString> {
         variable::LAYERS => parse_layers(&text).map(drop),
         variable::STORAGE => parse_choice::<Storage>(&text).map(drop),
         variable::CLOCK => parse_choice::<ClockChoice>(&text).map(drop),
-        variable::DLSYM => parse_switch(&text).map(drop),
+        variable::GPU_DETAIL => parse_choice::<GpuDetail>(&text).map(drop),
+        variable::DLSYM | variable::NCCL_LOG | variable::PYTHON_SITES => parse_switch(&text).map(drop),
         variable::DEBUG => parse_choice::<DebugLevel>(&text).map(drop),
         variable::DEBUG_SUBSYS => parse_subsystems(&text).map(drop),
         _ => Ok(()),

@@ -1,6 +1,7 @@
 //! The report as one screen of text, for two ranks or two thousand. `--json` has what does not fit.
 
 pub mod advice;
+mod collectives;
 mod messages;
 mod protocols;
 mod ranks;
@@ -28,7 +29,10 @@ pub fn render(report: &Report) -> String {
         heading(report),
         attempts(report),
         ranks::last_calls(&report.per_rank),
-        ranks::communication(&report.per_rank),
+        collectives::progress(report),
+        collectives::warnings(&report.runtime_log),
+        ranks::communication(report),
+        collectives::section(report),
     ];
     sections.extend([functions(report), sites(report), regions(report)]);
     sections.extend(messages::sections(report));
@@ -150,7 +154,13 @@ fn functions(report: &Report) -> String {
     let own = report.functions.iter().filter(|row| !row.is_lifecycle && row.own.calls > 0);
     let mut rows: Vec<_> = own.map(|row| (row.name.clone(), row.own)).collect();
     rows.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.time_ns));
-    cost_table("Functions, over all ranks", "function", MAX_FUNCTIONS, rows)
+    let enqueues = report.functions.iter().any(|row| row.only_enqueues);
+    cost_table(
+        if enqueues { "Functions, on the host" } else { "Functions, over all ranks" },
+        "function",
+        MAX_FUNCTIONS,
+        rows,
+    )
 }
 
 fn sites(report: &Report) -> String {
@@ -159,7 +169,12 @@ fn sites(report: &Report) -> String {
     let rows = sites().map(|row| {
         (format!("{:width$}  {}", row.function, shorten(&row.site, 62usize.saturating_sub(width).max(24))), row.cost)
     });
-    cost_table("Call sites", "site", MAX_SITES, rows.collect())
+    cost_table(
+        if report.functions.iter().any(|row| row.only_enqueues) { "Call sites, on the host" } else { "Call sites" },
+        "site",
+        MAX_SITES,
+        rows.collect(),
+    )
 }
 
 fn regions(report: &Report) -> String {

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use commtrace_analyzer::report::{Ending, RankRow, name_ranks};
+use commtrace_analyzer::{
+    Report,
+    report::{Ending, RankRow, name_ranks},
+};
 
 use super::{
     shorten, table,
@@ -14,27 +17,42 @@ const MAX_LISTED: usize = 6;
 const STRIP_WIDTH: usize = 48;
 const MAX_PLACES: usize = 5;
 
-fn communication_share(rank: &RankRow) -> f64 {
-    share(rank.communication_ns, rank.duration_ns.saturating_sub(rank.startup_ns))
+pub fn communication(report: &Report) -> String {
+    let ranks = &report.per_rank[..];
+    let in_calls = |rank: &RankRow| Some(rank.communication_ns);
+    let own = || report.functions.iter().filter(|row| !row.is_lifecycle && row.own.calls > 0);
+    let on_device = ranks.iter().any(|rank| rank.device_ns.is_some());
+    let host = match (own().any(|row| row.only_enqueues), own().any(|row| !row.only_enqueues)) {
+        (true, false) if on_device => None,
+        (true, false) => Some("Time in calls, which only enqueue; start-up and shutdown aside"),
+        (true, true) => Some("Time in calls on the host, start-up and shutdown aside"),
+        (false, _) => Some("Time in communication, start-up and shutdown aside"),
+    };
+    let device = on_device
+        .then(|| shares("Time in communication on the GPU, start-up and shutdown aside", ranks, |rank| rank.device_ns));
+    host.map(|title| shares(title, ranks, in_calls)).into_iter().chain(device).collect::<Vec<_>>().join("\n")
 }
 
-pub fn communication(ranks: &[RankRow]) -> String {
+fn shares(title: &str, ranks: &[RankRow], busy_ns: fn(&RankRow) -> Option<u64>) -> String {
+    let ranks: Vec<_> = ranks.iter().filter(|rank| busy_ns(rank).is_some()).collect();
+    let communication_share =
+        |rank: &RankRow| share(busy_ns(rank).unwrap_or(0), rank.duration_ns.saturating_sub(rank.startup_ns));
     let row = |(title, rank): (&str, &RankRow)| {
         let share = communication_share(rank);
-        vec![format!("{title}rank {}", rank.rank), time(rank.communication_ns), percent(share), bar(share, 40)]
+        vec![format!("{title}rank {}", rank.rank), time(busy_ns(rank).unwrap_or(0)), percent(share), bar(share, 40)]
     };
-    let heading = "Time in communication, start-up and shutdown aside\n".to_string();
+    let heading = format!("{title}\n");
     const FORMAT: &str = "  {:<}  {:>}  {:>}  {:<}";
     if ranks.len() <= MAX_LISTED {
-        return heading + &table(FORMAT, ranks.iter().map(|rank| row(("", rank))));
+        return heading + &table(FORMAT, ranks.iter().map(|&rank| row(("", rank))));
     }
-    let mut sorted: Vec<_> = ranks.iter().collect();
+    let mut sorted = ranks.clone();
     sorted.sort_by(|a, b| communication_share(a).total_cmp(&communication_share(b)));
     let (least, most) = (sorted[0], sorted[sorted.len() - 1]);
     let picks = [("most    ", most), ("median  ", sorted[sorted.len() / 2]), ("least   ", least)];
     // A rank that communicates little is the one that others wait for, so each cell shows its least.
-    let cell = |ranks: &[RankRow]| {
-        let lowest = ranks.iter().map(communication_share).fold(1.0, f64::min);
+    let cell = |ranks: &[&RankRow]| {
+        let lowest = ranks.iter().map(|rank| communication_share(rank)).fold(1.0, f64::min);
         ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][((lowest / communication_share(most) * 7.0).round() as usize).min(7)]
     };
     let strip: String = ranks.chunks(ranks.len().div_ceil(STRIP_WIDTH)).map(cell).collect();

@@ -38,6 +38,12 @@ pub fn time(nanos: u64) -> String {
     }
 }
 
+/// In gigabytes of 10^9 bytes, as nccl-tests has it.
+pub fn bandwidth(bytes_per_second: u64) -> String {
+    let value = bytes_per_second as f64 / 1e9;
+    format!("{value:.*}", if value < 0.1 { 4 } else { 2 })
+}
+
 pub fn share(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { (part as f64 / whole as f64).min(1.0) }
 }

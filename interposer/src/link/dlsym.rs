@@ -6,12 +6,11 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use super::{
     SavedArguments, detour, find_function,
     lookup::{is_provided, look_up, look_up_in, real_dlsym},
-    objects::object_at,
-    withdraw_from_probes,
+    own_path, withdraw_from_probes,
 };
 use crate::{config::hooks_dlsym, shield::shielded};
 
-const PREFIXES: [&str; 5] = ["MPI_", "PMPI_", "shmem_", "ucc_", "ucp_"];
+const PREFIXES: [&str; 7] = ["MPI_", "PMPI_", "shmem_", "ucc_", "ucp_", "nccl", "Hccl"];
 
 detour!("dlsym", choose);
 
@@ -43,6 +42,10 @@ unsafe fn answer(handle: *mut c_void, name: &CStr) -> Option<usize> {
         withdraw_from_probes();
     }
     let bytes = name.to_bytes();
+    if let Some(version) = name.to_str().ok().and_then(|name| name.strip_prefix(crate::nccl::PLUGIN_PREFIX)) {
+        // Safety: the caller vouches for the handle.
+        return unsafe { crate::nccl::offer_plugin(handle, version.parse().ok()?) };
+    }
     if !PREFIXES.iter().any(|prefix| bytes.starts_with(prefix.as_bytes())) || !hooks_dlsym() {
         return None;
     }
@@ -61,6 +64,5 @@ unsafe fn answer(handle: *mut c_void, name: &CStr) -> Option<usize> {
 }
 
 fn wrapper(name: &CStr) -> Option<usize> {
-    let own_path = object_at(wrapper as *const () as usize, |object| CString::from(object.path()))?;
-    Some(look_up_in(&own_path, name)).filter(|&address| address != 0)
+    Some(look_up_in(&own_path()?, name)).filter(|&address| address != 0)
 }

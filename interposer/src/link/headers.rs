@@ -19,6 +19,13 @@ pub fn conda_prefix() -> Option<PathBuf> {
     std::env::var_os("COMMTRACE_TEST_CONDA").map(|root| PathBuf::from(root).join("openmpi"))
 }
 
+/// Where `scripts/setup` puts the header and the library of NVIDIA's wheel.
+pub fn nccl_prefix() -> PathBuf {
+    let cache =
+        std::env::var_os("XDG_CACHE_HOME").map_or_else(|| std::env::home_dir().unwrap().join(".cache"), PathBuf::from);
+    cache.join("commtrace-dev/nccl/nvidia/nccl")
+}
+
 pub struct Check(String);
 
 impl Check {
@@ -64,6 +71,10 @@ impl Check {
         };
         let mut compiler = Command::new("g++");
         compiler.args(["-std=c++17", "-w", "-fpermissive", flag, "-I"]).args([include, source]);
+        let tests = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../tests");
+        for directory in [nccl_prefix().join("include"), tests.join("standin/cuda"), tests] {
+            compiler.arg("-I").arg(directory);
+        }
         let output = compiler.output().expect("scripts/setup installs it");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()

@@ -70,8 +70,31 @@ pub fn find_data(name: &CStr) -> Option<usize> {
     find(unsafe { look_up(libc::RTLD_DEFAULT, name) }, name)
 }
 
+/// A symbol of the program's, or of a library in the global scope.
+pub fn find_global(name: &CStr) -> Option<usize> {
+    // Safety: `RTLD_DEFAULT` is always a valid handle.
+    unsafe { find_in(libc::RTLD_DEFAULT, name) }
+}
+
+/// # Safety
+/// `handle` is one that `dlsym` accepts.
+pub unsafe fn find_in(handle: *mut c_void, name: &CStr) -> Option<usize> {
+    // Safety: the caller vouches for the handle.
+    let address = unsafe { look_up(handle, name) };
+    forget_failures();
+    Some(address).filter(|&address| address != 0)
+}
+
+/// Loads a library for good, if there is one of that name.
+pub fn open_library(name: &CStr) -> Option<*mut c_void> {
+    // Safety: the name ends in a NUL. The handle is never closed.
+    let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) };
+    forget_failures();
+    Some(handle).filter(|handle| !handle.is_null())
+}
+
 /// The function that the code at `caller` would reach without us, where libraries in local scopes have several.
-pub fn find_function_for(caller: usize, name: &CStr) -> Option<usize> {
+pub(super) fn find_function_for(caller: usize, name: &CStr) -> Option<usize> {
     // Safety: `RTLD_NEXT` is always a valid handle.
     let address = match unsafe { look_up(libc::RTLD_NEXT, name) } {
         0 => look_up_in(&object_at(caller, |object| CString::from(object.path()))?, name),
@@ -81,7 +104,7 @@ pub fn find_function_for(caller: usize, name: &CStr) -> Option<usize> {
     Some(address).filter(|&address| address != 0 && !is_ours(address))
 }
 
-pub fn count_providers(name: &CStr) -> usize {
+pub(super) fn count_providers(name: &CStr) -> usize {
     let found: BTreeSet<_> = in_local_scopes(name).collect();
     forget_failures();
     found.len()

@@ -1,6 +1,7 @@
 //! How calls reach the wrappers, and how the wrappers find the real functions.
 
 pub mod ask;
+mod copies;
 mod dlsym;
 mod entry;
 #[cfg(test)]
@@ -11,9 +12,10 @@ mod probes;
 mod symbol;
 pub mod table;
 
+pub use copies::Copies;
 pub use entry::{Entry, Registers, SavedArguments};
 pub(crate) use entry::{detour, export};
-pub use lookup::{count_providers, find_data, find_function, find_function_for};
-pub use objects::{Object, object_at, unload_count};
+pub use lookup::{find_data, find_function, find_global, find_in, open_library};
+pub use objects::{Object, is_ours, object_at, own_path, unload_count};
 pub use probes::withdraw_from_probes;
-pub use symbol::{Spec, Symbol};
+pub use symbol::{Spec, Symbol, call_nccl_rccl};

@@ -1,7 +1,7 @@
 //! The program and the libraries that are loaded, as the dynamic linker lists them.
 
 use std::{
-    ffi::{CStr, c_int, c_void},
+    ffi::{CStr, CString, c_int, c_void},
     ops::ControlFlow,
 };
 
@@ -100,6 +100,10 @@ pub fn unload_count() -> u64 {
     visit_objects(|object| ControlFlow::Break(object.0.dlpi_subs)).unwrap_or(0)
 }
 
-pub(super) fn is_ours(address: usize) -> bool {
+pub fn own_path() -> Option<CString> {
+    object_at(own_path as *const () as usize, |object| object.path().into())
+}
+
+pub fn is_ours(address: usize) -> bool {
     object_at(is_ours as *const () as usize, |object| object.contains(address)).unwrap_or(false)
 }

@@ -3,7 +3,7 @@
 use std::{
     ffi::CStr,
     ptr::null_mut,
-    sync::atomic::{AtomicPtr, AtomicU16, AtomicUsize, Ordering},
+    sync::atomic::{AtomicBool, AtomicPtr, AtomicU16, AtomicUsize, Ordering},
 };
 
 use commtrace_format::{Action, Function, FunctionId, Layer, Pattern};
@@ -45,6 +45,13 @@ pub struct Symbol {
 
 /// Symbols by half their id. Ids are handed out at first use, from 2. The odd one after each is for its inner calls.
 static BY_ID: [AtomicPtr<Symbol>; 4096] = [const { AtomicPtr::new(null_mut()) }; 4096];
+
+static NCCL_IS_RCCL: AtomicBool = AtomicBool::new(false);
+
+/// RCCL has NCCL's names, so the two share their symbols. This comes before any of them is defined.
+pub fn call_nccl_rccl() {
+    NCCL_IS_RCCL.store(true, Ordering::Relaxed);
+}
 
 impl Symbol {
     /// `name` ends in a NUL.
@@ -112,6 +119,7 @@ impl Symbol {
         // Safety: the table holds only null and pointers made from `&'static Symbol`.
         let symbol = unsafe { BY_ID.get(id.0 as usize / 2)?.load(Ordering::Acquire).as_ref() }?;
         let Spec { layer, action, pattern, args, results } = *symbol.spec;
+        let layer = if layer == Layer::Nccl && NCCL_IS_RCCL.load(Ordering::Relaxed) { Layer::Rccl } else { layer };
         let [name, layer, action, pattern, args, results] =
             [symbol.name(), layer.name(), action.into(), pattern.into(), args, results].map(String::from);
         Some(Function { id, name, layer, is_inner: id.0 % 2 == 1, action, pattern, args, results })

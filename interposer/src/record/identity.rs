@@ -7,7 +7,7 @@ use std::{
 };
 
 use commtrace_format::{Process, ProcessId};
-use commtrace_settings::{launcher_rank, launcher_size};
+use commtrace_settings::{launcher_rank, launcher_size, torchrun_id};
 
 use crate::config::config;
 
@@ -61,6 +61,9 @@ pub(super) fn describe() -> Process {
 /// The innermost launcher's id. An outer one's, such as the Slurm step that started a daemon, differs between nodes.
 fn launch_id() -> Option<String> {
     let variable = |name: &str| env::var(name).ok();
+    if let Some(id) = torchrun_id() {
+        return Some(id);
+    }
     if variable("HYDI_CONTROL_FD").is_some() {
         return hydra_launch_id();
     }

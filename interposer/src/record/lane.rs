@@ -75,6 +75,10 @@ pub struct Lane {
     pub(super) encoder: Encoder<Sink>,
     pub(super) callers: Callers,
     pub(super) repeats: Repeats,
+    /// `None` unless the process runs a Python that is known.
+    pub(super) python: Option<Box<crate::python::Frames>>,
+    pub device: crate::device::ThreadState,
+    pub nccl: crate::nccl::ThreadState,
     pub mpi: crate::mpi::ThreadState,
     pub shmem: crate::shmem::ThreadState,
     pub ucx: crate::ucx::ThreadState,
@@ -148,6 +152,9 @@ impl Lane {
             encoder: Encoder::new(process.new_buffer()?, Sink(process)),
             callers: Callers::default(),
             repeats: Repeats::default(),
+            python: crate::python::Frames::new().map(Box::new),
+            device: Default::default(),
+            nccl: Default::default(),
             mpi: Default::default(),
             shmem: Default::default(),
             ucx: Default::default(),
@@ -181,6 +188,8 @@ impl Lane {
     #[cold]
     pub(super) fn refresh(&mut self, symbol: Option<&Symbol>, outermost: bool) {
         let generation = GENERATION.load(Ordering::Acquire);
+        self.device.forget_handles();
+        self.nccl.forget_handles();
         self.mpi.forget_handles();
         self.shmem.forget_handles();
         self.ucx.forget_handles();

@@ -25,6 +25,8 @@ pub use aside::{Aside, as_program};
 pub use cache::HandleCache;
 pub use lane::{forget_handles, set_paused};
 pub use names::{count_repeat, define_text, hash, new_group_id};
-pub use process::{admit, admit_by_launcher, awaiting_rank, define, define_once, mark_milestone, on_load};
+pub use process::{
+    admit, admit_by_launcher, admit_by_launcher_or, awaiting_rank, define, define_once, is_off, mark_milestone, on_load,
+};
 pub use recording::{Exit, Recording};
 pub use runtime::Runtime;

@@ -8,9 +8,16 @@ use std::{
     },
 };
 
-use commtrace_format::{Module, ModuleId, Site};
+use commtrace_format::{Definition, Module, ModuleId, Script, Site};
+use rustc_hash::FxHashSet;
 
-use crate::link::{object_at, unload_count};
+use crate::{
+    link::{object_at, unload_count},
+    python,
+};
+
+/// Keeps the ids of scripts apart from those of binaries.
+const FIRST_SCRIPT: u32 = 1 << 20;
 
 #[derive(Default)]
 pub struct Modules {
@@ -18,11 +25,18 @@ pub struct Modules {
     loaded: Vec<(std::ops::Range<usize>, usize, ModuleId)>,
     unload_count: u64,
     defined: Vec<Module>,
+    scripts: FxHashSet<ModuleId>,
 }
 
 impl Modules {
     /// The site, and its module if that was not known before.
-    pub fn locate(&mut self, address: usize) -> (Site, Option<Module>) {
+    pub fn locate(&mut self, address: usize) -> (Site, Option<Definition>) {
+        if let Some((number, line)) = python::unpack_site(address) {
+            let id = ModuleId(FIRST_SCRIPT + number);
+            let new = self.scripts.insert(id).then(|| python::function(number)).flatten();
+            let script = new.map(|(file, function)| Definition::Script(Script { id, file, function }));
+            return (Site { module: id, offset: line.into() }, script);
+        }
         let unload_count = unload_count();
         if std::mem::replace(&mut self.unload_count, unload_count) != unload_count {
             self.loaded.clear();
@@ -54,7 +68,7 @@ impl Modules {
         let new = known.is_none().then_some(Module { id, path, build_id, stamp });
         self.defined.extend(new.clone());
         self.loaded.push((range, bias, id));
-        (site(bias, id), new)
+        (site(bias, id), new.map(Definition::Module))
     }
 }
 

@@ -66,10 +66,10 @@ pub struct Process {
 
 pub fn on_load() {
     unsafe extern "C" {
-        fn __cxa_atexit(handler: extern "C" fn(*mut c_void), argument: *mut c_void, library: *mut c_void) -> c_int;
+        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
     }
-    extern "C" fn at_exit(_: *mut c_void) {
-        shielded(|| running().filter(|process| process.is_own()).map(Process::finish));
+    extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+        shielded(|| running().filter(|process| process.is_own()).map(|process| process.finish(status)));
     }
     extern "C" fn in_child() {
         mapping::detach_all();
@@ -83,7 +83,7 @@ pub fn on_load() {
     // Safety: both handlers live for ever, as a preloaded library is never unloaded. One that is registered this early,
     // and for no library, runs after every destructor, so an `MPI_Finalize` in one of them is still recorded.
     unsafe {
-        __cxa_atexit(at_exit, null_mut(), null_mut());
+        on_exit(at_exit, null_mut());
         libc::pthread_atfork(None, None, Some(in_child));
     }
 }
@@ -98,7 +98,7 @@ fn switch_off() {
     OFF.store(true, Ordering::Relaxed);
 }
 
-pub(super) fn is_off() -> bool {
+pub fn is_off() -> bool {
     OFF.load(Ordering::Relaxed)
 }
 
@@ -121,8 +121,12 @@ pub fn awaiting_rank<T>(start: impl FnOnce() -> T) -> T {
 
 /// For a runtime that does not tell a process its rank in time. One that no launcher started is rank 0.
 pub fn admit_by_launcher() {
+    admit_by_launcher_or(0);
+}
+
+pub fn admit_by_launcher_or(rank: u32) {
     if config().ranks.is_some() && identity::world_rank().is_none() && !AWAITS_RANK.load(Ordering::Relaxed) {
-        admit(launcher_rank().unwrap_or(0));
+        admit(launcher_rank().unwrap_or(rank));
     }
 }
 
@@ -270,9 +274,7 @@ impl Process {
             self.define(&Definition::Function(definition));
         }
         let (site, new_module) = modules.locate(address);
-        if let Some(module) = new_module {
-            self.define(&Definition::Module(module));
-        }
+        new_module.inspect(|module| _ = self.define(module));
         site
     }
 
@@ -292,7 +294,7 @@ impl Process {
     }
 
     /// Moves each buffer's records into the process's file. Nothing depends on it: it only leaves fewer files.
-    fn finish(&self) {
+    fn finish(&self, status: c_int) {
         // A signal handler may have called `exit` while this thread held one of our locks.
         if Lane::is_interrupted() {
             return;
@@ -305,6 +307,9 @@ impl Process {
                     let _ = std::fs::remove_file(path);
                 }
             }
+        }
+        if status as u8 != 0 {
+            mark_milestone(Milestone::Failed);
         }
         mark_milestone(Milestone::Exited);
         match &self.output {

@@ -96,9 +96,15 @@ impl Recording {
     }
 
     #[inline(always)]
-    fn origin(&self) -> (FunctionId, u64) {
-        let site = self.user_frame.map_or(self.entry.return_address, |frame| frame.return_address) as u64;
-        (self.symbol().id(self.is_inner()), if self.is_inner() { 0 } else { site })
+    fn origin(&mut self) -> (FunctionId, u64) {
+        let (function, is_inner) = (self.symbol().id(self.is_inner()), self.is_inner());
+        let native = self.user_frame.map_or(self.entry.return_address, |frame| frame.return_address);
+        let site = match &mut self.lane().python {
+            _ if is_inner => 0,
+            Some(frames) => frames.site().unwrap_or(native),
+            None => native,
+        };
+        (function, site as u64)
     }
 
     #[inline(always)]
@@ -123,7 +129,9 @@ impl Recording {
     pub fn enter_noting_repeat(&mut self, args: &[u64], key: &[usize], note: u8) -> OpenCall {
         let ((function, site), entry, user_frame) = (self.origin(), self.entry, self.user_frame);
         let (is_inner, lane) = (self.is_inner(), self.lane());
-        let (stamp, may_skip_checks) = (lane.own_stamp(), lane.is_current() && clock::uses_counter());
+        // Under Python, one return address stands for many sites.
+        let has_fixed_site = is_inner || lane.python.is_none();
+        let (stamp, may_skip_checks) = (lane.own_stamp(), lane.is_current() && clock::uses_counter() && has_fixed_site);
         let repeats = &mut lane.repeats;
         let on_repeat = |slot| {
             if may_skip_checks {

@@ -7,8 +7,8 @@ use std::{
 };
 
 use commtrace_format::{
-    Block, BlockKind, ChunkHeader, Connection, Definition, Digest, FunctionTable, Group, GroupId, LaneId, Ledger, Link,
-    Mailbox, ProcessId, Remote,
+    Block, BlockKind, ChunkHeader, Communicator, Connection, Definition, Digest, FunctionTable, Group, GroupId, LaneId,
+    Ledger, Link, Mailbox, ProcessId, Remote,
 };
 
 use super::files::read_block;
@@ -18,6 +18,7 @@ pub struct Retirement {
     offset: u64,
     ledgers: BTreeMap<LaneId, Ledger>,
     groups: BTreeMap<GroupId, (Group, Option<String>)>,
+    communicators: BTreeMap<GroupId, Communicator>,
     connections: BTreeMap<GroupId, Connection>,
     mailboxes: BTreeMap<GroupId, Mailbox>,
     links: Vec<Link>,
@@ -34,6 +35,7 @@ impl Retirement {
             offset: 0,
             ledgers: BTreeMap::new(),
             groups: BTreeMap::new(),
+            communicators: BTreeMap::new(),
             connections: BTreeMap::new(),
             mailboxes: BTreeMap::new(),
             links: Vec::new(),
@@ -49,6 +51,7 @@ impl Retirement {
         matches!(
             definition,
             Definition::Group(_)
+                | Definition::Communicator(_)
                 | Definition::GroupName(..)
                 | Definition::Link(_)
                 | Definition::Datatype(_)
@@ -86,6 +89,10 @@ impl Retirement {
     fn absorb_definition(&mut self, head: &[u8], payload: &[u8]) {
         match Definition::parse(payload) {
             Some(Definition::Group(group)) => drop(self.groups.insert(group.id, (group, None))),
+            Some(Definition::Communicator(communicator)) => {
+                self.groups.entry(communicator.group.id).or_insert((communicator.group.clone(), None));
+                self.communicators.insert(communicator.group.id, communicator);
+            }
             Some(Definition::GroupName(id, name)) => {
                 self.groups.entry(id).and_modify(|group| group.1 = Some(name));
             }
@@ -110,6 +117,7 @@ impl Retirement {
     pub fn write_summary(&mut self, process: ProcessId, out: &mut Vec<u8>) {
         let freed: Vec<_> = self.ledgers.values_mut().flat_map(Ledger::take_freed_groups).collect();
         let groups: BTreeMap<_, _> = freed.iter().filter_map(|id| Some((*id, self.groups.remove(id)?.0))).collect();
+        self.communicators.retain(|id, _| self.groups.contains_key(id));
         let connections: BTreeMap<_, _> = freed.iter().filter_map(|id| self.connections.remove_entry(id)).collect();
         let lasting_name = |id, peer| match (groups.get(&id), connections.get(&id)) {
             (Some(group), _) => group.members.as_ref()?.get(group.peer_position(peer)?).map(i64::from),
@@ -126,7 +134,8 @@ impl Retirement {
         self.mailboxes.values().for_each(|mailbox| Definition::Mailbox(*mailbox).write(process, out));
         self.connections.values().for_each(|connection| Definition::Connection(connection.clone()).write(process, out));
         for (group, name) in self.groups.values() {
-            Definition::Group(group.clone()).write(process, out);
+            let communicator = self.communicators.get(&group.id).cloned();
+            communicator.map_or_else(|| Definition::Group(group.clone()), Definition::Communicator).write(process, out);
             if let Some(name) = name {
                 Definition::GroupName(group.id, name.clone()).write(process, out);
             }

@@ -8,6 +8,7 @@ use super::define_once;
 use crate::link::object_at;
 
 pub struct Runtime {
+    /// Zeros if the library does not tell.
     pub version: [u32; 3],
     pub code: Range<usize>,
     path: Vec<u8>,
@@ -22,13 +23,21 @@ impl Runtime {
         })?
     }
 
+    pub fn file_name(&self) -> std::borrow::Cow<'_, str> {
+        String::from_utf8_lossy(self.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default())
+    }
+
     /// Its settings are the environment variables that start with `prefix`.
     pub fn define(&self, layer: Layer, is_known: bool, prefix: &str) {
         define_once(layer, || {
             let variables = std::env::vars_os().map(|pair| <[_; 2]>::from(pair).map(|text| text.display().to_string()));
             Definition::Library(Library {
                 layer,
-                version: self.version.map(|number| number.to_string()).join("."),
+                version: if self.version == [0; 3] {
+                    String::new()
+                } else {
+                    self.version.map(|it| it.to_string()).join(".")
+                },
                 path: self.path.clone(),
                 is_known,
                 settings: variables.filter(|[name, _]| name.starts_with(prefix)).map(Into::into).collect(),

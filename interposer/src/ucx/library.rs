@@ -1,12 +1,8 @@
 //! The UCX library that is loaded, and whether its calls are recorded.
 
 use std::{
-    collections::BTreeMap,
     ops::Range,
-    sync::{
-        Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use commtrace_format::Layer;
@@ -15,9 +11,9 @@ use once_cell::race::OnceBox;
 use super::abi::Status;
 use crate::{
     config::config,
-    link::{Entry, Symbol, ask::call, count_providers, find_function, find_function_for, table::Route},
+    link::{Copies, Entry, Symbol, ask::call, find_function, table::Route},
     record::Runtime,
-    shield::{lock, shielded},
+    shield::shielded,
 };
 
 /// The first version that tells a worker's identity.
@@ -30,7 +26,7 @@ const NEWEST_UCT_MINOR: u32 = 22;
 static LIBRARY: OnceBox<Runtime> = OnceBox::new();
 /// Set once the library is known, the layer is on, and there is no second copy.
 static ALWAYS_RECORDS: AtomicBool = AtomicBool::new(false);
-static HAS_COPIES: AtomicBool = AtomicBool::new(false);
+static COPIES: Copies = Copies::none();
 
 fn library() -> Option<&'static Runtime> {
     let detect = || {
@@ -67,12 +63,9 @@ pub fn define() {
     }
 }
 
-/// Python packages bring their own UCX, so a process may have several. Only the first is recorded.
 pub fn look_for_copies() {
-    if count_providers(c"ucp_init_version") > 1 {
-        HAS_COPIES.store(true, Ordering::Relaxed);
-        ALWAYS_RECORDS.store(false, Ordering::Relaxed);
-    }
+    COPIES.look_for(c"ucp_init_version");
+    ALWAYS_RECORDS.fetch_and(!COPIES.exist(), Ordering::Relaxed);
 }
 
 #[inline(always)]
@@ -88,7 +81,7 @@ fn route_slowly(symbol: &Symbol, caller: usize) -> Route {
     let records = || config().layers.contains(Layer::Ucx) && is_known(Layer::Ucx);
     match route_for(symbol, caller) {
         Route::Record(real) if shielded_once(records) => {
-            ALWAYS_RECORDS.store(!HAS_COPIES.load(Ordering::Relaxed), Ordering::Release);
+            ALWAYS_RECORDS.store(!COPIES.exist(), Ordering::Release);
             Route::Record(real)
         }
         Route::Record(real) => Route::Pass(real),
@@ -107,20 +100,6 @@ pub fn route_to_first_copy(entry: &Entry) -> Route {
 }
 
 fn route_for(symbol: &Symbol, caller: usize) -> Route {
-    static BY_CALLER: Mutex<BTreeMap<(usize, usize), Option<usize>>> = Mutex::new(BTreeMap::new());
     let Some(first) = symbol.real() else { return Route::Fail(Status::UNSUPPORTED.0 as usize) };
-    let meant = || {
-        let key = (caller, first);
-        // The lock is not held while the dynamic linker's is taken.
-        let known = lock(&BY_CALLER).get(&key).copied();
-        known.unwrap_or_else(|| {
-            let found = find_function_for(caller, symbol.c_name());
-            lock(&BY_CALLER).insert(key, found);
-            found
-        })
-    };
-    match HAS_COPIES.load(Ordering::Relaxed).then(|| shielded(meant)).flatten().flatten() {
-        Some(other) if other != first => Route::Pass(other),
-        _ => Route::Record(first),
-    }
+    COPIES.other_than(first, symbol, caller).map_or(Route::Record(first), Route::Pass)
 }

@@ -12,11 +12,12 @@ pub mod background;
 pub mod churn;
 pub mod evidence;
 pub mod namespace;
+pub mod standin;
 pub mod ucx;
 
 pub use command::{Ran, commtrace, repository, run, scratch};
 pub use mpi::{Mpi, runtimes, runtimes_with};
-pub use mpi4py::{mpi4py_job, mpi4py_tests};
+pub use mpi4py::{mpi4py_job, mpi4py_job_of, mpi4py_tests};
 pub use plain::{assert_refused, compile_without_mpi};
 pub use recording::{Counts, Recording};
 pub use timeline::{Slice, Timeline};

@@ -14,8 +14,13 @@ const PYTHON: &str = "/usr/bin/python3";
 
 /// Starts `ranks` copies of Python, with an mpi4py that uses this runtime. Arguments added to it go to Python.
 pub fn mpi4py_job(mpi: Mpi, ranks: usize) -> Command {
-    let package = cached(&format!("mpi4py-{VERSION}-{mpi:?}"), |dir| {
-        let mut install = pip("install");
+    mpi4py_job_of(Path::new(PYTHON), mpi, ranks)
+}
+
+pub fn mpi4py_job_of(python: &Path, mpi: Mpi, ranks: usize) -> Command {
+    let version = run(Command::new(python).arg("--version")).succeeded().stdout.trim().replace(' ', "-");
+    let package = cached(&format!("mpi4py-{VERSION}-{mpi:?}-{version}"), |dir| {
+        let mut install = pip(python, "install");
         if mpi == Mpi::Mpich5Abi {
             // No wheel has the standard ABI. Optimising would take minutes.
             let compiler = mpi.compiler("mpicc");
@@ -32,7 +37,7 @@ pub fn mpi4py_job(mpi: Mpi, ranks: usize) -> Command {
     let libraries = if mpi == Mpi::Mpich4 { package.clone() } else { mpi.library().parent().unwrap().to_owned() };
     // mpi4py's own suite takes half a minute, and many times that on a busy machine.
     let mut job = mpi.launcher_with_timeout("900");
-    job.arg("-n").arg(ranks.to_string()).arg(PYTHON).env("OMPI_MCA_mpi_yield_when_idle", "1");
+    job.arg("-n").arg(ranks.to_string()).arg(python).env("OMPI_MCA_mpi_yield_when_idle", "1");
     job.env("PYTHONPATH", package).env("MPI4PY_LIBMPI", mpi.library()).env("LD_LIBRARY_PATH", libraries);
     job
 }
@@ -40,14 +45,14 @@ pub fn mpi4py_job(mpi: Mpi, ranks: usize) -> Command {
 /// The `test` directory of mpi4py's source package.
 pub fn mpi4py_tests() -> PathBuf {
     let source = cached(&format!("mpi4py-{VERSION}-source"), |dir| {
-        run(pip("download").args(["--no-binary=mpi4py", "--dest"]).arg(dir)).succeeded();
+        run(pip(Path::new(PYTHON), "download").args(["--no-binary=mpi4py", "--dest"]).arg(dir)).succeeded();
         run(Command::new("tar").arg("xf").arg(format!("mpi4py-{VERSION}.tar.gz")).current_dir(dir)).succeeded();
     });
     source.join(format!("mpi4py-{VERSION}/test"))
 }
 
-fn pip(verb: &str) -> Command {
-    let mut command = Command::new(PYTHON);
+fn pip(python: &Path, verb: &str) -> Command {
+    let mut command = Command::new(python);
     command.args(["-m", "pip", verb, "--quiet", "--no-deps", &format!("mpi4py=={VERSION}")]);
     command
 }

@@ -83,6 +83,8 @@ pub struct Timeline {
     pub arrows: Vec<Arrow>,
     /// Each send with the instant at which its message arrived, in that order.
     pub ucx_arrows: Vec<(Slice, Slice)>,
+    /// From a call to its work on a device, and from a send there to the instant at which it arrived.
+    pub device_arrows: Vec<(Slice, Slice)>,
     /// The values of each rank's counters, in order.
     pub counters: BTreeMap<(u64, String), Vec<u64>>,
 }
@@ -108,7 +110,8 @@ impl Timeline {
             flows.iter().partition(|flow| slices[place(&flow["slice_in"])].category == "message");
         let arrows: Vec<_> = flows.into_iter().map(arrow).collect();
         let ends = |flow: &Value| ["slice_out", "slice_in"].map(|end| slices[place(&flow[end])].clone()).into();
-        let ucx_arrows: Vec<(Slice, Slice)> = ucx_flows.into_iter().map(ends).collect();
+        let (device_arrows, ucx_arrows): (Vec<(Slice, Slice)>, Vec<_>) =
+            ucx_flows.into_iter().map(ends).partition(|(_, end): &(Slice, Slice)| end.category.starts_with("device"));
         for (send, message) in &ucx_arrows {
             assert_eq!([&send.category, &message.category], ["ucx", "ucx_message"], "{send:?} {message:?}");
             let said = [send.rank, send.number("peer"), send.number("bytes")];
@@ -119,7 +122,7 @@ impl Timeline {
         for row in &samples {
             counters.entry((rank(row), text(&row["name"]))).or_default().push(integer(&row["value"]) as u64);
         }
-        Self { slices, arrows, ucx_arrows, counters }
+        Self { slices, arrows, ucx_arrows, device_arrows, counters }
     }
 
     pub fn category<'a>(&'a self, category: &'a str) -> impl Iterator<Item = &'a Slice> {

@@ -106,6 +106,12 @@ static void at_exit(void) {
     if (!finalize_late) return;
     swap();
     MPI_Finalize();
+    /* MPICH 5 does not tell its launcher of so late an MPI_Finalize, so the first rank to exit gets the other killed. */
+    char name[40];
+    snprintf(name, sizeof name, "finalized.%d", rank);
+    fclose(fopen(name, "w"));
+    snprintf(name, sizeof name, "finalized.%d", peer);
+    while (unlink(name) != 0) usleep(1000);
 }
 
 static void finalize_at_exit(void) {

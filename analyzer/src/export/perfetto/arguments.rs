@@ -61,6 +61,14 @@ impl<'a> Arguments<'a> {
             self.annotate_way(out, view);
         }
         let CallView { call, layout, .. } = view;
+        if layout.layer.enqueues() && layout.args.has(Field::Stream) {
+            self.member
+                .trace
+                .groups
+                .get(&layout.group(call))
+                .inspect(|it| out.annotate_number("comm_rank", it.rank.into()));
+            out.annotate_text("timing", "enqueue");
+        }
         let failed =
             layout.error(call) != 0 && layout.results.get(call.results, Field::Outcome) != Outcome::Truncated as u64;
         let results = if failed { &call.results[..call.results.len().min(1)] } else { call.results };
@@ -98,7 +106,7 @@ impl<'a> Arguments<'a> {
     }
 
     #[inline(always)]
-    fn add(&mut self, out: &mut Sequence, field: Option<Field>, position: Option<u8>, word: u64) {
+    pub fn add(&mut self, out: &mut Sequence, field: Option<Field>, position: Option<u8>, word: u64) {
         if let Some((field, value)) = field.and_then(|field| Some((field, self.value(out, field, word)?))) {
             self.annotate_field(out, field, position, value);
         }
@@ -118,24 +126,31 @@ impl<'a> Arguments<'a> {
 
     /// `None` for a word that says nothing.
     #[inline(always)]
-    fn value(&mut self, out: &mut Sequence, field: Field, word: u64) -> Option<Value> {
+    fn value(&mut self, out: &mut self::Sequence, field: Field, word: u64) -> Option<Value> {
         use Field::*;
-        let member = self.member;
+        let (job, member) = (self.job, self.member);
         let mut text = |text: &str| Value::Text(out.intern(Table::Text, text));
         Some(match field {
             Found | Text | Index => return None,
-            Error | Outcome | Message | NoStatus | Mode | HeaderBytes if word == 0 => return None,
+            Error | Outcome | Message | NoStatus | Mode | HeaderBytes | Captured | Channels | Parent | Sequence
+                if word == 0 =>
+            {
+                return None;
+            }
             Error if word == UNWOUND => text("left by an exception or longjmp"),
             Outcome => text(&format!("{:?}", commtrace_format::Outcome::from_repr(word)?).to_lowercase()),
-            Comm | NewComm | Window => Value::Text(
-                *self.groups.entry(word).or_insert_with(|| out.intern(Table::Text, &group_name(member, field, word))),
+            Comm | NewComm | OldComm | Window => Value::Text(
+                *self
+                    .groups
+                    .entry(word)
+                    .or_insert_with(|| out.intern(Table::Text, &group_name(job, member, field, word))),
             ),
             Datatype | RecvDatatype | TargetDatatype if word == self::Datatype::UNUSED => return None,
             Datatype | RecvDatatype | TargetDatatype => Value::Text(*self.datatypes.entry(word).or_insert_with(|| {
                 out.intern(Table::Text, member.trace.datatype_names.get(&word).map_or("unknown", String::as_str))
             })),
             Buffer | RecvBuffer if word == IN_PLACE => text("in place"),
-            Buffer | RecvBuffer | Request | Message | File | Address | TagMask => Value::Pointer(word),
+            Buffer | RecvBuffer | Request | Message | File | Address | TagMask | Stream => Value::Pointer(word),
             Dest | Source | Root | Target | ActualSource | Tag | RecvTag | ActualTag => match word as i64 {
                 // Above a partitioned request's tag lies its number.
                 0.. => Value::Int((word as u32).into()),
@@ -146,7 +161,7 @@ impl<'a> Arguments<'a> {
             },
             Reduction => text(self::Reduction::from_repr(word)?.into()),
             Collective => text(CollectiveKind::from_repr(word)?.into()),
-            Transport => text(member.trace.texts.get(&word)?),
+            Transport | Algorithm | Protocol => text(member.trace.texts.get(&word)?),
             Mode => Value::Text(
                 *self
                     .modes
@@ -166,8 +181,11 @@ fn intern_key(out: &mut Sequence, field: Field, position: Option<u8>) -> u32 {
 }
 
 #[cold]
-fn group_name(member: &Member, field: Field, word: u64) -> String {
+fn group_name(job: &Job, member: &Member, field: Field, word: u64) -> String {
     let id = GroupId(word as u32);
+    if let Some(it) = member.group_index(id).and_then(|index| job.communicators.get(&index)) {
+        return it.name.clone().unwrap_or_else(|| format!("#{} from {}, size {}", it.number, it.origin, it.size));
+    }
     match (member.trace.group_names.get(&id), member.trace.groups.get(&id)) {
         (Some(name), _) => name.clone(),
         (None, Some(group)) if ["MPI_COMM_", "SHMEM_TEAM_"].iter().any(|prefix| group.origin.starts_with(prefix)) => {

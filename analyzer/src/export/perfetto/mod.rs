@@ -2,8 +2,10 @@
 
 mod arguments;
 mod proto;
+mod rows;
 mod selection;
 mod sequence;
+mod streams;
 mod timeline;
 mod tracks;
 mod wire;
@@ -71,7 +73,12 @@ pub fn write_perfetto(
             || Arrows::new(selection, &output),
         );
         replayed.sinks.iter_mut().for_each(|arrows| arrows.out.flush());
-        let arrows = replayed.sinks.iter().map(|arrows| arrows.count).sum();
+        let arrows = replayed
+            .sinks
+            .iter()
+            .map(|arrows| arrows.count)
+            .chain(replayed.observers.iter().flatten().map(Timeline::arrows))
+            .sum();
         let merged_calls =
             replayed.observers.iter().flatten().fold(0, |sum: u64, timeline| sum.saturating_add(timeline.merged_calls));
         let duration = |time: Nanos| Duration::from_nanos(time.since(Nanos(0)));
@@ -146,7 +153,7 @@ impl<'a> Arrows<'a> {
 impl MessageSink for Arrows<'_> {
     #[inline]
     fn message(&mut self, layer: Layer, from: Rank, to: Rank, send: &End, receive: &End) {
-        if !self.selection.shows(from, send.call) || !self.selection.shows(to, receive.call) {
+        if layer.enqueues() || !self.selection.shows(from, send.call) || !self.selection.shows(to, receive.call) {
             return;
         }
         self.count += 1;

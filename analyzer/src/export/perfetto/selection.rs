@@ -2,7 +2,7 @@
 
 use crate::{
     Job, Progress,
-    model::{CallView, Finished, Nanos, Observer, Rank, Span, replay},
+    model::{CallView, Execution, Finished, Nanos, Observer, Rank, Span, Step, replay},
 };
 
 /// Durations are counted in classes of this many to each doubling.
@@ -132,6 +132,15 @@ impl Observer for Census<'_> {
         if operations.request.is_some() {
             self.count(operations.posted, 0, 1);
         }
+    }
+
+    fn executed(&mut self, execution: &Execution) {
+        let span = execution.finished_span().or(execution.call.map(|call| call.span)).unwrap_or_default();
+        self.count(span, 0, 1 + u64::from(execution.work.collective().is_none()));
+    }
+
+    fn step(&mut self, step: &Step) {
+        self.count(step.span, 0, 1 + step.updates.len() as u64);
     }
 
     fn region(&mut self, region: &crate::model::Region) {

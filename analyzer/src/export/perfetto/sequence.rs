@@ -174,6 +174,11 @@ impl<'a> Sequence<'a> {
         self.annotate(key, Value::Int(number as i64));
     }
 
+    pub fn annotate_text(&mut self, key: &str, text: &str) {
+        let (key, text) = (self.intern(Table::Key, key), self.intern(Table::Text, text));
+        self.annotate(key, Value::Text(text));
+    }
+
     /// Makes the next event the start or the end of an arrow.
     #[inline]
     pub fn add_flow(&mut self, id: u64, terminates: bool) {
@@ -184,7 +189,12 @@ impl<'a> Sequence<'a> {
 
     pub fn slice(&mut self, track: u64, label: Label, begin: Nanos, end: Nanos) {
         self.labelled(EventType::Begin, track, label, begin);
-        self.event(EventType::End, track, end.max(begin), Fields::new());
+        self.end_slice(track, end.max(begin));
+    }
+
+    #[inline(always)]
+    pub fn end_slice(&mut self, track: u64, time: Nanos) {
+        self.event(EventType::End, track, time, Fields::new());
     }
 
     pub fn labelled(&mut self, event_type: EventType, track: u64, label: Label, time: Nanos) {

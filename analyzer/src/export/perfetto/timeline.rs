@@ -1,8 +1,6 @@
 //! One rank's tracks.
 
-use std::collections::BTreeSet;
-
-use commtrace_format::{Direction, LaneId, Layer, Layers, PerLayer};
+use commtrace_format::{Action, Direction, Field, LaneId, Layer, Layers, PerLayer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
@@ -10,12 +8,14 @@ use super::{
     arguments::Arguments,
     flow_id,
     proto::Value,
+    rows::Rows,
     selection::Selection,
     sequence::{Label, Output, Sequence, Table},
+    streams::{Streams, enqueue_flow},
     tracks::{Track, counted_layers},
 };
 use crate::{
-    model::{Access, CallView, Finished, Job, Member, Nanos, Observer, Origin, Region, Span},
+    model::{Access, CallView, Execution, Finished, Job, Member, Nanos, Observer, Origin, Region, Span, Step},
     trace::Gap,
 };
 
@@ -58,8 +58,8 @@ pub struct Timeline<'a> {
     request_categories: PerLayer<Option<u64>>,
     declared: FxHashSet<Track>,
     lanes: FxHashMap<LaneId, Lane>,
-    /// When each row of requests is free from.
-    request_rows: PerLayer<BTreeSet<(Nanos, u32)>>,
+    request_rows: PerLayer<Rows>,
+    streams: Streams<'a>,
     counted: Layers,
     /// By direction.
     counters: PerLayer<[Counter; 2]>,
@@ -89,6 +89,7 @@ impl<'a> Timeline<'a> {
             declared: FxHashSet::default(),
             lanes: FxHashMap::default(),
             request_rows: PerLayer::default(),
+            streams: Streams::new(job, member, selection),
             counted: counted_layers(member),
             counters: Default::default(),
             merged_calls: 0,
@@ -194,14 +195,15 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    /// The row that became free last, which keeps the rows few.
     fn request_row(&mut self, layer: Layer, span: Span) -> u64 {
-        let rows = &mut self.request_rows[layer];
-        let free = rows.range(..=(span.begin, u32::MAX)).next_back().copied();
-        let row = free.and_then(|free| rows.take(&free)).map_or(rows.len() as u32, |(_, row)| row);
-        rows.insert((span.end, row));
+        let (row, is_new) = self.request_rows[layer].take(span);
         let track = Track::Requests(layer, row);
-        if free.is_some() { track.uuid(self.member.rank) } else { self.track(track) }
+        if is_new { self.track(track) } else { track.uuid(self.member.rank) }
+    }
+
+    /// Those on its device's tracks.
+    pub fn arrows(&self) -> u64 {
+        self.streams.arrows
     }
 }
 
@@ -244,8 +246,11 @@ impl Observer for Option<Timeline<'_>> {
         if !call.returned {
             this.out.annotate_number("unfinished", 1);
         }
-        for serial in view.sends.clone() {
-            this.out.add_flow(flow_id(this.member.rank, serial), false);
+        if !layout.layer.enqueues() {
+            view.sends.clone().for_each(|serial| this.out.add_flow(flow_id(this.member.rank, serial), false));
+        } else if let sequence @ 1.. = layout.results.get(call.results, Field::Sequence) {
+            let is_collective = layout.action == Action::Collective;
+            this.out.add_flow(enqueue_flow(this.member.rank, layout.group(call), is_collective, sequence), false);
         }
         let delay = if layout.is_inner { i64::from(call.depth).min(MAX_DELAY_NS) } else { 0 };
         this.out.slice(Track::Thread(*id).uuid(this.member.rank), label, Nanos(span.begin.0 + delay), span.end);
@@ -253,7 +258,7 @@ impl Observer for Option<Timeline<'_>> {
 
     #[inline]
     fn posted_send(&mut self, layer: Layer, time: Nanos, bytes: u64) {
-        if let Some(this) = self {
+        if let Some(this) = self.as_mut().filter(|_| !layer.enqueues()) {
             this.count_bytes(layer, Direction::Send, time, bytes);
         }
     }
@@ -270,7 +275,7 @@ impl Observer for Option<Timeline<'_>> {
         let Some(this) = self else { return };
         let layer = operations.layer;
         let span = Span { begin: operations.posted.begin, end: operations.completed.unwrap_or(operations.posted.end) };
-        if let Some(received) = operations.received {
+        if let Some(received) = operations.received.filter(|_| !layer.enqueues()) {
             this.count_bytes(layer, Direction::Receive, span.end, received.bytes);
         }
         let is_long_enough = operations.posted.end.since(operations.posted.begin) >= this.selection.shortest_ns;
@@ -296,6 +301,24 @@ impl Observer for Option<Timeline<'_>> {
         this.out.slice(track, Label { category, ..label }, span.begin, span.end);
     }
 
+    fn executed(&mut self, execution: &Execution) {
+        let Some(this) = self else { return };
+        let span = execution.finished_span().or(execution.call.map(|call| call.span));
+        if let Some(Span { begin, end }) = span {
+            this.count_bytes(execution.work.layer, Direction::Send, begin, execution.work.amounts[0]);
+            this.count_bytes(execution.work.layer, Direction::Receive, end, execution.work.amounts[1]);
+        }
+        let label = execution.call.and_then(|call| this.label(call.origin));
+        let is_shown = this.streams.execution(&mut this.out, &mut this.arguments, execution, label, this.job_end);
+        this.merged_calls = this.merged_calls.saturating_add((!is_shown).into());
+    }
+
+    fn step(&mut self, step: &Step) {
+        if let Some(this) = self {
+            this.streams.step(&mut this.out, &mut this.arguments, step);
+        }
+    }
+
     fn region(&mut self, region: &Region) {
         if let Some(this) = self.as_mut().filter(|this| this.selection.shows(this.member.rank, region.span)) {
             let (track, label) = (this.track(Track::Regions(region.lane)), this.out.label("region", region.name));
@@ -306,7 +329,7 @@ impl Observer for Option<Timeline<'_>> {
 
     fn gap(&mut self, lane: LaneId, span: Span, gap: &Gap) {
         let Some(this) = self else { return };
-        for channel in gap.digest.iter().flat_map(|digest| &digest.channels) {
+        for channel in gap.digest.iter().flat_map(|digest| &digest.channels).filter(|it| this.member.holds(it)) {
             this.count_bytes(channel.layer, channel.direction, span.end, channel.total.bytes);
         }
         if this.selection.overlaps(span) && gap.calls > 0 {
@@ -328,6 +351,7 @@ impl Observer for Option<Timeline<'_>> {
             this.sample(layer, Direction::Send);
             this.sample(layer, Direction::Receive);
         }
+        this.streams.log(&mut this.out);
         this.out.flush();
     }
 }

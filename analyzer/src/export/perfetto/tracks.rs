@@ -16,6 +16,8 @@ pub enum Track {
     Thread(LaneId),
     /// One row of requests. Perfetto merges siblings of one name into a track with several rows.
     Requests(Layer, u32),
+    /// A row of a stream or the like, which its writer names.
+    Device(u32),
     Sent(Layer),
     Received(Layer),
 }
@@ -27,6 +29,7 @@ impl Track {
             Self::Rank => (0, 0),
             Self::Sent(layer) => (0, 2 * layer as u32 + 1),
             Self::Received(layer) => (0, 2 * layer as u32 + 2),
+            Self::Device(number) => (0, number.saturating_add(4 << LAYER_BITS)),
             Self::Thread(lane) => (1, lane.0),
             Self::Regions(lane) => (2, lane.0),
             Self::Requests(layer, row) => (3, row << LAYER_BITS | layer as u32),
@@ -48,6 +51,7 @@ impl Track {
             Self::Regions(lane) => (format!("Regions of thread {}", lane.0), beside(lane, 1)),
             Self::Requests(Layer::Mpi, _) => ("Requests".into(), of_layer(Layer::Mpi, 0)),
             Self::Requests(layer, _) => (format!("{} requests", upper(layer)), of_layer(layer, 0)),
+            Self::Device(_) => (String::new(), 1 << 30),
             Self::Sent(layer) => (format!("{} Comm Send", upper(layer)), of_layer(layer, 1)),
             Self::Received(layer) => (format!("{} Comm Recv", upper(layer)), of_layer(layer, 2)),
         };
@@ -65,7 +69,12 @@ impl Track {
 
 /// The layers whose bytes a rank has counters for.
 pub fn counted_layers(member: &Member) -> Layers {
-    member.trace.layers().iter().filter(|layer| matches!(layer, Layer::Mpi | Layer::Shmem | Layer::Ucx)).collect()
+    member
+        .trace
+        .layers()
+        .iter()
+        .filter(|layer| matches!(layer, Layer::Mpi | Layer::Shmem | Layer::Ucx) || layer.enqueues())
+        .collect()
 }
 
 pub fn root() -> TrackDescriptor {

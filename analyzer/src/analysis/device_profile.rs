@@ -1,0 +1,143 @@
+//! One rank's totals of the work on its device, and how far it got on each communicator.
+
+use std::collections::BTreeMap;
+
+use commtrace_format::{Digest, GroupId, Layers};
+use rustc_hash::FxHashMap;
+
+use crate::model::{Enqueue, Execution, Kind, Member, Nanos, Origin, Span, Variety, Work};
+
+/// Stretches of busy time that later work may still overlap.
+const MAX_OPEN_STRETCHES: usize = 256;
+
+#[derive(Clone, Copy)]
+pub struct Sum {
+    pub count: u64,
+    pub bytes: u64,
+    pub time_ns: u64,
+    pub min_bytes: u64,
+    pub max_bytes: u64,
+    pub channels: u64,
+}
+
+impl Sum {
+    pub fn add(&mut self, other: &Self) {
+        *self = Self {
+            count: self.count.saturating_add(other.count),
+            bytes: self.bytes.saturating_add(other.bytes),
+            time_ns: self.time_ns.saturating_add(other.time_ns),
+            min_bytes: self.min_bytes.min(other.min_bytes),
+            max_bytes: self.max_bytes.max(other.max_bytes),
+            channels: self.channels.max(other.channels),
+        };
+    }
+}
+
+/// A collective. Of one in a part of the trace that was given up, only the number is known.
+#[derive(Clone, Copy, Default)]
+pub struct Milestone {
+    pub sequence: u64,
+    pub name: Option<&'static str>,
+    pub origin: Option<Origin>,
+}
+
+#[derive(Default)]
+pub struct Progress {
+    pub enqueued: Option<Milestone>,
+    pub finished: Option<Milestone>,
+    /// The first that was seen to start on the device, but not to end.
+    pub running: Option<Milestone>,
+}
+
+#[derive(Default)]
+pub struct DeviceProfile {
+    /// Under MPI a process may have several places in one communicator.
+    pub sums: FxHashMap<(Variety, GroupId), Sum>,
+    pub progress: FxHashMap<GroupId, Progress>,
+    /// The layers with work that was timed on the device, and with work that was not.
+    pub timed: Layers,
+    pub untimed_count: u64,
+    pub untimed: Layers,
+    pub captured_calls: u64,
+    pub replays: u64,
+    pub without_call: u64,
+    /// Their ends, by their beginnings.
+    stretches: BTreeMap<Nanos, Nanos>,
+    earlier_busy_ns: u64,
+}
+
+fn milestone(work: &Work, call: Option<&Enqueue>) -> Option<Milestone> {
+    let milestone =
+        Milestone { sequence: work.sequence, name: Some(work.name()), origin: call.map(|call| call.origin) };
+    work.collective().filter(|_| work.sequence > 0).map(|_| milestone)
+}
+
+impl DeviceProfile {
+    pub fn enqueued(&mut self, work: &Work, call: &Enqueue) {
+        self.captured_calls += u64::from(call.is_captured);
+        if let Some(milestone) = milestone(work, Some(call)) {
+            self.progress.entry(work.group).or_default().enqueued = Some(milestone);
+        }
+    }
+
+    pub fn executed(&mut self, member: &Member, execution: &Execution) {
+        let (Execution { work, call, run, .. }, span) = (execution, execution.finished_span());
+        let is_replay = call.is_some_and(|call| call.is_captured);
+        self.replays += u64::from(is_replay);
+        self.without_call += u64::from(call.is_none() && work.sequence == 0);
+        self.untimed_count += u64::from(span.is_none());
+        self.timed.insert_if(span.is_some(), work.layer);
+        self.untimed.insert_if(span.is_none(), work.layer);
+        span.inspect(|&span| self.add_busy_time(span));
+
+        if let Some(new) = milestone(work, call.as_ref()) {
+            let progress = self.progress.entry(work.group).or_default();
+            match (span, run.and_then(|run| run.span)) {
+                // The collectives of one group may end in any order.
+                (Some(_), _) if is_replay || progress.finished.is_none_or(|known| known.sequence < new.sequence) => {
+                    progress.finished = Some(new)
+                }
+                (None, Some(_)) => _ = progress.running.get_or_insert(new),
+                _ => {}
+            }
+        }
+        if let Some(group) = member.group_index(work.group).filter(|_| !matches!(work.kind, Kind::Receive(_))) {
+            let (time_ns, channels) =
+                (span.map_or(0, |span| span.end.since(span.begin)), run.map_or(0, |run| run.channels));
+            let one =
+                Sum { count: 1, bytes: work.bytes, time_ns, min_bytes: work.bytes, max_bytes: work.bytes, channels };
+            self.sums.entry((execution.variety(group), work.group)).and_modify(|sum| sum.add(&one)).or_insert(one);
+        }
+    }
+
+    pub fn skip(&mut self, member: &Member, digest: &Digest) {
+        for &(group, count) in
+            digest.collectives.iter().filter(|(group, _)| member.trace.communicators.contains_key(group))
+        {
+            let enqueued = self.progress.entry(group).or_default().enqueued.get_or_insert_default();
+            *enqueued = Milestone { sequence: enqueued.sequence.saturating_add(count), ..Milestone::default() };
+        }
+    }
+
+    /// Work on several streams, or in one group, overlaps, and counts once.
+    fn add_busy_time(&mut self, Span { mut begin, mut end }: Span) {
+        while let Some((&other_begin, &other_end)) =
+            self.stretches.range(..=end).next_back().filter(|(_, it)| **it >= begin)
+        {
+            self.stretches.remove(&other_begin);
+            (begin, end) = (begin.min(other_begin), end.max(other_end));
+        }
+        self.stretches.insert(begin, end);
+        if self.stretches.len() > MAX_OPEN_STRETCHES
+            && let Some((begin, end)) = self.stretches.pop_first()
+        {
+            self.earlier_busy_ns = self.earlier_busy_ns.saturating_add(end.since(begin));
+        }
+    }
+
+    /// `None` if no work was timed.
+    pub fn busy_ns(&self) -> Option<u64> {
+        let stretches = self.stretches.iter().map(|(&begin, end)| end.since(begin));
+        (!self.timed.is_empty()).then(|| stretches.fold(self.earlier_busy_ns, u64::saturating_add))
+    }
+}

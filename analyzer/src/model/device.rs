@@ -1,0 +1,334 @@
+//! Follows one rank's work from the calls that enqueue it, through its launches, to its end on the device.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use commtrace_format::{
+    Action, Call, CollectiveKind, Digest, Direction, Effect, Field, GroupId, Layer, Layout, Posting,
+};
+use rustc_hash::FxHashMap;
+
+use super::{
+    Arrival, Enqueue, Execution, Kind, Member, Nanos, Observer, Origin, Run, Span, Timing, Work,
+    device_clock::DeviceClock,
+    message::{Letter, Outbox, Rendezvous},
+};
+use crate::trace::Ending;
+
+/// Far more than a device queues. Beyond it, the oldest work is taken for some that the profiler does not tell of.
+const MAX_WAITING: usize = 1 << 15;
+
+/// A communicator, whether the work is a collective, and as much of its sequence number as a launch has.
+type Key = (GroupId, bool, u32);
+
+fn key_of(work: &Work) -> Key {
+    (work.group, work.collective().is_some(), work.sequence as u32)
+}
+
+/// One run of one call's work. A collective that is made of sends and receives has a launch for each.
+struct Flight {
+    work: Work,
+    run: Run,
+    launched: Nanos,
+    /// The kind of its first launch. When that comes again, a graph is running the collective anew.
+    first_part: Option<Kind>,
+    events: Vec<u64>,
+    stopped_channels: u64,
+    /// Of its start and its end: the device's timer, and when the host heard of it.
+    begin: Option<(u64, Nanos)>,
+    end: Option<(u64, Nanos)>,
+}
+
+pub struct Devices<'a> {
+    member: &'a Member,
+    has_profiler: bool,
+    aligns_clocks: bool,
+    /// Each with how often it has run. Only captured work stays after the first time.
+    waiting: FxHashMap<Key, (Work, Enqueue, u32)>,
+    /// The keys of calls, oldest first. Some have been taken since.
+    order: VecDeque<Key>,
+    /// By a number that grows.
+    flights: BTreeMap<u64, Flight>,
+    flights_made: u64,
+    by_event: FxHashMap<u64, u64>,
+    /// The newest flight of each collective that comes in parts.
+    in_parts: FxHashMap<Key, u64>,
+    /// Flights of which some channels have stopped, and the others may not exist.
+    in_doubt: Vec<u64>,
+    last_sequences: FxHashMap<(GroupId, bool), u64>,
+    /// `None` once calls have been lost.
+    channel_counts: Option<FxHashMap<(GroupId, Kind), u64>>,
+    clocks: FxHashMap<Result<u32, GroupId>, DeviceClock>,
+}
+
+impl<'a> Devices<'a> {
+    pub fn new(member: &'a Member, aligns_clocks: bool) -> Self {
+        Self {
+            member,
+            has_profiler: member.trace.functions.iter().any(|layout| layout.action == Action::Launch),
+            aligns_clocks,
+            waiting: FxHashMap::default(),
+            order: VecDeque::new(),
+            flights: BTreeMap::new(),
+            flights_made: 0,
+            by_event: FxHashMap::default(),
+            in_parts: FxHashMap::default(),
+            in_doubt: Vec::new(),
+            last_sequences: FxHashMap::default(),
+            channel_counts: Some(FxHashMap::default()),
+            clocks: FxHashMap::default(),
+        }
+    }
+
+    /// Its own rank in a communicator, and the size.
+    fn place_in(&self, group: GroupId) -> (u64, u32) {
+        self.member.trace.groups.get(&group).map_or((0, 0), |group| (group.rank.into(), group.size))
+    }
+
+    pub fn call(&mut self, layout: &Layout, call: &Call, origin: Origin, span: Span, out: &mut Out<impl Observer>) {
+        let (arg, result) =
+            (|field| layout.args.get(call.args, field), |field| layout.results.get(call.results, field));
+        layout.effects(call, |effect| {
+            let Effect::Post(Posting { send, receive, collective, bytes, assumed_bytes, .. }) = effect else { return };
+            let (group, kind, amounts) = match (collective, send, receive) {
+                (Some(group), ..) => {
+                    (group, collective_kind(arg(Field::Collective)), [arg(Field::Bytes), arg(Field::RecvBytes)])
+                }
+                (_, Some(send), _) => (send.group, Kind::Send(send.peer), [bytes, 0]),
+                (.., Some(receive)) => (receive.group, Kind::Receive(receive.peer), [0, assumed_bytes.unwrap_or(0)]),
+                _ => return,
+            };
+            // A call that never returned has not told its number.
+            let last = self.last_sequences.entry((group, collective.is_some())).or_default();
+            *last = if call.returned { result(Field::Sequence) } else { last.saturating_add(1) };
+            let sequence = *last;
+            let work = self.work(layout.layer, group, kind, amounts, arg(Field::Root), sequence);
+            let counts = self.channel_counts.as_mut().filter(|_| collective.is_none());
+            let place_in_channel = counts
+                .map(|counts| counts.entry((group, kind)).or_default())
+                .map(|count| std::mem::replace(count, count.saturating_add(1)));
+            let (stream, is_captured) = (arg(Field::Stream), result(Field::Captured) != 0);
+            self.enqueue(work, Enqueue { origin, span, stream, is_captured, place_in_channel }, out);
+        });
+    }
+
+    fn work(&self, layer: Layer, group: GroupId, kind: Kind, amounts: [u64; 2], root: u64, sequence: u64) -> Work {
+        let (rank, size) = self.place_in(group);
+        let has_one_share =
+            matches!(kind, Kind::Collective(CollectiveKind::Gather | CollectiveKind::Scatter)) && root != rank;
+        let bytes = amounts[0].max(amounts[1]).saturating_mul(if has_one_share { size.into() } else { 1 });
+        Work { layer, group, kind, amounts, bytes, sequence }
+    }
+
+    fn enqueue(&mut self, work: Work, call: Enqueue, out: &mut Out<impl Observer>) {
+        out.observer.enqueued(&work, &call);
+        let is_trivial = work.collective().is_some() && (work.bytes == 0 || self.place_in(work.group).1 == 1);
+        if !self.has_profiler || is_trivial || work.sequence == 0 {
+            return self.show(Execution { work, call: Some(call), run: None, replay: 0 }, None, out);
+        }
+        self.waiting.insert(key_of(&work), (work, call, 0));
+        if !call.is_captured {
+            self.order.push_back(key_of(&work));
+        }
+        while let Some(&oldest) =
+            self.order.front().filter(|it| self.order.len() > MAX_WAITING || !self.waiting.contains_key(it))
+        {
+            self.order.pop_front();
+            self.give_up(oldest, out);
+        }
+    }
+
+    fn give_up(&mut self, key: Key, out: &mut Out<impl Observer>) {
+        if let Some((work, call, _)) = self.waiting.remove(&key) {
+            self.show(Execution { work, call: Some(call), run: None, replay: 0 }, None, out);
+        }
+    }
+
+    /// For a mark of the profiler's.
+    pub fn mark(&mut self, layout: &Layout, call: &Call, time: Nanos, out: &mut Out<impl Observer>) {
+        let (arg, result) =
+            (|field| layout.args.get(call.args, field), |field| layout.results.get(call.results, field));
+        if layout.action == Action::Launch {
+            return self.launch(layout, call, time, out);
+        }
+        let Some(&number) = self.by_event.get(&result(Field::Event)) else { return };
+        let Some(flight) = self.flights.get_mut(&number) else { return };
+        let ([begin, end], group) = ([Field::DeviceBegin, Field::DeviceEnd].map(result), flight.work.group);
+        let timer = if layout.action == Action::DeviceStart { begin } else { end };
+        if layout.action == Action::DeviceStart || begin != 0 {
+            flight.begin = Some(flight.begin.map_or((begin, time), |(timer, seen)| (timer.min(begin), seen.min(time))));
+        }
+        if layout.action == Action::DeviceStop {
+            flight.end = Some(flight.end.map_or((end, time), |(timer, seen)| (timer.max(end), seen.max(time))));
+            flight.stopped_channels = flight.stopped_channels.saturating_add(arg(Field::Channels));
+        }
+        let (is_whole, began) = ((1..=flight.stopped_channels).contains(&flight.run.channels), flight.begin);
+        if timer != 0 {
+            self.clock_of(group).observe(timer, time);
+        }
+        if layout.action != Action::DeviceStop {
+            return;
+        }
+        // NCCL does not always say how many channels there are, but a communicator runs one kernel at a time.
+        let is_past =
+            |other: &Flight| other.work.group == group && other.end.zip(began).is_some_and(|(end, begin)| end <= begin);
+        let flights = &self.flights;
+        let past: Vec<_> =
+            self.in_doubt.extract_if(.., |it| *it == number || flights.get(it).is_none_or(is_past)).collect();
+        past.into_iter().filter(|&other| other != number).for_each(|other| self.land(other, true, out));
+        match is_whole || self.in_doubt.len() > 1024 {
+            true => self.land(number, true, out),
+            false => self.in_doubt.push(number),
+        }
+    }
+
+    fn launch(&mut self, layout: &Layout, call: &Call, time: Nanos, out: &mut Out<impl Observer>) {
+        let (arg, result) =
+            (|field| layout.args.get(call.args, field), |field| layout.results.get(call.results, field));
+        let (group, unit, root, event) =
+            (layout.group(call), arg(Field::Bytes), arg(Field::Root), result(Field::Event));
+        let (rank, size) = self.place_in(group);
+        let (kind, amounts) =
+            match (arg(Field::Dest) as i64, arg(Field::Source) as i64, collective_kind(arg(Field::Collective))) {
+                (peer @ 0.., ..) => (Kind::Send(peer), [unit, 0]),
+                (_, peer @ 0.., _) => (Kind::Receive(peer), [0, unit]),
+                (.., kind @ Kind::Collective(collective)) => (kind, collective.amounts(unit, size, root == rank)),
+                (.., kind) => (kind, [0; 2]),
+            };
+        let first_part = (arg(Field::Part) != 0).then_some(kind);
+        let kind = first_part.map_or(kind, |_| Kind::Collective(CollectiveKind::Unknown));
+        let work = self.work(layout.layer, group, kind, amounts, root, result(Field::Sequence));
+        // A message of no bytes has no work for a channel.
+        let channels = if unit == 0 && first_part.is_some() { 0 } else { arg(Field::Channels) };
+
+        let number = first_part.and_then(|_| self.in_parts.get(&key_of(&work)).copied());
+        let same_run = number.and_then(|number| Some((number, self.flights.get_mut(&number)?)));
+        if let Some((number, flight)) = same_run.filter(|(_, flight)| flight.first_part != first_part) {
+            flight.run.channels = flight.run.channels.saturating_add(channels);
+            flight.events.push(event);
+            self.by_event.insert(event, number);
+            return;
+        }
+        self.flights_made += 1;
+        self.by_event.insert(event, self.flights_made);
+        self.in_parts.extend(first_part.map(|_| (key_of(&work), self.flights_made)));
+        let [algorithm, protocol] = [Field::Algorithm, Field::Protocol].map(arg);
+        let run = Run { algorithm, protocol, channels, span: None, is_finished: false, timing: Timing::Enqueue };
+        let flight = Flight {
+            work,
+            run,
+            launched: time,
+            first_part,
+            events: vec![event],
+            stopped_channels: 0,
+            begin: None,
+            end: None,
+        };
+        self.flights.insert(self.flights_made, flight);
+        if let Some((&oldest, _)) = self.flights.first_key_value().filter(|_| self.flights.len() > MAX_WAITING) {
+            self.land(oldest, true, out);
+        }
+    }
+
+    fn clock_of(&mut self, group: GroupId) -> &mut DeviceClock {
+        self.clocks
+            .entry(self.member.trace.communicators.get(&group).and_then(|it| it.device).ok_or(group))
+            .or_default()
+    }
+
+    /// With `is_over`, channels that have not been heard of never will be.
+    fn land(&mut self, number: u64, is_over: bool, out: &mut Out<impl Observer>) {
+        let Some(Flight { work, mut run, launched, first_part, events, begin, end, .. }) = self.flights.remove(&number)
+        else {
+            return;
+        };
+        let key = key_of(&work);
+        events.iter().for_each(|event| _ = self.by_event.remove(event));
+        if self.in_parts.get(&key) == Some(&number) {
+            self.in_parts.remove(&key);
+        }
+        let (work, call, replay) = match self.waiting.get_mut(&key) {
+            Some((work, call, runs)) => (*work, Some(*call), std::mem::replace(runs, runs.wrapping_add(1))),
+            // Without its call, nothing says which collective these sends and receives were.
+            None if first_part.is_some() => return,
+            None => (work, None, 0),
+        };
+        if call.is_some_and(|call| !call.is_captured) {
+            self.waiting.remove(&key);
+        }
+        let end = end.filter(|_| is_over);
+        let earliest = call.map_or(Nanos(0), |call| Nanos(call.span.begin.0 + 1));
+        (run.is_finished, run.span, run.timing) = match begin.zip(end.or(begin)) {
+            None => (false, None, Timing::Enqueue),
+            Some(((first @ 1.., _), (last @ 1.., _))) => {
+                (end.is_some(), Some(self.clock_of(work.group).span([first, last], earliest)), Timing::Device)
+            }
+            Some(((_, begin), (_, last))) => {
+                (end.is_some(), Some(Span { begin, end: last.max(begin) }), Timing::Observed)
+            }
+        };
+        // Times between which the work has certainly run.
+        let is_exact = run.timing == Timing::Device && self.clock_of(work.group).is_settled();
+        let not_before = run.span.filter(|_| is_exact).map(|span| span.begin).or(call.map(|call| call.span.begin));
+        let bounds = not_before.zip(end).map(|(begin, (_, end))| Span { begin, end });
+        let run = Run { span: run.span.or(call.is_none().then_some(Span { begin: launched, end: launched })), ..run };
+        self.show(Execution { work, call, run: Some(run), replay }, bounds, out);
+    }
+
+    fn show(&mut self, execution: Execution, bounds: Option<Span>, out: &mut Out<impl Observer>) {
+        use CollectiveKind::{Allgather, Allreduce, Alltoall, ReduceScatter};
+        out.observer.executed(&execution);
+        let (Execution { work, call, replay, .. }, rank) = (&execution, self.member.rank);
+        let Some((group, kind)) =
+            self.member.group_index(work.group).zip(work.collective()).filter(|_| work.sequence != 0)
+        else {
+            return;
+        };
+        let (turn, size) = ((work.sequence as u32, *replay), self.place_in(work.group).1);
+        if !self.aligns_clocks {
+            let time = execution.finished_span().or(call.map(|call| call.span)).map(|span| span.begin);
+            time.map(|time| {
+                out.outbox.post(Letter::Arrival(Arrival { variety: execution.variety(group), turn, rank, time }))
+            });
+        } else if let Some(span) = bounds.filter(|_| matches!(kind, Allgather | Allreduce | Alltoall | ReduceScatter)) {
+            let number = u64::from(turn.1) << 32 | u64::from(turn.0);
+            out.outbox.post(Letter::Rendezvous(Rendezvous { group, size, number, rank, span }));
+        }
+    }
+
+    /// `digest` is `None` where calls were lost.
+    pub fn skip(&mut self, digest: Option<&Digest>) {
+        let Some((digest, counts)) = digest.zip(self.channel_counts.as_mut()) else {
+            return self.channel_counts = None;
+        };
+        for channel in
+            digest.channels.iter().filter(|channel| channel.layer.enqueues() && channel.direction <= Direction::Receive)
+        {
+            let kind = if channel.direction == Direction::Send {
+                Kind::Send(channel.peer)
+            } else {
+                Kind::Receive(channel.peer)
+            };
+            let count = counts.entry((channel.group.unwrap_or_default(), kind)).or_default();
+            *count = count.saturating_add(channel.tally.count);
+        }
+    }
+
+    pub fn end(&mut self, out: &mut Out<impl Observer>) {
+        let has_finished = self.member.trace.ending() == Ending::Finished;
+        while let Some((&number, flight)) = self.flights.first_key_value() {
+            self.land(number, has_finished || flight.run.channels == 0, out);
+        }
+        while let Some(key) = self.order.pop_front() {
+            self.give_up(key, out);
+        }
+    }
+}
+
+pub struct Out<'o, O> {
+    pub observer: &'o mut O,
+    pub outbox: &'o mut Outbox,
+}
+
+fn collective_kind(word: u64) -> Kind {
+    Kind::Collective(CollectiveKind::from_repr(word).unwrap_or(CollectiveKind::Unknown))
+}

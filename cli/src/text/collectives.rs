@@ -1,0 +1,135 @@
+//! The report's sections on NCCL, RCCL and HCCL: what ran, how far each rank got, and what the runtime warned of.
+
+use std::collections::BTreeMap;
+
+use commtrace_analyzer::{
+    Report,
+    report::{CollectiveRow, CommunicatorRow, Ending, LastRank, LogRow, Position, name_ranks},
+};
+
+use super::{
+    shorten, table,
+    units::{bandwidth, bytes, count, share, time},
+};
+
+const MAX_ROWS: usize = 8;
+const MAX_PLACES: usize = 8;
+const MAX_WARNINGS: usize = 4;
+
+fn and_more(number: usize, limit: usize, what: &str) -> String {
+    number.checked_sub(limit + 1).map_or(String::new(), |more| format!("  and {} more {what}, in --json\n", more + 1))
+}
+
+fn name(communicator: &CommunicatorRow) -> String {
+    let name = communicator.name.as_ref().map_or(format!("#{}", communicator.id), |name| shorten(name, 16));
+    format!("{name} ({})", communicator.size)
+}
+
+/// Some rank is always last. One is named only if it is far above its fair share, and by Hoeffding's bound not by luck.
+fn is_beyond_chance(last: &LastRank, ranks: usize) -> bool {
+    let (share, fair) = (share(last.count, last.of), 1.0 / ranks as f64);
+    share > f64::midpoint(fair, 1.0).min(3.0 * fair)
+        && ranks as f64 * (-2.0 * last.of as f64 * (share - fair).powi(2)).exp() < 0.05
+}
+
+pub fn section(report: &Report) -> String {
+    let Some(first) = report.collectives.first() else { return String::new() };
+    let row = |row: &CollectiveRow| {
+        let communicator = &report.communicators[row.communicator];
+        let [least, most] = [row.min_bytes, row.max_bytes].map(bytes);
+        let last = row.last.as_ref().filter(|last| is_beyond_chance(last, communicator.ranks.len()));
+        vec![
+            format!("  {}", row.collective),
+            name(communicator),
+            if least == most { most } else { format!("≤ {most}") },
+            count(row.count),
+            row.time_ns.map_or("enqueue only".into(), time),
+            row.algorithm_bandwidth.map_or("·".into(), bandwidth),
+            row.bus_bandwidth.map_or("·".into(), bandwidth),
+            [&row.algorithm, &row.protocol].into_iter().flatten().cloned().collect::<Vec<_>>().join("/"),
+            last.map_or(String::new(), |last| {
+                format!("rank {} ({:.0}%) by {}", last.rank, 100.0 * share(last.count, last.of), time(last.lag_ns))
+            }),
+        ]
+    };
+    let title = first.layer.to_uppercase();
+    let heading = [&title, "comm (ranks)", "size", "count", "each", "alg GB/s", "bus GB/s", "how", "often last"]
+        .map(String::from);
+    let rows = std::iter::once(heading.to_vec()).chain(report.collectives.iter().take(MAX_ROWS).map(row));
+    table("{:<}  {:<}  {:>}  {:>}  {:>}  {:>}  {:>}  {:<}  {:<}", rows)
+        + &and_more(report.collectives.len(), MAX_ROWS, "kinds and sizes")
+}
+
+/// Empty for a job that finished.
+pub fn progress(report: &Report) -> String {
+    if report.per_rank.iter().all(|rank| rank.ending == Ending::Finished) {
+        return String::new();
+    }
+    let describe = |position: &Position| {
+        let site = position.site.as_ref().map(|site| format!("at {}", shorten(site, 32)));
+        let words = [Some(position.sequence.to_string()), position.collective.map(Into::into), site];
+        words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    };
+    let is_timed = report.per_rank.iter().any(|rank| rank.device_ns.is_some()) || ranks_run(report);
+    let mut groups = Vec::new();
+    for communicator in &report.communicators {
+        let mut places: BTreeMap<_, Vec<u32>> = BTreeMap::new();
+        for rank in &communicator.ranks {
+            places.entry((&rank.last_enqueued, &rank.last_finished, &rank.running)).or_default().push(rank.rank);
+        }
+        let is_stuck = places.len() > 1 || places.keys().any(|(.., running)| running.is_some());
+        let is_used = places.keys().any(|(enqueued, finished, _)| enqueued.is_some() || finished.is_some());
+        let rows = places.into_iter().filter(|_| is_used).map(|((enqueued, finished, running), ranks)| {
+            vec![
+                format!("  {}", name(communicator)),
+                name_ranks(&ranks),
+                enqueued.as_ref().map_or("none".into(), describe),
+                finished
+                    .as_ref()
+                    .map_or(if is_timed { "none" } else { "not known" }.into(), |it| it.sequence.to_string()),
+                running.as_ref().map_or(String::new(), describe),
+            ]
+        });
+        groups.push((!is_stuck, rows.collect::<Vec<_>>()));
+    }
+    // Communicators whose ranks disagree, or are waiting, come first.
+    groups.sort_by_key(|&(is_calm, _)| is_calm);
+    let rows: Vec<_> = groups.into_iter().flat_map(|(_, rows)| rows).collect();
+    if rows.is_empty() {
+        return String::new();
+    }
+    let heading = ["Last collectives", "", "enqueued", "finished", "running"].map(String::from).to_vec();
+    let more = and_more(rows.len(), MAX_PLACES, "places");
+    table("{:<}  {:<}  {:<}  {:>}  {:<}", std::iter::once(heading).chain(rows.into_iter().take(MAX_PLACES))) + &more
+}
+
+fn ranks_run(report: &Report) -> bool {
+    report.communicators.iter().flat_map(|it| &it.ranks).any(|rank| rank.running.is_some())
+}
+
+/// The first warning is most often the cause of the others.
+pub fn warnings(log: &[LogRow]) -> String {
+    let mut by_message: BTreeMap<&str, (usize, Vec<u32>)> = BTreeMap::new();
+    for (place, row) in log.iter().enumerate() {
+        by_message.entry(&row.message).or_insert((place, Vec::new())).1.push(row.rank);
+    }
+    let mut messages: Vec<_> = by_message.into_values().collect();
+    messages.sort_unstable();
+    let more = and_more(messages.len(), MAX_WARNINGS, "warnings");
+    let rows = messages.into_iter().take(MAX_WARNINGS).map(|(place, mut ranks)| {
+        let LogRow { time_ns, level, subsystem, message, .. } = &log[place];
+        ranks.sort_unstable();
+        let source = subsystem.as_ref().map_or(level.clone(), |subsystem| format!("{level} {subsystem}"));
+        vec![
+            name_ranks(&ranks),
+            time_ns.map_or(String::new(), |nanos| format!("at {}", time(nanos))),
+            source,
+            message.clone(),
+        ]
+    });
+    if log.is_empty() {
+        String::new()
+    } else {
+        format!("NCCL's warnings\n{}{more}", table("  {:<}  {:<}  {:<}  {:<}", rows))
+    }
+}

@@ -1,0 +1,69 @@
+//! The communicator behind each of the plugin's contexts, for launches that no call accounts for.
+
+use std::{collections::BTreeMap, sync::Mutex};
+
+use commtrace_format::{Communicator, Definition, Group, GroupId, Lineage};
+
+use super::{Start, abi::Handle};
+use crate::{
+    device::{communicators, tickets::Ticket},
+    nccl::library,
+    record::{Aside, define, forget_handles, new_group_id},
+    shield::lock,
+};
+
+#[derive(Default)]
+struct Context {
+    group: GroupId,
+    /// Of a communicator that only the plugin knows: its collectives so far.
+    collectives: Option<u64>,
+    /// The user's plugin has given several communicators this context.
+    is_shared: bool,
+}
+
+static CONTEXTS: Mutex<BTreeMap<Handle, Context>> = Mutex::new(BTreeMap::new());
+
+pub fn open(context: Handle, &Start { hash, rank, size, .. }: &Start) {
+    // A library that is loaded anew has its names elsewhere.
+    forget_handles();
+    let mut new = Context::default();
+    if !communicators::have_been_made()
+        && let Some(_recording) = Aside::begin()
+    {
+        let (id, lineage, origin) = (new_group_id(), Some(Lineage { root: hash, path: 0 }), "the profiler".into());
+        let group = Group { id, lineage, rank, size, remote_size: 0, in_second_half: false, members: None, origin };
+        let (layer, is_unique) = (library::introduce(), library::has_unique_ids());
+        define(&Definition::Communicator(Communicator {
+            group,
+            layer,
+            device: None,
+            parent: None,
+            is_unique,
+            alias: None,
+        }));
+        (new.group, new.collectives) = (id, Some(0));
+    }
+    lock(&CONTEXTS).entry(context).and_modify(|known| known.is_shared = true).or_insert(new);
+}
+
+pub fn close(context: Handle) {
+    let mut contexts = lock(&CONTEXTS);
+    if contexts.get(&context).is_some_and(|known| !known.is_shared) {
+        contexts.remove(&context);
+    }
+}
+
+pub fn bind(context: Handle, group: GroupId) {
+    lock(&CONTEXTS).entry(context).and_modify(|known| known.group = group);
+}
+
+/// Its sequence number is 0 unless the plugin does the counting.
+pub fn ticket(context: Handle, is_collective: bool) -> Ticket {
+    let mut contexts = lock(&CONTEXTS);
+    let Some(Context { group, collectives, is_shared: false }) = contexts.get_mut(&context) else { return Ticket(0) };
+    let sequence = collectives.as_mut().filter(|_| is_collective).map(|count| {
+        *count += 1;
+        *count
+    });
+    Ticket::new(*group, is_collective, sequence.unwrap_or(0))
+}

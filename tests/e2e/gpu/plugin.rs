@@ -1,0 +1,104 @@
+//! The profiler plugin: its detail, what it must survive, and sharing NCCL with the user's own.
+
+use std::{fs, process::Command};
+
+use super::{collectives, memberships, steps};
+use crate::harness::{
+    Recording, Timeline, Trace, compile_without_mpi,
+    evidence::library,
+    repository, run, scratch,
+    standin::{Library, includes, launch, sources},
+};
+
+#[test]
+fn proxy_and_network_events_are_recorded_only_when_asked_for() {
+    let usual = steps("plain 2 3", &[]);
+    assert_eq!(Timeline::export(&usual.trace, &[]).category("proxy").count(), 0);
+    for version in ["4", "5"] {
+        let recording = steps("plain 2 3", &[("COMMTRACE_GPU_DETAIL", "proxy"), ("STANDIN_PROFILER_VERSION", version)]);
+        let timeline = Timeline::export(&recording.trace, &["--ranks", "0"]);
+        let named = |name: &str| timeline.category("proxy").filter(|it| it.name == name).collect::<Vec<_>>();
+        let [operations, steps, transfers, controls] = ["ProxyOp", "ProxyStep", "NetPlugin", "ProxyCtrl"].map(named);
+        assert_eq!([operations.len(), steps.len(), transfers.len(), controls.len()], [3; 4]);
+        for ((operation, step), transfer) in operations.iter().zip(steps).zip(transfers) {
+            operation.assert_args("channel=1 dest=1 steps=1 size=4096");
+            transfer.assert_args("transport=socket bytes=4096");
+            assert_eq!([step.arg("parent"), transfer.arg("parent")], [operation.arg("event"), step.arg("event")]);
+        }
+        let states: Vec<_> = timeline
+            .category("proxy_state")
+            .filter(|it| it.track == "ProxyStep")
+            .map(|it| (&*it.name, it.arg("bytes")))
+            .collect();
+        assert_eq!(states, [("send: waiting for the GPU", None), ("send: on the network", Some("4096"))].repeat(3));
+    }
+}
+
+#[test]
+fn other_threads_late_updates_and_foreign_handles_change_nothing() {
+    for version in ["4", "5"] {
+        let recording = steps(
+            "plain 2 70",
+            &[("STANDIN_HOSTILE", "1"), ("COMMTRACE_GPU_DETAIL", "proxy"), ("STANDIN_PROFILER_VERSION", version)],
+        );
+        assert_eq!(collectives(&recording.report, "count timing channels"), ["70 device 2"]);
+        let timeline = Timeline::export(&recording.trace, &["--ranks", "0"]);
+        let pid = recording.report.number("/per_rank/0/pid");
+        let truth = fs::read_to_string(recording.dir.path().join(format!("kernels.{pid}"))).unwrap();
+        assert!(timeline.category("device").map(|it| (it.end - it.begin).to_string()).eq(truth.lines()));
+        let (own, foreign): (Vec<_>, Vec<_>) =
+            timeline.category("proxy").filter(|it| it.name == "ProxyOp").partition(|it| it.number("pid") == pid);
+        assert_eq!([own.len(), foreign.len()], [70, 140]);
+        assert!(own.iter().all(|it| it.arg("parent").is_some()) && foreign.iter().all(|it| it.arg("parent").is_none()));
+    }
+}
+
+#[test]
+fn the_users_own_plugin_hears_what_it_would_hear_alone() {
+    // Each version, and each way of naming a plugin.
+    for (version, way) in
+        [(4, "variable"), (5, "variable"), (6, "variable"), (4, "default name"), (6, "default name"), (5, "file")]
+    {
+        println!("version {version} by {way}");
+        let dir = scratch();
+        let flags = [&includes()[2], "-shared", "-fPIC", &format!("-DVERSION={version}")];
+        let plugin = dir.path().join(if way == "default name" { "libnccl-profiler.so" } else { "own.so" });
+        fs::rename(compile_without_mpi("gpu/plugin.c", &flags, dir.path()), &plugin).unwrap();
+        fs::write(dir.path().join("nccl.conf"), format!("# Ours\r\nNCCL_PROFILER_PLUGIN={}\r\n", plugin.display()))
+            .unwrap();
+        let mut job = launch(&Library::Nccl.compile("steps.c", dir.path()), 0..2);
+        job.args(["plain", "2", "5"]);
+        match way {
+            "variable" => job.env("NCCL_PROFILER_PLUGIN", &plugin),
+            "file" => job.env("NCCL_CONF_FILE", dir.path().join("nccl.conf")),
+            _ => job.env("LD_LIBRARY_PATH", dir.path()),
+        };
+        let alone = run(&mut job).succeeded().stdout;
+        assert!(alone.starts_with("started 5 5 0 0 0 0 6 0 "), "{alone}");
+        let trace = Trace::at(dir.path().join("trace"));
+        assert_eq!(trace.record(job.env("ROUND", "1")).succeeded().stdout, alone);
+        assert_eq!(collectives(&trace.report(), "count timing algorithm"), ["5 device Ring"]);
+    }
+}
+
+#[test]
+fn a_program_with_nccl_linked_in_has_its_kernels_recorded() {
+    let Recording { report, dir: _dir, .. } = Recording::of_job("static".into(), |dir| {
+        let (source, program) = (repository().join("tests/programs/gpu/steps.c"), dir.join("steps"));
+        let mut gcc = Command::new("gcc");
+        run(gcc
+            .args(["-fvisibility=hidden", "-pthread"])
+            .args(includes())
+            .arg(source)
+            .args(sources("nccl.c"))
+            .arg("-o")
+            .arg(&program))
+        .succeeded();
+        let mut job = launch(&program, 0..2);
+        job.args(["plain", "2", "5"]).env("NCCL_PROFILER_PLUGIN", library());
+        job
+    });
+    assert_eq!((report.number("/calls"), memberships(&report)), (0, vec![vec![0, 1]]));
+    assert_eq!(collectives(&report, "collective max_bytes count timing"), ["allreduce 4096 5 device"]);
+    assert_eq!(report.number("/communicators/0/ranks/0/last_finished/sequence"), 5);
+}

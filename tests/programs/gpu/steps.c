@@ -1,0 +1,89 @@
+/* steps SCENARIO RANKS [NUMBER]: allreduces, one rank to a process. */
+#include <nccl.h>
+#include <signal.h>
+
+#include "job.h"
+
+static int rank, number, in[4096], out[2][4096];
+static ncclComm_t comm;
+static cudaStream_t stream;
+
+static void reduce(int count) { OK(ncclAllReduce(in, out[0], count, ncclInt32, ncclSum, comm, stream)); }
+
+static void swap(int count) {
+    OK(ncclGroupStart());
+    OK(ncclSend(in, count, ncclInt32, rank ^ 1, comm, stream));
+    OK(ncclRecv(out[1], count, ncclInt32, rank ^ 1, comm, stream));
+    OK(ncclGroupEnd());
+}
+
+static void plain(void) {
+    for (int step = 0; step < number; step++) reduce(1024), standin_stream_synchronize(stream);
+}
+
+/* Rank 1's device is late, and its host is not. */
+static void late(void) {
+    for (int step = 0; step < 12; step++) {
+        if (rank == 1) standin_stream_compute(stream, 40000);
+        reduce(1024);
+        standin_stream_synchronize(stream);
+    }
+}
+
+/* The smaller comes first, and is launched second. The empty one is never launched. */
+static void reordered(void) {
+    OK(ncclGroupStart());
+    reduce(8);
+    reduce(0);
+    OK(ncclAllReduce(in, out[1], 4096, ncclInt32, ncclSum, comm, stream));
+    OK(ncclGroupEnd());
+}
+
+static void graph(void) {
+    reduce(8);
+    standin_stream_synchronize(stream);
+    standin_capture_begin(stream);
+    reduce(1024);
+    swap(10);
+    if (number) OK(ncclAlltoAll(in, out[1], 16, ncclInt32, comm, stream));
+    struct standin_graph *graph = standin_capture_end(stream);
+    for (int replay = 0; replay < 100; replay++) standin_graph_launch(graph, stream);
+}
+
+/* Rank 2 stops after five. The others enqueue three more, of which the first starts. Each rank then says so. */
+static void hang(void) {
+    number = 5;
+    plain();
+    for (int step = 0; rank != 2 && step < 3; step++) OK(ncclAllReduce(in, out[1], 64, ncclInt32, ncclSum, comm, stream));
+    char name[40];
+    snprintf(name, sizeof name, "stuck.%d", rank);
+    int pid = getpid();
+    hand_round(name, 1, &pid, sizeof pid);
+    pause();
+}
+
+static void crash(void) {
+    plain();
+    rank == 0 ? exit(3) : (void)raise(SIGKILL);
+}
+
+/* Many calls that need no device, between two that do. */
+static void many(void) {
+    swap(1);
+    for (int step = 0; step < number; step++) OK(ncclAllReduce(in + step % 4001, out[0] + step % 3001, 0, ncclInt32, ncclSum, comm, stream));
+    standin_stream_synchronize(stream);
+    swap(2);
+    reduce(1024);
+}
+
+int main(int argc, char **argv) {
+    const struct { const char *name; void (*run)(void); } scenarios[] = {
+        {"plain", plain}, {"late", late}, {"reordered", reordered}, {"graph", graph}, {"hang", hang}, {"crash", crash}, {"many", many}};
+    rank = process_number(), number = argc > 3 ? atoi(argv[3]) : 0, stream = standin_stream_create();
+    OK(ncclCommInitRank(&comm, atoi(argv[2]), shared_id("id"), rank));
+    for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++)
+        if (!strcmp(scenarios[i].name, argv[1])) scenarios[i].run();
+    standin_stream_synchronize(stream);
+    OK(ncclCommDestroy(comm));
+    return 0;
+}

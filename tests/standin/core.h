@@ -1,0 +1,76 @@
+/* What the parts of the test double share. It aborts on anything that a test should not do. */
+#pragma once
+#include <assert.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "standin.h"
+
+#pragma GCC visibility push(hidden)
+enum { MAX_RANKS = 16, MAX_TASKS = 64, CHANNELS = 2 };
+typedef struct standin_stream Stream;
+
+void stream_run(Stream *stream, void (*function)(void *), void *argument);
+bool stream_is_capturing(Stream *stream);
+void stream_destroy(Stream *stream);
+
+typedef struct ncclComm {
+    uint64_t hash;
+    int rank, size, device, children;
+    bool does_not_block;
+    _Atomic bool is_busy;
+    /* By peer, for collectives and for messages. */
+    uint64_t sent[2][MAX_RANKS], received[2][MAX_RANKS];
+    void *context;
+    bool has_plugin;
+    Stream *proxy;
+} Comm;
+
+/* How a new communicator comes about. A split one finds its own rank and size. */
+typedef struct {
+    Comm **result;
+    uint64_t hash;
+    int rank, size, color, key;
+    Comm *split_from;
+    bool does_not_block, is_stored_early;
+} Birth;
+
+int comm_create(Birth birth);
+void comm_destroy(Comm *comm);
+uint64_t comm_new_id(void);
+uint64_t comm_child_hash(Comm *parent, uint64_t step);
+
+typedef enum { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST, REDUCE, SEND, RECEIVE } Function;
+
+/* Reductions are sums of 32-bit integers. Where counts differ by rank, `counts` has them and blocks lie one after the other. */
+typedef struct {
+    Function function;
+    const char *from;
+    char *to;
+    size_t count, size;
+    const char *type_name;
+    int peer;
+    Comm *comm;
+    Stream *stream;
+    bool is_part_of_collective, has_counts;
+    size_t counts[MAX_RANKS];
+    void *call_handle, *launch_handle, *channel_handles[CHANNELS];
+} Task;
+
+void group_start(void);
+/* Each returns 7 while a communicator that does not block is busy. */
+int group_end(void);
+int task_add(Task task);
+/* Adds one of the sends or receives that make up a collective. */
+void part_add(Task task, Function function, int peer, const void *buffer, size_t count);
+
+void profiler_init(Comm *comm);
+void profiler_finalize(Comm *comm);
+void profiler_call(Task *task);
+void profiler_end_of_calls(void);
+void profiler_launch(Task *tasks, int count);
+void profiler_kernel_started(Task *tasks, int count, uint64_t timer);
+void profiler_kernel_stopped(Task *tasks, int count, uint64_t timer);
+#pragma GCC visibility pop
