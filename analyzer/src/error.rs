@@ -9,7 +9,7 @@ pub enum Error {
     #[error("cannot write {}: {}", .0.display(), .1)]
     Unwritable(PathBuf, io::Error),
     #[error(
-        "{} is empty: the job recorded nothing, most likely because it is linked statically, made no MPI call, \
+        "{} is empty: the job recorded nothing, most likely because it is linked statically, made no traced call, \
          or did not get LD_PRELOAD from its launcher",
         .0.display()
     )]

@@ -11,10 +11,19 @@ static int mask, version;
 
 ncclResult_t ncclGetVersion(int *code) { return *code = NCCL_VERSION_CODE, ncclSuccess; }
 
+/* What the untraced loop has, so that the cost of sending the events is not taken for the plugin's. */
+static int idle_start(void *context, void **handle, Descriptor *event) {
+    return *handle = event->kind == GROUP_CALL || (event->kind == GROUP && version > 4) ? NULL : handle, 0;
+}
+static int idle_stop(void *handle) { return 0; }
+static int idle_update(void *handle, int state, uint64_t *argument) { return 0; }
+
 /* Its first device is the version of the plugin to load, or 0. */
 ncclResult_t ncclCommInitAll(ncclComm_t *comms, int size, const int *devices) {
+    static Plugin idle = {.start = idle_start, .stop = idle_stop, .update = idle_update};
     for (int rank = 0; rank < size; rank++) comms[rank] = malloc(1);
-    if (!(version = devices[0]) || !getenv("NCCL_PROFILER_PLUGIN")) return ncclSuccess;
+    plugin = (version = devices[0]) ? &idle : NULL;
+    if (!plugin || !getenv("NCCL_PROFILER_PLUGIN")) return ncclSuccess;
     plugin = dlsym(dlopen(getenv("NCCL_PROFILER_PLUGIN"), RTLD_NOW), version == 4 ? "ncclProfiler_v4" : "ncclProfiler_v5");
     return version == 4 ? plugin->init_4(&context, &mask, NULL, 1, 1, size, 0, NULL) : plugin->init(&context, 1, &mask, NULL, 1, size, 0, NULL);
 }

@@ -16,7 +16,7 @@ use clap::Parser;
 /// The exit code for wrong usage and unreadable input.
 const BAD_INPUT: u8 = 2;
 
-/// A flight recorder for communication: trace an MPI, UCX or OpenSHMEM job with no rebuild, and see where its time and bytes went.
+/// A flight recorder for communication: trace an MPI, NCCL, UCX or OpenSHMEM job with no rebuild, and see where its time and bytes went.
 #[derive(Parser)]
 #[command(name = "commtrace", version)]
 enum Verb {

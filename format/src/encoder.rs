@@ -145,6 +145,12 @@ impl<S: ChunkSink> Encoder<S> {
         self.header.sequence
     }
 
+    /// The time of the last record.
+    #[inline(always)]
+    pub fn time(&self) -> Ticks {
+        self.clock
+    }
+
     /// Publishes a call's entry. The clock is read last, so that our own work is not charged to the call.
     #[inline(always)]
     pub fn enter(&mut self, function: FunctionId, address: u64, args: &[u64], now: impl FnOnce() -> Ticks) -> OpenCall {

@@ -227,7 +227,8 @@ pub enum Field {
     /// A communicator that the call ends.
     OldComm,
     Stream,
-    /// Counts a communicator's collectives from 1, and apart from them its sends and receives.
+    /// Counts a communicator's collectives from 1, and apart from them its sends and receives. In a call, 0 stands for
+    /// one more than the last.
     Sequence,
     /// 1 if the work went into a graph, which runs it any number of times.
     Captured,

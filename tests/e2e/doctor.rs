@@ -8,7 +8,11 @@ use std::{
     process::Command,
 };
 
-use crate::harness::{Mpi, Ran, assert_refused, commtrace, compile_without_mpi, run, runtimes, scratch, ucx};
+use crate::harness::{
+    Mpi, Ran, assert_refused, commtrace, compile_without_mpi, run, runtimes, scratch,
+    standin::{Library, includes, sources},
+    ucx,
+};
 
 const PLAIN: &str = "launch/plain.c";
 
@@ -60,10 +64,21 @@ fn missing_debug_info_a_script_and_no_mpi_are_only_hints() {
     assert_line(&run(doctor(dir.path()).arg("job.sh")).succeeded(), "Hint: ", "script");
 
     let plain = compile_without_mpi(PLAIN, &[], dir.path());
-    assert_line(&run(doctor(dir.path()).arg(plain)).succeeded(), "Hint: ", "loads MPI or UCX while it runs");
+    assert_line(&run(doctor(dir.path()).arg(plain)).succeeded(), "Hint: ", "while it runs");
     let on_ucx = run(doctor(dir.path()).arg(ucx::compile("senders.c", &[], dir.path()))).succeeded();
     assert!(on_ucx.stdout.contains("senders: UCX, from ") && !on_ucx.stdout.contains("traced only"), "{on_ucx:?}");
     assert!(!dir.path().join("ran").exists());
+}
+
+#[test]
+fn a_gpu_library_is_found_and_a_static_one_gets_advice() {
+    let dir = scratch();
+    let shared = run(doctor(dir.path()).arg(Library::Rccl.compile("steps.c", dir.path()))).succeeded();
+    assert_line(&shared, "Program", "steps: RCCL, from ");
+
+    let flags: Vec<_> = includes().into_iter().chain(sources("nccl.c").map(|it| it.display().to_string())).collect();
+    let program = compile_without_mpi("gpu/steps.c", &flags.iter().map(String::as_str).collect::<Vec<_>>(), dir.path());
+    assert_line(&run(doctor(dir.path()).arg(program)).succeeded(), "Hint: ", "NCCL_PROFILER_PLUGIN=");
 }
 
 #[test]

@@ -70,6 +70,24 @@ fn a_ucx_trace_of_format_version_1_opens_whole() {
     assert_eq!(column(&one_sided, "accesses", "bytes"), json!([44, 1000, 10000]));
 }
 
+/// Its attempts ran on the test double: `exchange.c` on NCCL with two ranks to a process and proxy events, then on HCCL, and
+/// `train.py`.
+#[test]
+fn a_gpu_trace_of_format_version_1_opens_whole() {
+    let dir = scratch();
+    run(Command::new("cp").arg("-r").arg(repository().join("tests/fixtures/version-1-gpu/.")).arg(dir.path()))
+        .succeeded();
+    let [nccl, hccl, python] =
+        ["1", "2", "3"].map(|attempt| read_report(report_command(&[dir.path()]).args(["--attempt", attempt])));
+    for (report, layer, timing) in [(&nccl, "nccl", "device"), (&hccl, "hccl", "enqueue")] {
+        assert_eq!([report.number("/ranks"), report.number(&format!("/messages/{layer}/matched"))], [4, 12]);
+        let largest = rows(report, "collectives").iter().find(|row| row["max_bytes"] == 4000).unwrap();
+        assert_eq!((&largest["count"], &largest["timing"]), (&json!(3), &json!(timing)));
+    }
+    let site = rows(&python, "sites").iter().find(|row| row["site"] == "train.py:21").unwrap();
+    assert_eq!([&site["calls"], &site["bytes"]], [100, 800]);
+}
+
 #[test]
 fn a_newer_format_is_refused_by_every_verb() {
     let dir = scratch();

@@ -97,9 +97,11 @@ impl<'a> Devices<'a> {
                 (.., Some(receive)) => (receive.group, Kind::Receive(receive.peer), [0, assumed_bytes.unwrap_or(0)]),
                 _ => return,
             };
-            // A call that never returned has not told its number.
             let last = self.last_sequences.entry((group, collective.is_some())).or_default();
-            *last = if call.returned { result(Field::Sequence) } else { last.saturating_add(1) };
+            *last = match result(Field::Sequence) {
+                0 if layout.results.has(Field::Sequence) && group != GroupId::UNKNOWN => last.saturating_add(1),
+                told => told,
+            };
             let sequence = *last;
             let work = self.work(layout.layer, group, kind, amounts, arg(Field::Root), sequence);
             let counts = self.channel_counts.as_mut().filter(|_| collective.is_none());
@@ -286,9 +288,9 @@ impl<'a> Devices<'a> {
         let (turn, size) = ((work.sequence as u32, *replay), self.place_in(work.group).1);
         if !self.aligns_clocks {
             let time = execution.finished_span().or(call.map(|call| call.span)).map(|span| span.begin);
-            time.map(|time| {
-                out.outbox.post(Letter::Arrival(Arrival { variety: execution.variety(group), turn, rank, time }))
-            });
+            if let Some(time) = time {
+                out.outbox.post(Letter::Arrival(Arrival { variety: execution.variety(group), turn, rank, time }));
+            }
         } else if let Some(span) = bounds.filter(|_| matches!(kind, Allgather | Allreduce | Alltoall | ReduceScatter)) {
             let number = u64::from(turn.1) << 32 | u64::from(turn.0);
             out.outbox.post(Letter::Rendezvous(Rendezvous { group, size, number, rank, span }));
@@ -297,6 +299,12 @@ impl<'a> Devices<'a> {
 
     /// `digest` is `None` where calls were lost.
     pub fn skip(&mut self, digest: Option<&Digest>) {
+        for &(group, count) in digest.iter().flat_map(|digest| &digest.collectives) {
+            self.last_sequences
+                .entry((group, true))
+                .and_modify(|last| *last = last.saturating_add(count))
+                .or_insert(count);
+        }
         let Some((digest, counts)) = digest.zip(self.channel_counts.as_mut()) else {
             return self.channel_counts = None;
         };

@@ -8,7 +8,7 @@ use super::{
     command_line::{CommandLine, find_executable},
     directory,
     embedded::Library,
-    program::Program,
+    program::{Program, STATIC_NCCL},
     recording::Settings,
 };
 
@@ -48,6 +48,9 @@ impl EmptyJob<'_> {
         {
             return format!("{name} {obstacle}");
         }
+        if let Some((name, _)) = binaries.iter().find(|(_, binary)| binary.has_static_nccl) {
+            return format!("{name} {STATIC_NCCL}");
+        }
         if let Some(ranks) = self.settings.text(variable::RANKS)
             && ranks.parse::<RankSet>().is_ok_and(|ranks| !ranks.contains(0))
             && self.status.success()
@@ -55,7 +58,7 @@ impl EmptyJob<'_> {
             return format!("--ranks {ranks} probably matched none of its ranks, which are numbered from 0");
         }
         if !self.status.success() {
-            return "it probably failed before its first MPI call".into();
+            return "it probably failed before its first communication call".into();
         }
         let not_forwarded = match &self.library.cache_refused {
             Some(_) => format!(
@@ -68,14 +71,14 @@ impl EmptyJob<'_> {
         };
         let unseen = "its nodes do not share the directory";
         match binaries.first() {
-            Some((name, _)) if binaries.iter().all(|(_, binary)| binary.mpi.is_none() && binary.ucx.is_none()) => {
+            Some((name, _)) if binaries.iter().all(|(_, binary)| !binary.is_linked_to_runtime()) => {
                 format!(
-                    "{name} is not linked to a shared MPI library, so it probably made no MPI call; if it loads or starts something that does, {not_forwarded}"
+                    "{name} is not linked to MPI, UCX, NCCL or the like, so it probably made no call to them; if it loads or starts something that does, {not_forwarded}"
                 )
             }
-            Some(_) => format!("it made no MPI call, or {unseen}, or {not_forwarded}"),
+            Some(_) => format!("it made no call to a layer that is traced, or {unseen}, or {not_forwarded}"),
             None => format!(
-                "it made no MPI call, or its program is statically linked (`commtrace doctor PROGRAM` tells), or {unseen}, or {not_forwarded}"
+                "it made no call to a layer that is traced, or its program is statically linked (`commtrace doctor PROGRAM` tells), or {unseen}, or {not_forwarded}"
             ),
         }
     }

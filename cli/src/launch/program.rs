@@ -21,6 +21,12 @@ use super::{
     runtime::{Abi, MpiLibrary},
 };
 
+const OTHER_LIBRARIES: [(&str, &str); 4] =
+    [("libucp", "UCX"), ("libnccl.", "NCCL"), ("librccl.", "RCCL"), ("libhccl.", "HCCL")];
+
+pub const STATIC_NCCL: &str = "has NCCL linked in statically, where its calls cannot be caught; set \
+    NCCL_PROFILER_PLUGIN=$(commtrace lib) to record its kernels";
+
 pub enum Program {
     Script,
     Binary(Binary),
@@ -29,7 +35,9 @@ pub enum Program {
 pub struct Binary {
     /// The MPI that it is linked to, directly or through another library.
     pub mpi: Option<MpiLibrary>,
-    pub ucx: Option<PathBuf>,
+    /// The other libraries that can be traced, by name.
+    pub others: Vec<(&'static str, PathBuf)>,
+    pub has_static_nccl: bool,
     pub has_source_lines: bool,
     /// What stops tracing, each as the rest of a sentence that starts with the program's name.
     pub obstacles: Vec<String>,
@@ -51,7 +59,12 @@ impl Program {
         let elf = elf.with_context(|| format!("{} is neither a Linux program nor a script", path.display()))?;
 
         let has_source_lines = [".debug_line", ".zdebug_line"].iter().any(|name| elf.section_by_name(name).is_some());
-        let mut binary = Binary { mpi: None, ucx: None, has_source_lines, obstacles: Vec::new() };
+        let defines = |name| {
+            elf.symbols().chain(elf.dynamic_symbols()).any(|symbol| symbol.is_definition() && symbol.name() == Ok(name))
+        };
+        let has_static_nccl = defines("ncclGetUniqueId");
+        let mut binary =
+            Binary { mpi: None, others: Vec::new(), has_static_nccl, has_source_lines, obstacles: Vec::new() };
         let ours = object::File::parse(LIBRARY)?.architecture();
         let loader =
             elf.section_by_name(".interp").and_then(|section| section.data().ok()).map(String::from_utf8_lossy);
@@ -68,8 +81,7 @@ impl Program {
             binary.obstacles.push("uses musl, and commtrace's library needs glibc; build it against glibc".into());
         } else {
             // A linked-in PMPI tool defines only `MPI_Init`, and we catch its calls to `PMPI_Init`.
-            let mut symbols = elf.symbols().chain(elf.dynamic_symbols());
-            if symbols.any(|symbol| symbol.is_definition() && symbol.name() == Ok("PMPI_Init")) {
+            if defines("PMPI_Init") {
                 binary.obstacles.push(
                     "has MPI linked in statically, where its calls cannot be caught; link it to the shared MPI library"
                         .into(),
@@ -87,17 +99,24 @@ impl Program {
 }
 
 impl Binary {
+    pub fn is_linked_to_runtime(&self) -> bool {
+        self.mpi.is_some() || !self.others.is_empty() || self.has_static_nccl
+    }
+
     fn inspect_libraries(&mut self, program: &Path) -> Result<()> {
         // ldd has the system's loader list the libraries, and starts neither the program nor a loader that it names.
         let mut ldd = Command::new("ldd");
         ldd.arg(path::absolute(program)?).env_remove(PRELOAD).env("LC_ALL", "C").stdin(Stdio::null());
         let listing = ldd.output().context("cannot run ldd")?.stdout;
-        for line in String::from_utf8_lossy(&listing).lines() {
-            let Some((name, place)) = line.trim().split_once(" => ") else { continue };
-            match place.rsplit_once(" (0x") {
-                Some((path, _)) if name.starts_with("libucp") => self.ucx = Some(path.into()),
-                Some((path, _)) => self.mpi = self.mpi.take().or_else(|| MpiLibrary::at(&PathBuf::from(path))),
-                None => {
+        for line in String::from_utf8_lossy(&listing).lines().map(str::trim) {
+            // A library that was linked by its path has no arrow.
+            let by_path = || line.rsplit_once('/').map(|(_, name)| (name, line)).filter(|_| line.starts_with('/'));
+            let Some((name, place)) = line.split_once(" => ").or_else(by_path) else { continue };
+            let other = OTHER_LIBRARIES.iter().find(|(file, _)| name.starts_with(file));
+            match (place.rsplit_once(" (0x"), other) {
+                (Some((path, _)), Some((_, library))) => self.others.push((library, path.into())),
+                (Some((path, _)), None) => self.mpi = self.mpi.take().or_else(|| MpiLibrary::at(&PathBuf::from(path))),
+                (None, _) => {
                     self.obstacles.push(format!("needs {name}, which the loader does not find; check LD_LIBRARY_PATH"))
                 }
             }

@@ -18,7 +18,7 @@ use commtrace_settings::{
 use crate::launch::{
     command_line::find_executable,
     directory, embedded,
-    program::Program,
+    program::{Program, STATIC_NCCL},
     recording::{checked, from_environment},
     runtime,
 };
@@ -154,15 +154,20 @@ impl Findings {
         };
         match &binary.mpi {
             Some(mpi) => self.fact("Program", format_args!("{name}: {}, from {}", mpi.abi, mpi.path.display())),
+            None if !binary.others.is_empty() => {}
             None => self.fact("Program", format_args!("{name}: not linked to a shared MPI library")),
         }
-        if let Some(ucx) = &binary.ucx {
-            self.fact("Program", format_args!("{name}: UCX, from {}", ucx.display()));
+        for (library, path) in &binary.others {
+            self.fact("Program", format_args!("{name}: {library}, from {}", path.display()));
+        }
+        if binary.has_static_nccl {
+            self.hints.push(format!("{name} {STATIC_NCCL}."));
         }
         if !binary.obstacles.is_empty() {
             self.problems.extend(binary.obstacles.iter().map(|obstacle| format!("{name} {obstacle}")));
-        } else if binary.mpi.is_none() && binary.ucx.is_none() {
-            self.hints.push("It is traced only if it loads MPI or UCX while it runs, as Python does.".into());
+        } else if !binary.is_linked_to_runtime() {
+            self.hints
+                .push("It is traced only if it loads MPI, UCX, NCCL or the like while it runs, as Python does.".into());
         } else if !binary.has_source_lines {
             self.hints.push("It holds no debug info; build it with -g to see call sites as file:line.".into());
         }

@@ -6,7 +6,7 @@ use std::{
     os::unix::fs::FileExt,
     sync::{
         Mutex,
-        atomic::{AtomicBool, AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
     },
 };
 
@@ -32,6 +32,8 @@ pub struct Ready {
     pub size: u32,
     /// Its collectives, and its sends and receives. The libraries let one thread at a time enqueue on it.
     pub counts: [AtomicU64; 2],
+    /// Tells apart the thread that raised each last.
+    pub last_users: [AtomicUsize; 2],
 }
 
 #[derive(Clone)]
@@ -57,7 +59,9 @@ pub fn have_been_made() -> bool {
 impl Known {
     fn make_ready(&mut self) -> Option<&'static Ready> {
         let Group { id, rank, size, .. } = self.definition.group;
-        let new = || &*Box::leak(Box::new(Ready { id, rank, size, counts: Default::default() }));
+        let new = || {
+            &*Box::leak(Box::new(Ready { id, rank, size, counts: Default::default(), last_users: Default::default() }))
+        };
         (size > 0).then(|| *self.ready.get_or_insert_with(new))
     }
 

@@ -125,11 +125,13 @@ impl Operation {
         Work { kind: self.kind, rank: comm.rank, buffers: self.buffers }
     }
 
-    /// Gives the call its place on the communicator.
+    /// Gives the call its place on the communicator, and says whether this thread made the call before it.
     #[inline(always)]
-    fn number(&self, state: &mut ThreadState, comm: Option<&Ready>) -> u64 {
-        let Some(comm) = comm else { return 0 };
-        let count = &comm.counts[usize::from(!self.is_collective())];
+    fn number(&self, state: &mut ThreadState, comm: Option<&Ready>) -> (u64, bool) {
+        let Some(comm) = comm else { return (0, false) };
+        let (class, user) = (usize::from(!self.is_collective()), std::ptr::from_ref(state).addr());
+        let (count, follows_own) = (&comm.counts[class], comm.last_users[class].load(Ordering::Relaxed) == user);
+        comm.last_users[class].store(user, Ordering::Relaxed);
         let sequence = count.load(Ordering::Relaxed) + 1;
         count.store(sequence, Ordering::Relaxed);
         state.enqueuing = Ticket::new(comm.id, self.is_collective(), sequence);
@@ -137,7 +139,7 @@ impl Operation {
         if tickets::are_kept() && !(self.is_collective() && (self.count == 0 || comm.size == 1)) {
             tickets::keep(self.work(comm), state.enqueuing);
         }
-        sequence
+        (sequence, follows_own)
     }
 
     /// A call that failed has no place.
@@ -145,7 +147,9 @@ impl Operation {
     fn results(&self, state: &mut ThreadState, comm: Option<&Ready>, sequence: u64, error: u64) -> [u64; 3] {
         let (ticket, is_captured) = (std::mem::take(&mut state.enqueuing), std::mem::take(&mut state.is_captured));
         let Some(comm) = comm.filter(|_| error != 0) else { return [error, sequence, is_captured.into()] };
-        comm.counts[usize::from(!self.is_collective())].store(sequence - 1, Ordering::Relaxed);
+        let class = usize::from(!self.is_collective());
+        comm.counts[class].fetch_sub(1, Ordering::Relaxed);
+        comm.last_users[class].store(0, Ordering::Relaxed);
         tickets::take(self.work(comm), ticket);
         [error, 0, 0]
     }
@@ -156,7 +160,9 @@ impl Operation {
 pub fn again(entry: Entry, real: impl Real<0>, api: &Api, call: Operation) -> Option<usize> {
     let mut again = Again::enter_in(api.layer, entry, &call.key())?;
     let comm = again.lane().device.communicator(api, call.comm);
-    let sequence = call.number(&mut again.lane().device, comm);
+    // A number that follows from this chunk is left out, which makes the results repeat too.
+    let (sequence, follows_own) = call.number(&mut again.lane().device, comm);
+    let sequence = if follows_own { 0 } else { sequence };
     let returned = again.forward(|| real([]));
     let end = clock::counter();
     let results = call.results(&mut again.lane().device, comm, sequence, api.error(returned));
@@ -190,7 +196,7 @@ fn record(entry: Entry, real: &dyn Real<0>, api: &Api, call: &Operation, amounts
     let comm = state.communicator(api, call.comm);
     let bytes = amounts.zip(comm).map(|(amounts, comm)| amounts(comm, &mut |datatype| state.datatype(api, datatype).1));
     let (args, length) = call.args(api, state, comm, bytes);
-    let sequence = call.number(state, comm);
+    let (sequence, _) = call.number(state, comm);
     let open = match amounts {
         None => recording.enter_noting_repeat(&args[..length], &call.key(), 0),
         Some(_) => recording.enter(&args[..length]),

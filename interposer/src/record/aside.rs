@@ -60,6 +60,12 @@ impl Aside {
         self.lane().encoder.mark(symbol.id(true), 0, args, now);
     }
 
+    /// That of the lane's last record, if the thread is inside a call.
+    #[inline(always)]
+    pub fn time_in_call(&mut self) -> Option<Ticks> {
+        (self.outer != activity::IDLE).then(|| self.lane().encoder.time())
+    }
+
     /// Ends the innermost open call before its function returns.
     #[inline(always)]
     pub fn exit(&mut self, call: OpenCall, results: &[u64], now: Ticks) {

@@ -8,6 +8,7 @@ use super::{collectives, steps, text_report};
 use crate::harness::{
     Timeline, Trace,
     background::{Background, signal},
+    compile_without_mpi,
     evidence::{notes_mention, rows, site_of, try_report},
     scratch,
     standin::{Library, launch, torchrun},
@@ -48,6 +49,21 @@ fn kernels_have_their_true_durations_between_their_calls() {
 }
 
 #[test]
+fn collectives_align_the_clocks_of_two_hosts() {
+    let dir = scratch();
+    let (trace, program) = (Trace::at(dir.path().join("trace")), Library::Nccl.compile("steps.c", dir.path()));
+    let on_own_host = r#"echo "$PROCESS" >"boot.$PROCESS" && mount --bind "boot.$PROCESS" /proc/sys/kernel/random/boot_id &&
+        LD_PRELOAD="$LD_PRELOAD:$1" exec "$0" plain 2 100"#;
+    let mut job = launch("unshare".as_ref(), 0..2);
+    job.args(["--map-root-user", "--mount", "sh", "-c", on_own_host]).arg(program).current_dir(&dir);
+    trace.record(job.arg(compile_without_mpi("gpu/fast_clock.c", &["-shared", "-fPIC"], dir.path()))).succeeded();
+    let clock = &trace.report().0["clock"];
+    let offsets: Vec<_> = (0..2).map(|host| clock["corrections"][host]["offset_ns"].as_i64().unwrap_or(0)).collect();
+    assert_eq!(clock["domains"], 2);
+    assert!(offsets[0].abs_diff(offsets[1]).abs_diff(500_000_000) < 20_000_000, "{clock}");
+}
+
+#[test]
 fn work_that_is_launched_in_another_order_finds_its_call() {
     for version in ["4", "5"] {
         let recording = steps("reordered 2", &[("STANDIN_PROFILER_VERSION", version)]);
@@ -59,6 +75,21 @@ fn work_that_is_launched_in_another_order_finds_its_call() {
             assert_eq!(kernel.arg("algorithm"), Some(if call.number("count") == 8 { "NVLSTree" } else { "Ring" }));
         }
     }
+}
+
+#[test]
+fn threads_that_take_turns_share_one_sequence() {
+    let recording = steps("turns 2 5", &[]);
+    let timeline = Timeline::export(&recording.trace, &["--ranks", "0"]);
+    let numbers = timeline
+        .device_arrows
+        .iter()
+        .map(|(call, kernel)| (call.number("sequence"), kernel.number("sequence"), call.track.clone()));
+    assert!(numbers.eq((0..30).map(|step| (
+        step + 1,
+        step + 1,
+        format!("Thread {}", if step / 5 % 2 == 0 { 0 } else { 2 })
+    ))));
 }
 
 #[test]

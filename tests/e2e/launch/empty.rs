@@ -14,7 +14,7 @@ fn assert_explained(ran: &Ran, reason: &str) {
 #[test]
 fn the_program_is_inspected() {
     for (flags, reason) in [
-        (&[][..], "./plain is not linked to a shared MPI library, so it probably made no MPI call"),
+        (&[][..], "./plain is not linked to MPI, UCX, NCCL or the like, so it probably made no call"),
         (&["-static"], "./plain is statically linked"),
         (&["-DOWN_MPI"], "./plain has MPI linked in statically"),
     ] {
@@ -56,6 +56,6 @@ fn a_dropped_preload_is_suspected_and_an_earlier_attempt_does_not_hide_it() {
 #[test]
 fn a_job_that_failed_at_once_leaves_no_default_directory() {
     let dir = scratch();
-    assert_explained(&run(&mut run_in(dir.path(), &["false"])), "failed before its first MPI call");
+    assert_explained(&run(&mut run_in(dir.path(), &["false"])), "failed before its first communication call");
     assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
 }

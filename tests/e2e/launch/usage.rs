@@ -33,6 +33,8 @@ fn a_bad_value_is_refused_before_the_job_starts_naming_its_flag_or_variable() {
         ("--layers", variable::LAYERS, "mip"),
         ("--storage", variable::STORAGE, "nfs"),
         ("--clock", variable::CLOCK, "sundial"),
+        ("--gpu-detail", variable::GPU_DETAIL, "all"),
+        ("--python-sites", variable::PYTHON_SITES, "maybe"),
         ("--dlsym", variable::DLSYM, "maybe"),
         ("--debug", variable::DEBUG, "loud"),
         ("--debug-subsys", variable::DEBUG_SUBSYS, "net"),
@@ -52,11 +54,13 @@ fn every_setting_has_a_flag_that_wins_over_its_variable() {
     let dir = scratch();
     let path = dir.path().to_str().unwrap();
     let values = [path, "mpi", "64 MiB", "0-7,12", "night", "local", path, "monotonic", "off", "warn", "^call"];
+    let values = [&values[..], &["proxy", "on", "off"]].concat();
     for verb in ["run", "exec"] {
         let mut command = commtrace();
         command.arg(verb).envs(variable::ALL.map(|name| (name, "overridden")));
-        for (name, value) in variable::ALL.iter().zip(values) {
-            command.arg(name.replace("COMMTRACE_", "--").replace('_', "-").to_lowercase()).arg(value);
+        for (name, value) in variable::ALL.iter().zip(&values) {
+            let flag = name.replace("COMMTRACE_", "--").replace('_', "-").to_lowercase();
+            command.arg(flag).args((*name != variable::NCCL_LOG).then_some(value));
         }
         let ran = run(command.arg("printenv").args(variable::ALL)).succeeded();
         assert_eq!(ran.stdout.lines().collect::<Vec<_>>(), values);

@@ -71,9 +71,7 @@ fn check(source: &str, cases: &[Case], check_more: impl Fn(&str, &Report)) {
                 assert_eq!(sorted_lines(&traced.stdout), sorted_lines(&plain.stdout));
                 // A forked child that marks regions is a process of its own.
                 let processes = if case.name == "fork" { 2..=4 } else { 2..=2 };
-                // MPICH 5 does not tell its launcher of an MPI_Finalize this late, so the slower rank may be killed.
-                let may_be_killed = case.name == "finalize_at_exit" && !mpi.is_open_mpi();
-                let files = files(&trace.dir, if may_be_killed { &["ctrace"] } else { &["ctrace", "cbuf"] });
+                let files = files(&trace.dir, &["ctrace", "cbuf"]);
                 assert!(processes.contains(&files.len()), "{files:?}");
             }
 

@@ -11,12 +11,15 @@ use commtrace_synthetic::{ANY, Host, Message, RankWriter, WORLD, function_table}
 type Blocks = Vec<(BlockKind, ProcessId, Vec<u8>, Vec<u8>)>;
 
 static SCRATCH: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
-/// A made-up MPI trace, and a real UCX one of several attempts.
-static VALID: LazyLock<[Blocks; 2]> = LazyLock::new(|| {
-    let kept = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/version-1-ucx")).unwrap();
-    let mut files: Vec<_> = kept.map(|file| file.unwrap().path()).collect();
-    files.sort();
-    [made_up_blocks(), files.iter().flat_map(|file| blocks_of(file)).collect()]
+/// A made-up MPI trace, and the UCX and GPU fixtures, which have several attempts.
+static VALID: LazyLock<[Blocks; 3]> = LazyLock::new(|| {
+    let kept = |name| {
+        let dir = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures").join(name)).unwrap();
+        let mut files: Vec<_> = dir.map(|file| file.unwrap().path()).collect();
+        files.sort();
+        files.iter().flat_map(|file| blocks_of(file)).collect()
+    };
+    [made_up_blocks(), kept("version-1-ucx"), kept("version-1-gpu")]
 });
 
 fn made_up_blocks() -> Blocks {
@@ -59,8 +62,8 @@ fn blocks_of(file: &Path) -> Blocks {
 type Change = (u16, bool, u16, u8, Vec<u8>);
 
 libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Change>)| {
-    let (attempt, changes) = (usize::from(input.0 % 5), input.1);
-    let valid = &VALID[attempt.min(1)];
+    let (trace, attempt) = [(0, 1), (1, 1), (1, 2), (1, 3), (1, 4), (2, 1), (2, 2), (2, 3)][usize::from(input.0 % 8)];
+    let (valid, changes) = (&VALID[trace], input.1);
     let mut blocks = valid.clone();
     for (block, in_label, at, removed, inserted) in changes {
         let (_, _, label, payload) = &mut blocks[usize::from(block) % valid.len()];
@@ -74,7 +77,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Change>)| {
     }
     let path = SCRATCH.path().join("changed");
     fs::write(&path, file).unwrap();
-    if let Ok(job) = Trace::open(&[path]).and_then(|trace| Job::load(trace, Some(attempt.max(1)), &|_, _| {})) {
+    if let Ok(job) = Trace::open(&[path]).and_then(|trace| Job::load(trace, Some(attempt), &|_, _| {})) {
         Report::of(&job, &|_, _| {});
         let options = PerfettoOptions { ranks: &|_| true, window: Window::Between(None, None), max_slices: Some(40) };
         let _ = write_perfetto(&job, &options, Path::new("/dev/null"), &|_, _| {});

@@ -1,5 +1,6 @@
 /* steps SCENARIO RANKS [NUMBER]: allreduces, one rank to a process. */
 #include <nccl.h>
+#include <pthread.h>
 #include <signal.h>
 
 #include "job.h"
@@ -62,6 +63,17 @@ static void hang(void) {
     pause();
 }
 
+static void *plain_on_thread(void *unused) { return plain(), NULL; }
+
+/* As PyTorch's main thread and its backward pass do, threads take turns on one communicator. */
+static void turns(void) {
+    for (int turn = 0; turn < 3; turn++) {
+        pthread_t thread;
+        plain();
+        OK(pthread_create(&thread, NULL, plain_on_thread, NULL) || pthread_join(thread, NULL));
+    }
+}
+
 static void crash(void) {
     plain();
     rank == 0 ? exit(3) : (void)raise(SIGKILL);
@@ -78,7 +90,8 @@ static void many(void) {
 
 int main(int argc, char **argv) {
     const struct { const char *name; void (*run)(void); } scenarios[] = {
-        {"plain", plain}, {"late", late}, {"reordered", reordered}, {"graph", graph}, {"hang", hang}, {"crash", crash}, {"many", many}};
+        {"plain", plain}, {"late", late}, {"reordered", reordered}, {"graph", graph}, {"hang", hang}, {"crash", crash}, {"many", many},
+        {"turns", turns}};
     rank = process_number(), number = argc > 3 ? atoi(argv[3]) : 0, stream = standin_stream_create();
     OK(ncclCommInitRank(&comm, atoi(argv[2]), shared_id("id"), rank));
     for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++)

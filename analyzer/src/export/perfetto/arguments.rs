@@ -131,10 +131,8 @@ impl<'a> Arguments<'a> {
         let (job, member) = (self.job, self.member);
         let mut text = |text: &str| Value::Text(out.intern(Table::Text, text));
         Some(match field {
-            Found | Text | Index => return None,
-            Error | Outcome | Message | NoStatus | Mode | HeaderBytes | Captured | Channels | Parent | Sequence
-                if word == 0 =>
-            {
+            Found | Text | Index | Sequence => return None,
+            Error | Outcome | Message | NoStatus | Mode | HeaderBytes | Captured | Channels | Parent if word == 0 => {
                 return None;
             }
             Error if word == UNWOUND => text("left by an exception or longjmp"),

@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use commtrace_format::{Field, FunctionId, GroupId, Layer};
+use commtrace_format::{Field, FunctionId, Layer};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -13,7 +13,7 @@ use super::{
     sequence::{Label, Sequence, Table},
     tracks::Track,
 };
-use crate::model::{Execution, Job, Kind, Member, Nanos, Rank, Span, Step, Timing};
+use crate::model::{Execution, Job, Kind, Member, Nanos, Rank, Span, Step, Timing, Work};
 
 /// A track, of as many rows as it needs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -46,8 +46,8 @@ fn flow_id(key: impl std::hash::Hash) -> u64 {
 }
 
 /// The arrow from a call to its work.
-pub fn enqueue_flow(rank: Rank, group: GroupId, is_collective: bool, sequence: u64) -> u64 {
-    flow_id((rank, group, is_collective, sequence))
+pub fn enqueue_flow(rank: Rank, work: &Work) -> u64 {
+    flow_id((rank, work.group, work.collective().is_some(), work.sequence))
 }
 
 impl<'a> Streams<'a> {
@@ -121,7 +121,6 @@ impl<'a> Streams<'a> {
         let lane = Lane::Stream { layer: work.layer, stream: call.map(|call| call.stream), is_timed: timed.is_some() };
         let track = self.track(out, lane, span);
         let mut words = vec![(Field::Comm, work.group.0.into()), (Field::Bytes, work.bytes)];
-        words.extend((work.sequence > 0).then_some((Field::Sequence, work.sequence)));
         words.extend(run.iter().flat_map(|run| {
             [(Field::Algorithm, run.algorithm), (Field::Protocol, run.protocol), (Field::Channels, run.channels)]
         }));
@@ -131,6 +130,7 @@ impl<'a> Streams<'a> {
         };
         let is_send = matches!(work.kind, Kind::Send(_));
         words.into_iter().for_each(|(field, word)| arguments.add(out, Some(field), None, word));
+        (work.sequence > 0).then(|| out.annotate_number("sequence", work.sequence));
         peer.inspect(|peer| out.annotate_number(if is_send { "to" } else { "from" }, peer.0.into()));
         if call.is_some_and(|call| call.is_captured) {
             out.annotate_number("replay", (*replay).into());
@@ -140,7 +140,7 @@ impl<'a> Streams<'a> {
         }
         out.annotate_text("timing", timed.map_or(Timing::Enqueue, |run| run.timing).into());
         if timed.is_some() && *replay == 0 && call.is_some_and(|call| self.selection.shows(rank, call.span)) {
-            out.add_flow(enqueue_flow(rank, work.group, work.collective().is_some(), work.sequence), true);
+            out.add_flow(enqueue_flow(rank, work), true);
             self.arrows += 1;
         }
 

@@ -1,6 +1,6 @@
 //! One rank's tracks.
 
-use commtrace_format::{Action, Direction, Field, LaneId, Layer, Layers, PerLayer};
+use commtrace_format::{Direction, LaneId, Layer, Layers, PerLayer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
@@ -15,7 +15,9 @@ use super::{
     tracks::{Track, counted_layers},
 };
 use crate::{
-    model::{Access, CallView, Execution, Finished, Job, Member, Nanos, Observer, Origin, Region, Span, Step},
+    model::{
+        Access, CallView, Enqueue, Execution, Finished, Job, Member, Nanos, Observer, Origin, Region, Span, Step, Work,
+    },
     trace::Gap,
 };
 
@@ -60,6 +62,8 @@ pub struct Timeline<'a> {
     lanes: FxHashMap<LaneId, Lane>,
     request_rows: PerLayer<Rows>,
     streams: Streams<'a>,
+    /// What the call that is about to be shown has enqueued.
+    enqueued: Option<Work>,
     counted: Layers,
     /// By direction.
     counters: PerLayer<[Counter; 2]>,
@@ -90,6 +94,7 @@ impl<'a> Timeline<'a> {
             lanes: FxHashMap::default(),
             request_rows: PerLayer::default(),
             streams: Streams::new(job, member, selection),
+            enqueued: None,
             counted: counted_layers(member),
             counters: Default::default(),
             merged_calls: 0,
@@ -212,7 +217,7 @@ impl Observer for Option<Timeline<'_>> {
     #[inline]
     fn call(&mut self, view: &CallView) {
         let Some(this) = self else { return };
-        let CallView { call, layout, lane: id, .. } = view;
+        let (CallView { call, layout, lane: id, .. }, enqueued) = (view, this.enqueued.take());
         let span = if view.is_last { Span { end: this.job_end, ..view.span } } else { view.span };
         if !this.selection.overlaps(span) {
             return;
@@ -248,9 +253,9 @@ impl Observer for Option<Timeline<'_>> {
         }
         if !layout.layer.enqueues() {
             view.sends.clone().for_each(|serial| this.out.add_flow(flow_id(this.member.rank, serial), false));
-        } else if let sequence @ 1.. = layout.results.get(call.results, Field::Sequence) {
-            let is_collective = layout.action == Action::Collective;
-            this.out.add_flow(enqueue_flow(this.member.rank, layout.group(call), is_collective, sequence), false);
+        } else if let Some(work) = enqueued {
+            this.out.annotate_number("sequence", work.sequence);
+            this.out.add_flow(enqueue_flow(this.member.rank, &work), false);
         }
         let delay = if layout.is_inner { i64::from(call.depth).min(MAX_DELAY_NS) } else { 0 };
         this.out.slice(Track::Thread(*id).uuid(this.member.rank), label, Nanos(span.begin.0 + delay), span.end);
@@ -299,6 +304,12 @@ impl Observer for Option<Timeline<'_>> {
             this.out.annotate_number("unfinished", 1);
         }
         this.out.slice(track, Label { category, ..label }, span.begin, span.end);
+    }
+
+    fn enqueued(&mut self, work: &Work, _: &Enqueue) {
+        if let Some(this) = self {
+            this.enqueued = Some(*work).filter(|work| work.sequence > 0);
+        }
     }
 
     fn executed(&mut self, execution: &Execution) {

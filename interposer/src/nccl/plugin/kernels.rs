@@ -1,6 +1,6 @@
 //! From a call to its launch, and from there to the start and the end of its channels on the device.
 
-use commtrace_format::{Action, Direction, Layer, peer};
+use commtrace_format::{Action, Direction, GroupId, Layer, peer};
 
 use super::{
     Event,
@@ -58,7 +58,7 @@ impl Running {
 }
 
 /// NCCL tells of a call from within it.
-#[inline(always)]
+#[inline(never)]
 pub fn call(is_captured: u8) -> Option<Handle> {
     let ticket = Aside::resume().map(|mut aside| {
         let state = &mut aside.lane().device;
@@ -69,8 +69,9 @@ pub fn call(is_captured: u8) -> Option<Handle> {
     Some(Token::Call.with(ticket.unwrap_or_default().0))
 }
 
-#[inline(always)]
-pub fn launch(mut aside: Aside, event: &Event) -> Option<Handle> {
+#[inline(never)]
+pub fn launch(event: &Event) -> Option<Handle> {
+    let mut aside = Aside::begin()?;
     let (lane, none) = (aside.lane(), peer::NULL as u64);
     let (names, is_collective) = (&mut lane.nccl.names, event.kind == kind::COLLECTIVE);
     // Safety: these fields are C strings or null.
@@ -102,7 +103,7 @@ pub fn launch(mut aside: Aside, event: &Event) -> Option<Handle> {
     };
     let ticket = match Token::Call.value_in(event.parent) {
         Some(ticket @ 1..) => Ticket(ticket),
-        _ => find_ticket(event, Work { kind, rank: event.rank, buffers }, lane.device.enqueuing),
+        _ => find_ticket(event, Work { kind, rank: event.rank, buffers }, lane.device.enqueuing, &mut lane.nccl.bound),
     };
     let [collective, dest, source] = match kind {
         Kind::Collective(kind) => [kind as u64, none, none],
@@ -112,18 +113,23 @@ pub fn launch(mut aside: Aside, event: &Event) -> Option<Handle> {
     let (id, is_part) = (lane.nccl.new_event(), ticket.is_collective() && !is_collective);
     let args =
         [ticket.group().0.into(), collective, dest, source, root, bytes, channels, texts[0], texts[1], is_part.into()];
-    aside.record(&LAUNCH, &args, &[id, ticket.sequence().into()], [clock::now(); 2]);
+    // Only its order matters, so within a call it can do without a time of its own.
+    let time = aside.time_in_call().unwrap_or_else(clock::now);
+    aside.record(&LAUNCH, &args, &[id, ticket.sequence().into()], [time; 2]);
     Some(Token::Launch.with(id))
 }
 
 #[inline(never)]
-fn find_ticket(event: &Event, work: Work, enqueuing: Ticket) -> Ticket {
+fn find_ticket(event: &Event, work: Work, enqueuing: Ticket, bound: &mut (Handle, GroupId)) -> Ticket {
     let is_collective = event.kind == kind::COLLECTIVE;
     // RCCL builds some collectives out of sends and receives, which it launches within the call.
     let around = || (!is_collective && enqueuing.is_collective()).then_some(enqueuing);
     match tickets::are_kept().then(|| tickets::take(work, enqueuing).or_else(around)).flatten() {
         Some(ticket) => {
-            contexts::bind(event.context, ticket.group());
+            let binding = (event.context, ticket.group());
+            if std::mem::replace(bound, binding) != binding {
+                contexts::bind(event.context, ticket.group());
+            }
             ticket
         }
         None => contexts::ticket(event.context, is_collective),
@@ -136,8 +142,9 @@ fn nanoseconds(timer: u64) -> u64 {
     if library().layer == Layer::Nccl { timer } else { 0 }
 }
 
-#[inline(always)]
-pub fn start_channel(mut aside: Aside, event: &Event) -> Option<Handle> {
+#[inline(never)]
+pub fn start_channel(event: &Event) -> Option<Handle> {
+    let mut aside = Aside::begin()?;
     let (launch, begin) = (Token::Launch.value_in(event.parent)?, nanoseconds(event.field(CHANNEL_TIMER)));
     let channels = aside.lane().nccl.running.place_of(launch);
     if channels.launch == launch {
@@ -152,7 +159,7 @@ pub fn start_channel(mut aside: Aside, event: &Event) -> Option<Handle> {
     Some(Token::Channel.with(launch))
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn stop_channel(launch: u64, timer: u64) -> Option<()> {
     let (mut aside, end) = (Aside::begin()?, nanoseconds(timer));
     let channels = aside.lane().nccl.running.place_of(launch);

@@ -23,7 +23,7 @@ use crate::{
     config::config,
     device::tickets,
     link::table::read,
-    record::{Aside, admit_by_launcher_or, is_off},
+    record::{admit_by_launcher_or, is_off},
     shield::shielded,
 };
 
@@ -43,6 +43,8 @@ static WANTED: AtomicU32 = AtomicU32::new(0);
 pub struct ThreadState {
     names: names::Names,
     running: kernels::Running,
+    /// The context whose communicator this thread found out last.
+    bound: (Handle, commtrace_format::GroupId),
     last_event: u64,
 }
 
@@ -166,11 +168,9 @@ impl Event {
             kind::GROUP => (self.version == 4).then(|| Token::Blank.with(0)),
             kind::COLLECTIVE_CALL => kernels::call(self.field(abi::collective::IS_CAPTURED)),
             kind::MESSAGE_CALL => kernels::call(self.field(abi::message::IS_CAPTURED)),
-            kind::COLLECTIVE | kind::MESSAGE => kernels::launch(Aside::begin()?, self),
-            kind::CHANNEL => kernels::start_channel(Aside::begin()?, self),
-            kind::PROXY_OPERATION | kind::PROXY_STEP | kind::PROXY_CONTROL | kind::NETWORK => {
-                proxy::begin(Aside::begin()?, self)
-            }
+            kind::COLLECTIVE | kind::MESSAGE => kernels::launch(self),
+            kind::CHANNEL => kernels::start_channel(self),
+            kind::PROXY_OPERATION | kind::PROXY_STEP | kind::PROXY_CONTROL | kind::NETWORK => proxy::begin(self),
             _ => None,
         }
     }

@@ -30,7 +30,9 @@ marks! {
     END "event end" EventEnd "" "event";
 }
 
-pub fn begin(mut aside: Aside, event: &Event) -> Option<Handle> {
+#[cold]
+pub fn begin(event: &Event) -> Option<Handle> {
+    let mut aside = Aside::begin()?;
     let (id, now) = (aside.lane().nccl.new_event(), [clock::now(); 2]);
     let parent = |token: Token| token.value_in(event.parent).unwrap_or(0);
     let number = |offset| u64::from(event.field::<u32>(offset));
@@ -59,6 +61,7 @@ pub fn begin(mut aside: Aside, event: &Event) -> Option<Handle> {
     Some(Token::Event.with(id))
 }
 
+#[cold]
 pub fn update(event: u64, state: c_int, argument: impl FnOnce() -> u64) -> Option<()> {
     let ((name, has_bytes), mut aside) = (abi::state(state)?, Aside::begin()?);
     let args = [aside.lane().nccl.names.own_text(name), if has_bytes { argument() } else { 0 }];
@@ -66,6 +69,7 @@ pub fn update(event: u64, state: c_int, argument: impl FnOnce() -> u64) -> Optio
     Some(())
 }
 
+#[cold]
 pub fn end(event: u64) -> Option<()> {
     Aside::begin()?.record(&END, &[], &[event], [clock::now(); 2]);
     Some(())
