@@ -27,6 +27,8 @@ pub enum Error {
     NoSuchAttempt { asked: usize, available: usize },
     #[error("the job has {0} ranks, and commtrace reads at most {1}")]
     TooManyRanks(u64, u32),
+    #[error("{} {}", .0.display(), .1)]
+    BadDataset(PathBuf, String),
     #[error("{0}")]
     EmptySelection(String),
 }

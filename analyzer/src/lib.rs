@@ -1,7 +1,7 @@
 //! Reads traces, matches their messages, and reports or exports them.
 //!
 //! Data flows one way: `trace` streams each process's calls, `model` turns them into ranks, operations and messages,
-//! and `analysis` and `export` watch those go by. Memory follows what is in flight, not the length of the trace.
+//! and `analysis`, `dag` and `export` watch those go by. Outside `dag`, memory follows what is in flight.
 //!
 //! This crate serves the `commtrace` command, and its interface may change with it.
 //!
@@ -14,6 +14,7 @@
 //! ```
 
 mod analysis;
+pub mod dag;
 mod error;
 mod export;
 mod model;
@@ -22,6 +23,6 @@ mod trace;
 pub use analysis::report::{self, Report};
 pub use commtrace_format::LOG_SUFFIX;
 pub use error::Error;
-pub use export::{PerfettoOptions, PerfettoSummary, Window, pack, write_perfetto};
-pub use model::{Job, Progress, transport_of_lane};
+pub use export::{PerfettoOptions, PerfettoSummary, insight::Dataset, pack, write_perfetto};
+pub use model::{Job, Progress, Window, transport_of_lane};
 pub use trace::{Trace, newest_under};

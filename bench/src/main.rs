@@ -1,5 +1,6 @@
 //! The benchmarks behind `docs/performance.md`. Run them with `scripts/bench`.
 
+mod graph;
 mod overhead;
 mod reading;
 mod workload;
@@ -33,6 +34,14 @@ enum Benchmark {
         #[arg(long)]
         keep: Option<PathBuf>,
     },
+    /// How fast a task graph is built, folded and laid out
+    Graph {
+        /// Of the middle one of three traces, each ten times as long as the last
+        #[arg(long, default_value_t = 1_000_000)]
+        calls: u64,
+    },
+    #[command(hide = true)]
+    BuildGraph { trace: PathBuf, mode: String },
 }
 
 fn main() -> Result<()> {
@@ -40,6 +49,8 @@ fn main() -> Result<()> {
     match Benchmark::parse() {
         Benchmark::Overhead { rounds, only } => overhead::run(&commtrace, rounds.into(), &only),
         Benchmark::Reading { calls, ranks, keep } => reading::run(&commtrace, calls, ranks, keep),
+        Benchmark::Graph { calls } => graph::run(calls),
+        Benchmark::BuildGraph { trace, mode } => graph::build(trace, mode == "folded"),
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{bytes_under, median, workload};
 const RUNS: usize = 3;
 
 /// The command's stdout and stderr, its seconds, and its peak memory in MiB.
-fn measure(command: &mut Command) -> Result<(String, f64, f64)> {
+pub fn measure(command: &mut Command) -> Result<(String, f64, f64)> {
     let start = Instant::now();
     let (mut printed, writer) = std::io::pipe()?;
     let pid = command.stdout(writer.try_clone()?).stderr(writer).spawn()?.id();

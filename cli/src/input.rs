@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use commtrace_analyzer::{Job, Trace, newest_under};
+use commtrace_analyzer::{Dataset, Job, Trace, newest_under};
 
 use crate::progress::with_bar;
 
@@ -36,7 +36,16 @@ impl Paths {
 }
 
 impl Input {
+    /// The one path that was given, if it is an Insight dataset.
+    pub fn dataset(&self) -> Option<&Path> {
+        let [path] = &self.paths.paths[..] else { return None };
+        Some(&**path).filter(|path| Dataset::is_at(path))
+    }
+
     pub fn load(self) -> anyhow::Result<Job> {
+        if let Some(dir) = self.dataset() {
+            anyhow::bail!("{} is an Insight dataset, and this needs a trace", dir.display());
+        }
         load(Trace::open(&self.paths.resolve()?)?, self.attempt)
     }
 }

@@ -26,7 +26,7 @@ impl GroupId {
     pub const UNKNOWN: Self = Self(0);
 }
 
-/// New variants go at the end. A reader skips those that it does not know.
+/// New variants go at the end, and so do new fields. A reader skips what it does not know, and takes zeros for what is missing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Definition {
     Process(Process),
@@ -49,6 +49,8 @@ pub enum Definition {
     Script(Script),
     /// Written by packing, which leaves the log's own file behind.
     Log(Vec<LogLine>),
+    /// The ranks that a group's topology has this process receive from, in their order. `u32::MAX` is none.
+    Neighbours(GroupId, Vec<u32>),
 }
 
 impl Definition {
@@ -57,7 +59,7 @@ impl Definition {
     }
 
     pub fn parse(payload: &[u8]) -> Option<Self> {
-        postcard::from_bytes(payload).ok()
+        postcard::from_bytes(payload).or_else(|_| postcard::from_bytes(&[payload, &[0; 16]].concat())).ok()
     }
 }
 
@@ -203,6 +205,8 @@ pub struct Datatype {
     pub integers: Vec<i64>,
     pub addresses: Vec<i64>,
     pub children: Vec<u64>,
+    /// The offset of an element's first byte, and the distance from there past its last.
+    pub true_bounds: Option<(i64, i64)>,
 }
 
 impl Datatype {

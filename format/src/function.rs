@@ -80,7 +80,7 @@ impl Action {
     }
 }
 
-/// How data flows in a collective, or to which [port](crate::port) of a mailbox.
+/// How data flows in a collective, to which [port](crate::port) of a mailbox, or what a call waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Pattern {
@@ -98,6 +98,31 @@ pub enum Pattern {
     Tagged,
     Active,
     Stream,
+    /// A one-sided access that is over when its call or its request is. Others are over only when they are flushed.
+    Blocking,
+    /// Completes the caller's accesses: those to its target, or on its window or connection, or else all.
+    Flush,
+    /// A barrier that is also a flush.
+    FlushingBarrier,
+    /// A flush by every member, which ends one epoch and begins the next.
+    Fence,
+    /// The edges of epochs. A target exposes its window to some origins, which reach for it. An origin's end is a flush.
+    Expose,
+    EndExposure,
+    Reach,
+    EndReach,
+    Lock,
+    Unlock,
+    /// The work that is enqueued between these two runs side by side.
+    OpenGroup,
+    CloseGroup,
+}
+
+impl Pattern {
+    #[inline(always)]
+    pub fn is_barrier(self) -> bool {
+        matches!(self, Self::Barrier | Self::FlushingBarrier)
+    }
 }
 
 /// The value of a `collective` word, for a function that runs any of several.

@@ -3,6 +3,7 @@
 mod control;
 mod doctor;
 mod gpu;
+mod graph;
 mod harness;
 mod install;
 mod launch;

@@ -1,5 +1,6 @@
 //! Writes a job in other forms.
 
+pub mod insight;
 mod pack;
 mod perfetto;
 
@@ -10,7 +11,7 @@ use std::{
 };
 
 pub use pack::pack;
-pub use perfetto::{PerfettoOptions, PerfettoSummary, Window, write_perfetto};
+pub use perfetto::{PerfettoOptions, PerfettoSummary, write_perfetto};
 
 use crate::Error;
 

@@ -155,7 +155,7 @@ impl Inbox {
         while let (Some(&(from, send, sent)), Some((receive, received))) = (sends.front(), receives.front_mut()) {
             if sent <= *received {
                 sink.message(Layer::Ucx, from.rank, self.address.rank, &send, receive);
-                receive.serial += 1;
+                receive.arrival = receive.arrival.wrapping_add(1);
                 sends.pop_front();
             } else {
                 receives.pop_front();

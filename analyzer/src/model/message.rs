@@ -21,8 +21,10 @@ pub struct End {
     /// other ended.
     pub call: Span,
     pub lane: LaneId,
-    /// Counts a process's sends from 0, or the receives that one call completed.
+    /// Of a send, its number among its process's sends. Of a receive, among its process's operations.
     pub serial: u64,
+    /// Counts the receives that one call completed.
+    pub arrival: u16,
     /// False for a receive that was never seen to finish.
     pub is_observed: bool,
 }

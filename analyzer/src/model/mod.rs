@@ -6,6 +6,7 @@ mod clock;
 mod connections;
 mod device;
 mod device_clock;
+mod excerpt;
 mod groups;
 mod inbox;
 mod job;
@@ -35,6 +36,7 @@ mod matching_test;
 
 pub use attempts::Attempt;
 pub use clock::Nanos;
+pub use excerpt::{Window, excerpt};
 pub use groups::GroupIndex;
 pub use job::{Job, Member, Rank};
 pub use matching::Leftovers;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use commtrace_format::{Call, Direction, FunctionId, LaneId, Layer, Layout, Site};
+use commtrace_format::{Call, Direction, FunctionId, LaneId, Layer, Layout, Outcome, Posting, Site};
 
 use super::{Arrival, End, Enqueue, Execution, Nanos, Rank, Span, Step, Work, message::Rendezvous};
 use crate::trace::Gap;
@@ -38,12 +38,17 @@ pub struct Transfer {
 
 /// Operations that were posted together, and are now over. Those of a paused call are not shown.
 pub struct Finished<'a> {
+    /// Its number among its process's operations, from 1; 0 if it was posted in a gap.
+    pub operation: u64,
     /// The call that its bytes count under.
     pub origin: &'a Origin,
     pub layer: Layer,
     pub posted: Span,
     /// `None` if it was not seen to complete.
     pub completed: Option<Nanos>,
+    /// The one on which it completed.
+    pub lane: Option<LaneId>,
+    pub outcome: Outcome,
     /// `None` for a blocking call.
     pub request: Option<u64>,
     pub bytes: u64,
@@ -70,11 +75,18 @@ pub struct Region<'a> {
 
 /// Watches one process. A call is shown after the operations that it posted or completed.
 pub trait Observer: Send {
+    /// In a process of several ranks, it is shown the edges of every group of calls, not only of its own rank's.
+    const WANTS_ALL_GROUPS: bool = false;
+
     fn call(&mut self, _call: &CallView) {}
     /// A call to a function whose definition was lost.
     fn unknown_call(&mut self, _call: &Call) {}
     /// A receive finished, but the runtime did not say what arrived.
     fn assumed_size(&mut self) {}
+    /// `serial` is that of its send, if it has one.
+    fn posted(&mut self, _operation: u64, _serial: u64, _posting: &Posting) {}
+    /// The call takes over a receive that a probe posted.
+    fn adopted(&mut self, _operation: u64) {}
     fn posted_send(&mut self, _layer: Layer, _time: Nanos, _bytes: u64) {}
     fn access(&mut self, _access: &Access) {}
     fn finished(&mut self, _operations: &Finished) {}
@@ -82,6 +94,8 @@ pub trait Observer: Send {
     /// Comes once for work that was enqueued, or for each time that a graph ran it.
     fn executed(&mut self, _execution: &Execution) {}
     fn step(&mut self, _step: &Step) {}
+    /// Each is followed by its [`Self::region`].
+    fn region_begins(&mut self, _lane: LaneId, _name: &str) {}
     fn region(&mut self, _region: &Region) {}
     fn gap(&mut self, _lane: LaneId, _span: Span, _gap: &Gap) {}
     fn end(&mut self) {}

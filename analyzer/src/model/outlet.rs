@@ -26,6 +26,7 @@ pub struct Request {
     pub posted: Moment,
     pub handle: Option<u64>,
     pub bytes: u64,
+    pub operation: u64,
     pub serial: u64,
     pub send: Option<Placed>,
     pub receive: Option<Placed>,
@@ -56,7 +57,7 @@ pub struct Outlet<'a, O> {
     pub post: Post<'a>,
     pub orderings: PerLayer<Ordering>,
     /// Receives that the current call has completed.
-    pub arrivals: u64,
+    pub arrivals: u16,
     /// Lanes that are in a gap. Meanwhile the others' operations cannot be placed either.
     pub open_gaps: u32,
 }
@@ -127,10 +128,11 @@ impl<'a, O: Observer> Outlet<'a, O> {
                 bytes: status.bytes,
                 call: span,
                 lane,
-                serial: self.arrivals,
+                serial: request.operation,
+                arrival: self.arrivals,
                 is_observed: now.is_some(),
             };
-            self.arrivals += 1;
+            self.arrivals = self.arrivals.wrapping_add(1);
             match (receive.ticket, message) {
                 (Some(ticket), _) => self.settle(layer, ticket, message, &end, outbox),
                 (None, Some(message)) => self.release_now(Direction::Receive, message, &end, outbox),
@@ -148,8 +150,21 @@ impl<'a, O: Observer> Outlet<'a, O> {
         if !request.is_paused {
             let bytes = (if took_place { request.bytes } else { 0 })
                 .saturating_add(received.map_or(0, |received| received.bytes));
+            let (operation, outcome, lane) = (request.operation, status.outcome, now.map(|now| now.lane));
             let (origin, request) = (&self.origins[request.origin], request.handle.map(Layer::raw_handle));
-            self.observer.finished(&Finished { origin, layer, posted, completed, request, bytes, sent, received });
+            self.observer.finished(&Finished {
+                operation,
+                origin,
+                layer,
+                posted,
+                completed,
+                lane,
+                outcome,
+                request,
+                bytes,
+                sent,
+                received,
+            });
         }
     }
 
@@ -179,6 +194,6 @@ impl Request {
     #[inline(always)]
     pub fn sending_end(&self) -> End {
         let Moment { lane, span } = self.posted;
-        End { tag: 0, bytes: self.bytes, call: span, lane, serial: self.serial, is_observed: true }
+        End { tag: 0, bytes: self.bytes, call: span, lane, serial: self.serial, arrival: 0, is_observed: true }
     }
 }

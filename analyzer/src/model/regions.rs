@@ -34,6 +34,7 @@ impl Regions {
         let open = self.0.entry(lane).or_default();
         if begins {
             close(open, MAX_DEPTH - 1, lane, time, observer);
+            observer.region_begins(lane, &name);
             open.push(Open { name, begin: time, calls: 0, communication_ns: 0 });
         } else if let Some(depth) = open.iter().rposition(|region| region.name == name) {
             close(open, depth, lane, time, observer);

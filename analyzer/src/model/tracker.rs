@@ -67,6 +67,7 @@ pub struct Tracker<'a, O> {
     /// `None` if the replay has no use for them.
     collective_counts: Option<FxHashMap<GroupId, u64>>,
     sends: u64,
+    operations: u64,
     /// Only in these layers does a send have to wait for its completion to know that it took place.
     may_cancel: Layers,
     pub calls_read: u64,
@@ -87,6 +88,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
             own_lanes: FxHashMap::default(),
             collective_counts: rendezvous.then(FxHashMap::default),
             sends: 0,
+            operations: 0,
             may_cancel: cancelling.map(|layout| layout.layer).collect(),
             calls_read: 0,
             has_gaps: false,
@@ -136,6 +138,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
         match layout.action {
             // These name only a launch, which the other ranks will not know.
             Action::DeviceStart | Action::DeviceStop => true,
+            _ if O::WANTS_ALL_GROUPS && matches!(layout.pattern, Pattern::OpenGroup | Pattern::CloseGroup) => true,
             action if action.is_mark() || !layout.layer.enqueues() => seat.holds(trace, group),
             _ if group == GroupId::UNKNOWN => self.own_lanes.get(&lane).copied().unwrap_or(seat.is_first),
             _ => *self.own_lanes.entry(lane).insert_entry(seat.holds(trace, group)).get(),
@@ -195,6 +198,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
                 }
                 Effect::Adopt { handle, completion } => {
                     if let Some(&claim) = self.in_flight.pop(handle, Some(now)) {
+                        self.outlet.observer.adopted(claim.operation);
                         self.dispose(
                             Request { origin, posted: now, handle: None, is_paused: false, ..claim },
                             completion,
@@ -233,13 +237,15 @@ impl<'a, O: Observer> Tracker<'a, O> {
 
     #[inline(always)]
     fn post(&mut self, origin: usize, layout: &Layout, now: Moment, posting: Posting, outbox: &mut Outbox) {
+        self.operations += 1;
+        self.outlet.observer.posted(self.operations, self.sends, &posting);
         let Posting { send, receive, collective, bytes, assumed_bytes, completion } = posting;
         let (is_blind, ordering) = (self.outlet.open_gaps > 0, &mut self.outlet.orderings[layout.layer]);
         let may_cancel = self.may_cancel.contains(layout.layer);
         let rendezvous = collective.zip(self.collective_counts.as_mut()).and_then(|(group, counts)| {
             let count = counts.entry(group).or_default();
             *count = count.saturating_add(1);
-            let waits_for_all = layout.pattern == Pattern::Barrier || layout.pattern == Pattern::AllToAll && bytes > 0;
+            let waits_for_all = layout.pattern.is_barrier() || layout.pattern == Pattern::AllToAll && bytes > 0;
             (waits_for_all && !is_blind && !layout.layer.enqueues()).then_some((group, *count))
         });
         let may_be_overtaken = !(matches!(completion, Completion::Now(_)) && ordering.is_empty());
@@ -253,6 +259,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
             posted: now,
             handle: None,
             bytes,
+            operation: self.operations,
             serial: self.sends,
             send: send.map(|send| place(Direction::Send, send, may_cancel)),
             receive: receive.map(|receive| place(Direction::Receive, receive, may_be_overtaken)),
@@ -329,6 +336,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
                 posted: Moment { lane, span: Span { begin, end: begin } },
                 handle: None,
                 bytes: 0,
+                operation: 0,
                 serial: 0,
                 send: None,
                 receive: open.receive.map(|posted| Placed {

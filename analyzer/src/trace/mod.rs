@@ -17,7 +17,7 @@ use commtrace_format::{Definition, ProcessId};
 use rayon::prelude::*;
 
 pub use log::MAX_WARNINGS;
-pub use process::{Body, Ending, Piece, ProcessTrace};
+pub use process::{Body, Ending, Footprint, Piece, ProcessTrace};
 use scan::{Contents, Scanned};
 pub use search::newest_under;
 pub use stream::{Event, Gap, ProcessStream};

@@ -93,6 +93,15 @@ pub struct Lane {
     pub has_tail: bool,
 }
 
+/// Where the `size` bytes of an element lie: within `length` from `first`. The next element lies `extent` further on.
+#[derive(Clone, Copy)]
+pub struct Footprint {
+    pub size: u64,
+    pub extent: i64,
+    pub first: i64,
+    pub length: i64,
+}
+
 pub struct ProcessTrace {
     pub id: ProcessId,
     pub description: Process,
@@ -112,6 +121,9 @@ pub struct ProcessTrace {
     pub transports: Vec<Transport>,
     pub texts: FxHashMap<u64, Arc<str>>,
     pub datatype_names: FxHashMap<u64, String>,
+    /// Of the datatypes that have holes or do not start at their address.
+    pub footprints: FxHashMap<u64, Footprint>,
+    pub neighbours: FxHashMap<GroupId, Vec<u32>>,
     pub milestones: Vec<(Milestone, ClockSample)>,
     pub lanes: Vec<Lane>,
     /// As they were read. Kept only for packing.
@@ -165,6 +177,8 @@ impl ProcessTrace {
             transports: Vec::new(),
             texts: FxHashMap::default(),
             datatype_names: FxHashMap::default(),
+            footprints: FxHashMap::default(),
+            neighbours: FxHashMap::default(),
             milestones: Vec::new(),
             lanes: Vec::new(),
             definitions: if keep_definitions { definitions.clone() } else { Vec::new() },
@@ -224,7 +238,14 @@ impl ProcessTrace {
             Definition::Text(id, text) => {
                 self.texts.insert(id, shared.texts.entry(id).or_insert_with(|| text.into()).clone());
             }
-            Definition::Datatype(datatype) => drop(self.datatype_names.insert(datatype.id, datatype.name)),
+            Definition::Datatype(commtrace_format::Datatype { id, name, size, extent, true_bounds, .. }) => {
+                let is_plain = |bounds| bounds == (0, extent) && extent as u64 == size;
+                if let Some((first, length)) = true_bounds.filter(|&bounds| size > 0 && !is_plain(bounds)) {
+                    self.footprints.insert(id, Footprint { size, extent, first, length });
+                }
+                self.datatype_names.insert(id, name);
+            }
+            Definition::Neighbours(id, sources) => drop(self.neighbours.insert(id, sources)),
             Definition::Milestone(milestone, sample) => self.milestones.push((milestone, sample)),
         }
     }

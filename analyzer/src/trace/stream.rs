@@ -1,4 +1,4 @@
-//! A process's calls in the order they began, across its threads, with its gaps in their places.
+//! A process's calls in the order they began, but for one that follows the calls nested in it, across its threads, with its gaps in their places.
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 

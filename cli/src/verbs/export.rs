@@ -6,8 +6,13 @@ use std::{
     time::Duration,
 };
 
-use commtrace_analyzer::{Job, PerfettoOptions, Window, write_perfetto};
-use commtrace_settings::RankSet;
+use anyhow::bail;
+use commtrace_analyzer::{
+    Dataset, Job, PerfettoOptions, Window,
+    dag::{self, Layer, TaskGraph},
+    write_perfetto,
+};
+use commtrace_settings::{RankSet, parse_layers};
 
 use crate::{
     input::Input,
@@ -18,20 +23,25 @@ use crate::{
 /// About as many as Perfetto's page opens in comfort.
 pub const DEFAULT_MAX_SLICES: u64 = 2_000_000;
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+/// Insight's own page takes over a minute to draw so many.
+const DEFAULT_MAX_NODES: u64 = 100_000;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
     /// One merged timeline, for ui.perfetto.dev
     Perfetto,
+    /// The task graph, as an Insight DAG dataset
+    Insight,
 }
 
-/// Write a job's timeline for Perfetto
+/// Write a job's timeline for Perfetto, or its task graph for Insight
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     input: Input,
     #[arg(long, value_enum, ignore_case = true, default_value = "perfetto")]
     format: Format,
-    /// The file to write
+    /// The file to write, or for insight the directory
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
     /// Only these ranks, such as 0-7,12
@@ -46,9 +56,21 @@ pub struct Args {
     /// Only this much of the job's end
     #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with_all = ["from", "to"])]
     last: Option<Duration>,
-    /// Merge short calls to stay under this many slices; 0 keeps every call
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_SLICES)]
-    max_slices: u64,
+    /// Merge short calls to stay under this many slices; 0 keeps every call [default: 2000000]
+    #[arg(long, value_name = "N", help_heading = "Perfetto")]
+    max_slices: Option<u64>,
+    /// Only calls inside regions of this name
+    #[arg(long, value_name = "NAME", help_heading = "Insight")]
+    region: Option<String>,
+    /// The calls of this layer, such as ucx, whoever made them [default: the program's own, in any layer]
+    #[arg(long, value_name = "LAYER", value_parser = parse_layer, help_heading = "Insight")]
+    layer: Option<Layer>,
+    /// Write every iteration of every loop
+    #[arg(long, help_heading = "Insight")]
+    no_fold: bool,
+    /// Past this many nodes, write a leading window; 0 for no limit [default: 100000]
+    #[arg(long, value_name = "N", help_heading = "Insight")]
+    max_nodes: Option<u64>,
 }
 
 fn parse_time(text: &str) -> Result<Duration, String> {
@@ -57,15 +79,85 @@ fn parse_time(text: &str) -> Result<Duration, String> {
         .map_err(|_| format!("'{text}' is not a time with a unit, such as 2.5s, 300ms or 1m 30s"))
 }
 
+fn parse_layer(text: &str) -> Result<Layer, String> {
+    match parse_layers(text)?.iter().collect::<Vec<_>>()[..] {
+        [layer] => Ok(layer),
+        _ => Err("a graph is of one layer, such as mpi or ucx".into()),
+    }
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let Format::Perfetto = args.format;
-    let options = PerfettoOptions {
-        ranks: &|rank| args.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank)),
-        window: args.last.map_or(Window::Between(args.from, args.to), Window::Last),
-        max_slices: (args.max_slices > 0).then_some(args.max_slices),
-    };
-    export_perfetto(&args.input.load()?, &options, &args.output)?;
+    let first_given =
+        |flags: &[(&'static str, bool)]| flags.iter().find(|(_, is_given)| *is_given).map(|&(flag, _)| flag);
+    let of_insight = first_given(&[
+        ("--region", args.region.is_some()),
+        ("--layer", args.layer.is_some()),
+        ("--no-fold", args.no_fold),
+        ("--max-nodes", args.max_nodes.is_some()),
+    ]);
+    let of_both = first_given(&[
+        ("--ranks", args.ranks.is_some()),
+        ("--from", args.from.is_some()),
+        ("--to", args.to.is_some()),
+        ("--last", args.last.is_some()),
+    ]);
+    match (args.format, of_insight, args.max_slices) {
+        (Format::Perfetto, Some(flag), _) => bail!("{flag} needs --format insight"),
+        (Format::Insight, _, Some(_)) => bail!("--max-slices is for --format perfetto; a graph has --max-nodes"),
+        _ => {}
+    }
+    if let Some(dir) = args.input.dataset().filter(|_| args.format == Format::Insight) {
+        if let Some(flag) = of_insight.or(of_both) {
+            bail!("{flag} needs a trace, and {} is a dataset", dir.display());
+        }
+        write_dataset(&Dataset::read(dir)?, &args.output, "")?;
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let ranks = &|rank| args.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank));
+    let window = args.last.map_or(Window::Between(args.from, args.to), Window::Last);
+    let budget = |given: Option<u64>, default| Some(given.unwrap_or(default)).filter(|&budget| budget > 0);
+    let job = args.input.load()?;
+    match args.format {
+        Format::Perfetto => {
+            let options = PerfettoOptions { ranks, window, max_slices: budget(args.max_slices, DEFAULT_MAX_SLICES) };
+            export_perfetto(&job, &options, &args.output)?;
+        }
+        Format::Insight => {
+            let (region, max_nodes) = (args.region.as_deref(), budget(args.max_nodes, DEFAULT_MAX_NODES));
+            let options = dag::Options { ranks, window, region, layer: args.layer, folds: !args.no_fold, max_nodes };
+            export_insight(&job, &options, &args.output)?;
+        }
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+fn export_insight(job: &Job, options: &dag::Options, dir: &Path) -> anyhow::Result<()> {
+    let tasks = with_bar("building the graph", |progress| TaskGraph::of(job, options, progress))?;
+    let folded = if tasks.tasks > tasks.graph.nodes.len() as u64 {
+        format!(", folded from {}", count(tasks.tasks))
+    } else {
+        String::new()
+    };
+    let (cut, notes) = (tasks.cut, tasks.notes.clone());
+    write_dataset(&Dataset::of(job, tasks), dir, &folded)?;
+    if let Some(cut) = cut {
+        eprintln!(
+            "commtrace: to keep the graph small enough to open, it ends {} into the job. For what follows, give --from {}ns; \
+             or choose fewer --ranks or a --region, or raise --max-nodes",
+            time(cut.as_nanos() as u64),
+            cut.as_nanos()
+        );
+    }
+    notes.iter().for_each(|note| eprintln!("commtrace: note: {note}"));
+    Ok(())
+}
+
+fn write_dataset(dataset: &Dataset, dir: &Path, folded: &str) -> anyhow::Result<()> {
+    dataset.write(dir)?;
+    let [nodes, edges] = [dataset.graph.nodes.len(), dataset.graph.edges.len()].map(|length| count(length as u64));
+    eprintln!("commtrace: wrote {} ({nodes} nodes{folded}; {edges} edges)", dir.display());
+    Ok(())
 }
 
 pub fn export_perfetto(job: &Job, options: &PerfettoOptions, path: &Path) -> anyhow::Result<()> {

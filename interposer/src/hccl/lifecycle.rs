@@ -1,6 +1,6 @@
 //! The life of communicators, and groups of calls.
 
-use commtrace_format::Action;
+use commtrace_format::{Action, Pattern};
 
 use super::{API, route};
 use crate::{
@@ -21,7 +21,8 @@ static INIT: Spec = API.spec(Action::Lifecycle, "new_comm size");
 static SUB: Spec = API.spec(Action::Lifecycle, "new_comm comm size");
 static MANAGE: Spec = API.spec(Action::Lifecycle, "comm");
 static DESTROY: Spec = API.spec(Action::Lifecycle, "old_comm");
-static BRACKET: Spec = API.spec(Action::Local, "");
+static OPEN: Spec = API.spec(Action::Local, "").with_pattern(Pattern::OpenGroup);
+static CLOSE: Spec = OPEN.with_pattern(Pattern::CloseGroup);
 
 word_wrappers! {
     [HcclCommInitRootInfo] INIT (size: "uint32_t", info: "HcclRootInfo *", rank: "uint32_t", comm: "HcclComm *")
@@ -41,8 +42,8 @@ word_wrappers! {
     ) -> "HcclResult" [] => create_sub(parent, [rank as u32, size as u32], ranks, id, comm);
     [HcclCommDestroy] DESTROY (comm: "HcclComm") -> "HcclResult" [] => destroy(&API, comm);
     [HcclCommSuspend HcclCommResume] MANAGE (comm: "HcclComm") -> "HcclResult" [] => manage(&API, comm);
-    [HcclGroupStart] BRACKET () -> "HcclResult" [] => start_group(&API);
-    [HcclGroupEnd] BRACKET () -> "HcclResult" [] => end_group(&API);
+    [HcclGroupStart] OPEN () -> "HcclResult" [] => start_group(&API);
+    [HcclGroupEnd] CLOSE () -> "HcclResult" [] => end_group(&API);
 }
 
 fn init(entry: Entry, real: impl Real<0>, slots: usize, [rank, size]: [u32; 2], info: usize) -> usize {

@@ -25,8 +25,8 @@ impl Spec {
         Self { layer, action, pattern: Pattern::None, args, results }
     }
 
-    pub const fn with_pattern(self, pattern: Pattern) -> Self {
-        Self { pattern, ..self }
+    pub const fn with_pattern(&self, pattern: Pattern) -> Self {
+        Self { pattern, ..*self }
     }
 
     pub const fn with(&self, action: Action, results: &'static str) -> Self {

@@ -104,6 +104,9 @@ fn describe(abi: &Abi, handle: usize, budget: &mut i64, depth: usize) -> Option<
     unsafe {
         ask!(Type_size_x(handle, &raw mut datatype.size))?;
         ask!(Type_get_extent_x(handle, &raw mut datatype.lower_bound, &raw mut datatype.extent))?;
+        let (mut first, mut length) = (0i64, 0i64);
+        datatype.true_bounds =
+            ask!(Type_get_true_extent_x(handle, &raw mut first, &raw mut length)).map(|()| (first, length));
         if combiner == "named" {
             ask!(Type_get_name(handle, name.as_mut_ptr(), &raw mut name_length))?;
         }

@@ -44,6 +44,7 @@ pub struct Neighbours {
 pub struct Known {
     pub definition: Group,
     neighbours: Neighbours,
+    sources: Vec<u32>,
     children: u64,
 }
 
@@ -65,7 +66,9 @@ pub fn next_child(parent: usize) -> Option<Known> {
     let parent = known.get_mut(&parent)?;
     parent.children += 1;
     let lineage = parent.definition.lineage.map(|name| Lineage { path: hash((name.path, parent.children)), ..name });
-    Some(Known { definition: Group { lineage, ..parent.definition.clone() }, children: 0, ..*parent })
+    let mut child = Known { children: 0, ..parent.clone() };
+    child.definition.lineage = lineage;
+    Some(child)
 }
 
 /// Unless another thread has been given the handle meanwhile.
@@ -90,12 +93,11 @@ impl Known {
                 ask!(Comm_remote_size(comm, &raw mut remote_size))?;
             }
         }
-        let neighbours =
-            if is_inter == 0 { neighbours(abi, comm, rank).unwrap_or_default() } else { Neighbours::default() };
+        let (neighbours, sources) = (is_inter == 0).then(|| neighbours(abi, comm, rank)).flatten().unwrap_or_default();
         let (id, origin) = (GroupId::UNKNOWN, String::new());
         let definition =
             Group { id, lineage: None, rank, size, remote_size, in_second_half: false, members: None, origin };
-        Some(Self { definition, neighbours, children: 0 })
+        Some(Self { definition, neighbours, sources, children: 0 })
     }
 
     /// The world ranks of the local half and of the remote one, if all are in this world.
@@ -133,6 +135,9 @@ impl Known {
         (self.definition.id, self.definition.origin) = (id, origin.into());
         debug!(Info, Comm, "{origin} is group {}: rank {} of {}", id.0, self.definition.rank, self.definition.size);
         define(&Definition::Group(self.definition.clone()));
+        if !self.sources.is_empty() {
+            define(&Definition::Neighbours(id, self.sources.clone()));
+        }
         if lock(&KNOWN).insert(handle, self).is_some() {
             forget_handles();
         }
@@ -168,10 +173,12 @@ fn translate(comm: usize, remote: bool, count: u32, target: usize) -> Option<Vec
     (!translated.contains(&(UNDEFINED as u32))).then_some(translated)
 }
 
-fn neighbours(abi: &Abi, comm: usize, rank: u32) -> Option<Neighbours> {
-    let (mut topology, mut found) = (0 as c_int, Neighbours::default());
+/// With the ranks that it receives from.
+fn neighbours(abi: &Abi, comm: usize, rank: u32) -> Option<(Neighbours, Vec<u32>)> {
+    let (mut topology, mut found, mut sources) = (0 as c_int, Neighbours::default(), Vec::new());
     let [cartesian, graph, distributed] = abi.topologies;
-    // Safety: the communicator is valid and has the topology that each question is about, and each output is an `int`.
+    // Safety: the communicator is valid and has the topology that each question is about, and each output is an `int`,
+    // or has room for as many as it is said to.
     unsafe {
         ask!(Topo_test(comm, &raw mut topology))?;
         if topology == cartesian {
@@ -183,10 +190,13 @@ fn neighbours(abi: &Abi, comm: usize, rank: u32) -> Option<Neighbours> {
                 ask!(Cart_shift(comm, dimension, 1, &raw mut below, &raw mut above))?;
                 found.absent |=
                     (u64::from(below == abi.proc_null) | u64::from(above == abi.proc_null) << 1) << (2 * dimension);
+                sources.extend([below, above].map(|rank| if rank == abi.proc_null { u32::MAX } else { rank as u32 }));
             }
         } else if topology == graph {
             ask!(Graph_neighbors_count(comm, rank, &raw mut found.incoming))?;
             found.outgoing = found.incoming;
+            sources.resize(found.incoming as usize, u32::MAX);
+            ask!(Graph_neighbors(comm, rank, found.incoming, sources.as_mut_ptr()))?;
         } else if topology == distributed {
             let mut weighted = 0 as c_int;
             ask!(Dist_graph_neighbors_count(
@@ -195,7 +205,21 @@ fn neighbours(abi: &Abi, comm: usize, rank: u32) -> Option<Neighbours> {
                 &raw mut found.outgoing,
                 &raw mut weighted
             ))?;
+            sources.resize(found.incoming as usize, u32::MAX);
+            let mut unused =
+                [found.incoming, found.outgoing, found.outgoing].map(|length| vec![0u32; length as usize + 1]);
+            let [weights, targets, target_weights] = unused.each_mut().map(|list| list.as_mut_ptr());
+            let Neighbours { incoming, outgoing, .. } = found;
+            ask!(Dist_graph_neighbors(
+                comm,
+                incoming,
+                sources.as_mut_ptr(),
+                weights,
+                outgoing,
+                targets,
+                target_weights
+            ))?;
         }
     }
-    Some(found)
+    Some((found, sources))
 }

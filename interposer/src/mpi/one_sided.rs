@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use commtrace_format::{Action, Datatype, GroupId, Reduction};
+use commtrace_format::{Action, Datatype, GroupId, Pattern, Reduction};
 
 use super::{
     communicators::{free, set_name},
@@ -39,13 +39,19 @@ static FETCH: Spec = spec(
     "error",
 );
 static RFETCH: Spec = FETCH.with(Action::Atomic, POSTED);
-static FENCE: Spec = spec(Action::Collective, "window assert", "error");
-static EPOCH: Spec = spec(Action::Synchronise, "window", "error");
-static EPOCH_TEST: Spec = spec(Action::Synchronise, "window", "error found");
-static LOCK_ALL: Spec = spec(Action::Synchronise, "window assert", "error");
-static TARGET_EPOCH: Spec = spec(Action::Synchronise, "window target", "error");
-static LOCK: Spec = spec(Action::Synchronise, "window target assert exclusive", "error");
-static GROUP_EPOCH: Spec = spec(Action::Synchronise, "window assert", "error * target");
+static FENCE: Spec = spec(Action::Collective, "window assert", "error").with_pattern(Pattern::Fence);
+static SYNC: Spec = spec(Action::Synchronise, "window", "error");
+static POST: Spec = spec(Action::Synchronise, "window assert", "error * target").with_pattern(Pattern::Expose);
+static WAIT: Spec = SYNC.with_pattern(Pattern::EndExposure);
+static TEST: Spec = WAIT.with(Action::Synchronise, "error found");
+static START: Spec = POST.with_pattern(Pattern::Reach);
+static COMPLETE: Spec = SYNC.with_pattern(Pattern::EndReach);
+static LOCK: Spec = spec(Action::Synchronise, "window target assert exclusive", "error").with_pattern(Pattern::Lock);
+static LOCK_ALL: Spec = spec(Action::Synchronise, "window assert", "error").with_pattern(Pattern::Lock);
+static FLUSH: Spec = spec(Action::Synchronise, "window target", "error").with_pattern(Pattern::Flush);
+static FLUSH_ALL: Spec = SYNC.with_pattern(Pattern::Flush);
+static UNLOCK: Spec = FLUSH.with_pattern(Pattern::Unlock);
+static UNLOCK_ALL: Spec = SYNC.with_pattern(Pattern::Unlock);
 
 wrappers! {
     [Win_create] +c CREATE (base: Buf, size: Long, unit: Count, info: Other, comm: Comm, win: WinPtr)
@@ -90,12 +96,18 @@ wrappers! {
         => access(Target(win, rank, at, ONE, ty), Data(buf, ONE, ty), Update::Fetch(None, Data(old, ONE, ty)), None);
 
     [Win_fence] FENCE (assert: Int, win: Win) => on_window(win, &[assert.word()]);
-    [Win_post Win_start] GROUP_EPOCH (group: Other, assert: Int, win: Win) => open_for_group(win, assert, group);
-    [Win_complete Win_wait Win_unlock_all Win_flush_all Win_flush_local_all Win_sync] EPOCH (win: Win) => on_window(win, &[]);
-    [Win_test] EPOCH_TEST (win: Win, flag: IntPtr) => test(win, flag);
+    [Win_sync] SYNC (win: Win) => on_window(win, &[]);
+    [Win_post] POST (group: Other, assert: Int, win: Win) => open_for_group(win, assert, group);
+    [Win_wait] WAIT (win: Win) => on_window(win, &[]);
+    [Win_test] TEST (win: Win, flag: IntPtr) => test(win, flag);
+    [Win_start] START (group: Other, assert: Int, win: Win) => open_for_group(win, assert, group);
+    [Win_complete] COMPLETE (win: Win) => on_window(win, &[]);
     [Win_lock] LOCK (kind: Int, rank: Rank, assert: Int, win: Win) => on_target(win, rank, Some((kind, assert)));
     [Win_lock_all] LOCK_ALL (assert: Int, win: Win) => on_window(win, &[assert.word()]);
-    [Win_unlock Win_flush Win_flush_local] TARGET_EPOCH (rank: Rank, win: Win) => on_target(win, rank, None);
+    [Win_flush Win_flush_local] FLUSH (rank: Rank, win: Win) => on_target(win, rank, None);
+    [Win_flush_all Win_flush_local_all] FLUSH_ALL (win: Win) => on_window(win, &[]);
+    [Win_unlock] UNLOCK (rank: Rank, win: Win) => on_target(win, rank, None);
+    [Win_unlock_all] UNLOCK_ALL (win: Win) => on_window(win, &[]);
 }
 
 const ONE: Count = Count(1);

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 
-use commtrace_format::{Action, Lineage};
+use commtrace_format::{Action, Lineage, Pattern};
 
 use super::{
     API,
@@ -30,7 +30,8 @@ static SHRINK: Spec = API.spec(Action::Lifecycle, "new_comm comm count");
 static MANAGE: Spec = API.spec(Action::Lifecycle, "comm");
 static DESTROY: Spec = API.spec(Action::Lifecycle, "old_comm");
 static QUERY: Spec = API.spec(Action::Local, "comm");
-static BRACKET: Spec = API.spec(Action::Local, "");
+static OPEN: Spec = API.spec(Action::Local, "").with_pattern(Pattern::OpenGroup);
+static CLOSE: Spec = OPEN.with_pattern(Pattern::CloseGroup);
 
 word_wrappers! {
     [ncclGetUniqueId] INIT (id: "ncclUniqueId *") -> "ncclResult_t" [] => pass_on();
@@ -53,9 +54,9 @@ word_wrappers! {
         -> "ncclResult_t" [] => manage(&API, comm);
     [ncclCommWindowDeregister] MANAGE (comm: "ncclComm_t", window: "ncclWindow_t") -> "ncclResult_t" [] => manage(&API, comm);
     [ncclCommGetAsyncError] QUERY (comm: "ncclComm_t", state: "ncclResult_t *") -> "ncclResult_t" [] => query(comm, state);
-    [ncclGroupStart] BRACKET () -> "ncclResult_t" [] => start_group(&API);
-    [ncclGroupEnd] BRACKET () -> "ncclResult_t" [] => end_group(&API);
-    [ncclGroupSimulateEnd] BRACKET (result: "ncclSimInfo_t *") -> "ncclResult_t" [] => end_group(&API);
+    [ncclGroupStart] OPEN () -> "ncclResult_t" [] => start_group(&API);
+    [ncclGroupEnd] CLOSE () -> "ncclResult_t" [] => end_group(&API);
+    [ncclGroupSimulateEnd] CLOSE (result: "ncclSimInfo_t *") -> "ncclResult_t" [] => end_group(&API);
 }
 
 export!("ncclCommInitRank", INIT, init_rank);

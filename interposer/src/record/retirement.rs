@@ -19,6 +19,7 @@ pub struct Retirement {
     ledgers: BTreeMap<LaneId, Ledger>,
     groups: BTreeMap<GroupId, (Group, Option<String>)>,
     communicators: BTreeMap<GroupId, Communicator>,
+    neighbours: BTreeMap<GroupId, Definition>,
     connections: BTreeMap<GroupId, Connection>,
     mailboxes: BTreeMap<GroupId, Mailbox>,
     links: Vec<Link>,
@@ -36,6 +37,7 @@ impl Retirement {
             ledgers: BTreeMap::new(),
             groups: BTreeMap::new(),
             communicators: BTreeMap::new(),
+            neighbours: BTreeMap::new(),
             connections: BTreeMap::new(),
             mailboxes: BTreeMap::new(),
             links: Vec::new(),
@@ -53,6 +55,7 @@ impl Retirement {
             Definition::Group(_)
                 | Definition::Communicator(_)
                 | Definition::GroupName(..)
+                | Definition::Neighbours(..)
                 | Definition::Link(_)
                 | Definition::Datatype(_)
                 | Definition::Connection(_)
@@ -96,6 +99,7 @@ impl Retirement {
             Some(Definition::GroupName(id, name)) => {
                 self.groups.entry(id).and_modify(|group| group.1 = Some(name));
             }
+            Some(neighbours @ Definition::Neighbours(id, _)) => drop(self.neighbours.insert(id, neighbours)),
             Some(Definition::Connection(connection)) => drop(self.connections.insert(connection.id, connection)),
             Some(Definition::Mailbox(mailbox)) => drop(self.mailboxes.insert(mailbox.id, mailbox)),
             Some(Definition::Link(link)) => self.links.push(link),
@@ -118,6 +122,7 @@ impl Retirement {
         let freed: Vec<_> = self.ledgers.values_mut().flat_map(Ledger::take_freed_groups).collect();
         let groups: BTreeMap<_, _> = freed.iter().filter_map(|id| Some((*id, self.groups.remove(id)?.0))).collect();
         self.communicators.retain(|id, _| self.groups.contains_key(id));
+        self.neighbours.retain(|id, _| self.groups.contains_key(id));
         let connections: BTreeMap<_, _> = freed.iter().filter_map(|id| self.connections.remove_entry(id)).collect();
         let lasting_name = |id, peer| match (groups.get(&id), connections.get(&id)) {
             (Some(group), _) => group.members.as_ref()?.get(group.peer_position(peer)?).map(i64::from),
@@ -140,6 +145,7 @@ impl Retirement {
                 Definition::GroupName(group.id, name.clone()).write(process, out);
             }
         }
+        self.neighbours.values().for_each(|neighbours| neighbours.write(process, out));
         self.links.iter().for_each(|link| Definition::Link(link.clone()).write(process, out));
         self.predefined_datatypes.values().for_each(|datatype| datatype.write(process, out));
         out.extend(self.datatypes.iter().flatten());

@@ -64,14 +64,23 @@ const fn family(kind: Kind, action: Action, args: &'static str, roles: &'static 
     Family { spec: Spec::new(Layer::Shmem, action, args, results), kind, roles }
 }
 
+impl Family {
+    const fn with_pattern(self, pattern: Pattern) -> Self {
+        Self { spec: self.spec.with_pattern(pattern), ..self }
+    }
+}
+
+const fn blocking(action: Action, roles: &'static [Role]) -> Family {
+    access(action, roles).with_pattern(Pattern::Blocking)
+}
+
 const fn access(action: Action, roles: &'static [Role]) -> Family {
     family(Kind::Access, action, "comm target address bytes buffer", roles)
 }
 
 const fn collective(pattern: Pattern, for_each_member: bool, roles: &'static [Role]) -> Family {
     let kind = Kind::Collective { for_each_member };
-    let Family { spec, .. } = family(kind, Action::Collective, "comm bytes buffer recv_buffer root", roles);
-    Family { spec: spec.with_pattern(pattern), kind, roles }
+    family(kind, Action::Collective, "comm bytes buffer recv_buffer root", roles).with_pattern(pattern)
 }
 
 const fn poll(nothing: usize, is_int: bool) -> Family {
@@ -86,27 +95,33 @@ pub static PUT: Family = access(Action::Put, &[Remote, Local, Count, Pe]);
 pub static STRIDED_PUT: Family = access(Action::Put, &[Remote, Local, Other, Other, Count, Pe]);
 pub static PUT_SIGNAL: Family = access(Action::Put, &[Remote, Local, Count, Other, Other, Other, Pe]);
 pub static PUT_ONE: Family = access(Action::Put, &[Remote, Value, Pe]);
-pub static GET: Family = access(Action::Get, &[Local, Remote, Count, Pe]);
-pub static STRIDED_GET: Family = access(Action::Get, &[Local, Remote, Other, Other, Count, Pe]);
-pub static GET_ONE: Family = access(Action::Get, &[Remote, Pe]);
+pub static GET_LATER: Family = access(Action::Get, &[Local, Remote, Count, Pe]);
+pub static GET: Family = blocking(Action::Get, &[Local, Remote, Count, Pe]);
+pub static STRIDED_GET: Family = blocking(Action::Get, &[Local, Remote, Other, Other, Count, Pe]);
+pub static GET_ONE: Family = blocking(Action::Get, &[Remote, Pe]);
 
-/// Atomics, by the number of their operands.
-pub static ATOMIC_0: Family = access(Action::Atomic, &[Remote, Pe]);
-pub static ATOMIC_1: Family = access(Action::Atomic, &[Remote, Value, Pe]);
-pub static ATOMIC_2: Family = access(Action::Atomic, &[Remote, Value, Value, Pe]);
+/// Atomics, by the number of their operands. An update fetches nothing.
+pub static UPDATE_0: Family = access(Action::Atomic, &[Remote, Pe]);
+pub static UPDATE_1: Family = access(Action::Atomic, &[Remote, Value, Pe]);
+pub static ATOMIC_0: Family = blocking(Action::Atomic, &[Remote, Pe]);
+pub static ATOMIC_1: Family = blocking(Action::Atomic, &[Remote, Value, Pe]);
+pub static ATOMIC_2: Family = blocking(Action::Atomic, &[Remote, Value, Value, Pe]);
 pub static FETCH_LATER_0: Family = access(Action::Atomic, &[Local, Remote, Pe]);
 pub static FETCH_LATER_1: Family = access(Action::Atomic, &[Local, Remote, Value, Pe]);
 pub static FETCH_LATER_2: Family = access(Action::Atomic, &[Local, Remote, Value, Value, Pe]);
 
 pub static ORDER: Family = family(Kind::OnGroup, Action::Synchronise, "comm", &[]);
+pub static QUIET: Family = family(Kind::OnGroup, Action::Synchronise, "comm", &[]).with_pattern(Pattern::Flush);
 pub static WAIT: Family = family(Kind::Wait, Action::Synchronise, "address", &[Remote]);
 pub static TEST: Family = poll(0, true);
 pub static TEST_ANY: Family = poll(usize::MAX, false);
 pub static TEST_SOME: Family = poll(0, false);
 pub static TEST_LOCK: Family = poll(1, true);
 
-pub static BARRIER_ALL: Family = collective(Pattern::Barrier, false, &[]);
-pub static BARRIER: Family = collective(Pattern::Barrier, false, &[Start, LogStride, SetSize]);
+pub static SYNC_ALL: Family = collective(Pattern::Barrier, false, &[]);
+pub static SYNC: Family = collective(Pattern::Barrier, false, &[Start, LogStride, SetSize]);
+pub static BARRIER_ALL: Family = collective(Pattern::FlushingBarrier, false, &[]);
+pub static BARRIER: Family = collective(Pattern::FlushingBarrier, false, &[Start, LogStride, SetSize]);
 pub static BROADCAST: Family =
     collective(Pattern::OneToAll, false, &[Remote, Local, Count, Root, Start, LogStride, SetSize]);
 pub static COLLECT: Family = collective(Pattern::Irregular, false, &[Remote, Local, Count, Start, LogStride, SetSize]);

@@ -81,30 +81,30 @@ routines! {
         uint64 size ptrdiff float double longdouble
     ] [
         "put" PUT, "put_nbi" PUT, "iput" STRIDED_PUT, "put_signal" PUT_SIGNAL, "put_signal_nbi" PUT_SIGNAL, "p" PUT_ONE,
-        "get" GET, "get_nbi" GET, "iget" STRIDED_GET, "g" GET_ONE
+        "get" GET, "get_nbi" GET_LATER, "iget" STRIDED_GET, "g" GET_ONE
     ];
     contextual [mem 8 16 32 64 128] [
-        "put" PUT, "put" "_nbi" PUT, "put" "_signal" PUT_SIGNAL, "put" "_signal_nbi" PUT_SIGNAL, "get" GET, "get" "_nbi" GET
+        "put" PUT, "put" "_nbi" PUT, "put" "_signal" PUT_SIGNAL, "put" "_signal_nbi" PUT_SIGNAL, "get" GET, "get" "_nbi" GET_LATER
     ];
     contextual [8 16 32 64 128] ["iput" STRIDED_PUT, "iget" STRIDED_GET];
 
     contextual [int long longlong uint ulong ulonglong int32 int64 uint32 uint64 size ptrdiff float double] [
-        "atomic_fetch" ATOMIC_0, "atomic_set" ATOMIC_1, "atomic_swap" ATOMIC_1,
+        "atomic_fetch" ATOMIC_0, "atomic_set" UPDATE_1, "atomic_swap" ATOMIC_1,
         "atomic_fetch_nbi" FETCH_LATER_0, "atomic_swap_nbi" FETCH_LATER_1
     ];
     contextual [int long longlong uint ulong ulonglong int32 int64 uint32 uint64 size ptrdiff] [
-        "atomic_inc" ATOMIC_0, "atomic_fetch_inc" ATOMIC_0, "atomic_add" ATOMIC_1, "atomic_fetch_add" ATOMIC_1,
+        "atomic_inc" UPDATE_0, "atomic_fetch_inc" ATOMIC_0, "atomic_add" UPDATE_1, "atomic_fetch_add" ATOMIC_1,
         "atomic_compare_swap" ATOMIC_2, "atomic_fetch_inc_nbi" FETCH_LATER_0, "atomic_fetch_add_nbi" FETCH_LATER_1,
         "atomic_compare_swap_nbi" FETCH_LATER_2
     ];
     contextual [int long longlong uint ulong ulonglong int32 int64 uint32 uint64] [
-        "atomic_and" ATOMIC_1, "atomic_or" ATOMIC_1, "atomic_xor" ATOMIC_1,
+        "atomic_and" UPDATE_1, "atomic_or" UPDATE_1, "atomic_xor" UPDATE_1,
         "atomic_fetch_and" ATOMIC_1, "atomic_fetch_or" ATOMIC_1, "atomic_fetch_xor" ATOMIC_1
     ];
     contextual [uint ulong ulonglong int32 int64 uint32 uint64]
         ["atomic_fetch_and_nbi" FETCH_LATER_1, "atomic_fetch_or_nbi" FETCH_LATER_1, "atomic_fetch_xor_nbi" FETCH_LATER_1];
-    plain [int long longlong float double] ["fetch" ATOMIC_0, "set" ATOMIC_1, "swap" ATOMIC_1];
-    plain [int long longlong] ["inc" ATOMIC_0, "finc" ATOMIC_0, "add" ATOMIC_1, "fadd" ATOMIC_1, "cswap" ATOMIC_2];
+    plain [int long longlong float double] ["fetch" ATOMIC_0, "set" UPDATE_1, "swap" ATOMIC_1];
+    plain [int long longlong] ["inc" UPDATE_0, "finc" ATOMIC_0, "add" UPDATE_1, "fadd" ATOMIC_1, "cswap" ATOMIC_2];
 
     plain [short int long longlong ushort uint ulong ulonglong int32 int64 uint32 uint64 size ptrdiff] [
         "wait_until" WAIT, "wait_until_all" WAIT, "wait_until_any" WAIT, "wait_until_some" WAIT,
@@ -114,10 +114,10 @@ routines! {
     ];
     plain [short int long longlong] ["wait" WAIT, "and_to_all" REDUCE, "or_to_all" REDUCE, "xor_to_all" REDUCE];
     plain [none] ["wait" WAIT, "signal_wait_until" WAIT, "set_lock" WAIT, "clear_lock" WAIT, "test_lock" TEST_LOCK];
-    contextual [none] ["fence" ORDER, "quiet" ORDER];
+    contextual [none] ["fence" ORDER, "quiet" QUIET];
 
     plain [none] [
-        "barrier_all" BARRIER_ALL, "sync_all" BARRIER_ALL, "barrier" BARRIER, "sync" BARRIER, "sync_deprecated" BARRIER,
+        "barrier_all" BARRIER_ALL, "sync_all" SYNC_ALL, "barrier" BARRIER, "sync" SYNC, "sync_deprecated" SYNC,
         "team_sync" TEAM_BARRIER, "team_split_strided" TEAM_SPLIT, "team_split_2d" TEAM_SPLIT
     ];
     plain [32 64]

@@ -1,6 +1,6 @@
 //! Puts, gets and atomics, and the calls that order or await them.
 
-use commtrace_format::Action;
+use commtrace_format::{Action, Pattern};
 
 use super::{
     POSTED,
@@ -18,10 +18,12 @@ use crate::link::{
 };
 
 static PUT: Spec = spec(Action::Put, "endpoint address buffer bytes mode", POSTED);
-static GET: Spec = PUT.with(Action::Get, POSTED);
+static GET_LATER: Spec = PUT.with(Action::Get, POSTED);
+static GET: Spec = GET_LATER.with_pattern(Pattern::Blocking);
 static ATOMIC: Spec = PUT.with(Action::Atomic, POSTED);
-static ON_ENDPOINT: Spec = spec(Action::Synchronise, "endpoint", POSTED);
-static ON_WORKER: Spec = spec(Action::Synchronise, "worker", POSTED);
+static ON_ENDPOINT: Spec = spec(Action::Synchronise, "endpoint", POSTED).with_pattern(Pattern::Flush);
+static FENCE: Spec = spec(Action::Synchronise, "worker", POSTED);
+static ON_WORKER: Spec = FENCE.with_pattern(Pattern::Flush);
 static MAP: Spec = spec(Action::Local, "buffer size", "error");
 static UNMAP: Spec = spec(Action::Local, "", "error");
 
@@ -40,7 +42,9 @@ word_wrappers! {
         -> "ucs_status_ptr_t" [cb] => access(accessing(ep, at, buffer, length), of_bytes(cb)), first access_again;
     [ucp_put_nbi ucp_put] PUT (ep: "ucp_ep_h", buffer: "void *", length: "size_t", at: "uint64_t", key: "ucp_rkey_h")
         -> "ucs_status_t" [] => access_without_request(ep, at, buffer, length);
-    [ucp_get_nbi ucp_get] GET (ep: "ucp_ep_h", buffer: "void *", length: "size_t", at: "uint64_t", key: "ucp_rkey_h")
+    [ucp_get_nbi] GET_LATER (ep: "ucp_ep_h", buffer: "void *", length: "size_t", at: "uint64_t", key: "ucp_rkey_h")
+        -> "ucs_status_t" [] => access_without_request(ep, at, buffer, length);
+    [ucp_get] GET (ep: "ucp_ep_h", buffer: "void *", length: "size_t", at: "uint64_t", key: "ucp_rkey_h")
         -> "ucs_status_t" [] => access_without_request(ep, at, buffer, length);
 
     [ucp_atomic_op_nbx] ATOMIC (
@@ -80,7 +84,8 @@ word_wrappers! {
         -> "ucs_status_ptr_t" [param] => flush(Scope::Worker(worker), Form::Param(param));
     [ucp_worker_flush_nb] ON_WORKER (worker: "ucp_worker_h", flags: "unsigned", cb: "ucp_send_callback_t")
         -> "ucs_status_ptr_t" [cb] => flush(Scope::Worker(worker), of_bytes(cb));
-    [ucp_worker_flush ucp_worker_fence] ON_WORKER (worker: "ucp_worker_h") -> "ucs_status_t" [] => block(Scope::Worker(worker));
+    [ucp_worker_fence] FENCE (worker: "ucp_worker_h") -> "ucs_status_t" [] => block(Scope::Worker(worker));
+    [ucp_worker_flush] ON_WORKER (worker: "ucp_worker_h") -> "ucs_status_t" [] => block(Scope::Worker(worker));
 
     [ucp_mem_map] MAP (context: "ucp_context_h", params: "ucp_mem_map_params_t *", memory: "ucp_mem_h *")
         -> "ucs_status_t" [] => map(Some(params));

@@ -10,6 +10,7 @@ mod trace;
 
 pub mod background;
 pub mod churn;
+pub mod dataset;
 pub mod evidence;
 pub mod namespace;
 pub mod standin;

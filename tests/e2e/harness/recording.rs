@@ -36,6 +36,7 @@ impl Recording {
         let report = trace.report();
         assert_eq!(report.0["complete"], true, "{label}: {}", report.0["notes"]);
         assert_eq!(report.number("/undecoded_calls"), 0, "{label}");
+        super::dataset::assert_every_layer_exports(&trace, &report);
         Self { label, trace, report, stdout: ran.stdout, dir }
     }
 

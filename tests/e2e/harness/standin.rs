@@ -16,11 +16,16 @@ pub enum Library {
     Hccl,
 }
 
-/// Where `scripts/setup` puts the header and the library of NVIDIA's wheel.
-pub fn real_nccl() -> PathBuf {
+/// Where `scripts/setup` puts what it does not install on the system.
+pub fn tools() -> PathBuf {
     let cache =
         std::env::var_os("XDG_CACHE_HOME").map_or_else(|| std::env::home_dir().unwrap().join(".cache"), PathBuf::from);
-    cache.join("commtrace-dev/nccl/nvidia/nccl")
+    cache.join("commtrace-dev")
+}
+
+/// The header and the library of NVIDIA's wheel.
+pub fn real_nccl() -> PathBuf {
+    tools().join("nccl/nvidia/nccl")
 }
 
 pub fn includes() -> [String; 3] {

@@ -22,15 +22,8 @@ use tracks::Track;
 use super::write_whole;
 use crate::{
     Error, Job, Progress,
-    model::{End, MessageSink, Nanos, Rank, Span, replay},
+    model::{End, MessageSink, Nanos, Rank, Window, excerpt, replay},
 };
-
-/// A stretch of the job, counted from its first call.
-#[derive(Clone, Copy, Debug)]
-pub enum Window {
-    Between(Option<Duration>, Option<Duration>),
-    Last(Duration),
-}
 
 pub struct PerfettoOptions<'a> {
     pub ranks: &'a dyn Fn(u32) -> bool,
@@ -55,7 +48,8 @@ pub fn write_perfetto(
     progress: Progress,
 ) -> Result<PerfettoSummary, Error> {
     let job_end = job.end();
-    let mut selection = select(job, job_end, options)?;
+    let (ranks, window) = excerpt(job, options.ranks, options.window)?;
+    let mut selection = Selection { ranks, window, shortest_ns: 0, summary_ns: 0 };
     let summary = write_whole(path, |file| {
         if let Some(budget) = options.max_slices {
             selection.fit(job, budget, progress);
@@ -90,32 +84,6 @@ pub fn write_perfetto(
     })?;
     job.sources.store();
     Ok(summary)
-}
-
-fn select(job: &Job, job_end: Nanos, options: &PerfettoOptions) -> Result<Selection, Error> {
-    let ranks: Vec<bool> =
-        (0..job.size).map(|rank| (options.ranks)(rank) && job.member(Rank(rank)).is_some()).collect();
-    if !ranks.contains(&true) {
-        return Err(Error::EmptySelection(format!(
-            "none of the chosen ranks is in the trace, whose job has ranks 0 to {}",
-            job.size - 1
-        )));
-    }
-    let nanos = |duration: Duration| Nanos(duration.as_nanos().min(Nanos::LIMIT as u128) as i64);
-    let (begin, end) = match options.window {
-        Window::Between(from, to) => (from.map_or(Nanos(0), nanos), to.map_or(job_end, nanos)),
-        Window::Last(length) => (Nanos((job_end.0 - nanos(length).0).max(0)), job_end),
-    };
-    if begin > job_end {
-        let length = Duration::from_nanos(job_end.since(Nanos(0)));
-        return Err(Error::EmptySelection(format!(
-            "the window starts after the end of the job, which lasted {length:.3?}"
-        )));
-    }
-    if begin > end {
-        return Err(Error::EmptySelection("the window ends before it starts".into()));
-    }
-    Ok(Selection { ranks, window: Span { begin, end: end.min(job_end) }, shortest_ns: 0, summary_ns: 0 })
 }
 
 /// A nested slice begins up to this much late, since Perfetto would put one that begins with its parent around it.
@@ -165,7 +133,7 @@ impl MessageSink for Arrows<'_> {
         // Just before the call's end, so that it nests whatever the order in the file, and always after the send. Each
         // has a nanosecond of its own, or Perfetto would nest them in each other.
         let time = Nanos(
-            (receive.call.end.0 - 1 - receive.serial as i64)
+            (receive.call.end.0 - 1 - i64::from(receive.arrival))
                 .max(receive.call.begin.0)
                 .max(send.call.begin.0 + if is_ucx { 1 + MAX_DELAY_NS } else { 1 }),
         );

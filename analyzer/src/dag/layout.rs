@@ -1,0 +1,108 @@
+//! Gives each node a column, as far left as its dependencies allow.
+//!
+//! A message's sending end waits until its receiving end can be placed too, so that they line up. When all that is left
+//! waits like that, as in an exchange where both send first, those messages go ahead, and slant.
+
+use std::collections::VecDeque;
+
+use super::{Cell, EdgeKind, Graph, NodeId, order::Successors, task};
+
+const NONE: NodeId = NodeId::MAX;
+
+#[derive(Clone, Copy)]
+struct Placing {
+    lane: u32,
+    pending: u32,
+    earliest: u32,
+    /// The other end of its message.
+    partner: NodeId,
+    turn: Turn,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Turn {
+    Free,
+    /// It sends, and is to wait for its partner.
+    Sending,
+    Parked,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Row {
+    next_column: u32,
+    length: u32,
+    last: NodeId,
+}
+
+/// The graph has no cycle, also where each node comes before the end of its loop.
+pub fn lay_out(graph: &mut Graph) {
+    let cells = place(graph);
+    for edge in graph.edges.iter_mut().filter(|edge| edge.kind == EdgeKind::Notify) {
+        edge.is_aligned = cells[edge.from as usize].column == cells[edge.to as usize].column;
+    }
+    graph.cells = cells;
+}
+
+fn place(graph: &Graph) -> Vec<Cell> {
+    let count = graph.nodes.len();
+    let boxing: Vec<_> = (0..count as NodeId).filter_map(|id| Some((id, graph.end_of_loop_around(id)?, 0))).collect();
+    let edges = graph.edges.iter().map(|edge| (edge.from, edge.to, u32::from(edge.kind != EdgeKind::Notify)));
+    let successors = Successors::new(count, edges.chain(boxing.iter().copied()));
+
+    let new = |lane| Placing { lane, pending: 0, earliest: 0, partner: NONE, turn: Turn::Free };
+    let mut nodes: Vec<_> = graph.nodes.iter().map(|node| new(node.lane)).collect();
+    successors.all().iter().for_each(|&(to, _)| nodes[to as usize].pending += 1);
+    for edge in graph.edges.iter().filter(|edge| edge.kind == EdgeKind::Notify) {
+        if let Ok([from, to]) = nodes.get_disjoint_mut([edge.from as usize, edge.to as usize])
+            && (from.partner, to.partner) == (NONE, NONE)
+            && from.lane != to.lane
+        {
+            (from.partner, from.turn, to.partner) = (edge.to, Turn::Sending, edge.from);
+        }
+    }
+
+    let (mut cells, mut rows) = (vec![Cell::default(); count], vec![Row::default(); graph.lanes.len()]);
+    let mut ready: VecDeque<_> = (0..count as NodeId).filter(|&id| nodes[id as usize].pending == 0).collect();
+    let mut parked = Vec::new();
+    while let Some(id) = ready.pop_front() {
+        let node = nodes[id as usize];
+        let partner = (node.turn == Turn::Sending).then(|| nodes[node.partner as usize]);
+        if partner.is_some_and(|partner| partner.pending > 1) {
+            nodes[id as usize].turn = Turn::Parked;
+            parked.push(id);
+        } else {
+            let earliest = |node: Placing| node.earliest.max(rows[node.lane as usize].next_column);
+            let column = earliest(node).max(partner.map_or(0, earliest));
+            let row = &mut rows[node.lane as usize];
+            // A transfer stays beside its record.
+            if column > row.next_column
+                && row.length > 0
+                && successors.of(row.last).iter().all(|&(to, _)| to == id || Some(to) == graph.end_of_loop_around(id))
+                && graph.node(row.last).label.task == task::TRANSFER
+                && partner.is_some()
+            {
+                cells[row.last as usize] = Cell { column: column - 1, step: column, ..cells[row.last as usize] };
+            }
+            cells[id as usize] = Cell { column, step: column + 1, place_in_lane: row.length };
+            *row = Row { next_column: column + 1, length: row.length + 1, last: id };
+            for &(to, gap) in successors.of(id) {
+                let next = &mut nodes[to as usize];
+                (next.earliest, next.pending) = (next.earliest.max(column + gap), next.pending - 1);
+                match (next.pending, next.partner) {
+                    (0, partner) if partner == id => ready.push_front(to),
+                    (0, _) => ready.push_back(to),
+                    (1, partner) if nodes.get(partner as usize).is_some_and(|it| it.turn == Turn::Parked) => {
+                        nodes[partner as usize].turn = Turn::Sending;
+                        ready.push_back(partner);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        if ready.is_empty() {
+            ready.extend(parked.drain(..).filter(|&id| nodes[id as usize].turn == Turn::Parked));
+            ready.iter().for_each(|&id| nodes[id as usize].turn = Turn::Free);
+        }
+    }
+    cells
+}

@@ -1,0 +1,110 @@
+//! The memory that calls name, as slices.
+
+use commtrace_format::{Call, Field, IN_PLACE, Layout, Mode};
+use rayon::prelude::*;
+
+use super::{Graph, List, Memory, Slice};
+use crate::{
+    model::{Member, Rank},
+    trace::Footprint,
+};
+
+/// A buffer, and how elements lie in it.
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    rank: Rank,
+    address: Option<u64>,
+    footprint: Option<Footprint>,
+}
+
+impl Buffer {
+    pub fn new(member: &Member, address: u64, datatype: u64) -> Self {
+        let footprint = member.trace.footprints.get(&datatype).copied();
+        // With `MPI_BOTTOM`, the datatype has the addresses.
+        let is_known = address != IN_PLACE && (address != 0 || footprint.is_some());
+        Self { rank: member.rank, address: is_known.then_some(address), footprint }
+    }
+
+    pub fn given(member: &Member, layout: &Layout, call: &Call) -> Self {
+        Self::of_call(member, layout, call, Field::Buffer, Field::Datatype)
+    }
+
+    pub fn gotten(member: &Member, layout: &Layout, call: &Call) -> Self {
+        let datatype = if layout.args.has(Field::RecvDatatype) { Field::RecvDatatype } else { Field::Datatype };
+        Self::of_call(member, layout, call, Field::RecvBuffer, datatype)
+    }
+
+    fn of_call(member: &Member, layout: &Layout, call: &Call, buffer: Field, datatype: Field) -> Self {
+        let is_scattered = layout.mode(call.args).has(Mode::IOV | Mode::GENERIC | Mode::UNKNOWN);
+        let address = if is_scattered { 0 } else { layout.args.get(call.args, buffer) };
+        Self::new(member, address, layout.args.get(call.args, datatype))
+    }
+
+    /// One of another rank's.
+    pub fn remote(self, rank: Option<Rank>, address: Option<u64>) -> Self {
+        Self { rank: rank.unwrap_or(self.rank), address: address.filter(|_| rank.is_some()), ..self }
+    }
+
+    pub fn is_at(&self, address: u64) -> bool {
+        self.address == Some(address)
+    }
+
+    pub fn is_known(&self) -> bool {
+        self.address.is_some()
+    }
+
+    pub fn slice(&self, list: List, bytes: u64) -> Slice {
+        self.slice_at(list, 0, bytes)
+    }
+
+    /// From the first byte of the data to its last, holes included.
+    pub fn slice_at(&self, list: List, displacement: u64, bytes: u64) -> Slice {
+        let unknown = Slice { list, group: 0, rank: self.rank, memory: Memory::Unknown, offset: 0, length: bytes };
+        let Some(address) = self.address else { return unknown };
+        let (first, length) = match self.footprint.filter(|_| bytes > 0) {
+            None => (0, bytes),
+            Some(Footprint { size, extent, first, length }) => {
+                let to_last = extent.saturating_mul((bytes.div_ceil(size) - 1) as i64);
+                (first.saturating_add(to_last.min(0)), (length as u64).saturating_add(to_last.unsigned_abs()))
+            }
+        };
+        Slice {
+            memory: Memory::Process,
+            offset: address.wrapping_add(displacement).wrapping_add_signed(first),
+            length,
+            ..unknown
+        }
+    }
+}
+
+impl Slice {
+    pub fn end(&self) -> u64 {
+        self.offset.saturating_add(self.length)
+    }
+
+    /// The least slice that holds both.
+    pub(super) fn with(self, other: Self) -> Self {
+        let offset = self.offset.min(other.offset);
+        Self { offset, length: self.end().max(other.end()) - offset, ..self }
+    }
+}
+
+/// Makes a buffer of each run of a rank's slices that overlap or touch, and counts their offsets from its start.
+pub fn compact(graph: &mut Graph) {
+    let slices = graph.nodes.iter().flat_map(|node| &node.slices).filter(|slice| slice.memory == Memory::Process);
+    let mut buffers: Vec<_> = slices.map(|slice| (slice.rank, slice.offset, slice.end())).collect();
+    buffers.par_sort_unstable();
+    buffers.dedup_by(|(rank, begin, end), (own_rank, _, own_end)| {
+        let touches = rank == own_rank && begin <= own_end;
+        *own_end = if touches { (*own_end).max(*end) } else { *own_end };
+        touches
+    });
+    graph.nodes.par_iter_mut().flat_map_iter(|node| &mut node.slices).for_each(|slice| {
+        if slice.memory == Memory::Process {
+            let first_of_rank = buffers.partition_point(|&(rank, ..)| rank < slice.rank);
+            let index = buffers.partition_point(|&(rank, begin, _)| (rank, begin) <= (slice.rank, slice.offset)) - 1;
+            (slice.memory, slice.offset) =
+                (Memory::Buffer((index - first_of_rank) as u32), slice.offset - buffers[index].1);
+        }
+    });
+}

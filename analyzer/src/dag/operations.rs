@@ -1,0 +1,316 @@
+//! The nodes of each kind of operation, and what one rank keeps of them for joining them to others'.
+
+use commtrace_format::{Action, Digest, Envelope, Field, GroupId, Pattern, Posting};
+use rustc_hash::FxHashMap;
+
+use super::{
+    List, Node, NodeId, Slice,
+    collectives::{Part, Plan, Turn},
+    epochs::Epochs,
+    labels::{Labels, Role, Subject},
+    lanes::{Cursor, Lanes},
+    memory::Buffer,
+};
+use crate::model::{CallView, GroupIndex, Job, Member, Rank, Work};
+
+pub enum Shape {
+    /// Each end with its buffer, and its bytes or its room.
+    Message([Option<(Envelope, Buffer, u64)>; 2]),
+    Collective,
+    /// The start of the persistent collective with this handle.
+    Persistent(u64),
+    Access,
+}
+
+enum Prepared {
+    Message(Buffer, u64),
+    Collective { plan: Plan, subject: Subject, series: u32, starts: u64 },
+}
+
+pub struct Operations<'a> {
+    job: &'a Job,
+    member: &'a Member,
+    /// Each group's lowest rank in the graph.
+    lowest: &'a FxHashMap<GroupIndex, Rank>,
+    pub labels: Labels<'a>,
+    pub lanes: Lanes,
+    pub epochs: Epochs,
+    prepared: FxHashMap<u64, Prepared>,
+    /// Of each group's collectives, and of its persistent ones. `None` once a gap has hidden them.
+    counts: Option<FxHashMap<GroupId, u64>>,
+    series: Option<FxHashMap<GroupId, u32>>,
+    /// Of the current call.
+    number: Option<u64>,
+    /// The records by their sends' serial numbers, and the waits by their operations.
+    pub records: Vec<(u64, NodeId)>,
+    pub waits: Vec<(u64, NodeId)>,
+    pub parts: Vec<Part>,
+    pub unnumbered: u64,
+}
+
+impl<'a> Operations<'a> {
+    pub fn new(job: &'a Job, member: &'a Member, lowest: &'a FxHashMap<GroupIndex, Rank>) -> Self {
+        let (lanes, epochs, prepared, records, waits, parts) = Default::default();
+        let (labels, counts, series) = (Labels::new(job, member), Some(Default::default()), Some(Default::default()));
+        Self {
+            job,
+            member,
+            lowest,
+            labels,
+            lanes,
+            epochs,
+            prepared,
+            counts,
+            series,
+            number: None,
+            records,
+            waits,
+            parts,
+            unnumbered: 0,
+        }
+    }
+
+    /// For every call, in the graph or not.
+    #[inline]
+    pub fn count(&mut self, CallView { call, layout, .. }: &CallView, subject: &Subject, work: Option<&Work>) {
+        let arg = |field| layout.args.get(call.args, field);
+        match layout.action {
+            _ if layout.error(call) != 0 => {}
+            Action::Collective if layout.layer.enqueues() => {
+                self.number = work.map(|work| work.sequence).filter(|&it| it > 0)
+            }
+            Action::Collective => {
+                self.number = self.counts.as_mut().map(|counts| {
+                    let count = counts.entry(layout.group(call)).or_default();
+                    std::mem::replace(count, count.saturating_add(1))
+                });
+            }
+            Action::Prepare => {
+                let prepared = match layout.pattern {
+                    Pattern::None if layout.args.has(Field::Dest) => {
+                        Prepared::Message(Buffer::given(self.member, layout, call), 0)
+                    }
+                    Pattern::None => {
+                        Prepared::Message(Buffer::gotten(self.member, layout, call), arg(Field::RecvBytes))
+                    }
+                    _ => {
+                        let count = self.series.as_mut().map(|series| series.entry(layout.group(call)).or_default());
+                        let series = count.map_or(0, |count| std::mem::replace(count, *count + 1) + 1);
+                        let plan = Plan::of(self.member, layout, call, subject.reduction.is_some());
+                        Prepared::Collective { plan, subject: *subject, series, starts: 0 }
+                    }
+                };
+                self.prepared.insert(layout.results.get(call.results, Field::Request), prepared);
+            }
+            Action::Start => {
+                for item in layout.args.items(call.args) {
+                    if let Some(Prepared::Collective { starts, .. }) =
+                        self.prepared.get_mut(&layout.args.get_in_item(item, Field::Request))
+                    {
+                        *starts += 1;
+                    }
+                }
+            }
+            Action::Release => drop(self.prepared.remove(&arg(Field::Request))),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    pub fn follow_epochs(&mut self, view: &CallView, node: Option<NodeId>) {
+        if view.layout.args.has(Field::Window) || view.layout.results.has(Field::Window) {
+            self.epochs.follow(self.job, self.member, view, node);
+        }
+    }
+
+    /// `digest` is `None` where calls were lost.
+    pub fn skip(&mut self, digest: Option<&Digest>) {
+        (self.series, self.epochs.is_lost) = (None, true);
+        let Some((digest, counts)) = digest.zip(self.counts.as_mut()) else { return self.counts = None };
+        for &(group, skipped) in &digest.collectives {
+            let count = counts.entry(group).or_default();
+            *count = count.saturating_add(skipped);
+        }
+    }
+
+    /// Of the call's operation number `index`. `None` if it needs no node beside its call's.
+    #[inline]
+    pub fn shape(&self, CallView { call, layout, .. }: &CallView, index: usize, posting: &Posting) -> Option<Shape> {
+        let (member, item) = (self.member, || layout.args.items(call.args).nth(index).unwrap_or_default());
+        let get = |field| layout.args.get_in_item(item(), field);
+        let (given, (gotten, room)) = match layout.action {
+            Action::Collective => return Some(Shape::Collective).filter(|_| layout.pattern != Pattern::None),
+            Action::Put | Action::Get | Action::Atomic => {
+                return Some(Shape::Access).filter(|_| layout.args.get(call.args, Field::Target) as i64 >= 0);
+            }
+            Action::Start | Action::Batch => match self.prepared.get(&get(Field::Request)) {
+                Some(Prepared::Collective { .. }) => return Some(Shape::Persistent(get(Field::Request))),
+                Some(&Prepared::Message(buffer, room)) if buffer.is_at(get(Field::Buffer)) => (buffer, (buffer, room)),
+                _ => {
+                    let buffer = Buffer::new(member, get(Field::Buffer), get(Field::Datatype));
+                    (buffer, (buffer, get(Field::RecvBytes)))
+                }
+            },
+            _ => {
+                let room = layout.args.get(call.args, Field::RecvBytes);
+                (Buffer::given(member, layout, call), (Buffer::gotten(member, layout, call), room))
+            }
+        };
+        let ends = [
+            posting.send.map(|send| (send, given, posting.bytes)),
+            posting.receive.map(|receive| (receive, gotten, room)),
+        ];
+        ends.iter().any(Option::is_some).then_some(Shape::Message(ends))
+    }
+
+    #[inline]
+    fn node(&mut self, view: &CallView, subject: &Subject, role: Role, bytes: u64, slices: &[Option<Slice>]) -> Node {
+        let mut kept = Vec::with_capacity(slices.iter().flatten().count());
+        kept.extend(slices.iter().flatten());
+        Node { bytes, slices: kept.into(), ..Node::new(self.labels.get(subject, role), view.span) }
+    }
+
+    /// The node of a call whose operations, if it has any, lie elsewhere.
+    #[inline]
+    pub fn add_plain(&mut self, cursor: &mut Cursor, view: &CallView, subject: &Subject) {
+        let CallView { call, layout, .. } = view;
+        let bytes = layout.given_bytes(call);
+        let node = match layout.action {
+            Action::Local if subject.reduction.is_some() && layout.args.has(Field::RecvBuffer) => {
+                let [input, output] = [Buffer::given, Buffer::gotten].map(|buffer| buffer(self.member, layout, call));
+                let slices = [input.slice(List::Source, bytes), output.slice(List::Destination, bytes)].map(Some);
+                self.node(view, subject, Role::Reduce, bytes, &slices)
+            }
+            Action::Local | Action::FileAccess => self.node(view, subject, Role::Call, bytes, &[]),
+            _ => self.node(view, subject, Role::Call, 0, &[]),
+        };
+        let id = self.lanes.push(cursor, node);
+        // Such a collective has no edges, but loops must still agree on it.
+        if layout.action == Action::Collective && layout.pattern == Pattern::None && layout.error(call) == 0 {
+            self.add_part(&Plan::of(self.member, layout, call, false), 0, self.number, id);
+        }
+    }
+
+    /// Gives the buffer that it receives into, if its last node is a wait.
+    #[inline]
+    pub fn add(
+        &mut self,
+        cursor: &mut Cursor,
+        view: &CallView,
+        subject: &Subject,
+        shape: Shape,
+        [operation, serial]: [u64; 2],
+    ) -> Option<Buffer> {
+        match shape {
+            Shape::Message([send, receive]) => {
+                if let Some((envelope, buffer, bytes)) = send {
+                    let (peer, tag) = self.far_end(envelope);
+                    let slices =
+                        [buffer.slice(List::Source, bytes), buffer.remote(peer, None).slice(List::Destination, bytes)];
+                    let transfer =
+                        Node { peer, tag, ..self.node(view, subject, Role::Transfer, bytes, &slices.map(Some)) };
+                    self.lanes.push(cursor, transfer);
+                    let record =
+                        Node { peer, tag, notify: Some(0), ..self.node(view, subject, Role::Record, bytes, &[]) };
+                    self.records.push((serial, self.lanes.push(cursor, record)));
+                }
+                let (envelope, buffer, room) = receive?;
+                let ((peer, tag), slice) = (self.far_end(envelope), buffer.slice(List::Destination, room));
+                let bytes = if envelope.layer.enqueues() { room } else { 0 };
+                let wait =
+                    Node { peer, tag, notify: Some(0), ..self.node(view, subject, Role::Wait, bytes, &[Some(slice)]) };
+                self.waits.push((operation, self.lanes.push(cursor, wait)));
+                return Some(buffer);
+            }
+            Shape::Collective => {
+                let plan = Plan::of(self.member, view.layout, &view.call, subject.reduction.is_some());
+                self.add_collective(cursor, view, subject, &plan, 0, self.number);
+            }
+            Shape::Persistent(handle) => {
+                if let Some(Prepared::Collective { plan, subject: prepared, series, starts }) =
+                    self.prepared.get(&handle)
+                {
+                    let subject = Subject {
+                        prepared_by: Some(prepared.origin.function),
+                        reduction: prepared.reduction,
+                        ..*subject
+                    };
+                    let (series, number) = (*series, self.series.is_some().then_some(*starts));
+                    self.add_collective(cursor, view, &subject, &plan.clone(), series, number);
+                }
+            }
+            Shape::Access => self.add_access(cursor, view, subject),
+        }
+        None
+    }
+
+    #[inline]
+    fn far_end(&self, Envelope { layer, group, peer, tag, ignored }: Envelope) -> (Option<Rank>, Option<i64>) {
+        (self.job.peer_rank(self.member, group, peer), Some(tag).filter(|_| ignored == 0 && !layer.enqueues()))
+    }
+
+    fn add_collective(
+        &mut self,
+        cursor: &mut Cursor,
+        view: &CallView,
+        subject: &Subject,
+        plan: &Plan,
+        series: u32,
+        number: Option<u64>,
+    ) {
+        let (first, group) = (self.lanes.next_id(), self.member.group_index(plan.group));
+        let is_lowest = group.is_none_or(|group| self.lowest.get(&group) == Some(&self.member.rank));
+        plan.nodes(is_lowest, |role, slices| {
+            let node =
+                self.node(view, subject, role, if first == self.lanes.next_id() { plan.bytes } else { 0 }, slices);
+            self.lanes.push(cursor, node);
+        });
+        self.add_part(plan, series, number, first);
+    }
+
+    fn add_part(&mut self, plan: &Plan, series: u32, number: Option<u64>, first: NodeId) {
+        let Some((group, number)) = self.member.group_index(plan.group).zip(number) else {
+            return self.unnumbered += 1;
+        };
+        let (turn, last) = (Turn { group, series, number }, self.lanes.next_id() - 1);
+        self.parts.push(Part { turn, flow: plan.flow.clone(), first, last });
+    }
+
+    fn add_access(&mut self, cursor: &mut Cursor, view: &CallView, subject: &Subject) {
+        let (CallView { call, layout, .. }, member, first) = (view, self.member, self.lanes.next_id());
+        let (arg, group) = (|field| layout.args.get(call.args, field), layout.group(call));
+        let (target, window) =
+            (arg(Field::Target) as i64, member.group_index(group).filter(|_| layout.args.has(Field::Window)));
+        let peer = self.job.peer_rank(member, group, target);
+        let address =
+            if window.is_some() { Some(0) } else { layout.args.has(Field::Address).then(|| arg(Field::Address)) };
+        let (near, far) = (
+            Buffer::given(member, layout, call),
+            Buffer::new(member, 0, arg(Field::TargetDatatype)).remote(peer, address),
+        );
+        let (given, fetched) = (layout.given_bytes(call), arg(Field::RecvBytes));
+        let moves = [
+            (fetched > 0).then(|| (Role::Transfer, [far, Buffer::gotten(member, layout, call)], 0, fetched)),
+            match layout.action {
+                Action::Put => Some((Role::Transfer, [near, far], 1, given)),
+                Action::Get => Some((Role::Transfer, [far, near], 0, given)),
+                _ => (given > 0 || fetched == 0).then_some((Role::Reduce, [near, far], 1, given)),
+            },
+        ];
+        for (role, [from, to], far_slice, bytes) in moves.into_iter().flatten() {
+            let slices = [from.slice(List::Source, bytes), to.slice(List::Destination, bytes)].map(Some);
+            let node = Node { peer, ..self.node(view, subject, role, bytes, &slices) };
+            let id = self.lanes.push(cursor, node);
+            window
+                .filter(|_| peer.is_some())
+                .inspect(|&window| self.epochs.displace(id, far_slice, window, arg(Field::Displacement)));
+        }
+        let last = self.lanes.next_id() - 1;
+        if window.is_some() {
+            self.epochs.access(member, group, peer, [first, last]);
+        }
+        if layout.pattern != Pattern::Blocking && !layout.layer.enqueues() {
+            self.epochs.await_flush(layout.layer, group, target, last);
+        }
+    }
+}

@@ -1,0 +1,378 @@
+//! Turns one rank's calls into nodes: where each goes, and which of its own it waits for.
+
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicI64, Ordering},
+};
+
+use commtrace_format::{Action, Completion, Field, LaneId, Layer, Layout, Outcome, Pattern, Posting};
+use rustc_hash::FxHashMap;
+
+use super::{
+    Edge, EdgeKind, List, Node, NodeId, State,
+    labels::{Role, Subject},
+    lanes::{Cursor, Owner},
+    memory::Buffer,
+    operations::{Operations, Shape},
+    streams::Streams,
+};
+use crate::{
+    model::{
+        CallView, Enqueue, Execution, Finished, GroupIndex, Job, Member, Nanos, Observer, Rank, Region, Span, Work,
+    },
+    trace::{Ending, Gap},
+};
+
+/// Which calls get nodes.
+pub struct Scope<'a> {
+    pub is_chosen: bool,
+    pub window: Span,
+    pub region: Option<&'a str>,
+    /// `None` for the program's own calls, in any layer.
+    pub layer: Option<Layer>,
+    pub max_nodes: usize,
+    /// Gets the time of the first call for which there was no room.
+    pub stopped_at: &'a AtomicI64,
+}
+
+#[derive(Default)]
+struct Thread {
+    cursor: Option<Cursor>,
+    /// What has completed since its last node.
+    joins: Vec<NodeId>,
+    /// Failed polls since its last node, with the last of them.
+    polls: Option<(u64, Subject, Span)>,
+    /// The depth and the nodes of each call that a library made inside one that has not returned yet.
+    inner: Vec<(u32, Range<NodeId>)>,
+    open_regions: u32,
+    /// The one queue of all its one-sided accesses, which have no order.
+    access_queue: Option<u32>,
+}
+
+/// An operation whose call has not been shown yet.
+struct Posted {
+    operation: u64,
+    serial: u64,
+    posting: Posting,
+    ending: Option<End>,
+}
+
+#[derive(Clone, Copy)]
+struct End {
+    completed: Option<(LaneId, Nanos)>,
+    state: State,
+    received: Option<(Option<Rank>, u64)>,
+}
+
+struct InFlight {
+    nodes: Range<NodeId>,
+    /// What its completion lets the thread go on after, beside its last node.
+    flushed: Vec<NodeId>,
+    /// The thread's lane and the queue that it took.
+    queue: Option<(u32, u32)>,
+    receives_into: Option<Buffer>,
+}
+
+pub struct Tasks<'a> {
+    member: &'a Member,
+    scope: Scope<'a>,
+    pub operations: Operations<'a>,
+    streams: Streams,
+    threads: FxHashMap<LaneId, Thread>,
+    posted: Vec<Posted>,
+    adopted: Option<u64>,
+    adopted_ending: Option<End>,
+    enqueued: Vec<Work>,
+    in_flight: FxHashMap<u64, InFlight>,
+    has_finished: bool,
+    pub has_seen_region: bool,
+}
+
+impl Scope<'_> {
+    pub fn includes(layer: Option<Layer>, layout: &Layout) -> bool {
+        layer.map_or(!layout.is_inner, |layer| layer == layout.layer)
+    }
+}
+
+impl<'a> Tasks<'a> {
+    pub fn new(job: &'a Job, member: &'a Member, scope: Scope<'a>, lowest: &'a FxHashMap<GroupIndex, Rank>) -> Self {
+        let (streams, threads, posted, enqueued, in_flight) = Default::default();
+        let (operations, has_finished) =
+            (Operations::new(job, member, lowest), member.trace.ending() == Ending::Finished);
+        Self {
+            member,
+            scope,
+            operations,
+            streams,
+            threads,
+            posted,
+            adopted: None,
+            adopted_ending: None,
+            enqueued,
+            in_flight,
+            has_finished,
+            has_seen_region: false,
+        }
+    }
+
+    fn shows(&self, thread: &Thread, span: Span) -> bool {
+        let Scope { is_chosen, window, region, max_nodes, stopped_at, .. } = self.scope;
+        let is_in_scope = is_chosen && span.end >= window.begin && span.begin <= window.end;
+        if !is_in_scope || region.is_some() && thread.open_regions == 0 {
+            return false;
+        }
+        let has_room = self.operations.lanes.nodes.len() < max_nodes;
+        if !has_room {
+            stopped_at.fetch_min(span.begin.0, Ordering::Relaxed);
+        }
+        has_room
+    }
+
+    /// `add` puts a call's nodes on the thread's lane, and gives what it returns.
+    #[inline]
+    fn on_thread<T>(
+        &mut self,
+        lane: LaneId,
+        thread: &mut Thread,
+        add: impl FnOnce(&mut Operations, &mut Cursor) -> T,
+    ) -> T {
+        let first = self.operations.lanes.next_id();
+        let cursor = thread.cursor.get_or_insert_with(|| self.operations.lanes.open(Owner::Thread(lane)));
+        let (result, lanes) = (add(&mut self.operations, cursor), &mut self.operations.lanes);
+        thread.joins.sort_unstable();
+        thread.joins.dedup();
+        let joins = thread.joins.drain(..).filter(|&join| lanes.nodes[join as usize].lane != cursor.lane);
+        lanes.edges.extend(joins.map(|join| Edge::new(join, first, EdgeKind::Dependency)));
+        let node = &mut lanes.nodes[first as usize];
+        node.opens_call = true;
+        if let Some((polls @ 1.., ..)) = thread.polls.take() {
+            node.rare_mut().failed_polls = polls;
+        }
+        result
+    }
+
+    fn add_call(&mut self, view: &CallView, thread: &mut Thread, subject: &Subject) {
+        let CallView { call, layout, lane, .. } = *view;
+        let first = self.operations.lanes.next_id();
+        let mut flushed = self.operations.epochs.flush(self.member, view);
+        let is_immediate = layout.results.has(Field::Request) || matches!(layout.action, Action::Start | Action::Claim);
+        if !is_immediate {
+            thread.joins.append(&mut flushed);
+        }
+        let mut posted = std::mem::take(&mut self.posted);
+        let is_access = matches!(layout.action, Action::Put | Action::Get | Action::Atomic);
+        let is_aside =
+            is_immediate || layout.args.has(Field::Stream) || is_access && layout.pattern != Pattern::Blocking;
+        let on_own_lane =
+            posted.first().filter(|_| !is_aside).and_then(|Posted { operation, serial, posting, .. }| {
+                Some((*operation, *serial, self.operations.shape(view, 0, posting)?))
+            });
+        let receives_into = self.on_thread(lane, thread, |operations, cursor| match on_own_lane {
+            Some((operation, serial, shape)) => operations.add(cursor, view, subject, shape, [operation, serial]),
+            None => {
+                operations.add_plain(cursor, view, subject);
+                None
+            }
+        });
+        if layout.action == Action::Batch {
+            self.streams.open_group(lane);
+        }
+        for (index, Posted { operation, serial, posting, ending }) in posted.drain(..).enumerate() {
+            let (begin, mut flight) = (
+                self.operations.lanes.next_id(),
+                InFlight { nodes: first..first + 1, flushed: std::mem::take(&mut flushed), queue: None, receives_into },
+            );
+            match is_aside.then(|| self.operations.shape(view, index, &posting)) {
+                None => flight.nodes.end = begin,
+                Some(None) => {}
+                Some(Some(shape)) if layout.args.has(Field::Stream) => {
+                    let (stream, work) =
+                        ((layout.layer, layout.args.get(call.args, Field::Stream)), self.enqueued.get(index));
+                    let mut cursor = self.streams.begin(lane, stream, &mut self.operations.lanes, first);
+                    self.operations.add(&mut cursor, view, subject, shape, [operation, serial]);
+                    self.streams.end(lane, stream, &mut self.operations.lanes, begin, work);
+                    continue;
+                }
+                Some(Some(shape)) => {
+                    let (own, lanes) = (self.operations.lanes.nodes[first as usize].lane, &mut self.operations.lanes);
+                    let queue = match shape {
+                        Shape::Access => *thread.access_queue.get_or_insert_with(|| lanes.take_queue(own)),
+                        _ => flight.queue.insert((own, lanes.take_queue(own))).1,
+                    };
+                    let mut cursor = Cursor { lane: queue, previous: Some(first) };
+                    flight.receives_into = self.operations.add(&mut cursor, view, subject, shape, [operation, serial]);
+                    flight.nodes = begin..self.operations.lanes.next_id();
+                }
+            }
+            match ending {
+                // Only a flush completes it.
+                Some(_)
+                    if is_access
+                        && layout.pattern != Pattern::Blocking
+                        && !matches!(posting.completion, Completion::Later(_)) => {}
+                Some(ending) => self.finish(flight, ending, &mut thread.joins),
+                None => drop(self.in_flight.insert(operation, flight)),
+            }
+        }
+        self.posted = posted;
+        if matches!((layout.action, layout.pattern), (Action::Batch, _) | (_, Pattern::CloseGroup)) {
+            let join = Node::new(self.operations.labels.get(subject, Role::Join), view.span);
+            self.streams.close_group(lane, &mut self.operations.lanes, Some((first, join)));
+        }
+        let has_failed =
+            layout.error(&call) != 0 && layout.results.get(call.results, Field::Outcome) != Outcome::Truncated as u64;
+        if !call.returned || has_failed {
+            let state = if call.returned { State::Failed } else { State::Unfinished };
+            self.operations.lanes.nodes[first as usize..].iter_mut().for_each(|node| node.state = state);
+        }
+    }
+
+    /// `joins` is of the thread on which it completed.
+    fn finish(&mut self, flight: InFlight, End { completed, state, received }: End, joins: &mut Vec<NodeId>) {
+        let (InFlight { nodes, flushed, queue, receives_into }, lanes) = (flight, &mut self.operations.lanes);
+        for node in &mut lanes.nodes[nodes.start as usize..nodes.end as usize] {
+            node.state = state;
+            if let Some((_, time)) = completed.filter(|_| queue.is_some()) {
+                node.span.end = node.span.end.max(time);
+            }
+        }
+        if let Some((buffer, (peer, bytes))) = receives_into.zip(received) {
+            let wait = &mut lanes.nodes[nodes.end as usize - 1];
+            (wait.peer, wait.bytes, wait.slices[0]) = (peer, bytes, buffer.slice(List::Destination, bytes));
+        }
+        queue.inspect(|&(own, queue)| lanes.free_queue(own, queue));
+        if completed.is_some() {
+            joins.push(nodes.end - 1);
+            joins.extend(flushed);
+        }
+    }
+}
+
+impl Observer for Tasks<'_> {
+    const WANTS_ALL_GROUPS: bool = true;
+
+    fn call(&mut self, view: &CallView) {
+        let CallView { call, layout, lane, span, .. } = view;
+        let mut thread = std::mem::take(self.threads.entry(*lane).or_default());
+        while let Some((_, nodes)) = thread.inner.pop_if(|(depth, _)| !layout.is_inner && *depth > call.depth) {
+            for node in &mut self.operations.lanes.nodes[nodes.start as usize..nodes.end as usize] {
+                node.label = self.operations.labels.within(&node.label, *view.origin);
+            }
+        }
+        if call.depth == 0 {
+            thread.inner.clear();
+        }
+        if Scope::includes(self.scope.layer, layout) {
+            let (subject, first) = (Subject::of(view), self.operations.lanes.next_id());
+            let is_shown =
+                self.shows(&thread, if view.is_last { Span { end: Nanos(Nanos::LIMIT), ..*span } } else { *span });
+            self.operations.count(view, &subject, self.enqueued.first());
+            if layout.pattern == Pattern::OpenGroup {
+                self.streams.open_group(*lane);
+            }
+            if let Some(flight) = self.adopted.and_then(|operation| self.in_flight.get_mut(&operation)) {
+                flight.receives_into = Some(Buffer::gotten(self.member, layout, call));
+            }
+            if let Some((operation, ending)) = self.adopted.zip(self.adopted_ending.take())
+                && let Some(flight) = self.in_flight.remove(&operation)
+            {
+                self.finish(flight, ending, &mut thread.joins);
+            }
+            if !is_shown {
+                thread.joins.append(&mut self.operations.epochs.flush(self.member, view));
+                if layout.pattern == Pattern::CloseGroup {
+                    self.streams.close_group(*lane, &mut self.operations.lanes, None);
+                }
+            } else if layout.is_failed_poll(call) {
+                thread.polls =
+                    Some((thread.polls.map_or(0, |(polls, ..)| polls).saturating_add(call.count), subject, *span));
+            } else {
+                self.add_call(view, &mut thread, &subject);
+                let nodes = first..self.operations.lanes.next_id();
+                thread.inner.extend((layout.is_inner && call.depth > 0).then_some((call.depth, nodes)));
+            }
+            self.operations.follow_epochs(view, (first < self.operations.lanes.next_id()).then_some(first));
+        }
+        self.threads.insert(*lane, thread);
+        self.posted.clear();
+        self.enqueued.clear();
+        (self.adopted, self.adopted_ending) = (None, None);
+    }
+
+    fn posted(&mut self, operation: u64, serial: u64, posting: &Posting) {
+        self.posted.push(Posted { operation, serial, posting: *posting, ending: None });
+    }
+
+    fn adopted(&mut self, operation: u64) {
+        self.adopted = Some(operation);
+    }
+
+    fn finished(&mut self, finished: &Finished) {
+        let state = match finished.outcome {
+            Outcome::Cancelled => State::Cancelled,
+            Outcome::Failed => State::Failed,
+            _ if finished.completed.is_none() => State::Unfinished,
+            _ => State::Done,
+        };
+        let (completed, received) =
+            (finished.lane.zip(finished.completed), finished.received.map(|it| (it.peer, it.bytes)));
+        let ending = End { completed, state, received };
+        if let Some(posted) = self.posted.last_mut().filter(|posted| posted.operation == finished.operation) {
+            posted.ending = Some(ending);
+        } else if self.adopted == Some(finished.operation) {
+            self.adopted_ending = Some(ending);
+        } else if let Some(flight) = self.in_flight.remove(&finished.operation) {
+            let lane = finished.lane.unwrap_or(LaneId(0));
+            let mut joins = std::mem::take(&mut self.threads.entry(lane).or_default().joins);
+            self.finish(flight, ending, &mut joins);
+            self.threads.entry(lane).or_default().joins = joins;
+        }
+    }
+
+    fn enqueued(&mut self, work: &Work, _: &Enqueue) {
+        self.enqueued.push(*work);
+    }
+
+    fn executed(&mut self, execution: &Execution) {
+        self.streams.executed(execution, &mut self.operations.lanes, self.has_finished);
+    }
+
+    fn region_begins(&mut self, lane: LaneId, name: &str) {
+        if self.scope.region == Some(name) {
+            self.threads.entry(lane).or_default().open_regions += 1;
+            self.has_seen_region = true;
+        }
+    }
+
+    fn region(&mut self, region: &Region) {
+        if self.scope.region == Some(region.name) {
+            self.threads.entry(region.lane).or_default().open_regions -= 1;
+        }
+    }
+
+    fn gap(&mut self, lane: LaneId, span: Span, gap: &Gap) {
+        self.operations.skip(gap.digest.as_ref());
+        let mut thread = std::mem::take(self.threads.entry(lane).or_default());
+        if self.shows(&thread, span) {
+            self.on_thread(lane, &mut thread, |operations, cursor| {
+                let mut node = Node::new(operations.labels.gap.clone(), span);
+                node.rare_mut().missing_calls = gap.calls;
+                operations.lanes.push(cursor, node)
+            });
+        }
+        self.threads.insert(lane, thread);
+    }
+
+    /// Failed polls that nothing follows get a node of their own.
+    fn end(&mut self) {
+        let mut threads: Vec<_> = std::mem::take(&mut self.threads).into_iter().collect();
+        threads.sort_unstable_by_key(|&(lane, _)| lane);
+        for (lane, mut thread) in threads {
+            let Some((polls, subject, span)) = &mut thread.polls else { continue };
+            *polls = polls.saturating_sub(1);
+            let state = if self.has_finished { State::Done } else { State::Unfinished };
+            let node = Node { state, ..Node::new(self.operations.labels.get(subject, Role::Call), *span) };
+            self.on_thread(lane, &mut thread, |operations, cursor| operations.lanes.push(cursor, node));
+        }
+    }
+}

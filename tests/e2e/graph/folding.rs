@@ -1,0 +1,124 @@
+//! Loops, excerpts and the budget, on real programs.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use crate::harness::{
+    Mpi, Recording, assert_refused,
+    dataset::{Dataset, export_command, number, pairs},
+    evidence::site_of,
+    repository, runtimes, runtimes_with,
+};
+
+fn halo(ranks: usize) -> Recording {
+    Recording::of(runtimes()[0], ranks, "halo.c", &[&format!("-I{}", repository().join("include").display())])
+}
+
+#[test]
+fn a_halo_exchange_folds_into_two_nested_loops() {
+    let job = halo(4);
+    let graph = Dataset::export(&job.trace, &[]);
+    assert!(graph.nodes.len() < 100, "{}", graph.nodes.len());
+    let mut loops = BTreeMap::<_, Vec<_>>::new();
+    for start in graph.of_type("START") {
+        let trace = &graph.nodes[start]["ccu_trace"];
+        loops
+            .entry(graph.rank(start))
+            .or_default()
+            .push((number(&trace["loop_cnt"]), trace["loop_start_node_id"].is_null()));
+    }
+    assert_eq!(loops.into_values().collect::<Vec<_>>(), [[(100, true), (10, false)]; 4]);
+
+    let in_step: Vec<_> = (0..1000).map(|run| [run, run]).collect();
+    let bytes: u64 = (1..=1000).map(|step| 8 * (1 + step % 7)).sum();
+    let (columns, notifies) = (graph.columns(), graph.edges.iter().filter(|edge| edge["kind"] == "notify"));
+    let halos: Vec<_> = notifies.filter(|edge| graph.runs(Dataset::ends(edge)[0]) > 1).collect();
+    assert_eq!(halos.len(), 8);
+    for edge in halos {
+        let [record, wait] = Dataset::ends(edge);
+        assert_eq!(pairs(&edge["commtrace"]["runs"]), in_step);
+        assert_eq!((columns[record], &edge["primary_align"]), (columns[wait], &json!(true)));
+        for own in [record, wait].map(|node| graph.own(node)) {
+            assert_eq!([&own["bytes"], &own["runs"]["min_bytes"], &own["runs"]["max_bytes"]], [bytes, 8, 56]);
+            assert!(
+                own["tag"].is_null()
+                    && number(&own["runs"]["time_ns"]) <= number(&own["end_ns"]) - number(&own["begin_ns"])
+            );
+        }
+        assert!(!graph.nodes[wait]["ccu_trace"]["loop_start_node_id"].is_null() && graph.lane(wait)["queue_id"] != 0);
+    }
+    let [reduce] = graph.of_type("REDUCE")[..] else { panic!("one hub") };
+    assert_eq!(graph.own(reduce)["site"], site_of("mpi/halo.c", "MPI_Allreduce"));
+    assert_eq!((graph.runs(reduce), graph.nodes[reduce]["src_slices"].as_array().unwrap().len()), (100, 4));
+
+    let unfolded = Dataset::export(&job.trace, &["--no-fold"]);
+    assert_eq!(unfolded.edges.iter().filter(|edge| edge["kind"] == "notify").count(), 8002);
+    assert!(unfolded.of_type("START").is_empty());
+}
+
+#[test]
+fn an_excerpt_has_the_chosen_calls_and_slices_keep_their_overlap() {
+    let job = halo(3);
+    let graph = Dataset::export(&job.trace, &["--region", "columns"]);
+    let types: Vec<_> = graph.nodes.iter().map(|node| node["task_type"].as_str().unwrap()).collect();
+    assert_eq!(types, ["TRANS_MEM", "RECORD", "TRANS_MEM", "RECORD", "Mprobe", "WAIT", "Mrecv", "WAIT"]);
+    let slice = |rank, buffer, offset, len| json!({"rank_id": rank, "mem_type": buffer, "offset": offset, "len": len});
+    // Two columns reach from element 2 to element 59, and the second row begins at element 8.
+    assert_eq!(
+        [&graph.nodes[0]["src_slice"], &graph.nodes[2]["src_slice"]],
+        [&slice(0, "BUF0", 0, 58 * 8), &slice(0, "BUF0", 48, 64)]
+    );
+    assert_eq!(
+        [&graph.nodes[0]["dst_slice"], &graph.nodes[2]["dst_slice"]],
+        [&slice(1, "BUF0", 0, 128), &slice(1, "BUF1", 0, 64)]
+    );
+    assert_eq!((graph.parents(5), graph.parents(6), graph.parents(7)), (vec![1, 4], vec![4, 5], vec![6, 3]));
+    assert_eq!([&graph.own(5)["tag"], &graph.own(7)["peer"], &graph.own(0)["bytes"]], [5, 0, 128]);
+
+    let pair = Dataset::export(&job.trace, &["--ranks", "1-2"]);
+    assert!(pair.lanes.iter().all(|lane| lane["rank_id"] != 0) && pair.manifest["op_param"]["rank_size"] == 3);
+    assert_eq!((pair.messages().len(), pair.of_type("REDUCE").len()), (2000, 1));
+
+    // The budget's advice leads to the rest.
+    let first = Dataset::export(&job.trace, &["--no-fold", "--max-nodes", "500"]);
+    let cut = number(&first.manifest["commtrace"]["cut_at_ns"]);
+    assert!(
+        (450..=500).contains(&first.nodes.len()) && first.stderr.contains(&format!("--from {cut}ns")),
+        "{}",
+        first.stderr
+    );
+    let [from, to] = [cut, cut + 20_000].map(|time| format!("{time}ns"));
+    let next = Dataset::export(&job.trace, &["--no-fold", "--from", &from, "--to", &to]);
+    let calls = || (0..next.nodes.len()).map(|node| next.own(node)).filter(|own| own["opens_call"] == true);
+    assert!(calls().any(|own| own["begin_ns"] == cut));
+    assert!(calls().all(|own| number(&own["end_ns"]) >= cut && number(&own["begin_ns"]) <= cut + 20_000));
+    assert!(Dataset::export(&job.trace, &["--max-nodes", "40"]).nodes.len() <= 40);
+
+    let nowhere = job.dir.path().join("nowhere");
+    for (options, reason) in [
+        (&["--region", "rows"][..], "no region named \"rows\""),
+        (&["--layer", "nccl"], "no nccl calls; its layers are: mpi"),
+        (&["--layer", "mpi,ucx"], "one layer"),
+        (&["--ranks", "7"], "none of the chosen ranks"),
+        (&["--ranks", "2", "--region", "columns"], "there is no call"),
+        (&["--max-slices", "5"], "--max-nodes"),
+    ] {
+        assert_refused(export_command(&job.trace.dir, &nowhere).args(options), reason);
+    }
+    assert!(!nowhere.exists());
+}
+
+#[test]
+fn lammps_melt_folds_to_under_an_eighth() {
+    for mpi in runtimes_with(Mpi::is_open_mpi) {
+        let job = Recording::of_job("melt".into(), |_| {
+            let mut job = mpi.launch_packaged(2, "lmp");
+            job.args(["-in", "/usr/share/lammps/examples/melt/in.melt"]).env("OMP_NUM_THREADS", "1");
+            job
+        });
+        let [folded, unfolded] = [&[][..], &["--no-fold"]].map(|options| Dataset::export(&job.trace, options));
+        assert_eq!([folded.messages().len(), unfolded.messages().len()], [2112; 2]);
+        assert!(8 * folded.nodes.len() < unfolded.nodes.len(), "{} of {}", folded.nodes.len(), unfolded.nodes.len());
+    }
+}
