@@ -4,6 +4,8 @@
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 int main(int argc, char **argv) {
     static char buffer[32768];
@@ -28,5 +30,7 @@ int main(int argc, char **argv) {
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 1) printf("%ld bytes\n", total);
     if (rank == 1 && argc > 4) MPI_Abort(MPI_COMM_WORLD, 7);
+    /* MPICH 4.0 over UCX's TCP hangs, also untraced, if a rank closes its connections while another is still in a call. */
+    if (getenv("UCX_TLS") && strstr(getenv("UCX_TLS"), "tcp")) usleep(300000);
     return MPI_Finalize();
 }
