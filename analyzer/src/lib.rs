@@ -14,6 +14,7 @@
 //! ```
 
 mod analysis;
+pub mod check;
 pub mod dag;
 mod error;
 mod export;
@@ -25,4 +26,4 @@ pub use commtrace_format::LOG_SUFFIX;
 pub use error::Error;
 pub use export::{PerfettoOptions, PerfettoSummary, insight::Dataset, pack, write_perfetto};
 pub use model::{Job, Progress, Window, transport_of_lane};
-pub use trace::{Trace, newest_under};
+pub use trace::{Trace, WATCH_EXTENSION, Watch, newest_under, unix_now};

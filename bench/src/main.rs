@@ -1,5 +1,6 @@
 //! The benchmarks behind `docs/performance.md`. Run them with `scripts/bench`.
 
+mod checking;
 mod graph;
 mod overhead;
 mod reading;
@@ -40,6 +41,8 @@ enum Benchmark {
         #[arg(long, default_value_t = 1_000_000)]
         calls: u64,
     },
+    /// How fast `status` and `check` answer
+    Checking,
     #[command(hide = true)]
     BuildGraph { trace: PathBuf, mode: String },
 }
@@ -49,6 +52,7 @@ fn main() -> Result<()> {
     match Benchmark::parse() {
         Benchmark::Overhead { rounds, only } => overhead::run(&commtrace, rounds.into(), &only),
         Benchmark::Reading { calls, ranks, keep } => reading::run(&commtrace, calls, ranks, keep),
+        Benchmark::Checking => checking::run(&commtrace),
         Benchmark::Graph { calls } => graph::run(calls),
         Benchmark::BuildGraph { trace, mode } => graph::build(trace, mode == "folded"),
     }

@@ -52,6 +52,7 @@ fn write_rank(dir: &Path, rank: u32, ranks: u32, steps: u64) -> u64 {
             (out.site, out.buffer) = (0x1000 + 16 * tag as u64, home + 0x10000 * tag as u64);
             let (arrives, handle) = (world(-offset, tag, bytes), 0x5500_0000 + 0x200 * tag as u64);
             out.irecv(arrives, handle);
+            out.buffer += 0x8000;
             out.isend(world(offset, tag, bytes), handle + 0x100);
             requests.extend([(handle, Some(arrives)), (handle + 0x100, None)]);
             sent += bytes;
@@ -60,6 +61,7 @@ fn write_rank(dir: &Path, rank: u32, ranks: u32, steps: u64) -> u64 {
         out.waitall(&requests);
 
         out.irecv(Message { peer: ANY, tag: ANY, ..row(0) }, 0x5600_0000);
+        out.buffer += 0x8000;
         out.send(row(1));
         out.time = step * 30_000 + 14_000;
         out.waitall(&[(0x5600_0000, Some(row(-1)))]);

@@ -17,10 +17,10 @@ pub struct Paths {
 #[derive(clap::Args)]
 pub struct Input {
     #[command(flatten)]
-    paths: Paths,
+    pub paths: Paths,
     /// Which attempt to read, counted from 1 [default: the last that failed, or else the last]
     #[arg(long, value_name = "N")]
-    attempt: Option<usize>,
+    pub attempt: Option<usize>,
 }
 
 impl Paths {

@@ -25,6 +25,8 @@ enum Verb {
     Lib(verbs::library::Args),
     Report(verbs::report::Args),
     Export(verbs::export::Args),
+    Status(verbs::status::Args),
+    Check(verbs::check::Args),
     Tune(verbs::tune::Args),
     #[command(hide = true)]
     TuneWorker(tune::worker::Args),
@@ -46,6 +48,8 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
         Verb::Lib(args) => verbs::library::run(args),
         Verb::Report(args) => verbs::report::run(args),
         Verb::Export(args) => verbs::export::run(args),
+        Verb::Status(args) => verbs::status::run(args),
+        Verb::Check(args) => verbs::check::run(args),
         Verb::Tune(args) => verbs::tune::run(args),
         Verb::TuneWorker(args) => tune::worker::run(args),
         Verb::Pack(args) => verbs::pack::run(args),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use commtrace_analyzer::{PerfettoOptions, Report, Trace, Window};
+use commtrace_analyzer::{PerfettoOptions, Report, Trace, Window, check::Check};
 
 use crate::{
     input,
@@ -17,8 +17,16 @@ pub fn print_and_export(dir: &Path) -> anyhow::Result<()> {
     let newest = trace.attempt_count();
     let job = input::load(trace, Some(newest))?;
     eprint!("\n{}\n", text::render(&with_bar("reading", |progress| Report::of(&job, progress))));
-    let options =
-        PerfettoOptions { ranks: &|_| true, window: Window::Between(None, None), max_slices: Some(DEFAULT_MAX_SLICES) };
+    let check = with_bar("checking", |progress| Check::for_export(&job, progress));
+    if !check.findings.is_empty() {
+        eprintln!("{}", text::findings::render_findings(&check));
+    }
+    let options = PerfettoOptions {
+        ranks: &|_| true,
+        window: Window::Between(None, None),
+        max_slices: Some(DEFAULT_MAX_SLICES),
+        findings: &check.findings,
+    };
     export_perfetto(&job, &options, &dir.join(crate::launch::directory::TIMELINE))
 }
 

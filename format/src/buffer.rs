@@ -175,14 +175,15 @@ impl BufferSnapshot {
     /// Fills in the header's `calls` and `end` from the records.
     pub fn complete_header(&mut self, functions: &FunctionTable) {
         let mut reader = CallReader::default();
-        reader.load(self.header.start, self.records.clone());
+        reader.load(self.header.start, std::mem::take(&mut self.records));
+        let is_own = |function| u64::from(functions.get(function).is_none_or(Layout::is_own));
+        let mut calls = 0;
         while reader.advance() == Ok(true) || reader.abandon() {
-            let call = reader.call();
-            if functions.get(call.function).is_none_or(Layout::is_own) {
-                self.header.calls += call.count;
-            }
+            calls += is_own(reader.call().function) * reader.call().count;
+            reader.skim(usize::MAX, |function| calls += is_own(function));
         }
-        self.header.end = reader.time();
+        (self.header.calls, self.header.end) = (calls, reader.time());
+        self.records = reader.into_records();
     }
 
     /// A buffer file, cut to its published part.

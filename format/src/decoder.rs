@@ -112,6 +112,11 @@ impl CallReader {
         }
     }
 
+    /// The bytes of the chunk that have been read.
+    pub fn position(&self) -> usize {
+        self.input.at
+    }
+
     /// The latest time read so far.
     pub fn time(&self) -> Ticks {
         self.clock.max(self.last_poll_end)
@@ -123,6 +128,26 @@ impl CallReader {
         let end = self.time().max(entry.begin);
         self.current = (entry, Exit { end, count: 1, busy: end.since(entry.begin), ..Exit::default() });
         true
+    }
+
+    /// Gives back the chunk that was loaded.
+    pub fn into_records(self) -> Vec<u8> {
+        self.input.bytes
+    }
+
+    /// Steps over the calls that come next and are written in the shortest form, up to byte `limit`, and shows their
+    /// functions. It is several times as fast as [`Self::advance`].
+    pub fn skim(&mut self, limit: usize, mut show: impl FnMut(FunctionId)) {
+        let rest = self.input.bytes.get(self.input.at..limit.min(self.input.bytes.len())).unwrap_or_default();
+        let (mut calls, mut ticks) = (0, 0);
+        for &[a, b, c, d, e, f] in rest.as_chunks().0 {
+            let (entry, exit) = (u32::from_le_bytes([a, b, c, d]), u16::from_le_bytes([e, f]));
+            let signature = self.signatures.get((entry >> 2 & ((1 << SLOT_BITS) - 1)) as usize);
+            let Some(signature) = signature.filter(|_| entry & 3 == 2 && exit & 1 == 1) else { break };
+            show(self.sites[signature.site as usize].function);
+            (calls, ticks) = (calls + 1, ticks + u64::from(entry >> (2 + SLOT_BITS)) + u64::from(exit >> 1));
+        }
+        (self.input.at, self.clock) = (self.input.at + 6 * calls, self.clock.plus(Ticks(ticks)));
     }
 
     /// Stops at the next call that exits. False at the end of the chunk.

@@ -245,7 +245,7 @@ impl Layout {
                 emit(Effect::Region { name: unpack_text(call.args), begins: self.action == Action::RegionBegin });
             }
             Action::Lifecycle if self.args.has(Field::OldComm) => emit(Effect::FreeGroup(self.group(call))),
-            action if action.is_from_profiler() => {}
+            action if action.is_from_profiler() || action.is_declared() => {}
             Action::Lifecycle | Action::Probe | Action::Claim | Action::Prepare => {}
             _ => self.other_effects(call, &mut emit),
         }

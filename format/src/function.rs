@@ -50,6 +50,12 @@ pub enum Action {
     FileAccess,
     RegionBegin,
     RegionEnd,
+    /// Marks around a collective that the program makes of its own messages, in which its rank is `key`.
+    Declare,
+    Verify,
+    /// Marks for what the program itself does to `bytes` from `buffer` and at `recv_buffer`.
+    Copy,
+    Combine,
     /// A mark for handing enqueued work to a device. Its `sequence` is that of the call, and its `event` names it.
     Launch,
     /// Marks for the moments at which the host saw a launch's first channel start, and `channels` of them stop.
@@ -70,7 +76,14 @@ impl Action {
     /// Marks are written like calls, but are none.
     #[inline(always)]
     pub fn is_mark(self) -> bool {
-        matches!(self, Self::RegionBegin | Self::RegionEnd | Self::Notice) || self.is_from_profiler()
+        matches!(self, Self::RegionBegin | Self::RegionEnd | Self::Notice)
+            || self.is_from_profiler()
+            || self.is_declared()
+    }
+
+    #[inline(always)]
+    pub fn is_declared(self) -> bool {
+        matches!(self, Self::Declare | Self::Verify | Self::Copy | Self::Combine)
     }
 
     #[inline(always)]

@@ -11,6 +11,7 @@ compile_error!("recording needs Linux with glibc, on x86-64 or aarch64");
 mod log;
 
 mod config;
+mod declarations;
 mod device;
 mod hccl;
 mod link;

@@ -1,5 +1,6 @@
 //! End-to-end tests: the built `commtrace` command, real MPI runtimes and Perfetto's own trace processor.
 
+mod check;
 mod control;
 mod doctor;
 mod gpu;

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Edge, EdgeKind, Graph, Lane, List, NodeId, Options,
+    annotation::Annotation,
     collectives::{self, Part},
     epochs,
     graph::places_of_kept,
@@ -23,6 +24,8 @@ pub struct Unfolded {
     pub graph: Graph,
     /// Beside the ends of messages, the pairs of nodes that loops must agree on.
     pub partners: Vec<[NodeId; 2]>,
+    /// In the order of their nodes.
+    pub annotations: Vec<(NodeId, Annotation)>,
     /// Where it ends early, calls from this time on are left out.
     pub cut: Option<Nanos>,
     /// The collectives and accesses that lack some of their edges to other ranks.
@@ -111,7 +114,10 @@ fn assemble(job: &Job, ranks: Vec<Tasks>, messages: &[[(Rank, u64); 2]]) -> Unfo
     graph.nodes.reserve_exact(total(|lanes| lanes.nodes.len()));
     graph.edges.reserve(total(|lanes| lanes.edges.len()) + messages.len());
     let (mut ends, mut parts, mut all_epochs, mut loose_operations) = (FxHashMap::default(), Vec::new(), Vec::new(), 0);
-    for (member, Tasks { operations, .. }) in job.members.iter().zip(ranks) {
+    let mut annotations = Vec::new();
+    for (member, Tasks { mut operations, .. }) in job.members.iter().zip(ranks) {
+        // One that a probe posted has its node only later.
+        operations.waits.sort_unstable();
         let offset = graph.nodes.len() as NodeId;
         append(&mut graph, member.rank, operations.lanes);
         ends.insert(member.rank, (offset, [operations.records, operations.waits]));
@@ -120,6 +126,7 @@ fn assemble(job: &Job, ranks: Vec<Tasks>, messages: &[[(Rank, u64); 2]]) -> Unfo
             last: it.last + offset,
             ..it
         }));
+        annotations.extend(operations.annotations.into_iter().map(|(id, annotation)| (id + offset, annotation)));
         loose_operations += operations.unnumbered + operations.epochs.uncounted;
         all_epochs.push((member.rank, offset, operations.epochs));
     }
@@ -139,7 +146,7 @@ fn assemble(job: &Job, ranks: Vec<Tasks>, messages: &[[(Rank, u64); 2]]) -> Unfo
         loose_operations += u64::from(!collectives::join(&mut graph, parts));
     }
     epochs::join(&mut graph, &all_epochs, &mut partners);
-    Unfolded { graph, partners, cut: None, loose_operations }
+    Unfolded { graph, partners, annotations, cut: None, loose_operations }
 }
 
 fn append(graph: &mut Graph, rank: Rank, Lanes { nodes, edges, keys, .. }: Lanes) {
@@ -198,6 +205,7 @@ impl Unfolded {
         self.graph.nodes.retain(|_| each.next() == Some(&true));
         self.graph.edges.retain_mut(|edge| moved([&mut edge.from, &mut edge.to]));
         self.partners.retain_mut(|ends| moved(ends.each_mut()));
+        self.annotations.retain_mut(|(id, _)| is_kept[std::mem::replace(id, places[*id as usize]) as usize]);
         self.cut = Some(time);
     }
 }

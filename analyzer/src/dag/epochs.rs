@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use commtrace_format::{Action, Field, GroupId, Layer, Pattern};
 use rustc_hash::FxHashMap;
 
-use super::{Graph, Memory, NodeId};
+use super::{Graph, Memory, NodeId, annotation::Lock};
 use crate::model::{CallView, GroupIndex, Job, Member, Rank};
 
 /// One stretch in which a target's window is open: to all between two fences, or to one origin.
@@ -26,7 +26,8 @@ enum Side {
 #[derive(Default)]
 struct Window {
     fences: u64,
-    locks: u64,
+    /// By target, or for all.
+    locks: BTreeMap<Option<i64>, Lock>,
     /// How often it was exposed to each origin, and how often each target was reached for.
     counts: FxHashMap<(Rank, bool), u64>,
     exposed: Vec<Epoch>,
@@ -103,8 +104,13 @@ impl Epochs {
                 let others = std::mem::take(&mut state.reached).into_values().filter(|epoch| epoch.target != own);
                 self.passages.extend(others.filter_map(at_node(Side::Closing)));
             }
-            Pattern::Lock => state.locks += 1,
-            Pattern::Unlock => state.locks = state.locks.saturating_sub(1),
+            Pattern::Lock => {
+                let lock = if arg(Field::Exclusive) == 0 { Lock::Shared } else { Lock::Exclusive };
+                state.locks.insert(layout.args.has(Field::Target).then(|| arg(Field::Target) as i64), lock);
+            }
+            Pattern::Unlock => {
+                state.locks.remove(&layout.args.has(Field::Target).then(|| arg(Field::Target) as i64));
+            }
             _ if layout.action == Action::FreeGroup => drop(self.windows.remove(&id)),
             _ => {}
         }
@@ -113,7 +119,7 @@ impl Epochs {
     /// The access is the nodes `first` to `last`.
     pub fn access(&mut self, member: &Member, id: GroupId, target: Option<Rank>, [first, last]: [NodeId; 2]) {
         self.uncounted += u64::from(self.is_lost);
-        let state = self.windows.get(&id).filter(|state| state.locks == 0 && !self.is_lost);
+        let state = self.windows.get(&id).filter(|state| state.locks.is_empty() && !self.is_lost);
         let Some(((state, window), target)) = state.zip(member.group_index(id)).zip(target) else { return };
         if let Some(&epoch) = state.reached.get(&target) {
             self.passages.push((epoch, Side::Opening, first));
@@ -121,6 +127,11 @@ impl Epochs {
             let epoch = Epoch { window, target, origin: None, number: state.fences };
             self.passages.extend([(epoch, Side::Opening, first), (epoch, Side::Closing, last)]);
         }
+    }
+
+    pub fn lock_on(&self, window: GroupId, target: i64) -> Option<Lock> {
+        let locks = &self.windows.get(&window)?.locks;
+        locks.get(&Some(target)).or(locks.get(&None)).copied()
     }
 
     pub fn displace(&mut self, node: NodeId, slice: usize, window: GroupIndex, displacement: u64) {

@@ -151,7 +151,7 @@ pub struct Loop {
     pub instructions: [Option<i64>; 2],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Memory {
     /// The call gives no address, so the offset means nothing.
     Unknown,

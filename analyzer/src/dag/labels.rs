@@ -137,7 +137,7 @@ impl<'a> Labels<'a> {
 
 /// A box has little room, so the library's prefix goes, unless the rest would pass for a type of task.
 fn short_name(name: &str) -> &str {
-    let prefixes = ["MPI_", "nccl", "Hccl", "shmem_", "ucp_", "ucc_", "uct_"];
+    let prefixes = ["MPI_", "nccl", "Hccl", "shmem_", "ucp_", "ucc_", "uct_", "commtrace_"];
     let short = prefixes.into_iter().find_map(|prefix| name.strip_prefix(prefix));
     let short = short.filter(|short| !task::ALL.iter().any(|task| task.eq_ignore_ascii_case(short))).unwrap_or(name);
     if short.is_empty() { "unknown" } else { short }

@@ -9,6 +9,10 @@ use crate::{
     trace::Footprint,
 };
 
+/// Until memory is compacted, a slice's group is 0 if it has no holes, this if its holes are not known, and otherwise one more
+/// than the index of its datatype's footprint.
+pub const UNKNOWN_HOLES: u32 = u32::MAX;
+
 /// A buffer, and how elements lie in it.
 #[derive(Clone, Copy)]
 pub struct Buffer {
@@ -63,12 +67,13 @@ impl Buffer {
         let Some(address) = self.address else { return unknown };
         let (first, length) = match self.footprint.filter(|_| bytes > 0) {
             None => (0, bytes),
-            Some(Footprint { size, extent, first, length }) => {
+            Some(Footprint { size, extent, first, length, .. }) => {
                 let to_last = extent.saturating_mul((bytes.div_ceil(size) - 1) as i64);
                 (first.saturating_add(to_last.min(0)), (length as u64).saturating_add(to_last.unsigned_abs()))
             }
         };
         Slice {
+            group: self.footprint.map_or(0, |it| it.index + 1),
             memory: Memory::Process,
             offset: address.wrapping_add(displacement).wrapping_add_signed(first),
             length,
@@ -85,7 +90,14 @@ impl Slice {
     /// The least slice that holds both.
     pub(super) fn with(self, other: Self) -> Self {
         let offset = self.offset.min(other.offset);
-        Self { offset, length: self.end().max(other.end()) - offset, ..self }
+        let is_solid =
+            (self.group, other.group) == (0, 0) && self.offset.max(other.offset) <= self.end().min(other.end());
+        Self {
+            group: if is_solid { 0 } else { UNKNOWN_HOLES },
+            offset,
+            length: self.end().max(other.end()) - offset,
+            ..self
+        }
     }
 }
 
@@ -100,6 +112,7 @@ pub fn compact(graph: &mut Graph) {
         touches
     });
     graph.nodes.par_iter_mut().flat_map_iter(|node| &mut node.slices).for_each(|slice| {
+        slice.group = 0;
         if slice.memory == Memory::Process {
             let first_of_rank = buffers.partition_point(|&(rank, ..)| rank < slice.rank);
             let index = buffers.partition_point(|&(rank, begin, _)| (rank, begin) <= (slice.rank, slice.offset)) - 1;

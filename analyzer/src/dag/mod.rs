@@ -1,7 +1,8 @@
 //! The task graph: what depended on what, folded until it can be read. `docs/graph.md` says what is in it.
 
 mod agreement;
-mod build;
+pub(crate) mod annotation;
+pub(crate) mod build;
 mod collectives;
 mod epochs;
 mod fold;
@@ -9,9 +10,9 @@ mod graph;
 mod labels;
 mod lanes;
 mod layout;
-mod memory;
+pub(crate) mod memory;
 mod operations;
-mod order;
+pub(crate) mod order;
 mod pairing;
 mod repeats;
 mod streams;
@@ -115,7 +116,7 @@ fn first_time_beyond(graph: &Graph, count: usize) -> Nanos {
 }
 
 /// Gives the number of edges that had to go.
-fn break_cycles(graph: &mut Graph) -> usize {
+pub(crate) fn break_cycles(graph: &mut Graph) -> usize {
     let strengths: Vec<_> = graph.edges.iter().map(|edge| graph.strength(edge.from, edge.to)).collect();
     let constraints = graph.edges.iter().zip(&strengths).map(|(edge, &strength)| (edge.from, edge.to, strength));
     let positions = order::positions(graph, constraints);

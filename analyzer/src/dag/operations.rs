@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     List, Node, NodeId, Slice,
+    annotation::{Annotation, Declaration},
     collectives::{Part, Plan, Turn},
     epochs::Epochs,
     labels::{Labels, Role, Subject},
@@ -13,6 +14,7 @@ use super::{
 };
 use crate::model::{CallView, GroupIndex, Job, Member, Rank, Work};
 
+#[expect(clippy::large_enum_variant, reason = "most operations are messages")]
 pub enum Shape {
     /// Each end with its buffer, and its bytes or its room.
     Message([Option<(Envelope, Buffer, u64)>; 2]),
@@ -45,6 +47,7 @@ pub struct Operations<'a> {
     pub records: Vec<(u64, NodeId)>,
     pub waits: Vec<(u64, NodeId)>,
     pub parts: Vec<Part>,
+    pub annotations: Vec<(NodeId, Annotation)>,
     pub unnumbered: u64,
 }
 
@@ -66,6 +69,7 @@ impl<'a> Operations<'a> {
             records,
             waits,
             parts,
+            annotations: Vec::new(),
             unnumbered: 0,
         }
     }
@@ -191,6 +195,24 @@ impl<'a> Operations<'a> {
         }
     }
 
+    pub fn add_declared(&mut self, cursor: &mut Cursor, view: &CallView) {
+        let (CallView { call, layout, .. }, subject) = (view, Subject::of(view));
+        let [input, output] = [Buffer::given, Buffer::gotten].map(|buffer| buffer(self.member, layout, call));
+        let bytes = layout.given_bytes(call);
+        let slices = [input.slice(List::Source, bytes), output.slice(List::Destination, bytes)].map(Some);
+        let (role, slices, annotation) = match layout.action {
+            Action::Copy => (Role::Transfer, &slices[..], None),
+            Action::Combine => (Role::Reduce, &slices[..], None),
+            Action::Declare => {
+                (Role::Call, &[][..], Some(Annotation::Declares(Box::new(Declaration::of(layout, call)))))
+            }
+            _ => (Role::Call, &[][..], Some(Annotation::Verifies)),
+        };
+        let node = self.node(view, &subject, role, bytes, slices);
+        let id = self.lanes.push(cursor, node);
+        self.annotations.extend(annotation.map(|annotation| (id, annotation)));
+    }
+
     /// Gives the buffer that it receives into, if its last node is a wait.
     #[inline]
     pub fn add(
@@ -219,7 +241,9 @@ impl<'a> Operations<'a> {
                 let bytes = if envelope.layer.enqueues() { room } else { 0 };
                 let wait =
                     Node { peer, tag, notify: Some(0), ..self.node(view, subject, Role::Wait, bytes, &[Some(slice)]) };
-                self.waits.push((operation, self.lanes.push(cursor, wait)));
+                let id = self.lanes.push(cursor, wait);
+                self.waits.push((operation, id));
+                self.annotations.extend(envelope.has_wildcard().then_some((id, Annotation::Wildcard)));
                 return Some(buffer);
             }
             Shape::Collective => {
@@ -301,9 +325,11 @@ impl<'a> Operations<'a> {
             let slices = [from.slice(List::Source, bytes), to.slice(List::Destination, bytes)].map(Some);
             let node = Node { peer, ..self.node(view, subject, role, bytes, &slices) };
             let id = self.lanes.push(cursor, node);
-            window
-                .filter(|_| peer.is_some())
-                .inspect(|&window| self.epochs.displace(id, far_slice, window, arg(Field::Displacement)));
+            if let Some(window) = window.filter(|_| peer.is_some()) {
+                self.epochs.displace(id, far_slice, window, arg(Field::Displacement));
+                let (is_atomic, lock) = (layout.action == Action::Atomic, self.epochs.lock_on(group, target));
+                self.annotations.push((id, Annotation::Remote { slice: far_slice, window, is_atomic, lock }));
+            }
         }
         let last = self.lanes.next_id() - 1;
         if window.is_some() {

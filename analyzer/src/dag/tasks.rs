@@ -18,7 +18,8 @@ use super::{
 };
 use crate::{
     model::{
-        CallView, Enqueue, Execution, Finished, GroupIndex, Job, Member, Nanos, Observer, Rank, Region, Span, Work,
+        CallView, Enqueue, Execution, Finished, GroupIndex, Job, Member, Nanos, Observer, Poster, Rank, Region, Span,
+        Work,
     },
     trace::{Ending, Gap},
 };
@@ -80,8 +81,8 @@ pub struct Tasks<'a> {
     streams: Streams,
     threads: FxHashMap<LaneId, Thread>,
     posted: Vec<Posted>,
-    adopted: Option<u64>,
-    adopted_ending: Option<End>,
+    /// Receives that a probe has posted. Their nodes belong to the call that names their buffer.
+    claims: FxHashMap<u64, Posting>,
     enqueued: Vec<Work>,
     in_flight: FxHashMap<u64, InFlight>,
     has_finished: bool,
@@ -106,8 +107,7 @@ impl<'a> Tasks<'a> {
             streams,
             threads,
             posted,
-            adopted: None,
-            adopted_ending: None,
+            claims: FxHashMap::default(),
             enqueued,
             in_flight,
             has_finished,
@@ -155,7 +155,7 @@ impl<'a> Tasks<'a> {
         let CallView { call, layout, lane, .. } = *view;
         let first = self.operations.lanes.next_id();
         let mut flushed = self.operations.epochs.flush(self.member, view);
-        let is_immediate = layout.results.has(Field::Request) || matches!(layout.action, Action::Start | Action::Claim);
+        let is_immediate = layout.results.has(Field::Request) || layout.action == Action::Start;
         if !is_immediate {
             thread.joins.append(&mut flushed);
         }
@@ -270,14 +270,6 @@ impl Observer for Tasks<'_> {
             if layout.pattern == Pattern::OpenGroup {
                 self.streams.open_group(*lane);
             }
-            if let Some(flight) = self.adopted.and_then(|operation| self.in_flight.get_mut(&operation)) {
-                flight.receives_into = Some(Buffer::gotten(self.member, layout, call));
-            }
-            if let Some((operation, ending)) = self.adopted.zip(self.adopted_ending.take())
-                && let Some(flight) = self.in_flight.remove(&operation)
-            {
-                self.finish(flight, ending, &mut thread.joins);
-            }
             if !is_shown {
                 thread.joins.append(&mut self.operations.epochs.flush(self.member, view));
                 if layout.pattern == Pattern::CloseGroup {
@@ -296,15 +288,28 @@ impl Observer for Tasks<'_> {
         self.threads.insert(*lane, thread);
         self.posted.clear();
         self.enqueued.clear();
-        (self.adopted, self.adopted_ending) = (None, None);
     }
 
-    fn posted(&mut self, operation: u64, serial: u64, posting: &Posting) {
-        self.posted.push(Posted { operation, serial, posting: *posting, ending: None });
+    fn posted(&mut self, by: &Poster, serial: u64, posting: &Posting) -> u32 {
+        match by.layout.action {
+            Action::Claim => _ = self.claims.insert(by.operation, *posting),
+            _ => self.posted.push(Posted { operation: by.operation, serial, posting: *posting, ending: None }),
+        }
+        0
     }
 
-    fn adopted(&mut self, operation: u64) {
-        self.adopted = Some(operation);
+    fn adopted(&mut self, by: &Poster) -> u32 {
+        let posting = self.claims.remove(&by.operation);
+        self.posted.extend(posting.map(|posting| Posted { operation: by.operation, serial: 0, posting, ending: None }));
+        0
+    }
+
+    fn declared(&mut self, mark: &CallView) {
+        let mut thread = std::mem::take(self.threads.entry(mark.lane).or_default());
+        if self.scope.layer.is_none() && self.shows(&thread, mark.span) {
+            self.on_thread(mark.lane, &mut thread, |operations, cursor| operations.add_declared(cursor, mark));
+        }
+        self.threads.insert(mark.lane, thread);
     }
 
     fn finished(&mut self, finished: &Finished) {
@@ -319,8 +324,6 @@ impl Observer for Tasks<'_> {
         let ending = End { completed, state, received };
         if let Some(posted) = self.posted.last_mut().filter(|posted| posted.operation == finished.operation) {
             posted.ending = Some(ending);
-        } else if self.adopted == Some(finished.operation) {
-            self.adopted_ending = Some(ending);
         } else if let Some(flight) = self.in_flight.remove(&finished.operation) {
             let lane = finished.lane.unwrap_or(LaneId(0));
             let mut joins = std::mem::take(&mut self.threads.entry(lane).or_default().joins);

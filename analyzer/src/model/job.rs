@@ -15,7 +15,10 @@ use super::{
     seats::Seat,
     sources::Sources,
 };
-use crate::{Error, Trace, trace::ProcessTrace};
+use crate::{
+    Error, Trace,
+    trace::{ProcessTrace, Watch},
+};
 
 const MAX_RANKS: u32 = 1 << 24;
 
@@ -58,14 +61,19 @@ impl Member {
         self.groups.get(&group).copied()
     }
 
+    pub fn time_at(&self, unix_ns: u64) -> Option<Nanos> {
+        let sample = self.trace.clock_samples().min_by_key(|sample| sample.unix_ns.abs_diff(unix_ns))?;
+        let since = (unix_ns.wrapping_sub(sample.unix_ns) as i64).clamp(-Nanos::LIMIT, Nanos::LIMIT);
+        Some(Nanos((self.clock.time(sample.ticks).0 + since).max(0)))
+    }
+
     /// Its runtime's warnings, each with its time if the line has one.
     pub fn log(&self) -> impl Iterator<Item = (&LogLine, Option<Nanos>)> {
-        let time = |unix_ns: u64| {
-            let sample = self.trace.clock_samples().min_by_key(|sample| sample.unix_ns.abs_diff(unix_ns))?;
-            let since = (unix_ns.wrapping_sub(sample.unix_ns) as i64).clamp(-Nanos::LIMIT, Nanos::LIMIT);
-            Some(Nanos((self.clock.time(sample.ticks).0 + since).max(0)))
-        };
-        self.trace.log.iter().filter(|_| self.is_first()).map(move |line| (line, line.unix_ns.and_then(time)))
+        self.trace
+            .log
+            .iter()
+            .filter(|_| self.is_first())
+            .map(move |line| (line, line.unix_ns.and_then(|it| self.time_at(it))))
     }
 
     pub fn span(&self) -> (Nanos, Nanos) {
@@ -98,6 +106,7 @@ pub struct Job {
     pub(crate) attempts: Vec<Attempt>,
     pub(crate) alignment: Alignment,
     pub(crate) sources: Sources,
+    pub(crate) watches: Vec<Watch>,
     pub(crate) notes: Vec<String>,
 }
 
@@ -111,7 +120,7 @@ impl Job {
     /// Takes attempt number `attempt`, or by default the last that failed, or else the last. With more than one clock
     /// it reads the whole trace once, to align them.
     pub fn load(trace: Trace, attempt: Option<usize>, progress: Progress) -> Result<Self, Error> {
-        let Trace { processes, directory, stored_sources, notes } = trace;
+        let Trace { processes, directory, stored_sources, watches, notes } = trace;
         let Launches { worlds, attempts, partners } = Launches::of(&processes);
         let chosen = match attempt {
             Some(asked) => attempts.iter().find(|attempt| attempt.number == asked),
@@ -173,6 +182,7 @@ impl Job {
             attempts,
             alignment,
             sources,
+            watches,
             notes,
         };
         job.start_at_zero();
@@ -188,6 +198,19 @@ impl Job {
     fn start_at_zero(&mut self) {
         let start = self.members.iter().map(|member| member.span().0).min().unwrap_or_default();
         self.members.iter_mut().for_each(|member| member.clock.shift(-start.0));
+    }
+
+    /// The ranks of a group that are known, also those that left no trace.
+    pub(crate) fn ranks_of(&self, member: &Member, group: GroupId) -> Vec<Rank> {
+        let Some((own, index)) = member.trace.groups.get(&group).zip(member.group_index(group)) else {
+            return Vec::new();
+        };
+        let positions = 0..own.size.saturating_add(own.remote_size).min(self.size);
+        let mut ranks: Vec<_> =
+            positions.filter_map(|it| self.groups.rank_at(index, it)).filter(|it| it.0 < self.size).collect();
+        ranks.sort_unstable();
+        ranks.dedup();
+        ranks
     }
 
     pub(crate) fn end(&self) -> Nanos {

@@ -245,10 +245,14 @@ impl<S: MessageSink> Outcomes<S> {
     fn pair(&mut self, channel: Channel, send: &End, receive: &End) {
         if receive.is_observed {
             self.sink.message(channel.layer, channel.from, channel.to, send, receive);
+        } else {
+            self.sink.unobserved(channel, send, receive);
         }
     }
 
     fn leftover(&mut self, channel: Channel, side: usize, end: &End, partner: Supply) {
+        let direction = if side == SEND { Direction::Send } else { Direction::Receive };
+        self.sink.leftover(channel, direction, end, partner == Supply::Whole);
         if partner != Supply::Whole {
             return;
         }

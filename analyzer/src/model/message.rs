@@ -27,6 +27,9 @@ pub struct End {
     pub arrival: u16,
     /// False for a receive that was never seen to finish.
     pub is_observed: bool,
+    pub is_truncated: bool,
+    /// What the observer gave when it was posted.
+    pub note: u32,
 }
 
 /// Messages in one channel with one tag arrive in the order they were sent.

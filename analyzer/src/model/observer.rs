@@ -4,7 +4,10 @@ use std::ops::Range;
 
 use commtrace_format::{Call, Direction, FunctionId, LaneId, Layer, Layout, Outcome, Posting, Site};
 
-use super::{Arrival, End, Enqueue, Execution, Nanos, Rank, Span, Step, Work, message::Rendezvous};
+use super::{
+    Arrival, End, Enqueue, Execution, Nanos, Rank, Span, Step, Work,
+    message::{Channel, Rendezvous},
+};
 use crate::trace::Gap;
 
 /// A function at a call site. Each has a number in its process, counted from 0, so that observers can keep lists.
@@ -27,6 +30,15 @@ pub struct CallView<'a> {
     pub receives: u64,
     /// The thread was still inside it when the trace ends.
     pub is_last: bool,
+}
+
+/// An operation's number, and the call that posts it.
+pub struct Poster<'a> {
+    pub operation: u64,
+    pub origin: &'a Origin,
+    pub call: &'a Call<'a>,
+    pub layout: &'a Layout,
+    pub span: Span,
 }
 
 /// A message, from one end.
@@ -83,10 +95,16 @@ pub trait Observer: Send {
     fn unknown_call(&mut self, _call: &Call) {}
     /// A receive finished, but the runtime did not say what arrived.
     fn assumed_size(&mut self) {}
-    /// `serial` is that of its send, if it has one.
-    fn posted(&mut self, _operation: u64, _serial: u64, _posting: &Posting) {}
+    /// Gives a note of its own, which the operation's ends take to the sink.
+    fn posted(&mut self, _by: &Poster, _serial: u64, _posting: &Posting) -> u32 {
+        0
+    }
     /// The call takes over a receive that a probe posted.
-    fn adopted(&mut self, _operation: u64) {}
+    fn adopted(&mut self, _by: &Poster) -> u32 {
+        0
+    }
+    /// A mark by which the program declares what it does itself.
+    fn declared(&mut self, _mark: &CallView) {}
     fn posted_send(&mut self, _layer: Layer, _time: Nanos, _bytes: u64) {}
     fn access(&mut self, _access: &Access) {}
     fn finished(&mut self, _operations: &Finished) {}
@@ -112,6 +130,10 @@ pub trait MessageSink: Send {
 
     /// In a layer that only enqueues, the ends' times are those of the calls, which may come in either order.
     fn message(&mut self, _layer: Layer, _from: Rank, _to: Rank, _send: &End, _receive: &End) {}
+    /// As [`Self::message`], where the receive was not seen to finish.
+    fn unobserved(&mut self, _channel: Channel, _send: &End, _receive: &End) {}
+    /// An end whose partner is not in the trace. Unless `is_certain`, it may be in a part that is missing.
+    fn leftover(&mut self, _channel: Channel, _direction: Direction, _end: &End, _is_certain: bool) {}
     fn rendezvous(&mut self, _part: &Rendezvous) {}
     fn arrival(&mut self, _arrival: &Arrival) {}
 }

@@ -28,6 +28,7 @@ pub struct Request {
     pub bytes: u64,
     pub operation: u64,
     pub serial: u64,
+    pub note: u32,
     pub send: Option<Placed>,
     pub receive: Option<Placed>,
     /// The group and the number of a collective that every member must enter before any leaves.
@@ -131,6 +132,8 @@ impl<'a, O: Observer> Outlet<'a, O> {
                 serial: request.operation,
                 arrival: self.arrivals,
                 is_observed: now.is_some(),
+                is_truncated: status.outcome == Outcome::Truncated,
+                note: request.note,
             };
             self.arrivals = self.arrivals.wrapping_add(1);
             match (receive.ticket, message) {
@@ -194,6 +197,16 @@ impl Request {
     #[inline(always)]
     pub fn sending_end(&self) -> End {
         let Moment { lane, span } = self.posted;
-        End { tag: 0, bytes: self.bytes, call: span, lane, serial: self.serial, arrival: 0, is_observed: true }
+        End {
+            tag: 0,
+            bytes: self.bytes,
+            call: span,
+            lane,
+            serial: self.serial,
+            arrival: 0,
+            is_observed: true,
+            is_truncated: false,
+            note: self.note,
+        }
     }
 }

@@ -7,7 +7,7 @@ use commtrace_format::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    Access, CallView, Job, Member, Observer, Origin, Span,
+    Access, CallView, Job, Member, Observer, Origin, Poster, Span,
     device::{Devices, Out},
     message::{Contents, Item, Outbox},
     outlet::{Moment, Outlet, Placed, Request},
@@ -180,7 +180,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
             &call,
             #[inline(always)]
             |effect| match effect {
-                Effect::Post(posting) => self.post(origin, layout, now, posting, outbox),
+                Effect::Post(posting) => self.post(origin, layout, &call, now, posting, outbox),
                 Effect::Complete { handle, status } => {
                     while layout.layer != Layer::Mpi
                         && let Some(stale) = self.in_flight.pop_stale(handle, now)
@@ -198,9 +198,16 @@ impl<'a, O: Observer> Tracker<'a, O> {
                 }
                 Effect::Adopt { handle, completion } => {
                     if let Some(&claim) = self.in_flight.pop(handle, Some(now)) {
-                        self.outlet.observer.adopted(claim.operation);
+                        let by = Poster {
+                            operation: claim.operation,
+                            origin: &self.outlet.origins[origin],
+                            call: &call,
+                            layout,
+                            span,
+                        };
+                        let note = self.outlet.observer.adopted(&by);
                         self.dispose(
-                            Request { origin, posted: now, handle: None, is_paused: false, ..claim },
+                            Request { origin, note, posted: now, handle: None, is_paused: false, ..claim },
                             completion,
                             outbox,
                         );
@@ -232,13 +239,35 @@ impl<'a, O: Observer> Tracker<'a, O> {
         if !layout.action.is_mark() {
             let (origin, sends) = (&self.outlet.origins[origin], first_send..self.sends);
             self.outlet.observer.call(&CallView { origin, call, layout, lane, span, sends, receives, is_last });
+        } else if layout.action.is_declared() {
+            let origin = &self.outlet.origins[origin];
+            self.outlet.observer.declared(&CallView {
+                origin,
+                call,
+                layout,
+                lane,
+                span,
+                sends: 0..0,
+                receives,
+                is_last,
+            });
         }
     }
 
     #[inline(always)]
-    fn post(&mut self, origin: usize, layout: &Layout, now: Moment, posting: Posting, outbox: &mut Outbox) {
+    fn post(
+        &mut self,
+        origin: usize,
+        layout: &Layout,
+        call: &Call,
+        now: Moment,
+        posting: Posting,
+        outbox: &mut Outbox,
+    ) {
         self.operations += 1;
-        self.outlet.observer.posted(self.operations, self.sends, &posting);
+        let by =
+            Poster { operation: self.operations, origin: &self.outlet.origins[origin], call, layout, span: now.span };
+        let note = self.outlet.observer.posted(&by, self.sends, &posting);
         let Posting { send, receive, collective, bytes, assumed_bytes, completion } = posting;
         let (is_blind, ordering) = (self.outlet.open_gaps > 0, &mut self.outlet.orderings[layout.layer]);
         let may_cancel = self.may_cancel.contains(layout.layer);
@@ -261,6 +290,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
             bytes,
             operation: self.operations,
             serial: self.sends,
+            note,
             send: send.map(|send| place(Direction::Send, send, may_cancel)),
             receive: receive.map(|receive| place(Direction::Receive, receive, may_be_overtaken)),
             rendezvous,
@@ -338,6 +368,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
                 bytes: 0,
                 operation: 0,
                 serial: 0,
+                note: 0,
                 send: None,
                 receive: open.receive.map(|posted| Placed {
                     posted,

@@ -6,6 +6,7 @@ mod scan;
 mod search;
 mod spool;
 mod stream;
+mod watch;
 
 use std::{
     collections::BTreeMap,
@@ -22,6 +23,8 @@ use scan::{Contents, Scanned};
 pub use search::newest_under;
 pub use stream::{Event, Gap, ProcessStream};
 
+pub use watch::{WATCH_EXTENSION, Watch, unix_now};
+
 use crate::Error;
 
 /// Every process found in some directories, of any number of attempts.
@@ -30,6 +33,7 @@ pub struct Trace {
     /// Where resolved source lines can be stored.
     pub(crate) directory: Option<PathBuf>,
     pub(crate) stored_sources: Vec<Vec<u8>>,
+    pub(crate) watches: Vec<Watch>,
     /// About files that belong to no readable process.
     pub(crate) notes: Vec<String>,
 }
@@ -43,6 +47,17 @@ impl Trace {
     /// Each process's `--job-id`, empty where there was none.
     pub fn job_ids(&self) -> impl Iterator<Item = &str> {
         self.processes.iter().map(|process| process.description.job_id.as_str())
+    }
+
+    /// Forgets all but about the last `bytes` of records, over all threads. False if there are no more than that.
+    pub fn keep_tails(&mut self, bytes: usize) -> bool {
+        let lanes = || self.processes.iter().flat_map(|process| &process.lanes);
+        if lanes().flat_map(|lane| &lane.pieces).map(Piece::length).sum::<usize>() <= bytes {
+            return false;
+        }
+        let share = (bytes / lanes().count()).max(1024);
+        self.processes.iter_mut().for_each(|process| process.keep_tails(share));
+        true
     }
 
     pub(crate) fn open_with_definitions(paths: &[PathBuf]) -> Result<Self, Error> {
@@ -67,6 +82,7 @@ impl Trace {
             processes: Vec::new(),
             directory: paths.iter().find(|path| path.is_dir()).cloned(),
             stored_sources: Vec::new(),
+            watches: Vec::new(),
             notes: Vec::new(),
         };
         let mut by_process = BTreeMap::new();
@@ -81,6 +97,7 @@ impl Trace {
                 Err(note) => trace.notes.push(note),
             }
         }
+        trace.processes.par_iter_mut().for_each(ProcessTrace::finish_assembly);
         trace.processes.par_iter_mut().filter(|process| process.log.is_empty()).for_each(|process| {
             process.log = log::warnings(process, paths);
             process
@@ -93,6 +110,7 @@ impl Trace {
     fn sort_out(&mut self, files: Vec<Scanned>, by_process: &mut BTreeMap<ProcessId, Contents>) {
         for file in files {
             self.stored_sources.extend(file.sources);
+            self.watches.extend(file.watches);
             if file.processes.is_empty() {
                 self.notes.extend(file.damage.iter().chain(&file.cut_off).cloned());
             }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use commtrace_format::{
-    Block, BlockKind, ChunkHeader, ClockSample, Communicator, Connection, Definition, Function, FunctionId,
+    Block, BlockKind, ChunkHeader, ClockSample, Communicator, Connection, Datatype, Definition, Function, FunctionId,
     FunctionTable, Group, GroupId, LaneId, Layer, Layers, Layout, Library, Link, LogLine, Mailbox, Milestone, Module,
     ModuleId, Process, ProcessId, Script, Ticks, Transport, World,
 };
@@ -91,6 +91,8 @@ pub struct Lane {
     pub pieces: Vec<Piece>,
     /// Whether the last piece is known to be the last that the lane wrote.
     pub has_tail: bool,
+    /// Where earlier calls have been forgotten: the bytes of its first piece that are passed over too.
+    pub forgotten: Option<usize>,
 }
 
 /// Where the `size` bytes of an element lie: within `length` from `first`. The next element lies `extent` further on.
@@ -100,6 +102,8 @@ pub struct Footprint {
     pub extent: i64,
     pub first: i64,
     pub length: i64,
+    /// Its place in [`ProcessTrace::holed_types`].
+    pub index: u32,
 }
 
 pub struct ProcessTrace {
@@ -120,12 +124,17 @@ pub struct ProcessTrace {
     pub connections: BTreeMap<GroupId, Connection>,
     pub transports: Vec<Transport>,
     pub texts: FxHashMap<u64, Arc<str>>,
-    pub datatype_names: FxHashMap<u64, String>,
+    pub datatypes: FxHashMap<u64, Arc<Datatype>>,
+    /// Those that have a footprint.
+    pub holed_types: Vec<u64>,
+    /// Of its buffers, as they were found.
+    pub buffer_files: Vec<Arc<Path>>,
     /// Of the datatypes that have holes or do not start at their address.
     pub footprints: FxHashMap<u64, Footprint>,
     pub neighbours: FxHashMap<GroupId, Vec<u32>>,
     pub milestones: Vec<(Milestone, ClockSample)>,
     pub lanes: Vec<Lane>,
+    unsorted: (Vec<Piece>, Vec<commtrace_format::BufferSnapshot>),
     /// As they were read. Kept only for packing.
     pub definitions: Vec<Definition>,
     /// Added to while chunks are read.
@@ -137,6 +146,7 @@ pub struct ProcessTrace {
 pub struct Shared {
     layouts: FxHashMap<Function, Arc<Layout>>,
     texts: FxHashMap<u64, Arc<str>>,
+    datatypes: FxHashMap<u64, Arc<Datatype>>,
 }
 
 impl ProcessTrace {
@@ -147,7 +157,7 @@ impl ProcessTrace {
         shared: &mut Shared,
         keep_definitions: bool,
     ) -> Result<Self, String> {
-        let Contents { files, definitions, mut pieces, buffers, mut damage, cut_off } = contents;
+        let Contents { files, definitions, pieces, buffers, mut damage, cut_off } = contents;
         let description = definitions.iter().find_map(|definition| match definition {
             Definition::Process(process) => Some(process.clone()),
             _ => None,
@@ -176,30 +186,21 @@ impl ProcessTrace {
             connections: BTreeMap::new(),
             transports: Vec::new(),
             texts: FxHashMap::default(),
-            datatype_names: FxHashMap::default(),
+            datatypes: FxHashMap::default(),
+            holed_types: Vec::new(),
+            buffer_files: files.into_iter().filter(|file| super::scan::is_named_as_buffer(file)).collect(),
             footprints: FxHashMap::default(),
             neighbours: FxHashMap::default(),
             milestones: Vec::new(),
             lanes: Vec::new(),
+            unsorted: Default::default(),
             definitions: if keep_definitions { definitions.clone() } else { Vec::new() },
             damage: Mutex::default(),
         };
         definitions.into_iter().for_each(|definition| process.learn(definition, shared));
         process.milestones.sort_by_key(|(_, sample)| sample.ticks);
 
-        let mut buffered = BTreeSet::new();
-        for mut buffer in buffers {
-            buffer.complete_header(&process.functions);
-            buffered.extend((!buffer.is_cut_off).then_some(buffer.header.lane));
-            pieces.push(Piece { header: buffer.header, body: Body::Live(buffer.records) });
-        }
-        let is_closed = process.is_closed() && damage.is_empty();
-        let buffers_are_newest = process.description.spool.is_none() || process.reached(Milestone::SpoolCollected);
-        process.lanes = into_lanes(pieces);
-        for lane in &mut process.lanes {
-            // A lane that is further on than its buffer was still running when it was read, which is as whole as it gets.
-            lane.has_tail = is_closed || buffers_are_newest && buffered.contains(&lane.id);
-        }
+        process.unsorted = (pieces, buffers);
         process.damage = Mutex::new(damage);
         Ok(process)
     }
@@ -238,12 +239,14 @@ impl ProcessTrace {
             Definition::Text(id, text) => {
                 self.texts.insert(id, shared.texts.entry(id).or_insert_with(|| text.into()).clone());
             }
-            Definition::Datatype(commtrace_format::Datatype { id, name, size, extent, true_bounds, .. }) => {
+            Definition::Datatype(datatype @ Datatype { id, size, extent, true_bounds, .. }) => {
                 let is_plain = |bounds| bounds == (0, extent) && extent as u64 == size;
                 if let Some((first, length)) = true_bounds.filter(|&bounds| size > 0 && !is_plain(bounds)) {
-                    self.footprints.insert(id, Footprint { size, extent, first, length });
+                    let index = self.holed_types.len() as u32;
+                    self.footprints.insert(id, Footprint { size, extent, first, length, index });
+                    self.holed_types.push(id);
                 }
-                self.datatype_names.insert(id, name);
+                self.datatypes.insert(id, shared.datatypes.entry(id).or_insert_with(|| datatype.into()).clone());
             }
             Definition::Neighbours(id, sources) => drop(self.neighbours.insert(id, sources)),
             Definition::Milestone(milestone, sample) => self.milestones.push((milestone, sample)),
@@ -257,6 +260,39 @@ impl ProcessTrace {
 
     pub fn library(&self, layer: Layer) -> Option<&Library> {
         self.libraries.iter().find(|library| library.layer == layer)
+    }
+
+    /// The part that decodes its buffers, which many processes can do side by side.
+    pub(super) fn finish_assembly(&mut self) {
+        let (mut pieces, buffers) = std::mem::take(&mut self.unsorted);
+        let mut buffered = BTreeSet::new();
+        for mut buffer in buffers {
+            buffer.complete_header(&self.functions);
+            buffered.extend((!buffer.is_cut_off).then_some(buffer.header.lane));
+            pieces.push(Piece { header: buffer.header, body: Body::Live(buffer.records) });
+        }
+        let is_closed = self.is_closed() && self.damage().is_empty();
+        let buffers_are_newest = self.description.spool.is_none() || self.reached(Milestone::SpoolCollected);
+        self.lanes = into_lanes(pieces);
+        for lane in &mut self.lanes {
+            // A lane that is further on than its buffer was still running when it was read, which is as whole as it gets.
+            lane.has_tail = is_closed || buffers_are_newest && buffered.contains(&lane.id);
+        }
+    }
+
+    pub(super) fn keep_tails(&mut self, bytes: usize) {
+        for lane in &mut self.lanes {
+            let mut kept = 0;
+            let Some(first) = lane.pieces.iter().rposition(|piece| {
+                kept += piece.length();
+                kept > bytes
+            }) else {
+                continue;
+            };
+            lane.pieces.drain(..first);
+            // A device's sequence numbers count on from the start of their chunk.
+            lane.forgotten = Some(if self.communicators.is_empty() { kept - bytes } else { 0 });
+        }
     }
 
     pub fn reached(&self, milestone: Milestone) -> bool {
@@ -328,7 +364,7 @@ fn into_lanes(mut pieces: Vec<Piece>) -> Vec<Lane> {
     let mut lanes: Vec<Lane> = Vec::new();
     for piece in pieces {
         match lanes.last_mut().filter(|lane| lane.id == piece.header.lane) {
-            None => lanes.push(Lane { id: piece.header.lane, pieces: vec![piece], has_tail: false }),
+            None => lanes.push(Lane { id: piece.header.lane, pieces: vec![piece], has_tail: false, forgotten: None }),
             Some(lane) if lane.pieces.last().is_some_and(|last| piece.header.sequence < last.header.next_sequence) => {}
             Some(lane) => lane.pieces.push(piece),
         }

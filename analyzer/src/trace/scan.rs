@@ -43,6 +43,7 @@ impl Contents {
 pub struct Scanned {
     pub processes: BTreeMap<ProcessId, Contents>,
     pub sources: Vec<Vec<u8>>,
+    pub watches: Vec<super::Watch>,
     pub damage: Option<String>,
     pub cut_off: Option<String>,
 }
@@ -133,10 +134,12 @@ fn scan_blocks(path: Arc<Path>, window: &mut Window, scanned: &mut Scanned) -> i
                 let piece = ChunkHeader::from_label(block.label).map(|header| Piece { header, body });
                 scanned.processes.entry(block.process).or_default().pieces.extend(piece);
             }
-            Some(kind @ (BlockKind::Definition | BlockKind::Sources)) => {
+            Some(kind @ (BlockKind::Definition | BlockKind::Sources | BlockKind::Watch)) => {
                 let payload = window.at(payload_at, block.payload_length as usize)?;
                 if Block::checksum(payload) != block.payload_checksum {
                     damaged_bytes += payload.len() as u64;
+                } else if kind == BlockKind::Watch {
+                    scanned.watches.extend(serde_json::from_slice(payload));
                 } else if kind == BlockKind::Sources {
                     scanned.sources.push(payload.to_vec());
                 } else {

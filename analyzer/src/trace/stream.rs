@@ -56,7 +56,7 @@ impl<'a> LaneStream<'a> {
             reader: CallReader::default(),
             state: State::Call,
             next_piece: 0,
-            next_sequence: 0,
+            next_sequence: if lane.forgotten.is_some() { u64::MAX } else { 0 },
             calls_before: 0,
             calls_read: 0,
             time: process.description.samples[1].ticks,
@@ -154,7 +154,14 @@ impl<'a> LaneStream<'a> {
             Ok(records) if header.paused => {
                 Some(Ledger::digest_of(header, records, &self.reader.spanning_calls(), &self.process.functions))
             }
-            Ok(records) => return self.reader.load(header.start, records),
+            Ok(records) => {
+                self.reader.load(header.start, records);
+                let passed = self.lane.forgotten.filter(|_| self.next_piece == 1).unwrap_or(0);
+                while self.reader.position() < passed && self.reader.advance() == Ok(true) {
+                    self.reader.skim(passed, |_| {});
+                }
+                return;
+            }
             Err(note) => {
                 self.process.note_damage(note);
                 None

@@ -51,7 +51,8 @@ pub fn holds_another_job(dir: &Path, job_id: Option<&str>) -> bool {
 pub fn remove_trace(dir: &Path) -> Result<()> {
     let is_ours = |file: &PathBuf| {
         let is_log = file.as_os_str().as_encoded_bytes().ends_with(commtrace_analyzer::LOG_SUFFIX.as_bytes());
-        is_recorded(file) || is_log || file.ends_with(TIMELINE) || file.ends_with("sources.clines")
+        let is_watch = file.extension().is_some_and(|extension| extension == commtrace_analyzer::WATCH_EXTENSION);
+        is_recorded(file) || is_log || is_watch || file.ends_with(TIMELINE) || file.ends_with("sources.clines")
     };
     for file in files(dir).filter(is_ours) {
         fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display()))?;

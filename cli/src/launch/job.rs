@@ -31,14 +31,18 @@ const PASSED_ON: [Signal; 8] = {
 /// How long a sender may take to go from us to the rest of the job, as `timeout` and batch systems do.
 const DELIVERY_TIME: Duration = Duration::from_millis(100);
 
-pub fn run_to_end(command: &mut Command) -> io::Result<ExitStatus> {
+/// Threads that `started` makes have these signals blocked, as they must.
+pub fn run_to_end(command: &mut Command, started: impl FnOnce(Pid)) -> io::Result<ExitStatus> {
     let awaited: SigSet = PASSED_ON.into_iter().chain([Signal::SIGCHLD]).collect();
     let users_mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     // With SIGCHLD ignored, the kernel would discard the job's exit code.
     set_action(Signal::SIGCHLD, SigHandler::SigDfl);
     // Safety: setting the signal mask is async-signal-safe.
     unsafe { command.pre_exec(move || Ok(users_mask.thread_set_mask()?)) };
-    let status = command.spawn().and_then(|job| pass_signals_on(job, &awaited));
+    let status = command
+        .spawn()
+        .inspect(|job| started(Pid::from_raw(job.id().cast_signed())))
+        .and_then(|job| pass_signals_on(job, &awaited));
     PASSED_ON.into_iter().for_each(discard_pending);
     users_mask.thread_set_mask()?;
     status
@@ -112,6 +116,11 @@ fn set_action(signal: Signal, action: SigHandler) -> SigHandler {
 /// Makes a write past the file size limit fail, where it would otherwise kill us and lose the job's exit code.
 pub fn survive_file_size_limit() {
     set_action(Signal::SIGXFSZ, SigHandler::SigIgn);
+}
+
+/// As a shell gives it.
+pub fn exit_code(status: ExitStatus) -> i32 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1)
 }
 
 /// The job's exit code. If a signal killed the job it kills us too, so that a shell's loop stops at Ctrl-C.

@@ -5,6 +5,8 @@ pub mod directory;
 pub mod embedded;
 pub mod empty;
 pub mod forward;
+pub mod hang;
+pub mod heartbeat;
 pub mod job;
 pub mod program;
 pub mod recording;

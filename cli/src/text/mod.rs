@@ -2,9 +2,11 @@
 
 pub mod advice;
 mod collectives;
+pub mod findings;
 mod messages;
 mod protocols;
 mod ranks;
+pub mod status;
 pub mod units;
 
 use std::{

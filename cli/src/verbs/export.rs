@@ -9,6 +9,7 @@ use std::{
 use anyhow::bail;
 use commtrace_analyzer::{
     Dataset, Job, PerfettoOptions, Window,
+    check::Check,
     dag::{self, Layer, TaskGraph},
     write_perfetto,
 };
@@ -73,7 +74,7 @@ pub struct Args {
     max_nodes: Option<u64>,
 }
 
-fn parse_time(text: &str) -> Result<Duration, String> {
+pub fn parse_time(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     humantime::parse_duration(text)
         .map_err(|_| format!("'{text}' is not a time with a unit, such as 2.5s, 300ms or 1m 30s"))
@@ -110,7 +111,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         if let Some(flag) = of_insight.or(of_both) {
             bail!("{flag} needs a trace, and {} is a dataset", dir.display());
         }
-        write_dataset(&Dataset::read(dir)?, &args.output, "")?;
+        let dataset = Dataset::read(dir)?;
+        let check = Check::of_dataset(&dataset);
+        write_dataset(dataset, &check, &args.output, "")?;
         return Ok(ExitCode::SUCCESS);
     }
 
@@ -118,21 +121,27 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let window = args.last.map_or(Window::Between(args.from, args.to), Window::Last);
     let budget = |given: Option<u64>, default| Some(given.unwrap_or(default)).filter(|&budget| budget > 0);
     let job = args.input.load()?;
+    let check = with_bar("checking", |progress| Check::for_export(&job, progress));
     match args.format {
         Format::Perfetto => {
-            let options = PerfettoOptions { ranks, window, max_slices: budget(args.max_slices, DEFAULT_MAX_SLICES) };
+            let options = PerfettoOptions {
+                ranks,
+                window,
+                max_slices: budget(args.max_slices, DEFAULT_MAX_SLICES),
+                findings: &check.findings,
+            };
             export_perfetto(&job, &options, &args.output)?;
         }
         Format::Insight => {
             let (region, max_nodes) = (args.region.as_deref(), budget(args.max_nodes, DEFAULT_MAX_NODES));
             let options = dag::Options { ranks, window, region, layer: args.layer, folds: !args.no_fold, max_nodes };
-            export_insight(&job, &options, &args.output)?;
+            export_insight(&job, &options, &check, &args.output)?;
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn export_insight(job: &Job, options: &dag::Options, dir: &Path) -> anyhow::Result<()> {
+fn export_insight(job: &Job, options: &dag::Options, check: &Check, dir: &Path) -> anyhow::Result<()> {
     let tasks = with_bar("building the graph", |progress| TaskGraph::of(job, options, progress))?;
     let folded = if tasks.tasks > tasks.graph.nodes.len() as u64 {
         format!(", folded from {}", count(tasks.tasks))
@@ -140,7 +149,7 @@ fn export_insight(job: &Job, options: &dag::Options, dir: &Path) -> anyhow::Resu
         String::new()
     };
     let (cut, notes) = (tasks.cut, tasks.notes.clone());
-    write_dataset(&Dataset::of(job, tasks), dir, &folded)?;
+    write_dataset(Dataset::of(job, tasks), check, dir, &folded)?;
     if let Some(cut) = cut {
         eprintln!(
             "commtrace: to keep the graph small enough to open, it ends {} into the job. For what follows, give --from {}ns; \
@@ -153,7 +162,8 @@ fn export_insight(job: &Job, options: &dag::Options, dir: &Path) -> anyhow::Resu
     Ok(())
 }
 
-fn write_dataset(dataset: &Dataset, dir: &Path, folded: &str) -> anyhow::Result<()> {
+fn write_dataset(mut dataset: Dataset, check: &Check, dir: &Path, folded: &str) -> anyhow::Result<()> {
+    dataset.set_findings(check);
     dataset.write(dir)?;
     let [nodes, edges] = [dataset.graph.nodes.len(), dataset.graph.edges.len()].map(|length| count(length as u64));
     eprintln!("commtrace: wrote {} ({nodes} nodes{folded}; {edges} edges)", dir.display());

@@ -1,5 +1,6 @@
 //! One module per verb.
 
+pub mod check;
 pub mod doctor;
 pub mod exec;
 pub mod export;
@@ -7,4 +8,5 @@ pub mod library;
 pub mod pack;
 pub mod report;
 pub mod run;
+pub mod status;
 pub mod tune;

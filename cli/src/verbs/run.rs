@@ -5,6 +5,7 @@ use std::{
     fs, io, panic,
     path::{Path, PathBuf},
     process::ExitCode,
+    time::Duration,
 };
 
 use anyhow::{Result, anyhow, ensure};
@@ -15,10 +16,12 @@ use crate::launch::{
     directory, embedded,
     empty::EmptyJob,
     forward::Forwarding,
+    hang::{self, Watchdog},
+    heartbeat::Heartbeat,
     job::{self, say},
     recording::{self, Settings},
 };
-use crate::summary;
+use crate::{summary, verbs::export::parse_time};
 
 /// Trace a whole job, print the summary and write the timeline: commtrace run -- mpirun -np 4 ./app
 #[derive(clap::Args)]
@@ -35,8 +38,18 @@ pub struct Args {
     /// Add an attempt to the trace in the directory
     #[arg(long)]
     append: bool,
+    /// Say why, when no rank has made progress for this long while some wait, such as 60s
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
+    hang_timeout: Option<Duration>,
+    /// Then also end the job, and exit with 124
+    #[arg(long, requires = "hang_timeout")]
+    kill_on_hang: bool,
     #[command(flatten)]
     recording: recording::Flags,
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    parse_time(text).and_then(|time| if time.is_zero() { Err("it must be longer than 0".into()) } else { Ok(time) })
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -60,9 +73,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let earlier_files = directory::recorded_files(&dir);
 
     let environment = settings.environment(&dir, &library);
-    let ended = job::run_to_end(&mut Forwarding::new(&library, &environment).command(&words));
+    let (heartbeat, mut watchdog) = (Heartbeat::new(&dir), None);
+    let ended = job::run_to_end(&mut Forwarding::new(&library, &environment).command(&words), |pid| {
+        job::survive_file_size_limit();
+        heartbeat.start();
+        watchdog = args.hang_timeout.map(|timeout| Watchdog::start(&dir, pid, timeout, args.kill_on_hang));
+    });
+    let was_hung = watchdog.is_some_and(Watchdog::finish);
+    heartbeat.stop(if was_hung {
+        hang::EXIT_CODE.into()
+    } else {
+        ended.as_ref().map_or(0, |&status| job::exit_code(status))
+    });
 
-    job::survive_file_size_limit();
     let recorded = directory::recorded_files(&dir).iter().any(|file| !earlier_files.contains(file));
     if !recorded && let Ok(&status) = ended.as_ref() {
         let job = EmptyJob { words: &words, settings: &settings, dir: &dir, library: &library, status };
@@ -74,6 +97,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if !recorded && settings.dir().is_none() {
         // This fails, as it should, if the job put something there.
         let _ = fs::remove_dir(&dir);
+    }
+    if was_hung {
+        return Ok(ExitCode::from(hang::EXIT_CODE));
     }
     Ok(ended.map_or_else(|error| job::not_started(&words[0], &error), job::end_like))
 }

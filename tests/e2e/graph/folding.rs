@@ -62,7 +62,7 @@ fn an_excerpt_has_the_chosen_calls_and_slices_keep_their_overlap() {
     let job = halo(3);
     let graph = Dataset::export(&job.trace, &["--region", "columns"]);
     let types: Vec<_> = graph.nodes.iter().map(|node| node["task_type"].as_str().unwrap()).collect();
-    assert_eq!(types, ["TRANS_MEM", "RECORD", "TRANS_MEM", "RECORD", "Mprobe", "WAIT", "Mrecv", "WAIT"]);
+    assert_eq!(types, ["TRANS_MEM", "RECORD", "TRANS_MEM", "RECORD", "Mprobe", "WAIT", "WAIT"]);
     let slice = |rank, buffer, offset, len| json!({"rank_id": rank, "mem_type": buffer, "offset": offset, "len": len});
     // Two columns reach from element 2 to element 59, and the second row begins at element 8.
     assert_eq!(
@@ -73,8 +73,8 @@ fn an_excerpt_has_the_chosen_calls_and_slices_keep_their_overlap() {
         [&graph.nodes[0]["dst_slice"], &graph.nodes[2]["dst_slice"]],
         [&slice(1, "BUF0", 0, 128), &slice(1, "BUF1", 0, 64)]
     );
-    assert_eq!((graph.parents(5), graph.parents(6), graph.parents(7)), (vec![1, 4], vec![4, 5], vec![6, 3]));
-    assert_eq!([&graph.own(5)["tag"], &graph.own(7)["peer"], &graph.own(0)["bytes"]], [5, 0, 128]);
+    assert_eq!((graph.parents(5), graph.parents(6)), (vec![4, 1], vec![5, 3]));
+    assert_eq!([&graph.own(5)["tag"], &graph.own(6)["peer"], &graph.own(0)["bytes"]], [5, 0, 128]);
 
     let pair = Dataset::export(&job.trace, &["--ranks", "1-2"]);
     assert!(pair.lanes.iter().all(|lane| lane["rank_id"] != 0) && pair.manifest["op_param"]["rank_size"] == 3);

@@ -142,8 +142,12 @@ impl Dataset {
 
     fn calls(&self) -> u64 {
         let of = |node| {
-            let (own, opens) =
-                (self.own(node), self.own(node)["opens_call"] == true && self.nodes[node]["task_type"] != "GAP");
+            let (own, opens) = (
+                self.own(node),
+                self.own(node)["opens_call"] == true
+                    && self.nodes[node]["task_type"] != "GAP"
+                    && self.own(node)["layer"] != "program",
+            );
             u64::from(opens) * self.runs(node) + own["failed_polls"].as_u64().unwrap_or(0)
         };
         (0..self.nodes.len()).map(of).sum()

@@ -12,6 +12,7 @@ pub mod background;
 pub mod churn;
 pub mod dataset;
 pub mod evidence;
+pub mod findings;
 pub mod namespace;
 pub mod standin;
 pub mod ucx;

@@ -9,7 +9,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::{Mpi, Report, Slice, Timeline, Trace, repository, scratch};
+use super::{Mpi, Report, Slice, Timeline, Trace, evidence::rows, findings::Findings, repository, scratch};
 
 /// A function's name, calls and bytes, over all ranks.
 pub type Counts<'a> = (&'a str, u64, u64);
@@ -36,6 +36,16 @@ impl Recording {
         let report = trace.report();
         assert_eq!(report.0["complete"], true, "{label}: {}", report.0["notes"]);
         assert_eq!(report.number("/undecoded_calls"), 0, "{label}");
+        // Some programs make calls that fail, on purpose.
+        let has_failed_calls = rows(&report, "functions").iter().any(|row| row["errors"] != 0);
+        let findings = Findings::of(&trace.dir);
+        let is_meant = |kind: &serde_json::Value| has_failed_calls && (kind == "invalid_task" || kind == "truncation");
+        let has_threads = findings.0["notes"].to_string().contains("order between threads");
+        assert!(
+            findings.errors().all(|it| is_meant(&it["kind"])) && (findings.skipped() == 0 || has_threads),
+            "{label}: {}",
+            findings.0
+        );
         super::dataset::assert_every_layer_exports(&trace, &report);
         Self { label, trace, report, stdout: ran.stdout, dir }
     }

@@ -4,7 +4,11 @@
 
 use std::{fs, path::Path, sync::LazyLock};
 
-use commtrace_analyzer::{Job, PerfettoOptions, Report, Trace, Window, write_perfetto};
+use commtrace_analyzer::{
+    Job, PerfettoOptions, Report, Trace, Window,
+    check::{Check, Depth},
+    dag, write_perfetto,
+};
 use commtrace_format::{Block, BlockKind, Digest, Ledger, ProcessId, write_block};
 use commtrace_synthetic::{ANY, Host, Message, RankWriter, WORLD, function_table};
 
@@ -79,7 +83,22 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Change>)| {
     fs::write(&path, file).unwrap();
     if let Ok(job) = Trace::open(&[path]).and_then(|trace| Job::load(trace, Some(attempt), &|_, _| {})) {
         Report::of(&job, &|_, _| {});
-        let options = PerfettoOptions { ranks: &|_| true, window: Window::Between(None, None), max_slices: Some(40) };
+        let (check, window) = (Check::of(&job, Depth::Everything, &|_, _| {}), Window::Between(None, None));
+        let options = dag::Options {
+            ranks: &|_| true,
+            window,
+            region: None,
+            layer: None,
+            folds: input.0 < 128,
+            max_nodes: Some(300),
+        };
+        let _ = dag::TaskGraph::of(&job, &options, &|_, _| {});
+        let options = PerfettoOptions {
+            ranks: &|_| true,
+            window: Window::Between(None, None),
+            max_slices: Some(40),
+            findings: &check.findings,
+        };
         let _ = write_perfetto(&job, &options, Path::new("/dev/null"), &|_, _| {});
     }
 });

@@ -63,6 +63,22 @@ static void hang(void) {
     pause();
 }
 
+/* Rank 2 leaves out the third of five. */
+static void skip(void) {
+    for (int step = 0; step < 5; step++)
+        if (rank != 2 || step != 2) reduce(1024);
+    standin_stream_synchronize(stream);
+}
+
+/* Rank 2 has its two communicators in the other order. */
+static void crossed(void) {
+    ncclComm_t other;
+    OK(ncclCommSplit(comm, 0, rank, &other, NULL));
+    for (int turn = 0; turn < 2; turn++)
+        OK(ncclAllReduce(in, out[0], 8, ncclInt32, ncclSum, turn == (rank == 2) ? comm : other, stream));
+    standin_stream_synchronize(stream);
+}
+
 static void *plain_on_thread(void *unused) { return plain(), NULL; }
 
 /* As PyTorch's main thread and its backward pass do, threads take turns on one communicator. */
@@ -91,7 +107,7 @@ static void many(void) {
 int main(int argc, char **argv) {
     const struct { const char *name; void (*run)(void); } scenarios[] = {
         {"plain", plain}, {"late", late}, {"reordered", reordered}, {"graph", graph}, {"hang", hang}, {"crash", crash}, {"many", many},
-        {"turns", turns}};
+        {"turns", turns}, {"skip", skip}, {"crossed", crossed}};
     rank = process_number(), number = argc > 3 ? atoi(argv[3]) : 0, stream = standin_stream_create();
     OK(ncclCommInitRank(&comm, atoi(argv[2]), shared_id("id"), rank));
     for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++)

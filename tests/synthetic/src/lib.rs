@@ -4,14 +4,14 @@
 use std::{
     fs::File,
     io::{BufWriter, Write},
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
 use commtrace_format::{
-    BlockKind, Buffer, ChunkHeader, ChunkSink, ClockSample, Datatype, Definition, Encoder, Function, FunctionId,
-    FunctionTable, Group, GroupId, LaneId, Lineage, Milestone, ModuleId, Process, ProcessId, Site, Ticks, World, peer,
-    write_block,
+    BlockKind, Buffer, BufferSnapshot, ChunkHeader, ChunkSink, ClockSample, Datatype, Definition, Encoder, Function,
+    FunctionId, FunctionTable, Group, GroupId, LaneId, Lineage, Milestone, ModuleId, Process, ProcessId, Site, Ticks,
+    World, peer, write_block,
 };
 
 pub const ANY: i64 = peer::ANY;
@@ -128,12 +128,15 @@ impl ChunkSink for FileSink {
 pub struct RankWriter {
     encoder: Encoder<FileSink>,
     host: Host,
+    buffer_file: PathBuf,
     /// The true time. A call takes `call_ns`, and moves it on.
     pub time: u64,
     pub call_ns: u64,
     /// The address that calls come from, and the buffer that they name.
     pub site: u64,
     pub buffer: u64,
+    /// The next call never returns.
+    pub hangs: bool,
 }
 
 impl RankWriter {
@@ -164,7 +167,16 @@ impl RankWriter {
         }));
         functions().into_iter().for_each(|function| sink.define(Definition::Function(function)));
         let encoder = Encoder::new(Buffer::on_heap(process, LaneId(0)), sink);
-        let mut writer = Self { encoder, host, time: 0, call_ns: 100, site: 0x1000, buffer: 0x7f00_0000_0000 };
+        let mut writer = Self {
+            encoder,
+            host,
+            buffer_file: dir.join(format!("{rank}.cbuf")),
+            time: 0,
+            call_ns: 100,
+            site: 0x1000,
+            buffer: 0x7f00_0000_0000,
+            hangs: false,
+        };
         writer.define_comm(WORLD, 0, rank, commtrace_format::Members::world(size), size);
         writer
     }
@@ -194,7 +206,9 @@ impl RankWriter {
         let begin = self.host.ticks(self.time);
         let call = self.encoder.enter(FunctionId(name as u16), self.site + name as u64, args, || begin);
         self.time += self.call_ns;
-        self.encoder.exit(call, results, self.host.ticks(self.time));
+        if !self.hangs {
+            self.encoder.exit(call, results, self.host.ticks(self.time));
+        }
     }
 
     fn transfer(&mut self, name: Name, Message { comm, peer, tag, bytes }: Message, results: &[u64]) {
@@ -246,6 +260,14 @@ impl RankWriter {
     /// Ends the chunk early.
     pub fn seal(&mut self) {
         self.encoder.seal();
+    }
+
+    /// Leaves its newest calls in a buffer, as a kill does.
+    pub fn kill(mut self) {
+        let image = self.encoder.buffer().image();
+        let read = |offset: usize, length: usize| Ok::<_, ()>(image[offset..offset + length].to_vec());
+        std::fs::write(&self.buffer_file, BufferSnapshot::take(read).unwrap().unwrap().to_image()).unwrap();
+        self.encoder.sink().file.flush().unwrap();
     }
 
     pub fn finish(mut self) {

@@ -14,8 +14,11 @@ use std::{
 use serde::{Serialize, de::MapAccess};
 use serde_json::{Value, json};
 
+pub(crate) use write::{memory_name, node_name};
+
 use crate::{
     Error, Job,
+    check::{Check, Finding, Severity},
     dag::{Extras, Graph, TaskGraph},
     trace::Ending,
 };
@@ -25,6 +28,9 @@ const GRAPH: &str = "graph/graph.msgpack";
 const LAYOUT: &str = "graph/layout.msgpack";
 const ISSUES: &str = "validation/issues.msgpack";
 
+/// The viewer compares every one with every node.
+const MAX_RELATED: usize = 32;
+const STAGE: &str = "commtrace check";
 const MAX_GRAPH_MIB: u64 = 2048;
 const MAX_OTHER_MIB: u64 = 64;
 
@@ -66,6 +72,51 @@ impl Dataset {
             [json!({"data_id": program, "ranks": ranks, "stats": stats}), json!({"edge_layout": []})]
                 .map(|own| common.clone().into_iter().chain(extras(own)).collect());
         Self { graph, manifest, graph_extras, layout_extras, issues: no_issues() }
+    }
+
+    /// They follow the issues that it has. A trace's finding is tied to the nodes of its ranks and lines.
+    pub fn set_findings(&mut self, check: &Check) {
+        let graph = &self.graph;
+        let issue = |(number, finding): (u64, &Finding)| {
+            let is_named = |&id: &u32| {
+                graph.node(id).label.site.as_ref().is_some_and(|site| finding.sites.contains(site))
+                    && finding.ranks.contains(&graph.rank_of(id).0)
+            };
+            let own = finding
+                .nodes
+                .iter()
+                .copied()
+                .filter(|&id| graph.nodes.get(id as usize).is_some_and(|node| !node.label.is_own));
+            let related = own.chain((0..graph.nodes.len() as u32).filter(is_named)).take(MAX_RELATED);
+            let anchor = |id| json!({"node_id": node_name(graph, id).plain(), "rank_id": graph.rank_of(id).0});
+            json!({
+                "issue_id": number,
+                "severity": if finding.severity == Severity::Error { "ERROR" } else { "WARNING" },
+                "code": finding.kind,
+                "stage": STAGE,
+                "detail": {
+                    "message": finding.message,
+                    "related_rank": Vec::from_iter(finding.culprits.iter().take(MAX_RELATED)),
+                    "related_node": Vec::from_iter(related.map(anchor)),
+                },
+            })
+        };
+        if check.findings.is_empty() {
+            return;
+        }
+        let had = self.issues.get("issues").and_then(|had| serde_json::to_value(had).ok()).unwrap_or_default();
+        let mut issues: Vec<_> =
+            had.as_array().into_iter().flatten().filter(|it| it["stage"] != STAGE).cloned().collect();
+        let first = issues
+            .iter()
+            .filter_map(|it| it["issue_id"].as_u64())
+            .fold(issues.len() as u64, u64::max)
+            .min(records::MAX_INTEGER)
+            + 1;
+        issues.extend((first..).zip(&check.findings).map(issue));
+        self.manifest["error_count"] = check.findings.iter().filter(|it| it.severity == Severity::Error).count().into();
+        self.manifest["success"] = (self.manifest["success"] == true && !check.has_errors()).into();
+        self.issues = extras(json!({"type": "validation_issues", "issue_count": issues.len(), "issues": issues}));
     }
 
     /// Whether the directory is meant to be one, sound or not.

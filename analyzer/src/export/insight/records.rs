@@ -36,6 +36,13 @@ impl<'de> Deserialize<'de> for Name {
 }
 
 impl Name {
+    pub(super) fn plain(&self) -> String {
+        match self {
+            Self::Number(number) => number.to_string(),
+            Self::Text(text) => text.clone(),
+        }
+    }
+
     /// Ids are compared as strings, so 7 is "7".
     pub(super) fn normalised(&self) -> Self {
         let Self::Text(text) = self else { return self.clone() };

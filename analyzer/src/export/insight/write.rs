@@ -133,12 +133,7 @@ fn node_record(graph: &Graph, id: NodeId) -> NodeRecord<'_> {
         derived: if is_own { derived(graph, id, role.is_some()) } else { Derived::default() },
     };
     for (position, slice) in node.slices.iter().enumerate() {
-        let mem_type = match slice.memory {
-            Memory::Unknown | Memory::Process => UNKNOWN_MEMORY.into(),
-            Memory::Buffer(number) => format!("{BUFFER_PREFIX}{number}").into(),
-            Memory::Window(number) => format!("{WINDOW_PREFIX}{number}").into(),
-            Memory::Named(index) => (&graph.memory_names[index as usize]).into(),
-        };
+        let mem_type = memory_name(graph, slice.memory);
         let extras =
             Cow::Borrowed(node.rare.as_ref().and_then(|it| it.slice_extras.get(&position)).unwrap_or(&NO_EXTRAS));
         let [offset, len] =
@@ -197,5 +192,14 @@ fn own_of(graph: &Graph, id: NodeId) -> OwnOfNode<'_> {
         missing_calls: rare.as_ref().map_or(0, |rare| rare.missing_calls),
         runs: rare.as_ref().and_then(|rare| rare.runs),
         carried: carried.collect(),
+    }
+}
+
+pub fn memory_name(graph: &Graph, memory: Memory) -> Cow<'_, str> {
+    match memory {
+        Memory::Unknown | Memory::Process => UNKNOWN_MEMORY.into(),
+        Memory::Buffer(number) => format!("{BUFFER_PREFIX}{number}").into(),
+        Memory::Window(number) => format!("{WINDOW_PREFIX}{number}").into(),
+        Memory::Named(index) => (&graph.memory_names[index as usize]).into(),
     }
 }

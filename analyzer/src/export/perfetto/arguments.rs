@@ -145,7 +145,7 @@ impl<'a> Arguments<'a> {
             ),
             Datatype | RecvDatatype | TargetDatatype if word == self::Datatype::UNUSED => return None,
             Datatype | RecvDatatype | TargetDatatype => Value::Text(*self.datatypes.entry(word).or_insert_with(|| {
-                out.intern(Table::Text, member.trace.datatype_names.get(&word).map_or("unknown", String::as_str))
+                out.intern(Table::Text, member.trace.datatypes.get(&word).map_or("unknown", |it| &it.name))
             })),
             Buffer | RecvBuffer if word == IN_PLACE => text("in place"),
             Buffer | RecvBuffer | Request | Message | File | Address | TagMask | Stream => Value::Pointer(word),

@@ -22,13 +22,16 @@ use tracks::Track;
 use super::write_whole;
 use crate::{
     Error, Job, Progress,
+    check::Finding,
     model::{End, MessageSink, Nanos, Rank, Window, excerpt, replay},
+    report::name_ranks,
 };
 
 pub struct PerfettoOptions<'a> {
     pub ranks: &'a dyn Fn(u32) -> bool,
     pub window: Window,
     pub max_slices: Option<u64>,
+    pub findings: &'a [Finding],
 }
 
 #[derive(Debug)]
@@ -57,6 +60,15 @@ pub fn write_perfetto(
         let (selection, output) = (&selection, Output::new(file, job.members.len()));
         let mut root = Sequence::new(&output, 0);
         root.declare(tracks::root());
+        for (index, finding) in options.findings.iter().enumerate() {
+            (index == 0).then(|| root.declare(tracks::findings()));
+            let label = root.label("finding", finding.kind.into());
+            root.annotate_text("message", &finding.message);
+            root.annotate_text("culprits", &name_ranks(&Vec::from_iter(finding.culprits.iter().copied())));
+            // Each has a nanosecond of its own, or Perfetto would nest them.
+            let time = Nanos(finding.time.clamp(selection.window.begin, selection.window.end).0 + index as i64);
+            root.labelled(EventType::Instant, tracks::FINDINGS, label, time);
+        }
         root.flush();
         let mut replayed = replay(
             job,

@@ -6,6 +6,7 @@ use super::proto::{CounterDescriptor, EXPLICIT_ORDER, TrackDescriptor, UNIT_BYTE
 use crate::model::{Member, Rank};
 
 const ROOT: u64 = 1;
+pub const FINDINGS: u64 = 2;
 const LAYER_BITS: u32 = 4;
 
 /// A rank's tracks, in the order they are shown.
@@ -75,6 +76,10 @@ pub fn counted_layers(member: &Member) -> Layers {
         .iter()
         .filter(|layer| matches!(layer, Layer::Mpi | Layer::Shmem | Layer::Ucx) || layer.enqueues())
         .collect()
+}
+
+pub fn findings() -> TrackDescriptor {
+    TrackDescriptor { uuid: Some(FINDINGS), name: Some("Findings".into()), ..TrackDescriptor::default() }
 }
 
 pub fn root() -> TrackDescriptor {

@@ -1,0 +1,264 @@
+//! Compares the calls that a group's ranks make at the same place in its order.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::BuildHasher,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use commtrace_format::{Call, CollectiveKind, Field, IN_PLACE, Layer, Layout, Pattern, Reduction};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{
+    finding::{Check, Finding, Kind, Place, subject},
+    inspector::Inspector,
+};
+use crate::{
+    Job,
+    model::{GroupIndex, Member, Nanos, Origin, Rank},
+    trace::Ending,
+};
+
+const SHARDS: usize = 64;
+/// Collectives that some rank has yet to make are no longer kept beyond these, in each shard.
+const MAX_OPEN: usize = 1 << 14;
+/// Stands for every rank at one end of a block.
+const ANY: u32 = u32::MAX;
+
+/// What all ranks must agree on.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Terms {
+    /// A hash of it.
+    name: u64,
+    root: Option<i64>,
+    reduction: Option<u64>,
+    /// The bytes for or from each rank, as the two sides of the call give them.
+    block: Option<[u64; 2]>,
+}
+
+#[derive(Default)]
+struct Entry {
+    calls: Vec<(Terms, Rank, Origin, Nanos)>,
+    /// Of a v form, by the two ends' ranks in the group: the bytes, and the rank that says so.
+    blocks: FxHashMap<[u32; 2], (u64, Rank)>,
+    disagreement: Option<[(u64, Rank); 2]>,
+}
+
+pub struct Book<'a> {
+    job: &'a Job,
+    /// The ranks of each group that left a trace.
+    pub members: FxHashMap<GroupIndex, Arc<[Rank]>>,
+    shards: Vec<Mutex<Shard>>,
+}
+
+#[derive(Default)]
+struct Shard {
+    open: FxHashMap<(GroupIndex, u64), Entry>,
+    /// The first of each group that is wrong. The later ones follow from it.
+    wrong: BTreeMap<GroupIndex, (u64, Entry)>,
+    checked: u64,
+    skipped: u64,
+}
+
+fn terms(member: &Member, layout: &Layout, call: &Call) -> Terms {
+    let position = |field| layout.args.fixed.iter().take(call.args.len()).position(|&it| it == Some(field));
+    let (word, arg) = (|field| position(field).map(|at| call.args[at]), |field| layout.args.get(call.args, field));
+    let kind = word(Field::Collective).and_then(CollectiveKind::from_repr);
+    let name = kind.map_or(layout.name.strip_suffix("_c").unwrap_or(&layout.name), |kind| <&str>::from(kind));
+    let is_inter = member.trace.groups.get(&layout.group(call)).is_none_or(|group| group.remote_size > 0);
+    let is_rooted = matches!(layout.pattern, Pattern::OneToAll | Pattern::AllToOne);
+    let is_even = (is_rooted || matches!(layout.pattern, Pattern::AllToAll | Pattern::Prefix)) && !name.ends_with('v');
+    let side = |count, datatype| Some(arg(count).saturating_mul(member.trace.datatypes.get(&arg(datatype))?.size));
+    let sides = match layout.layer {
+        Layer::Shmem => [Some(arg(Field::Bytes)); 2],
+        Layer::Ucc => {
+            [Some(arg(Field::Bytes)).filter(|_| !is_rooted && kind != Some(CollectiveKind::ReduceScatter)); 2]
+        }
+        _ => [side(Field::Count, Field::Datatype), side(Field::RecvCount, Field::RecvDatatype)],
+    };
+    let block = sides[0].or(sides[1]).zip(sides[1].or(sides[0])).map(<[u64; 2]>::from);
+    Terms {
+        name: FxBuildHasher.hash_one(name),
+        root: word(Field::Root).filter(|_| is_rooted && !is_inter).map(|root| root as i64),
+        reduction: word(Field::Reduction),
+        block: block.filter(|_| is_even && !is_inter),
+    }
+}
+
+/// What a rank says of the blocks of one of MPI's v forms.
+fn blocks(member: &Member, layout: &Layout, call: &Call) -> Vec<([u32; 2], u64)> {
+    let name = layout.name.strip_suffix("_c").unwrap_or(&layout.name).to_lowercase();
+    let group = member.trace.groups.get(&layout.group(call)).filter(|group| group.remote_size == 0);
+    let Some(own) = group.filter(|_| layout.pattern != Pattern::Neighbours).map(|group| group.rank) else {
+        return Vec::new();
+    };
+    let (arg, is_paired) = (|field| layout.args.get(call.args, field), name.contains("alltoall"));
+    let mut blocks = Vec::new();
+    for item in layout.args.items(call.args) {
+        let get = |field| layout.args.get_in_item(item, field);
+        let (peer, own) = (get(Field::Target) as u32, if is_paired { own } else { ANY });
+        blocks.push(if get(Field::Bytes) > 0 {
+            ([own, peer], get(Field::Bytes))
+        } else {
+            ([peer, own], get(Field::RecvBytes))
+        });
+    }
+    blocks
+        .extend((name.ends_with("gatherv") && arg(Field::Buffer) != IN_PLACE).then(|| ([own, ANY], arg(Field::Bytes))));
+    blocks.extend(
+        (name.ends_with("scatterv") && arg(Field::RecvBuffer) != IN_PLACE).then(|| ([ANY, own], arg(Field::RecvBytes))),
+    );
+    blocks
+}
+
+impl Entry {
+    fn is_wrong(&self) -> bool {
+        let first = self.calls[0].0;
+        self.disagreement.is_some()
+            || first.block.is_some_and(|[given, gotten]| given != gotten)
+            || self
+                .calls
+                .iter()
+                .any(|(terms, ..)| *terms != Terms { block: terms.block.and(first.block).or(terms.block), ..first })
+    }
+}
+
+impl Shard {
+    fn keep_if_first(&mut self, (group, number): (GroupIndex, u64), entry: Entry) {
+        if self.wrong.get(&group).is_none_or(|&(first, _)| number < first) {
+            self.wrong.insert(group, (number, entry));
+        }
+    }
+}
+
+impl<'a> Book<'a> {
+    pub fn new(job: &'a Job) -> Self {
+        let mut members: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for member in &job.members {
+            member
+                .trace
+                .groups
+                .keys()
+                .filter_map(|&id| member.group_index(id))
+                .for_each(|it| members.entry(it).or_default().push(member.rank));
+        }
+        let members = members.into_iter().map(|(group, ranks)| (group, ranks.into())).collect();
+        Self { job, members, shards: (0..SHARDS).map(|_| Mutex::default()).collect() }
+    }
+
+    pub fn add(
+        &self,
+        member: &Member,
+        key: (GroupIndex, u64),
+        layout: &Layout,
+        call: &Call,
+        (origin, time): (Origin, Nanos),
+    ) {
+        let terms = terms(member, layout, call);
+        let blocks = if layout.layer == Layer::Mpi && terms.block.is_none() && !layout.args.repeated.is_empty() {
+            blocks(member, layout, call)
+        } else {
+            Vec::new()
+        };
+        let shard = &mut *self.shards[key.0.0 as usize % SHARDS].lock().unwrap_or_else(PoisonError::into_inner);
+        if shard.open.len() >= MAX_OPEN && !shard.open.contains_key(&key) {
+            return shard.skipped += 1;
+        }
+        let entry = shard.open.entry(key).or_default();
+        entry.calls.push((terms, member.rank, origin, time));
+        for (ends, bytes) in blocks {
+            let known = *entry.blocks.entry(ends).or_insert((bytes, member.rank));
+            if known.0 != bytes {
+                entry.disagreement.get_or_insert([known.min((bytes, member.rank)), known.max((bytes, member.rank))]);
+            }
+        }
+        if entry.calls.len() >= self.members.get(&key.0).map_or(0, |ranks| ranks.len())
+            && let Some(entry) = shard.open.remove(&key)
+        {
+            shard.checked += 1;
+            entry.is_wrong().then(|| shard.keep_if_first(key, entry));
+        }
+    }
+
+    pub fn conclude(&self, inspectors: &[Inspector], check: &mut Check) {
+        let is_over = |inspector: &Inspector| inspector.member.trace.ending() == Ending::Finished && inspector.is_whole;
+        let over: BTreeSet<_> = inspectors.iter().filter(|it| is_over(it)).map(|it| it.member.rank).collect();
+        let all_whole = inspectors.iter().all(|it| it.is_whole);
+        check.cover(Kind::CollectiveMismatch, 0, inspectors.iter().map(|it| it.unnumbered).sum());
+        for shard in &self.shards {
+            let mut shard = std::mem::take(&mut *shard.lock().unwrap_or_else(PoisonError::into_inner));
+            let is_full = shard.skipped > 0;
+            for (key, entry) in std::mem::take(&mut shard.open) {
+                *(if all_whole { &mut shard.checked } else { &mut shard.skipped }) += 1;
+                let is_left_out = !is_full && self.members[&key.0].iter().all(|rank| over.contains(rank));
+                (is_left_out || entry.is_wrong()).then(|| shard.keep_if_first(key, entry));
+            }
+            check.cover(Kind::CollectiveMismatch, shard.checked, shard.skipped);
+            check.findings.extend(
+                shard.wrong.into_iter().filter_map(|(group, (number, entry))| self.describe(group, number, entry)),
+            );
+        }
+    }
+
+    fn describe(&self, group: GroupIndex, number: u64, mut entry: Entry) -> Option<Finding> {
+        let is_wrong = entry.is_wrong();
+        entry.calls.sort_by_key(|&(_, rank, ..)| rank);
+        let first = entry.calls[0].0;
+        let differs = |same: &dyn Fn(&Terms) -> bool| !entry.calls.iter().all(|(terms, ..)| same(terms));
+        let detail = |terms: &Terms| match () {
+            () if differs(&|it| it.name == first.name) || !is_wrong || entry.disagreement.is_some() => String::new(),
+            () if differs(&|it| it.root == first.root) => format!(" with root {}", terms.root.unwrap_or(-1)),
+            () if differs(&|it| it.reduction == first.reduction) => {
+                format!(" with {}", terms.reduction.and_then(Reduction::from_repr).map_or("no reduction", Into::into))
+            }
+            () => match terms.block.unwrap_or_default() {
+                [given, gotten] if given == gotten => format!(" with {given} bytes"),
+                [given, gotten] => format!(" giving {given} bytes and expecting {gotten}"),
+            },
+        };
+        let mut camps: BTreeMap<_, BTreeSet<u32>> = BTreeMap::new();
+        let mut by_terms: BTreeMap<_, BTreeSet<u32>> = BTreeMap::new();
+        let mut details = BTreeMap::new();
+        for &(terms, rank, origin, _) in &entry.calls {
+            let detail = details.entry(terms).or_insert_with(|| detail(&terms)).clone();
+            by_terms.entry((terms.name, detail.clone())).or_default().insert(rank.0);
+            camps.entry((Place::of(self.job, self.job.member(rank)?, origin), detail)).or_default().insert(rank.0);
+        }
+        let mut camps: Vec<_> = camps.into_iter().collect();
+        camps.sort_by_key(|(_, ranks)| (ranks.len(), ranks.first().copied()));
+        let mut parts: Vec<_> = camps
+            .iter()
+            .take(4)
+            .map(|((place, detail), ranks)| format!("{} {place}{detail}", subject(ranks, "calls", "call")))
+            .collect();
+
+        let all: BTreeSet<_> = self.members[&group].iter().map(|rank| rank.0).collect();
+        let present: BTreeSet<_> = by_terms.values().flatten().copied().collect();
+        let majority = by_terms.values().find(|ranks| 2 * ranks.len() > present.len() && ranks.len() < present.len());
+        let culprits = match entry.disagreement {
+            Some([(less, one), (more, other)]) if by_terms.len() == 1 => {
+                parts.push(format!("a block that has {less} bytes on rank {} has {more} on rank {}", one.0, other.0));
+                [one.0, other.0].into()
+            }
+            _ if !is_wrong => {
+                parts.push(format!("{} without it", subject(&(&all - &present), "finishes", "finish")));
+                &all - &present
+            }
+            _ => majority.map_or_else(|| present.clone(), |majority| &present - majority),
+        };
+        let member = self.job.member(entry.calls[0].1)?;
+        let (id, own) = member.trace.groups.iter().find(|(id, _)| member.group_index(**id) == Some(group))?;
+        let name = member.trace.group_names.get(id).cloned();
+        let name = name.unwrap_or_else(|| {
+            if own.origin.contains("_WORLD") { own.origin.clone() } else { format!("a group from {}", own.origin) }
+        });
+        let message = format!("ranks disagree on collective {number} of {name}: {}.", parts.join("; "));
+        let (time, places) =
+            (entry.calls.iter().map(|&(.., time)| time).max()?, camps.iter().map(|((place, _), _)| place));
+        Some(Finding {
+            ranks: &present | &culprits,
+            culprits,
+            ..Finding::new(Kind::CollectiveMismatch, time, message, places.take(16))
+        })
+    }
+}

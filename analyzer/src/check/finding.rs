@@ -1,0 +1,204 @@
+//! What `check` says.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use crate::{
+    Job,
+    dag::NodeId,
+    model::{Member, Nanos, Origin, Rank},
+    report::name_ranks,
+};
+
+/// Of one kind. The first are the causes.
+const MAX_FINDINGS: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    CollectiveMismatch,
+    Deadlock,
+    MissingRank,
+    Truncation,
+    TypeMismatch,
+    InvalidTask,
+    UnmatchedMessage,
+    RequestLeak,
+    MemoryConflict,
+    WrongResult,
+    PotentialDeadlock,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub severity: Severity,
+    pub ranks: BTreeSet<u32>,
+    pub culprits: BTreeSet<u32>,
+    pub message: String,
+    pub sites: Vec<String>,
+    /// When it first showed.
+    #[serde(skip)]
+    pub(crate) time: Nanos,
+    /// In a dataset.
+    #[serde(skip)]
+    pub(crate) nodes: Vec<NodeId>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Coverage {
+    pub kind: Kind,
+    pub checked: u64,
+    pub skipped: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Check {
+    pub schema: u32,
+    pub coverage: Vec<Coverage>,
+    pub findings: Vec<Finding>,
+    /// Sentences about what could not be checked.
+    pub notes: Vec<String>,
+}
+
+/// A function and its call site, as a user knows them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
+    pub call: String,
+    pub site: String,
+}
+
+impl Place {
+    pub fn of(job: &Job, member: &Member, origin: Origin) -> Self {
+        let call = member.trace.functions.get(origin.function).map_or("an unknown call", |layout| &layout.name).into();
+        Self { call, site: job.source(member, origin.site).to_string() }
+    }
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        if self.site.is_empty() { out.write_str(&self.call) } else { write!(out, "{} at {}", self.call, self.site) }
+    }
+}
+
+/// `rank 3`, or `ranks 0-7,12`.
+pub fn named(ranks: &BTreeSet<u32>) -> String {
+    name_ranks(&Vec::from_iter(ranks.iter().copied()))
+}
+
+/// `rank 3 is`, or `ranks 0-7 are`.
+pub fn subject(ranks: &BTreeSet<u32>, one: &str, several: &str) -> String {
+    format!("{} {}", named(ranks), if ranks.len() == 1 { one } else { several })
+}
+
+/// Like occurrences of a fault, on any ranks, which make one finding. The earliest speaks for all.
+pub struct Occurrences<K>(BTreeMap<K, (Finding, u64)>);
+
+pub struct Occurrence<'a> {
+    pub kind: Kind,
+    pub time: Nanos,
+    pub count: u64,
+    pub culprits: &'a [Rank],
+    pub others: &'a [Rank],
+    pub places: &'a [&'a Place],
+    pub nodes: &'a [NodeId],
+}
+
+impl<K: Ord> Default for Occurrences<K> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<'a> Occurrence<'a> {
+    pub fn new(kind: Kind, time: Nanos, culprits: &'a [Rank], places: &'a [&'a Place]) -> Self {
+        Self { kind, time, count: 1, culprits, others: &[], places, nodes: &[] }
+    }
+}
+
+impl<K: Ord> Occurrences<K> {
+    pub fn add(&mut self, key: K, it: Occurrence, message: impl Fn() -> String) {
+        let new = || (Finding::new(it.kind, it.time, message(), it.places.iter().copied()), 0);
+        let (finding, count) = self.0.entry(key).or_insert_with(new);
+        if *count == 0 || it.time < finding.time {
+            (finding.time, finding.nodes) = (it.time, it.nodes.to_vec());
+            finding.message = if *count == 0 { std::mem::take(&mut finding.message) } else { sentence(message()) };
+        }
+        *count = count.saturating_add(it.count);
+        finding.culprits.extend(it.culprits.iter().map(|rank| rank.0));
+        finding.ranks.extend(it.culprits.iter().chain(it.others).map(|rank| rank.0));
+    }
+
+    pub fn into_findings(self) -> impl Iterator<Item = Finding> {
+        self.0.into_values().map(|(mut finding, count)| {
+            if count > 1 {
+                finding.message += &format!(" This happens {count} times, on {}.", named(&finding.culprits));
+            }
+            finding
+        })
+    }
+}
+
+fn sentence(mut text: String) -> String {
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    text
+}
+
+impl Finding {
+    pub(super) fn new<'a>(
+        kind: Kind,
+        time: Nanos,
+        message: String,
+        places: impl IntoIterator<Item = &'a Place>,
+    ) -> Self {
+        let mut sites: Vec<String> = Vec::new();
+        for place in places.into_iter().filter(|place| !place.site.is_empty()) {
+            sites.extend((!sites.contains(&place.site)).then(|| place.site.clone()));
+        }
+        let severity = if kind == Kind::PotentialDeadlock { Severity::Warning } else { Severity::Error };
+        let (ranks, culprits, nodes) = Default::default();
+        Self { kind, severity, ranks, culprits, message: sentence(message), sites, time, nodes }
+    }
+}
+
+impl Check {
+    pub(super) fn new() -> Self {
+        Self { schema: 1, coverage: Vec::new(), findings: Vec::new(), notes: Vec::new() }
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.findings.iter().any(|finding| finding.severity == Severity::Error)
+    }
+
+    pub(super) fn cover(&mut self, kind: Kind, checked: u64, skipped: u64) {
+        match self.coverage.iter_mut().find(|it| it.kind == kind) {
+            Some(it) => {
+                (it.checked, it.skipped) = (it.checked.saturating_add(checked), it.skipped.saturating_add(skipped))
+            }
+            None => self.coverage.push(Coverage { kind, checked, skipped }),
+        }
+    }
+
+    pub(super) fn sorted(mut self) -> Self {
+        self.coverage.sort_by_key(|it| it.kind);
+        self.findings
+            .sort_by(|one, other| (one.kind, one.time, &one.message).cmp(&(other.kind, other.time, &other.message)));
+        for alike in std::mem::take(&mut self.findings).chunk_by(|one, other| one.kind == other.kind) {
+            self.findings.extend(alike.iter().take(MAX_FINDINGS).cloned());
+            let (more, kind) = (alike.len().saturating_sub(MAX_FINDINGS), <&str>::from(alike[0].kind));
+            self.notes.extend((more > 0).then(|| format!("{more} later findings of the kind {kind} are left out.")));
+        }
+        self
+    }
+}

@@ -1,0 +1,64 @@
+//! A wait-for graph of all-of and any-of gates.
+
+use super::cycles::components;
+use crate::dag::order::Successors;
+
+pub type Gate = u32;
+
+/// With no children, all-of is open, and any-of never opens.
+#[derive(Clone, Default)]
+pub struct Gates(Vec<(bool, Vec<Gate>)>);
+
+impl Gates {
+    pub fn add(&mut self, is_any: bool, children: Vec<Gate>) -> Gate {
+        self.0.push((is_any, children));
+        self.0.len() as Gate - 1
+    }
+
+    pub fn set(&mut self, gate: Gate, is_any: bool, children: Vec<Gate>) {
+        self.0[gate as usize] = (is_any, children);
+    }
+
+    fn edges(&self) -> impl Iterator<Item = (Gate, Gate, ())> + Clone {
+        (0..).zip(&self.0).flat_map(|(gate, (_, children))| children.iter().map(move |&child| (gate, child, ())))
+    }
+
+    pub fn parents(&self) -> Successors<()> {
+        Successors::new(self.0.len(), self.edges().map(|(gate, child, ())| (child, gate, ())))
+    }
+
+    /// Whether each can never open.
+    pub fn stuck(&self) -> Vec<bool> {
+        let mut missing: Vec<_> =
+            self.0.iter().map(|(is_any, children)| if *is_any { 1 } else { children.len() }).collect();
+        let (parents, mut opened) =
+            (self.parents(), Vec::from_iter((0..self.0.len() as Gate).filter(|&gate| missing[gate as usize] == 0)));
+        while let Some(gate) = opened.pop() {
+            for &(parent, ()) in parents.of(gate) {
+                let missing = &mut missing[parent as usize];
+                opened.extend((*missing == 1).then_some(parent));
+                *missing = missing.saturating_sub(1);
+            }
+        }
+        missing.into_iter().map(|missing| missing > 0).collect()
+    }
+
+    /// Leaves the edges between stuck gates. An any-of keeps only its children of the highest `blame`.
+    pub fn keep_stuck(&mut self, stuck: &[bool], blame: impl Fn(Gate) -> u8) {
+        for (gate, (is_any, children)) in self.0.iter_mut().enumerate() {
+            children.retain(|&child| stuck[gate] && stuck[child as usize]);
+            let most = children.iter().map(|&child| blame(child)).max().filter(|_| *is_any);
+            children.retain(|&child| most.is_none_or(|most| blame(child) == most));
+        }
+    }
+
+    /// For each gate that lies on a cycle, a number that the gates of that knot share.
+    pub fn knots(&self) -> Vec<Option<u32>> {
+        let components = components(self.0.len(), &Successors::new(self.0.len(), self.edges()));
+        let mut is_cyclic = vec![false; self.0.len()];
+        for (gate, child, ()) in self.edges() {
+            is_cyclic[components[gate as usize] as usize] |= components[gate as usize] == components[child as usize];
+        }
+        components.into_iter().map(|it| is_cyclic[it as usize].then_some(it)).collect()
+    }
+}

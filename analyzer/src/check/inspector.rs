@@ -1,0 +1,401 @@
+//! Follows one rank to the end of its trace: what it has in flight, and what its threads are inside.
+
+use std::collections::BTreeMap;
+
+use commtrace_format::{
+    Action, Completion, Envelope, Field, GroupId, LaneId, Layer, Layout, Milestone, Pattern, Posting,
+};
+use rustc_hash::FxHashMap;
+
+use super::{arguments::Arguments, collectives::Book, finding::Place, streams::Streams, windows::Windows};
+use crate::{
+    Job,
+    model::{
+        CallView, Channel, End, Enqueue, Execution, Finished, GroupIndex, Member, Nanos, Observer, Origin, Poster,
+        Rank, Span, Work,
+    },
+    trace::{Ending, Gap},
+};
+
+/// A loop polls at most so many different things.
+const MAX_POLLS: usize = 256;
+
+/// One end of a message that is under way.
+#[derive(Clone, Copy)]
+pub struct OpenEnd {
+    pub envelope: Envelope,
+    pub group: Option<GroupIndex>,
+    pub peer: Option<Rank>,
+    /// What a send has, or a receive has room for.
+    pub bytes: u64,
+    pub serial: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct OpenCollective {
+    pub group: GroupId,
+    /// Counted from 1, if it is known.
+    pub number: Option<u64>,
+    /// The rank that it certainly needs, and whether it certainly needs all.
+    pub root: Option<Rank>,
+    pub needs_all: bool,
+}
+
+pub struct Operation {
+    pub origin: Origin,
+    pub layer: Layer,
+    pub span: Span,
+    pub note: u32,
+    pub handle: Option<u64>,
+    pub send: Option<OpenEnd>,
+    pub receive: Option<OpenEnd>,
+    pub collective: Option<OpenCollective>,
+}
+
+/// The call that a message's end comes from, with the datatypes that it sends and receives.
+#[derive(Clone, Copy)]
+pub struct Note {
+    pub origin: Origin,
+    pub datatypes: [u64; 2],
+}
+
+/// A call that has not returned, or a poll that has found nothing.
+#[derive(Clone)]
+pub struct Inside {
+    pub origin: Origin,
+    pub span: Span,
+    pub args: Vec<u64>,
+    pub operations: Vec<u64>,
+}
+
+#[derive(Default)]
+pub struct Thread {
+    pub call: Option<Inside>,
+    /// Since its last call that did something.
+    pub polls: Vec<Inside>,
+    pub last: Option<(Origin, Nanos)>,
+}
+
+pub struct Inspector<'a> {
+    job: &'a Job,
+    book: &'a Book<'a>,
+    pub member: &'a Member,
+    pub operations: FxHashMap<u64, Operation>,
+    by_handle: FxHashMap<u64, u64>,
+    /// Those that the current call has posted, and those that were given up since the last call.
+    posted: Vec<u64>,
+    given_up: Vec<u64>,
+    notes: Vec<Note>,
+    note_ids: FxHashMap<(usize, [u64; 2]), u32>,
+    /// The datatype and the room of each persistent request.
+    prepared: FxHashMap<u64, [u64; 2]>,
+    /// Of each group's collectives. One is `None` once it is in doubt, and all are after lost calls.
+    counts: Option<FxHashMap<GroupId, Option<u64>>>,
+    ids: FxHashMap<GroupIndex, GroupId>,
+    pub threads: BTreeMap<LaneId, Thread>,
+    pub streams: Streams,
+    pub windows: Windows,
+    pub arguments: Arguments,
+    /// When it last did more than wait or poll in vain, and the longest that it had gone without before.
+    pub progress: Nanos,
+    pub longest_pause_ns: u64,
+    pub is_whole: bool,
+    pub sends: u64,
+    pub requests: u64,
+    pub unnumbered: u64,
+}
+
+pub struct Inspectors<'a> {
+    pub job: &'a Job,
+    /// In the order of their ranks.
+    pub all: Vec<Inspector<'a>>,
+}
+
+impl<'a> Inspectors<'a> {
+    pub fn of(&self, rank: Rank) -> Option<&Inspector<'a>> {
+        self.all.get(self.all.binary_search_by_key(&rank, |it| it.member.rank).ok()?)
+    }
+
+    pub fn place(&self, inspector: &Inspector, origin: Origin) -> Place {
+        Place::of(self.job, inspector.member, origin)
+    }
+
+    pub fn place_of_note(&self, (rank, note): (Rank, u32)) -> Option<Place> {
+        self.of(rank).and_then(|inspector| Some(self.place(inspector, inspector.note(note)?.origin)))
+    }
+}
+
+impl OpenEnd {
+    pub fn is_wildcard(&self) -> bool {
+        self.envelope.has_wildcard()
+    }
+
+    pub fn takes(&self, channel: &Channel, send: &End) -> bool {
+        self.group == Some(channel.group)
+            && (self.envelope.peer < 0 || self.peer == Some(channel.from))
+            && (self.envelope.ignored != 0 || self.envelope.tag == send.tag)
+    }
+}
+
+impl<'a> Inspector<'a> {
+    pub fn new(job: &'a Job, book: &'a Book<'a>, member: &'a Member) -> Self {
+        let (operations, by_handle, posted, given_up, notes, note_ids, prepared, threads, streams, windows, arguments) =
+            Default::default();
+        Self {
+            job,
+            book,
+            member,
+            operations,
+            by_handle,
+            posted,
+            given_up,
+            notes,
+            note_ids,
+            prepared,
+            counts: Some(FxHashMap::default()),
+            ids: member.trace.groups.keys().filter_map(|&id| Some((member.group_index(id)?, id))).collect(),
+            threads,
+            streams,
+            windows,
+            arguments,
+            progress: member.span().0,
+            longest_pause_ns: 0,
+            is_whole: member.trace.has_tail(),
+            sends: 0,
+            requests: 0,
+            unnumbered: 0,
+        }
+    }
+
+    pub fn note(&self, note: u32) -> Option<Note> {
+        self.notes.get(note.checked_sub(1)? as usize).copied()
+    }
+
+    /// The collectives that it has entered on a group, if that is known.
+    pub fn count_on(&self, group: GroupIndex) -> Option<u64> {
+        let counts = self.counts.as_ref()?;
+        self.ids.get(&group).and_then(|id| counts.get(id)).copied().unwrap_or(Some(0))
+    }
+
+    pub fn layout(&self, origin: Origin) -> Option<&'a Layout> {
+        self.member.trace.functions.get(origin.function)
+    }
+
+    /// Whether it has ended its runtime, or is at it.
+    pub fn has_finalized(&self) -> bool {
+        let is_finalizing = |layout: &Layout| {
+            layout.action == Action::Lifecycle
+                && layout.name.to_lowercase().ends_with("_finalize")
+                && !layout.layer.enqueues()
+        };
+        let mut calls = self.threads.values().filter_map(|thread| self.layout(thread.call.as_ref()?.origin));
+        self.member.trace.ending() == Ending::Finished
+            || calls.any(is_finalizing) && self.member.trace.reached(Milestone::Initialized)
+    }
+
+    pub fn open_end(&self, envelope: Envelope, bytes: u64, serial: u64) -> OpenEnd {
+        let peer = self.job.peer_rank(self.member, envelope.group, envelope.peer);
+        OpenEnd { envelope, group: self.member.group_index(envelope.group), peer, bytes, serial }
+    }
+
+    fn note_for(&mut self, origin: &Origin, datatypes: [u64; 2]) -> u32 {
+        *self.note_ids.entry((origin.number, datatypes)).or_insert_with(|| {
+            self.notes.push(Note { origin: *origin, datatypes });
+            self.notes.len() as u32
+        })
+    }
+
+    fn join_collective(&mut self, by: &Poster, group: GroupId, bytes: u64) -> OpenCollective {
+        let (Poster { call, layout, .. }, index) = (by, self.member.group_index(group));
+        let count = self.counts.as_mut().map(|counts| counts.entry(group).or_insert(Some(0)));
+        let number = count.and_then(|count| Some(*count.insert(count.as_ref()?.saturating_add(1))));
+        match index.zip(number) {
+            Some(key) => self.book.add(self.member, key, layout, call, (*by.origin, by.span.begin)),
+            None => self.unnumbered += 1,
+        }
+        let root = self.job.peer_rank(self.member, group, layout.args.get(call.args, Field::Root) as i64);
+        let is_even = layout.args.items(call.args).len() == 0 && bytes > 0;
+        let needs_all = layout.pattern.is_barrier()
+            || is_even
+                && (layout.pattern == Pattern::AllToAll
+                    || layout.pattern == Pattern::AllToOne && root == Some(self.member.rank));
+        OpenCollective {
+            group,
+            number,
+            root: root.filter(|_| layout.pattern == Pattern::OneToAll && bytes > 0),
+            needs_all,
+        }
+    }
+
+    fn inside(&self, view: &CallView) -> Inside {
+        let CallView { call, layout, .. } = view;
+        let handles = layout.args.items(call.args).map(|item| layout.args.get_in_item(item, Field::Request));
+        let waited = handles
+            .filter(|_| layout.action != Action::Start)
+            .filter_map(|handle| self.by_handle.get(&Layer::raw_handle(handle)));
+        Inside {
+            origin: *view.origin,
+            span: view.span,
+            args: call.args.to_vec(),
+            operations: waited.chain(&self.posted).copied().collect(),
+        }
+    }
+
+    fn advance(&mut self, time: Nanos, counts_as_pause: bool) {
+        self.longest_pause_ns = self.longest_pause_ns.max(if counts_as_pause { time.since(self.progress) } else { 0 });
+        self.progress = self.progress.max(time);
+    }
+
+    fn forget_given_up(&mut self) {
+        self.given_up.drain(..).for_each(|operation| _ = self.operations.remove(&operation));
+    }
+}
+
+impl Observer for Inspector<'_> {
+    const WANTS_ALL_GROUPS: bool = true;
+
+    #[inline]
+    fn posted(&mut self, by: &Poster, serial: u64, posting: &Posting) -> u32 {
+        let Poster { call, layout, origin, .. } = *by;
+        let handle =
+            if let Completion::Later(handle) = posting.completion { Some(Layer::raw_handle(handle)) } else { None };
+        if layout.is_inner
+            || handle.is_none() && (posting.send, posting.receive, posting.collective) == (None, None, None)
+        {
+            return 0;
+        }
+        let arg = |field| layout.args.get(call.args, field);
+        let (datatypes, room) = match layout.action {
+            Action::Start => {
+                let item = layout.args.items(call.args).nth(self.posted.len()).unwrap_or_default();
+                let [datatype, room] =
+                    self.prepared.get(&layout.args.get_in_item(item, Field::Request)).copied().unwrap_or([0, u64::MAX]);
+                ([datatype; 2], room)
+            }
+            Action::Claim => ([0; 2], u64::MAX),
+            _ => ([Field::Datatype, Field::RecvDatatype].map(arg), arg(Field::RecvBytes)),
+        };
+        let note = if posting.collective.is_none() { self.note_for(origin, datatypes) } else { 0 };
+        let collective = posting.collective.map(|group| self.join_collective(by, group, posting.bytes));
+        self.sends += u64::from(posting.send.is_some());
+        self.requests += u64::from(handle.is_some() && layout.layer == Layer::Mpi);
+        self.posted.push(by.operation);
+        if !matches!(posting.completion, Completion::Now(_)) {
+            let send = posting.send.map(|send| self.open_end(send, posting.bytes, serial));
+            let receive = posting.receive.map(|receive| self.open_end(receive, room, by.operation));
+            self.by_handle.extend(handle.map(|handle| (handle, by.operation)));
+            let operation = Operation {
+                origin: *origin,
+                layer: layout.layer,
+                span: by.span,
+                note,
+                handle,
+                send,
+                receive,
+                collective,
+            };
+            self.operations.insert(by.operation, operation);
+        }
+        note
+    }
+
+    fn adopted(&mut self, Poster { operation, origin, call, layout, .. }: &Poster) -> u32 {
+        let arg = |field| layout.args.get(call.args, field);
+        let Some(open) = self.operations.get_mut(operation) else { return 0 };
+        (open.origin, open.handle) =
+            (**origin, Some(layout.results.get(call.results, Field::Request)).filter(|&it| it != 0));
+        open.receive.iter_mut().for_each(|receive| receive.bytes = arg(Field::RecvBytes));
+        self.by_handle.extend(open.handle.map(|handle| (handle, *operation)));
+        self.note_for(origin, [0, arg(Field::RecvDatatype)])
+    }
+
+    #[inline]
+    fn finished(&mut self, finished: &Finished) {
+        if finished.completed.is_none() {
+            self.given_up.push(finished.operation);
+        } else if let Some(Operation { handle: Some(handle), .. }) = self.operations.remove(&finished.operation) {
+            self.by_handle.remove(&handle);
+        }
+    }
+
+    #[inline]
+    fn call(&mut self, view: &CallView) {
+        let CallView { call, layout, lane, span, .. } = *view;
+        let is_poll = layout.is_failed_poll(&call);
+        // A loop that polls is mostly caught inside one of its polls.
+        let polls_again = || {
+            layout.is_inner
+                || self
+                    .threads
+                    .get(&lane)
+                    .is_some_and(|it| it.polls.iter().any(|poll| poll.origin.number == view.origin.number))
+        };
+        if !is_poll && (call.returned || !polls_again()) {
+            self.advance(span.begin, true);
+            call.returned.then(|| self.advance(span.end, layout.action != Action::Lifecycle && !layout.is_inner));
+        }
+        if layout.is_inner {
+            return;
+        }
+        let inside = (view.is_last || is_poll).then(|| self.inside(view));
+        let thread = self.threads.entry(lane).or_default();
+        match inside {
+            // The innermost comes first.
+            Some(inside) if view.is_last => _ = thread.call.get_or_insert(inside),
+            Some(inside) => match thread
+                .polls
+                .iter()
+                .position(|it| (it.origin.number, &it.args) == (inside.origin.number, &inside.args))
+            {
+                Some(known) => thread.polls[known].span.end = inside.span.end,
+                None if thread.polls.len() < MAX_POLLS => thread.polls.push(inside),
+                None => {}
+            },
+            None => (thread.last, thread.polls) = (Some((*view.origin, span.end)), Vec::new()),
+        }
+        let arg = |field| layout.args.get(call.args, field);
+        match layout.action {
+            Action::Prepare => {
+                let request = layout.results.get(call.results, Field::Request);
+                self.prepared.insert(request, [arg(Field::Datatype) | arg(Field::RecvDatatype), arg(Field::RecvBytes)]);
+            }
+            // The other ranks may have counted it.
+            Action::Collective if layout.error(&call) != 0 && !layout.layer.enqueues() => {
+                self.counts.iter_mut().for_each(|counts| _ = counts.insert(layout.group(&call), None));
+                self.is_whole = false;
+            }
+            _ => {}
+        }
+        if layout.args.has(Field::Window) {
+            self.windows.follow(self.job, self.member, view);
+        }
+        self.streams.follow(lane, layout);
+        self.arguments.follow(self.job, self.member, view);
+        self.posted.clear();
+        if view.is_last { self.given_up.clear() } else { self.forget_given_up() }
+    }
+
+    fn enqueued(&mut self, work: &Work, call: &Enqueue) {
+        self.streams.enqueued(self.member, work, call);
+    }
+
+    fn executed(&mut self, execution: &Execution) {
+        if let Some(span) = execution.finished_span() {
+            self.advance(span.end, true);
+            self.streams.executed(execution);
+        }
+    }
+
+    fn gap(&mut self, lane: LaneId, span: Span, gap: &Gap) {
+        self.advance(span.end, false);
+        self.forget_given_up();
+        self.threads.remove(&lane);
+        self.is_whole = false;
+        self.streams.lose_count();
+        let Some((digest, counts)) = gap.digest.as_ref().zip(self.counts.as_mut()) else { return self.counts = None };
+        for &(group, skipped) in &digest.collectives {
+            let count = counts.entry(group).or_insert(Some(0));
+            *count = count.map(|count| count.saturating_add(skipped));
+        }
+    }
+}

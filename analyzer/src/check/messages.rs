@@ -1,0 +1,219 @@
+//! Messages that nobody received, that did not fit, or whose two ends have different types; and requests left open.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use commtrace_format::{Direction, Layer};
+use rustc_hash::FxHashMap;
+
+use super::{
+    datatypes::{first_difference, signature},
+    finding::{Check, Kind, Occurrence, Occurrences, Place},
+    inspector::{Inspector, Inspectors},
+};
+use crate::{
+    model::{Channel, End, MessageSink, Nanos, Rank},
+    trace::Ending,
+};
+
+/// The newest are kept, since only they can still be waited for.
+const MAX_LEFTOVERS: usize = 1024;
+
+#[derive(Default)]
+pub struct Leftovers {
+    pub ends: VecDeque<(End, bool)>,
+    pub count: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Traffic {
+    count: u64,
+    max_bytes: u64,
+    first: Nanos,
+}
+
+/// The sender and the receiver, each with its note.
+type Route = [(Rank, u32); 2];
+
+#[derive(Default)]
+pub struct Messages {
+    traffic: FxHashMap<Route, Traffic>,
+    truncated: FxHashMap<Route, Traffic>,
+    pub leftovers: FxHashMap<(Channel, bool), Leftovers>,
+    unobserved: Vec<(Channel, [End; 2])>,
+}
+
+fn count(all: &mut FxHashMap<Route, Traffic>, [from, to]: [Rank; 2], send: &End, receive: &End) {
+    let new = Traffic { count: 0, max_bytes: 0, first: receive.call.begin };
+    let traffic = all.entry([(from, send.note), (to, receive.note)]).or_insert(new);
+    (traffic.count, traffic.max_bytes) = (traffic.count + 1, traffic.max_bytes.max(send.bytes));
+}
+
+impl MessageSink for Messages {
+    #[inline]
+    fn message(&mut self, _: Layer, from: Rank, to: Rank, send: &End, receive: &End) {
+        if send.note != 0 && receive.note != 0 {
+            count(&mut self.traffic, [from, to], send, receive);
+            receive.is_truncated.then(|| count(&mut self.truncated, [from, to], send, receive));
+        }
+    }
+
+    fn unobserved(&mut self, channel: Channel, send: &End, receive: &End) {
+        self.message(channel.layer, channel.from, channel.to, send, receive);
+        self.unobserved.push((channel, [*send, *receive]));
+    }
+
+    fn leftover(&mut self, channel: Channel, direction: Direction, end: &End, is_certain: bool) {
+        let leftovers = self.leftovers.entry((channel, direction == Direction::Send)).or_default();
+        leftovers.ends.push_back((*end, is_certain));
+        leftovers.count += 1;
+        (leftovers.ends.len() > MAX_LEFTOVERS).then(|| leftovers.ends.pop_front());
+    }
+}
+
+impl Messages {
+    /// Each receiver's channels are in one sink.
+    pub fn merge(sinks: Vec<Self>) -> Self {
+        sinks.into_iter().fold(Self::default(), |mut all, sink| {
+            all.traffic.extend(sink.traffic);
+            all.truncated.extend(sink.truncated);
+            all.leftovers.extend(sink.leftovers);
+            all.unobserved.extend(sink.unobserved);
+            all
+        })
+    }
+
+    pub fn conclude(&mut self, inspectors: &Inspectors, check: &mut Check) {
+        let mut found = Occurrences::default();
+        self.find_overflows_that_were_fatal(inspectors);
+        let places = |route: Route| Some([inspectors.place_of_note(route[0])?, inspectors.place_of_note(route[1])?]);
+        for (route @ [(from, _), (to, _)], traffic) in BTreeMap::from_iter(self.truncated.clone()) {
+            let Some([send, receive]) = places(route) else { continue };
+            let (ranks, both) = ([from, to], [&send, &receive]);
+            let it =
+                Occurrence { count: traffic.count, ..Occurrence::new(Kind::Truncation, traffic.first, &ranks, &both) };
+            found.add((Kind::Truncation, send.clone(), receive.clone()), it, || {
+                format!(
+                    "rank {} sends {} bytes by {send}, which do not fit the buffer of rank {}'s {receive}.",
+                    from.0, traffic.max_bytes, to.0
+                )
+            });
+        }
+        let mut differences = FxHashMap::default();
+        for (route @ [(from, _), (to, _)], traffic) in BTreeMap::from_iter(self.traffic.clone()) {
+            let types = [0, 1].map(|side| {
+                let inspector = inspectors.of(route[side].0)?;
+                Some((&inspector.member.trace.datatypes, inspector.note(route[side].1)?.datatypes[side]))
+            });
+            let [Some(sent), Some(received)] = types else { continue };
+            let difference = differences.entry([sent.1, received.1]).or_insert_with(|| {
+                let [sent, received] = [sent, received].map(|(all, id)| signature(all, all.get(&id)?, 0));
+                first_difference([&sent?, &received?])
+            });
+            let Some(((offset, types), [send, receive])) =
+                difference.filter(|&(at, _)| at < traffic.max_bytes).and_then(|it| Some((it, places(route)?)))
+            else {
+                continue;
+            };
+            let (ranks, both) = ([from, to], [&send, &receive]);
+            let it = Occurrence {
+                count: traffic.count,
+                ..Occurrence::new(Kind::TypeMismatch, traffic.first, &ranks, &both)
+            };
+            found.add((Kind::TypeMismatch, send.clone(), receive.clone()), it, || {
+                let at = if offset > 0 { format!(" at byte {offset}") } else { String::new() };
+                format!(
+                    "rank {} sends {}{at} by {send}, and rank {} receives it as {} by {receive}.",
+                    from.0, types[0].name, to.0, types[1].name
+                )
+            });
+        }
+        let paired: u64 = self.traffic.values().map(|traffic| traffic.count).sum();
+        let unpaired = self.find_unreceived(inspectors, &mut found);
+        let unknown = inspectors.all.iter().map(|it| it.sends).sum::<u64>().saturating_sub(paired + unpaired);
+        [Kind::Truncation, Kind::TypeMismatch].into_iter().for_each(|kind| check.cover(kind, paired, unknown));
+        check.cover(Kind::UnmatchedMessage, paired + unpaired, unknown);
+        inspectors.all.iter().for_each(|inspector| find_leaks(inspectors, inspector, &mut found, check));
+        check.findings.extend(found.into_findings());
+    }
+
+    /// By default MPI ends the job inside the receive, which then has no status to say why.
+    fn find_overflows_that_were_fatal(&mut self, inspectors: &Inspectors) {
+        for (channel, [send, receive]) in &self.unobserved {
+            let open = inspectors.of(channel.to).and_then(|it| it.operations.get(&receive.serial)?.receive);
+            if open.is_some_and(|open| open.bytes < send.bytes && channel.layer == Layer::Mpi) {
+                count(&mut self.truncated, [channel.from, channel.to], send, receive);
+            }
+        }
+        for ((channel, _), leftovers) in self.leftovers.iter().filter(|((_, is_send), _)| *is_send) {
+            let Some(inspector) = inspectors.of(channel.to) else { continue };
+            for operation in inspector.operations.values().filter(|it| it.handle.is_none()) {
+                let Some(open) = operation.receive.filter(|it| it.is_wildcard()) else { continue };
+                let first = leftovers.ends.iter().find(|(send, is_certain)| *is_certain && open.takes(channel, send));
+                if let Some((send, _)) = first.filter(|(send, _)| send.bytes > open.bytes) {
+                    let receive = End { note: operation.note, call: operation.span, ..End::default() };
+                    count(&mut self.truncated, [channel.from, channel.to], send, &receive);
+                }
+            }
+        }
+    }
+
+    /// Gives the number of sends that certainly have no receive, be the receiver through or not.
+    fn find_unreceived(&self, inspectors: &Inspectors, found: &mut Occurrences<(Kind, Place, Place)>) -> u64 {
+        let mut channels: Vec<_> = self.leftovers.iter().filter(|((_, is_send), _)| *is_send).collect();
+        channels.sort_by_key(|((channel, _), _)| (channel.from, channel.to, channel.group));
+        let mut certain = 0;
+        for ((channel, _), leftovers) in
+            channels.into_iter().filter(|(_, it)| it.ends.iter().all(|&(_, is_certain)| is_certain))
+        {
+            certain += leftovers.count;
+            let [Some(sender), Some(receiver)] = [channel.from, channel.to].map(|rank| inspectors.of(rank)) else {
+                continue;
+            };
+            let wildcards = || receiver.operations.values().filter_map(|it| it.receive).filter(|it| it.is_wildcard());
+            for (index, (send, _)) in leftovers.ends.iter().enumerate().filter(|_| receiver.has_finalized()) {
+                // A sender that still waits is told of as a hang.
+                let is_waiting = || {
+                    sender.operations.values().any(|it| it.send.is_some_and(|it| it.serial == send.serial))
+                        && !sender.has_finalized()
+                };
+                let Some(place) = inspectors.place_of_note((channel.from, send.note)) else { continue };
+                if wildcards().any(|open| open.takes(channel, send)) || is_waiting() {
+                    continue;
+                }
+                let count = if index == 0 { 1 + leftovers.count - leftovers.ends.len() as u64 } else { 1 };
+                let (culprits, places) = ([channel.from, channel.to], [&place]);
+                let it = Occurrence {
+                    count,
+                    ..Occurrence::new(Kind::UnmatchedMessage, send.call.begin, &culprits, &places)
+                };
+                found.add((Kind::UnmatchedMessage, place.clone(), Place::default()), it, || {
+                    format!(
+                        "rank {} sends {} bytes with tag {} by {place}, and rank {} ends without receiving them.",
+                        channel.from.0, send.bytes, send.tag as u32, channel.to.0
+                    )
+                });
+            }
+        }
+        certain
+    }
+}
+
+fn find_leaks(
+    inspectors: &Inspectors,
+    inspector: &Inspector,
+    found: &mut Occurrences<(Kind, Place, Place)>,
+    check: &mut Check,
+) {
+    let is_known = inspector.is_whole && inspector.member.trace.ending() == Ending::Finished;
+    let open = || inspector.operations.values().filter(|it| it.layer == Layer::Mpi && it.handle.is_some());
+    let skipped = if inspector.is_whole { 0 } else { open().count() as u64 };
+    check.cover(Kind::RequestLeak, inspector.requests.saturating_sub(skipped), skipped);
+    for operation in open().filter(|_| is_known) {
+        let (rank, place) = ([inspector.member.rank], inspectors.place(inspector, operation.origin));
+        found.add(
+            (Kind::RequestLeak, place.clone(), Place::default()),
+            Occurrence::new(Kind::RequestLeak, operation.span.begin, &rank, &[&place]),
+            || format!("rank {} neither completes nor frees the request from {place}.", rank[0].0),
+        );
+    }
+}

@@ -1,0 +1,36 @@
+//! `commtrace check`.
+
+use std::process::ExitCode;
+
+use commtrace_analyzer::{
+    Dataset,
+    check::{Check, Depth},
+};
+
+use crate::{input::Input, progress::with_bar, text};
+
+/// Say why a job hangs, and what is wrong with its communication; also reads an Insight dataset
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+    /// Print everything, as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let check = match args.input.dataset() {
+        Some(dir) => Check::of_dataset(&Dataset::read(dir)?),
+        None => {
+            let job = args.input.load()?;
+            with_bar("checking", |progress| Check::of(&job, Depth::Everything, progress))
+        }
+    };
+    text::print(&if args.json {
+        serde_json::to_string_pretty(&check)? + "\n"
+    } else {
+        text::findings::render(&check)
+    })?;
+    Ok(if check.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}

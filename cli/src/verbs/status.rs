@@ -1,0 +1,54 @@
+//! `commtrace status`.
+
+use std::{
+    io::{self, IsTerminal, Write},
+    process::ExitCode,
+    thread,
+    time::{Duration, Instant},
+};
+
+use commtrace_analyzer::{
+    Trace,
+    check::{State, Status},
+};
+
+use crate::{input::Paths, text};
+
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+/// Show which call each rank of a running or dead job is in, for how long, and whom it waits for
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    paths: Paths,
+    /// Which attempt to read, counted from 1 [default: the last]
+    #[arg(long, value_name = "N")]
+    attempt: Option<usize>,
+    /// Print every rank, as one line of JSON
+    #[arg(long)]
+    json: bool,
+    /// Show it again every second, until every rank has ended
+    #[arg(long)]
+    watch: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (paths, mut was_running) = (args.paths.resolve()?, false);
+    loop {
+        let started = Instant::now();
+        let status = Status::of(Trace::open(&paths)?, args.attempt)?;
+        let output = if args.json { serde_json::to_string(&status)? + "\n" } else { text::status::render(&status) };
+        if !args.watch {
+            return text::print(&output);
+        }
+        let clear = if io::stdout().is_terminal() && !args.json { CLEAR_SCREEN } else { "" };
+        let is_running = status.ranks.iter().any(|rank| rank.running);
+        let has_ended = status.ranks.iter().all(|rank| rank.state == State::Finished) || was_running && !is_running;
+        if io::stdout().write_all(format!("{clear}{output}").as_bytes()).is_err() || has_ended {
+            return Ok(ExitCode::SUCCESS);
+        }
+        was_running = is_running;
+        // A large job's file system is left alone most of the time.
+        thread::sleep(Duration::from_secs(1).max(4 * started.elapsed()));
+    }
+}
