@@ -1,7 +1,7 @@
 //! Reads traces, matches their messages, and reports or exports them.
 //!
 //! Data flows one way: `trace` streams each process's calls, `model` turns them into ranks, operations and messages,
-//! and `analysis`, `dag` and `export` watch those go by. Outside `dag`, memory follows what is in flight.
+//! and `waiting`, `analysis`, `dag`, `check` and `export` watch those go by. Outside `dag`, memory follows what is in flight.
 //!
 //! This crate serves the `commtrace` command, and its interface may change with it.
 //!
@@ -20,8 +20,13 @@ mod error;
 mod export;
 mod model;
 mod trace;
+pub mod units;
+mod waiting;
 
-pub use analysis::report::{self, Report};
+pub use analysis::{
+    diff::{self, Diff},
+    report::{self, Report},
+};
 pub use commtrace_format::LOG_SUFFIX;
 pub use error::Error;
 pub use export::{PerfettoOptions, PerfettoSummary, insight::Dataset, pack, write_perfetto};

@@ -36,6 +36,10 @@ impl Paths {
 }
 
 impl Input {
+    pub fn at(path: PathBuf) -> Self {
+        Self { paths: Paths { paths: vec![path] }, attempt: None }
+    }
+
     /// The one path that was given, if it is an Insight dataset.
     pub fn dataset(&self) -> Option<&Path> {
         let [path] = &self.paths.paths[..] else { return None };

@@ -27,6 +27,7 @@ enum Verb {
     Export(verbs::export::Args),
     Status(verbs::status::Args),
     Check(verbs::check::Args),
+    Diff(verbs::diff::Args),
     Tune(verbs::tune::Args),
     #[command(hide = true)]
     TuneWorker(tune::worker::Args),
@@ -50,6 +51,7 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
         Verb::Export(args) => verbs::export::run(args),
         Verb::Status(args) => verbs::status::run(args),
         Verb::Check(args) => verbs::check::run(args),
+        Verb::Diff(args) => verbs::diff::run(args),
         Verb::Tune(args) => verbs::tune::run(args),
         Verb::TuneWorker(args) => tune::worker::run(args),
         Verb::Pack(args) => verbs::pack::run(args),

@@ -12,3 +12,4 @@ mod mpi;
 mod reading;
 mod survival;
 mod ucx;
+mod waiting;

@@ -30,10 +30,10 @@ fn tcp_within_host(job: &Job, report: &Report) -> Option<Finding> {
             "For shared memory, ranks must share /dev/shm and an IPC namespace, and connect by worker address.".into()
         }
     };
-    Some(Finding {
-        kind: "tcp_within_host",
-        message: format!("{count} messages between ranks on one host went over TCP. {advice}"),
-    })
+    Some(Finding::hint(
+        "tcp_within_host",
+        format!("{count} messages between ranks on one host went over TCP. {advice}"),
+    ))
 }
 
 fn idle(job: &Job, report: &Report) -> Option<Finding> {
@@ -56,10 +56,7 @@ fn idle(job: &Job, report: &Report) -> Option<Finding> {
         }
         _ => "",
     };
-    Some(Finding {
-        kind: "ucx_idle",
-        message: format!("UCX was initialised, but carried nothing between ranks.{advice}"),
-    })
+    Some(Finding::hint("ucx_idle", format!("UCX was initialised, but carried nothing between ranks.{advice}")))
 }
 
 fn at_thresholds(rows: &[ProtocolRow]) -> impl Iterator<Item = Finding> {
@@ -75,11 +72,8 @@ fn at_thresholds(rows: &[ProtocolRow]) -> impl Iterator<Item = Finding> {
     let is_tunable = |setting: &str| setting.contains("RNDV") || setting.contains("ZCOPY");
     near.into_iter()
         .filter(move |&((_, setting), count)| is_tunable(setting) && count >= MASS.max(all / MASS_SHARE))
-        .map(move |((bytes, setting), count)| Finding {
-            kind: "at_threshold",
-            message: format!(
+        .map(move |((bytes, setting), count)| Finding::hint("at_threshold", format!(
                 "{count} of {all} tagged messages are within an eighth of {bytes} bytes, where {setting} changes their \
                  protocol. `commtrace tune` measures which is faster."
-            ),
-        })
+            )))
 }

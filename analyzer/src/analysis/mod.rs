@@ -3,10 +3,12 @@
 mod arrivals;
 mod collectives;
 mod device_profile;
+pub mod diff;
 mod findings;
 mod notes;
 mod profile;
 mod protocols;
 pub mod report;
+mod slowness;
 mod summing;
 mod traffic;

@@ -1,14 +1,16 @@
 //! One rank's totals: by call site, by peer and by region.
 
 use commtrace_format::{
-    Action, Call, Digest, Direction, FunctionId, LaneId, Layer, Layout, PerLayer, Site, SiteTotal, Ticks, Total,
-    size_class,
+    Action, Call, Digest, Direction, FunctionId, LaneId, Layer, Layout, PerLayer, Posting, Site, SiteTotal, Ticks,
+    Total, size_class,
 };
 use rustc_hash::FxHashMap;
 
-use super::{device_profile::DeviceProfile, protocols::Usage, report::RegionRow};
+use super::{device_profile::DeviceProfile, protocols::Usage, report::RegionRow, slowness::Bursts};
 use crate::{
-    model::{Access, CallView, Enqueue, Execution, Finished, Job, Member, Observer, Origin, Rank, Region, Span, Work},
+    model::{
+        Access, CallView, Enqueue, Execution, Finished, Job, Member, Observer, Origin, Poster, Rank, Region, Span, Work,
+    },
     trace::Gap,
 };
 
@@ -23,6 +25,7 @@ pub struct Profile<'a> {
     pub sent_by_size: PerLayer<Vec<Total>>,
     pub protocols: Usage<'a>,
     pub device: DeviceProfile,
+    pub bursts: Bursts,
     pub regions: FxHashMap<String, RegionRow>,
     /// Time in communication inside other calls, which is theirs already.
     pub nested: Ticks,
@@ -46,6 +49,7 @@ impl<'a> Profile<'a> {
             sent_by_size: PerLayer::default(),
             protocols: Usage::new(member),
             device: DeviceProfile::default(),
+            bursts: Bursts::default(),
             regions: FxHashMap::default(),
             nested: Ticks(0),
             open_calls: Vec::new(),
@@ -136,6 +140,12 @@ impl Observer for Profile<'_> {
         }
     }
 
+    #[inline(always)]
+    fn posted(&mut self, by: &Poster, _: u64, posting: &Posting) -> u32 {
+        self.bursts.posted(by, posting);
+        0
+    }
+
     #[inline]
     fn access(&mut self, access: &Access) {
         self.peers[access.layer].entry((access.direction, access.target)).or_default().add(Total::one(access.bytes));
@@ -159,6 +169,7 @@ impl Observer for Profile<'_> {
             self.add_size(operations.layer, size_class(sent.bytes), Total::one(sent.bytes));
         }
         if let Some(received) = operations.received {
+            self.bursts.received();
             self.peers[operations.layer]
                 .entry((Direction::Receive, received.peer))
                 .or_default()
@@ -176,8 +187,7 @@ impl Observer for Profile<'_> {
 
     fn region(&mut self, region: &Region) {
         let Region { name, span, calls, communication_ns, .. } = *region;
-        let row =
-            RegionRow { name: String::new(), count: 1, time_ns: span.end.since(span.begin), calls, communication_ns };
+        let row = RegionRow { count: 1, time_ns: span.length(), calls, communication_ns, ..RegionRow::default() };
         match self.regions.get_mut(name) {
             Some(sum) => sum.add(&row),
             None => drop(self.regions.insert(name.into(), row)),

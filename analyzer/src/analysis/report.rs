@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use commtrace_format::Total;
 use serde::Serialize;
 
+pub use super::slowness::rows::*;
 pub use crate::{
     model::{Attempt, Protocol, Timing},
     trace::Ending,
@@ -17,6 +18,8 @@ pub struct Report {
     pub runtime: String,
     pub ranks: u32,
     pub complete: bool,
+    pub verdict: String,
+    pub healthy: bool,
     pub calls: u64,
     pub inner_calls: u64,
     pub lost_calls: u64,
@@ -24,6 +27,10 @@ pub struct Report {
     pub paused_calls: u64,
     pub undecoded_calls: u64,
     pub duration_ns: u64,
+    pub active_ns: u64,
+    pub waiting_ns: u64,
+    pub unblamed_ns: u64,
+    pub efficiency: Option<Efficiency>,
     pub hosts: Vec<String>,
     pub missing_ranks: Vec<u32>,
     pub functions: Vec<FunctionRow>,
@@ -39,6 +46,9 @@ pub struct Report {
     #[serde(skip)]
     pub tagged_sizes: Vec<TaggedSize>,
     pub libraries: Vec<LibraryRow>,
+    pub waits: Vec<WaitRow>,
+    pub root_causes: Vec<RootCause>,
+    pub critical_path: Option<CriticalPath>,
     pub findings: Vec<Finding>,
     pub clock: ClockSummary,
     pub attempt: usize,
@@ -46,11 +56,12 @@ pub struct Report {
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Cost {
     pub calls: u64,
     pub bytes: u64,
     pub time_ns: u64,
+    pub waiting_ns: u64,
     pub errors: u64,
 }
 
@@ -90,6 +101,8 @@ pub struct RankRow {
     pub startup_ns: u64,
     pub communication_ns: u64,
     pub device_ns: Option<u64>,
+    #[serde(flatten)]
+    pub split: Split,
     pub ending: Ending,
     pub open_calls: Vec<OpenCall>,
 }
@@ -107,6 +120,7 @@ pub struct RegionRow {
     pub time_ns: u64,
     pub calls: u64,
     pub communication_ns: u64,
+    pub efficiency: Option<Efficiency>,
 }
 
 #[derive(Debug, Serialize)]
@@ -259,6 +273,9 @@ pub struct LibraryRow {
 pub struct Finding {
     pub kind: &'static str,
     pub message: String,
+    pub time_ns: Option<u64>,
+    pub ranks: Vec<u32>,
+    pub site: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -286,7 +303,15 @@ impl Cost {
         self.calls = self.calls.saturating_add(other.calls);
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.time_ns = self.time_ns.saturating_add(other.time_ns);
+        self.waiting_ns = self.waiting_ns.saturating_add(other.waiting_ns);
         self.errors = self.errors.saturating_add(other.errors);
+    }
+}
+
+impl Finding {
+    /// One whose cost is not known.
+    pub(super) fn hint(kind: &'static str, message: String) -> Self {
+        Self { kind, message, time_ns: None, ranks: Vec::new(), site: None }
     }
 }
 

@@ -1,6 +1,9 @@
 //! Makes the [`Report`] from the ranks' profiles.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use commtrace_format::{Action, Layer, Layers, SiteTotal};
 
@@ -11,11 +14,13 @@ use super::{
     profile::Profile,
     protocols,
     report::*,
+    slowness::Slowness,
     traffic::{self, Matches},
 };
 use crate::{
     Job, Progress,
-    model::{Rank, Replay, Source, replay},
+    model::{Rank, Replay, Source},
+    waiting::{Attendance, Place, Waited, Waiting},
 };
 
 fn sum(values: impl Iterator<Item = u64>) -> u64 {
@@ -24,11 +29,18 @@ fn sum(values: impl Iterator<Item = u64>) -> u64 {
 
 impl Report {
     pub fn of(job: &Job, progress: Progress) -> Self {
-        let Replay { observers: profiles, sinks, leftovers } =
-            replay(job, progress, |member| Profile::new(job, member), || Matches::new(job));
+        let waiting = Waiting::new(job);
+        let mut slowness = Slowness::new(job, &waiting);
+        let Waited { replay: Replay { observers: profiles, sinks, leftovers }, attendances, unblamed } =
+            waiting.replay(progress, |member| Profile::new(job, member), || Matches::new(job), &mut slowness);
+        let between_polls = attendances.iter().flat_map(Attendance::between_polls);
+        let between_polls =
+            between_polls.map(|(place, time_ns)| (waiting.places.get(place), Cost { time_ns, ..Cost::default() }));
+        let waits = slowness.by_place().map(|(place, waiting_ns)| (place, Cost { waiting_ns, ..Cost::default() }));
         let total = |field: fn(&Profile) -> u64| sum(profiles.iter().map(field));
-        let (functions, sites) = costs(job, &profiles);
-        let per_rank: Vec<_> = profiles.iter().map(|profile| rank_row(job, profile)).collect();
+        let (functions, sites) = costs(job, &profiles, between_polls.chain(waits));
+        let per_rank: Vec<_> =
+            profiles.iter().zip(&attendances).map(|(profile, it)| rank_row(job, profile, it)).collect();
         let missing_ranks: Vec<_> = (0..job.size).filter(|&rank| job.member(Rank(rank)).is_none()).collect();
         let is_whole = |profile: &Profile| {
             let trace = &profile.member.trace;
@@ -58,6 +70,8 @@ impl Report {
             runtime: runtime.unwrap_or_default(),
             ranks: job.size,
             complete: missing_ranks.is_empty() && profiles.iter().all(is_whole),
+            verdict: String::new(),
+            healthy: false,
             calls: sum(per_rank.iter().map(|rank| rank.calls)),
             inner_calls: total(|profile| profile.calls(true)),
             lost_calls: total(|profile| profile.lost_calls),
@@ -65,6 +79,10 @@ impl Report {
             paused_calls: total(|profile| profile.paused_calls),
             undecoded_calls: total(|profile| profile.undecoded_calls),
             duration_ns: job.end().since(Default::default()),
+            active_ns: 0,
+            waiting_ns: 0,
+            unblamed_ns: 0,
+            efficiency: None,
             hosts: hosts.map(|(name, ..)| name.into()).collect(),
             missing_ranks,
             functions,
@@ -79,6 +97,9 @@ impl Report {
             protocols: protocols::rows(job, &profiles),
             tagged_sizes: protocols::tagged_sizes(&profiles),
             libraries,
+            waits: Vec::new(),
+            root_causes: Vec::new(),
+            critical_path: None,
             findings: Vec::new(),
             clock: clock_summary(job, sum(sinks.iter().map(|sink| sink.early))),
             attempt: job.attempt,
@@ -87,30 +108,44 @@ impl Report {
         };
         report.findings = findings(job, &report);
         report.notes = notes(job, &report, &profiles);
+        slowness.conclude(&mut report, &profiles, &attendances, unblamed);
         job.sources.store();
         report
     }
 }
 
-fn costs(job: &Job, profiles: &[Profile]) -> (Vec<FunctionRow>, Vec<SiteRow>) {
+/// `more` is what only the study of waits knows.
+fn costs(
+    job: &Job,
+    profiles: &[Profile],
+    more: impl Iterator<Item = (Arc<Place>, Cost)>,
+) -> (Vec<FunctionRow>, Vec<SiteRow>) {
     let mut functions: BTreeMap<(&str, Layer, bool), [Cost; 2]> = BTreeMap::new();
     let mut sites: BTreeMap<(Source, &str, bool), Cost> = BTreeMap::new();
     for profile @ Profile { member, .. } in profiles {
         for (&SiteTotal { site, total, busy, errors, .. }, layout) in profile.sites_in_layouts() {
-            let cost = Cost { calls: total.count, bytes: total.bytes, time_ns: member.clock.duration(busy), errors };
+            let cost = Cost {
+                calls: total.count,
+                bytes: total.bytes,
+                time_ns: member.clock.duration(busy),
+                waiting_ns: 0,
+                errors,
+            };
             let is_lifecycle = layout.action == Action::Lifecycle;
             functions.entry((&layout.name, layout.layer, is_lifecycle)).or_default()[usize::from(layout.is_inner)]
                 .add(cost);
             if layout.is_inner {
                 continue;
             }
-            // One line may be compiled into several functions.
-            let source = match job.source(member, site) {
-                Source::Line { file, line, .. } => Source::Line { file, line, function: String::new() },
-                address => address,
-            };
-            sites.entry((source, &layout.name, is_lifecycle)).or_default().add(cost);
+            sites.entry((job.line(member, site), &layout.name, is_lifecycle)).or_default().add(cost);
         }
+    }
+    for (place, cost) in more {
+        let Some((&(name, ..), [own, _])) = functions.iter_mut().find(|((name, ..), _)| *name == place.function) else {
+            continue;
+        };
+        own.add(cost);
+        sites.entry((place.source.clone(), name, false)).and_modify(|sum| sum.add(cost));
     }
     let mut functions: Vec<_> = (functions.into_iter())
         .map(|((name, layer, is_lifecycle), [own, inner])| FunctionRow {
@@ -136,7 +171,7 @@ fn costs(job: &Job, profiles: &[Profile]) -> (Vec<FunctionRow>, Vec<SiteRow>) {
     (functions, sites)
 }
 
-fn rank_row(job: &Job, profile: &Profile) -> RankRow {
+fn rank_row(job: &Job, profile: &Profile, attendance: &Attendance) -> RankRow {
     let (member, (first, last)) = (profile.member, profile.member.span());
     let open_call = |&(function, site)| {
         Some(OpenCall {
@@ -144,6 +179,7 @@ fn rank_row(job: &Job, profile: &Profile) -> RankRow {
             site: job.source(member, site).to_string(),
         })
     };
+    let in_calls_ns = member.clock.duration(profile.busy(Action::is_communication).since(profile.nested));
     RankRow {
         rank: member.rank.0,
         host: member.trace.description.host.clone(),
@@ -151,8 +187,9 @@ fn rank_row(job: &Job, profile: &Profile) -> RankRow {
         calls: profile.calls(false),
         duration_ns: last.since(first),
         startup_ns: member.clock.duration(profile.busy(|action| action == Action::Lifecycle)),
-        communication_ns: member.clock.duration(profile.busy(Action::is_communication).since(profile.nested)),
+        communication_ns: sum(attendance.between_polls().map(|(_, time_ns)| time_ns).chain([in_calls_ns])),
         device_ns: profile.device.busy_ns(),
+        split: Split::default(),
         ending: member.trace.ending(),
         open_calls: profile.open_calls.iter().filter_map(open_call).collect(),
     }

@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Duration,
 };
 
 use rustc_hash::FxHashMap;
@@ -15,7 +14,7 @@ use super::{
     standing::{Standing, Standings},
     waits::{Need, Proof, Wait},
 };
-use crate::{model::Rank, trace::Ending};
+use crate::{model::Rank, trace::Ending, units::time};
 
 /// A wait shorter than this may be about to end.
 const LONG_NS: u64 = 1_000_000_000;
@@ -50,7 +49,8 @@ struct Diagnosis<'a> {
 /// With `is_hung`, the user's own timeout has run out, and ranks that left no file may be on other nodes.
 pub fn conclude(inspectors: &Inspectors, standings: &Standings, is_hung: bool, check: &mut Check) {
     let longest_pause = inspectors.all.iter().map(|it| it.longest_pause_ns).max().unwrap_or(0);
-    let is_standstill = is_hung || standings.silence_ns >= LONG_NS.max(2 * longest_pause);
+    let was_hung = standings.all.iter().all(|it| it.life.was_hung);
+    let is_standstill = is_hung || was_hung || standings.silence_ns >= LONG_NS.max(2 * longest_pause);
     let is_live = standings.all.iter().any(|it| it.life.is_running);
     let is_subset = inspectors.all.iter().any(|it| !it.member.trace.description.traced_ranks.is_empty());
     let mut fates =
@@ -234,10 +234,9 @@ impl<'a> Diagnosis<'a> {
                 Fate::Exited => format!("exited{at}"),
                 Fate::Aborted => format!("aborted{at}"),
                 Fate::Died => format!("crashed or got killed{at}"),
-                Fate::NeverArrived => format!(
-                    "never arrived, and made no progress for {:.1?}{at}",
-                    Duration::from_nanos(self.standings.silence_ns)
-                ),
+                Fate::NeverArrived => {
+                    format!("never arrived, and made no progress for {}{at}", time(self.standings.silence_ns))
+                }
             };
             let (states, places) = self.states(&without_gates(&waiters));
             let message = format!("{} {what}. Meanwhile {states}.", named(&culprits));

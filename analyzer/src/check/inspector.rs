@@ -99,6 +99,8 @@ pub struct Inspector<'a> {
     /// When it last did more than wait or poll in vain, and the longest that it had gone without before.
     pub progress: Nanos,
     pub longest_pause_ns: u64,
+    /// One of its own calls has returned.
+    pub has_started: bool,
     pub is_whole: bool,
     pub sends: u64,
     pub requests: u64,
@@ -160,6 +162,7 @@ impl<'a> Inspector<'a> {
             arguments,
             progress: member.span().0,
             longest_pause_ns: 0,
+            has_started: false,
             is_whole: member.trace.has_tail(),
             sends: 0,
             requests: 0,
@@ -331,8 +334,10 @@ impl Observer for Inspector<'_> {
                     .is_some_and(|it| it.polls.iter().any(|poll| poll.origin.number == view.origin.number))
         };
         if !is_poll && (call.returned || !polls_again()) {
-            self.advance(span.begin, true);
+            // A slow start says nothing of how long the job's steps are.
+            self.advance(span.begin, self.has_started);
             call.returned.then(|| self.advance(span.end, layout.action != Action::Lifecycle && !layout.is_inner));
+            self.has_started |= call.returned && !layout.is_inner;
         }
         if layout.is_inner {
             return;
@@ -390,7 +395,7 @@ impl Observer for Inspector<'_> {
         self.advance(span.end, false);
         self.forget_given_up();
         self.threads.remove(&lane);
-        self.is_whole = false;
+        (self.is_whole, self.has_started) = (false, true);
         self.streams.lose_count();
         let Some((digest, counts)) = gap.digest.as_ref().zip(self.counts.as_mut()) else { return self.counts = None };
         for &(group, skipped) in &digest.collectives {

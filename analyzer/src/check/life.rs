@@ -25,6 +25,7 @@ pub struct Life {
     pub died: Option<Nanos>,
     /// Of its launcher.
     pub exit_code: Option<i32>,
+    pub was_hung: bool,
 }
 
 /// It has this very trace's buffer mapped, which neither a reused pid has nor the process behind a copy.
@@ -65,6 +66,7 @@ pub fn lives(job: &Job) -> Vec<Life> {
             known_until: until.and_then(|it| member.time_at(it)).unwrap_or_default().max(member.span().1),
             died: death.and_then(|it| member.time_at(it)),
             exit_code: watch.and_then(|watch| watch.exit_code),
+            was_hung: watch.is_some_and(|watch| watch.was_hung),
         }
     };
     job.members.iter().map(life).collect()

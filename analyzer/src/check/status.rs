@@ -42,6 +42,9 @@ pub struct RankStatus {
     /// It is running on this machine.
     #[serde(skip)]
     pub is_here: bool,
+    /// It is still in its first call.
+    #[serde(skip)]
+    pub is_starting: bool,
 }
 
 /// Ranks in order, of which many may share one list.
@@ -140,6 +143,7 @@ impl Status {
                     host: process.description.host.clone(),
                     pid: process.description.pid,
                     is_here: life.is_here,
+                    is_starting: !inspector.has_started,
                 }
             };
             let note = "Only the end of the trace was read, so a rank may not need all of those that it waits for; `commtrace check` reads all.";

@@ -118,7 +118,7 @@ impl<'a> Devices<'a> {
         let has_one_share =
             matches!(kind, Kind::Collective(CollectiveKind::Gather | CollectiveKind::Scatter)) && root != rank;
         let bytes = amounts[0].max(amounts[1]).saturating_mul(if has_one_share { size.into() } else { 1 });
-        Work { layer, group, kind, amounts, bytes, sequence }
+        Work { layer, group, kind, amounts, bytes, sequence, is_root: root == rank }
     }
 
     fn enqueue(&mut self, work: Work, call: Enqueue, out: &mut Out<impl Observer>) {

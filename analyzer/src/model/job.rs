@@ -218,8 +218,13 @@ impl Job {
     }
 
     #[inline]
+    pub(crate) fn member_index(&self, rank: Rank) -> Option<usize> {
+        Some((*self.member_index.get(rank.0 as usize)?)? as usize)
+    }
+
+    #[inline]
     pub(crate) fn member(&self, rank: Rank) -> Option<&Member> {
-        Some(&self.members[(*self.member_index.get(rank.0 as usize)?)? as usize])
+        Some(&self.members[self.member_index(rank)?])
     }
 
     /// The rank that a call of `member` on `group` names as `peer`, or that a connection leads to.
@@ -241,6 +246,14 @@ impl Job {
                 .checked_add(member.first_rank)
                 .filter(|&rank| rank < self.size)
                 .map(Rank),
+        }
+    }
+
+    /// Without its function, since one line may be compiled into several.
+    pub(crate) fn line(&self, member: &Member, site: Site) -> Source {
+        match self.source(member, site) {
+            Source::Line { file, line, .. } => Source::Line { file, line, function: String::new() },
+            address => address,
         }
     }
 

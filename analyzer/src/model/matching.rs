@@ -76,6 +76,10 @@ impl<'a, S: MessageSink> Matcher<'a, S> {
         Self { job, channels: FxHashMap::default(), inboxes: FxHashMap::default(), unsettled: Vec::new(), outcomes }
     }
 
+    pub fn sink(&mut self) -> &mut S {
+        &mut self.outcomes.sink
+    }
+
     #[cold]
     fn new_inbox(job: &Job, address: Address) -> Option<Inbox> {
         let mut senders = job.mailboxes.senders(address)?;

@@ -11,6 +11,13 @@ pub struct Span {
     pub end: Nanos,
 }
 
+impl Span {
+    #[inline(always)]
+    pub fn length(self) -> u64 {
+        self.end.since(self.begin)
+    }
+}
+
 /// One end of a message.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct End {

@@ -38,6 +38,7 @@ pub struct Poster<'a> {
     pub origin: &'a Origin,
     pub call: &'a Call<'a>,
     pub layout: &'a Layout,
+    pub lane: LaneId,
     pub span: Span,
 }
 
@@ -52,6 +53,8 @@ pub struct Transfer {
 pub struct Finished<'a> {
     /// Its number among its process's operations, from 1; 0 if it was posted in a gap.
     pub operation: u64,
+    /// What the observer gave when it was posted.
+    pub note: u32,
     /// The call that its bytes count under.
     pub origin: &'a Origin,
     pub layer: Layer,
@@ -105,6 +108,8 @@ pub trait Observer: Send {
     }
     /// A mark by which the program declares what it does itself.
     fn declared(&mut self, _mark: &CallView) {}
+    /// A mark for operations that completed outside any call that waits for them.
+    fn noticed(&mut self, _mark: &CallView) {}
     fn posted_send(&mut self, _layer: Layer, _time: Nanos, _bytes: u64) {}
     fn access(&mut self, _access: &Access) {}
     fn finished(&mut self, _operations: &Finished) {}

@@ -153,10 +153,12 @@ impl<'a, O: Observer> Outlet<'a, O> {
         if !request.is_paused {
             let bytes = (if took_place { request.bytes } else { 0 })
                 .saturating_add(received.map_or(0, |received| received.bytes));
-            let (operation, outcome, lane) = (request.operation, status.outcome, now.map(|now| now.lane));
+            let (operation, note, outcome, lane) =
+                (request.operation, request.note, status.outcome, now.map(|now| now.lane));
             let (origin, request) = (&self.origins[request.origin], request.handle.map(Layer::raw_handle));
             self.observer.finished(&Finished {
                 operation,
+                note,
                 origin,
                 layer,
                 posted,

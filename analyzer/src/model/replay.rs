@@ -67,8 +67,19 @@ impl<O: Observer> Reader<'_, O> {
 pub fn replay<'a, O: Observer, S: MessageSink>(
     job: &'a Job,
     progress: Progress,
+    new_observer: impl FnMut(&'a Member) -> O,
+    new_sink: impl FnMut() -> S,
+) -> Replay<O, S> {
+    replay_in_rounds(job, progress, new_observer, new_sink, |_, _, _| {})
+}
+
+/// After each round, `between` gets the observers, the sinks, and the time before which all calls have been read.
+pub fn replay_in_rounds<'a, O: Observer, S: MessageSink>(
+    job: &'a Job,
+    progress: Progress,
     mut new_observer: impl FnMut(&'a Member) -> O,
     mut new_sink: impl FnMut() -> S,
+    mut between: impl for<'r> FnMut(&mut dyn Iterator<Item = &'r mut O>, &mut dyn Iterator<Item = &'r mut S>, Nanos),
 ) -> Replay<O, S> {
     let mut readers: Vec<_> = job
         .members
@@ -130,6 +141,8 @@ pub fn replay<'a, O: Observer, S: MessageSink>(
                 *supply = reader.supply();
             }
         }
+        let mut observers = readers.iter_mut().map(|reader| reader.tracker.observer());
+        between(&mut observers, &mut matchers.iter_mut().map(Matcher::sink), frontier);
         if start.is_none() {
             break;
         }

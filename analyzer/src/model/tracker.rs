@@ -95,6 +95,10 @@ impl<'a, O: Observer> Tracker<'a, O> {
         }
     }
 
+    pub fn observer(&mut self) -> &mut O {
+        &mut self.outlet.observer
+    }
+
     pub fn into_observer(self) -> O {
         self.outlet.observer
     }
@@ -203,6 +207,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
                             origin: &self.outlet.origins[origin],
                             call: &call,
                             layout,
+                            lane,
                             span,
                         };
                         let note = self.outlet.observer.adopted(&by);
@@ -239,18 +244,14 @@ impl<'a, O: Observer> Tracker<'a, O> {
         if !layout.action.is_mark() {
             let (origin, sends) = (&self.outlet.origins[origin], first_send..self.sends);
             self.outlet.observer.call(&CallView { origin, call, layout, lane, span, sends, receives, is_last });
-        } else if layout.action.is_declared() {
+        } else {
             let origin = &self.outlet.origins[origin];
-            self.outlet.observer.declared(&CallView {
-                origin,
-                call,
-                layout,
-                lane,
-                span,
-                sends: 0..0,
-                receives,
-                is_last,
-            });
+            let mark = CallView { origin, call, layout, lane, span, sends: 0..0, receives, is_last };
+            match layout.action {
+                Action::Notice => self.outlet.observer.noticed(&mark),
+                action if action.is_declared() => self.outlet.observer.declared(&mark),
+                _ => {}
+            }
         }
     }
 
@@ -265,8 +266,14 @@ impl<'a, O: Observer> Tracker<'a, O> {
         outbox: &mut Outbox,
     ) {
         self.operations += 1;
-        let by =
-            Poster { operation: self.operations, origin: &self.outlet.origins[origin], call, layout, span: now.span };
+        let by = Poster {
+            operation: self.operations,
+            origin: &self.outlet.origins[origin],
+            call,
+            layout,
+            lane: now.lane,
+            span: now.span,
+        };
         let note = self.outlet.observer.posted(&by, self.sends, &posting);
         let Posting { send, receive, collective, bytes, assumed_bytes, completion } = posting;
         let (is_blind, ordering) = (self.outlet.open_gaps > 0, &mut self.outlet.orderings[layout.layer]);

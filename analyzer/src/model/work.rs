@@ -23,6 +23,7 @@ pub struct Work {
     pub bytes: u64,
     /// 0 if it is not known.
     pub sequence: u64,
+    pub is_root: bool,
 }
 
 #[derive(Clone, Copy)]

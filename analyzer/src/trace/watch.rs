@@ -16,6 +16,8 @@ pub struct Watch {
     pub until: u64,
     /// As a shell gives it, once the job has ended.
     pub exit_code: Option<i32>,
+    /// `run` itself ended the job, because it had outlasted the user's timeout.
+    pub was_hung: bool,
     /// When each process on its own node ended, by the process's id in the trace.
     pub deaths: BTreeMap<u64, u64>,
 }

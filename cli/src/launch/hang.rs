@@ -14,6 +14,7 @@ use std::{
 use commtrace_analyzer::{
     Job, Trace,
     check::{Check, Depth, Status},
+    units::time,
 };
 use nix::{
     sys::signal::{Signal, kill},
@@ -21,12 +22,14 @@ use nix::{
 };
 
 use super::job::say;
-use crate::text::{self, units::time};
+use crate::text;
 
 /// As `timeout` has it.
 pub const EXIT_CODE: u8 = 124;
 /// For the launcher to end its ranks, before it is killed too.
 const GRACE: Duration = Duration::from_secs(10);
+/// A runtime may take this long to start, whatever the timeout.
+const SLOWEST_START: Duration = Duration::from_secs(10);
 const SHORTEST_SLEEP: Duration = Duration::from_millis(100);
 
 pub struct Watchdog {
@@ -58,6 +61,9 @@ impl Watchdog {
             while lasts(sleep.max(SHORTEST_SLEEP)) {
                 let status = status(&dir).filter(|status| status.ranks.iter().any(|rank| rank.running));
                 let stalled = Duration::from_nanos(status.as_ref().map_or(0, |status| status.stalled_ns));
+                let is_starting =
+                    status.as_ref().is_some_and(|status| status.ranks.iter().all(|rank| rank.is_starting));
+                let stalled = if is_starting && stalled < SLOWEST_START { Duration::ZERO } else { stalled };
                 sleep = timeout.checked_sub(stalled).unwrap_or(timeout);
                 // One standstill is told of once.
                 let is_new = reported.is_none_or(|reported| stalled < reported + timeout);

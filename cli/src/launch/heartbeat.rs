@@ -73,10 +73,10 @@ impl Heartbeat {
     }
 
     /// A job that succeeded needs no such note.
-    pub fn stop(&self, exit_code: i32) {
+    pub fn stop(&self, exit_code: i32, was_hung: bool) {
         self.with(|it| {
             it.take_events();
-            it.watch.exit_code = Some(exit_code);
+            (it.watch.exit_code, it.watch.was_hung) = (Some(exit_code), was_hung);
             if exit_code == 0 { drop(fs::remove_file(it.file())) } else { it.write() }
         });
     }

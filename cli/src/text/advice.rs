@@ -1,9 +1,8 @@
 //! What `tune` found.
 
-use super::{
-    printable, table,
-    units::{bytes, count, percent, time},
-};
+use commtrace_analyzer::units::{bytes, count, percent, time};
+
+use super::{printable, table};
 use crate::tune::advice::{Advice, SizeRow};
 
 const MAX_ROWS: usize = 10;

@@ -5,12 +5,10 @@ use std::collections::BTreeMap;
 use commtrace_analyzer::{
     Report,
     report::{CollectiveRow, CommunicatorRow, Ending, LastRank, LogRow, Position, name_ranks},
-};
-
-use super::{
-    shorten, table,
     units::{bandwidth, bytes, count, share, time},
 };
+
+use super::{shorten, table};
 
 const MAX_ROWS: usize = 8;
 const MAX_PLACES: usize = 8;

@@ -1,31 +1,22 @@
 //! What `check` found, for people.
 
-use commtrace_analyzer::check::{Check, Severity};
-
-use super::{
-    printable,
+use commtrace_analyzer::{
+    check::{Check, Severity},
     units::{count, counted},
 };
 
-const WIDTH: usize = 100;
-
-fn paragraph(text: &str, indent: &str) -> String {
-    textwrap::fill(
-        &printable(text),
-        textwrap::Options::new(WIDTH).initial_indent(indent).subsequent_indent(indent).break_words(false),
-    ) + "\n"
-}
+use super::paragraph;
 
 pub fn render_findings(check: &Check) -> String {
     let finding = |it: &commtrace_analyzer::check::Finding| {
         let severity = if it.severity == Severity::Error { "Error" } else { "Warning" };
-        format!("{severity}: {}\n{}", <&str>::from(it.kind), paragraph(&it.message, "  "))
+        format!("{severity}: {}\n{}", <&str>::from(it.kind), paragraph("  ", &it.message))
     };
     check.findings.iter().map(finding).collect::<Vec<_>>().join("\n")
 }
 
 pub fn render_notes(notes: &[String]) -> String {
-    notes.iter().map(|note| paragraph(&format!("Note: {note}"), "")).collect()
+    notes.iter().map(|note| paragraph("Note: ", note)).collect()
 }
 
 pub fn render(check: &Check) -> String {
@@ -45,11 +36,8 @@ pub fn render(check: &Check) -> String {
             )
         })
         .collect();
-    let skipped = if skipped.is_empty() {
-        String::new()
-    } else {
-        paragraph(&format!("Not checked: {}.", skipped.join(", ")), "")
-    };
+    let skipped =
+        if skipped.is_empty() { String::new() } else { paragraph("Not checked: ", &(skipped.join(", ") + ".")) };
     let parts = [render_findings(check), render_notes(&check.notes), verdict + &skipped];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }

@@ -3,12 +3,10 @@
 use commtrace_analyzer::{
     Report,
     report::{AccessRow, Messages, Pair, SizeClass},
-};
-
-use super::{
-    table,
     units::{bar, bytes, count, counted, round_bytes, share},
 };
+
+use super::table;
 
 /// Up to this many ranks the matrix shows numbers, and beyond it shades.
 const MAX_NUMBERED_RANKS: u32 = 4;

@@ -2,12 +2,13 @@
 
 pub mod advice;
 mod collectives;
+pub mod diff;
 pub mod findings;
 mod messages;
 mod protocols;
 mod ranks;
 pub mod status;
-pub mod units;
+mod waiting;
 
 use std::{
     io::{ErrorKind, Write},
@@ -16,10 +17,11 @@ use std::{
 
 use commtrace_analyzer::{
     Report,
-    report::{Attempt, Cost},
+    report::{Attempt, Cost, Efficiency},
+    units::{bytes, count, counted, percent, share, time, whole_percent},
 };
-use units::{bytes, count, counted, percent, share, time};
 
+const WIDTH: usize = 100;
 const MAX_FUNCTIONS: usize = 6;
 const MAX_SITES: usize = 5;
 const MAX_REGIONS: usize = 4;
@@ -28,11 +30,12 @@ const MAX_NOTES: usize = 10;
 
 pub fn render(report: &Report) -> String {
     let mut sections = vec![
-        heading(report),
+        heading(report) + &waiting::verdict(report),
         attempts(report),
         ranks::last_calls(&report.per_rank),
         collectives::progress(report),
         collectives::warnings(&report.runtime_log),
+        waiting::section(report),
         ranks::communication(report),
         collectives::section(report),
     ];
@@ -55,6 +58,13 @@ pub fn print(output: &str) -> anyhow::Result<ExitCode> {
 /// Names come from the traced program, and must not steer the terminal.
 fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
+}
+
+/// A sentence or a few, on as many lines as they need.
+fn paragraph(label: &str, text: &str) -> String {
+    let indent = " ".repeat(label.len());
+    let options = textwrap::Options::new(WIDTH).initial_indent(label).subsequent_indent(&indent).break_words(false);
+    textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation)) + "\n"
 }
 
 /// Keeps the end, where a site has its line or its offset and module.
@@ -143,13 +153,17 @@ fn cost_table(title: &str, noun: &str, limit: usize, rows: Vec<(String, Cost)>) 
             format!("  {name}"),
             time(cost.time_ns),
             percent(share(cost.time_ns, whole)),
+            if cost.waiting_ns == 0 { "·".into() } else { percent(share(cost.waiting_ns, cost.time_ns)) },
             count(cost.calls),
             moved,
             failed,
         ]
     };
-    let heading = [title, "time", "share", "calls", "bytes", ""].map(String::from).to_vec();
-    table("{:<}  {:>}  {:>}  {:>}  {:>}  {:<}", std::iter::once(heading).chain(shown.iter().chain(&rest).map(row)))
+    let heading = [title, "time", "share", "waiting", "calls", "bytes", ""].map(String::from).to_vec();
+    table(
+        "{:<}  {:>}  {:>}  {:>}  {:>}  {:>}  {:<}",
+        std::iter::once(heading).chain(shown.iter().chain(&rest).map(row)),
+    )
 }
 
 fn functions(report: &Report) -> String {
@@ -169,7 +183,7 @@ fn sites(report: &Report) -> String {
     let sites = || report.sites.iter().filter(|row| !row.is_lifecycle);
     let width = sites().take(MAX_SITES + 1).map(|row| row.function.len()).max().unwrap_or(0);
     let rows = sites().map(|row| {
-        (format!("{:width$}  {}", row.function, shorten(&row.site, 62usize.saturating_sub(width).max(24))), row.cost)
+        (format!("{:width$}  {}", row.function, shorten(&row.site, 54usize.saturating_sub(width).max(24))), row.cost)
     });
     cost_table(
         if report.functions.iter().any(|row| row.only_enqueues) { "Call sites, on the host" } else { "Call sites" },
@@ -183,26 +197,34 @@ fn regions(report: &Report) -> String {
     if report.regions.is_empty() {
         return String::new();
     }
-    let heading = ["Regions", "time", "entered", "calls", "in communication"].map(String::from).to_vec();
+    let heading =
+        ["Regions", "time", "entered", "calls", "in communication", "efficiency", "balance"].map(String::from).to_vec();
     let rows = report.regions.iter().take(MAX_REGIONS).map(|region| {
         let communication = percent(share(region.communication_ns, region.time_ns));
+        let efficiency = |of: fn(Efficiency) -> f64| region.efficiency.map(of).map_or("·".into(), whole_percent);
         vec![
-            format!("  {}", shorten(&region.name, 40)),
+            format!("  {}", shorten(&region.name, 28)),
             time(region.time_ns),
             count(region.count),
             count(region.calls),
             communication,
+            efficiency(|it| it.parallel),
+            efficiency(|it| it.load_balance),
         ]
     });
     let more = report.regions.len().saturating_sub(MAX_REGIONS);
-    table("{:<}  {:>}  {:>}  {:>}  {:>}", std::iter::once(heading).chain(rows))
+    table("{:<}  {:>}  {:>}  {:>}  {:>}  {:>}  {:>}", std::iter::once(heading).chain(rows))
         + &if more > 0 { format!("  and {more} more\n") } else { String::new() }
 }
 
 fn notes(report: &Report) -> String {
     let more = report.notes.len().saturating_sub(MAX_NOTES);
     let more = (more > 0).then(|| format!("{more} more notes are in --json."));
-    let findings = report.findings.iter().map(|finding| format!("Hint: {}\n", printable(&finding.message)));
+    let findings = report
+        .findings
+        .iter()
+        .filter(|it| it.time_ns.is_none())
+        .map(|finding| format!("Hint: {}\n", printable(&finding.message)));
     findings
         .chain(report.notes.iter().take(MAX_NOTES).chain(&more).map(|note| format!("Note: {}\n", printable(note))))
         .collect()

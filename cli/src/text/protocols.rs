@@ -1,11 +1,11 @@
 //! The report's section on UCX's protocols.
 
-use commtrace_analyzer::report::ProtocolRow;
-
-use super::{
-    shorten, table,
+use commtrace_analyzer::{
+    report::ProtocolRow,
     units::{bytes, count},
 };
+
+use super::{shorten, table};
 
 const MAX_ROWS: usize = 8;
 

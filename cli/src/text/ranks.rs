@@ -5,12 +5,10 @@ use std::collections::BTreeMap;
 use commtrace_analyzer::{
     Report,
     report::{Ending, RankRow, name_ranks},
-};
-
-use super::{
-    shorten, table,
     units::{bar, percent, share, time},
 };
+
+use super::{shorten, table};
 
 /// Beyond this many ranks, a few stand for all.
 const MAX_LISTED: usize = 6;

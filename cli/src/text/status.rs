@@ -5,14 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use commtrace_analyzer::{
     check::{RankStatus, State, Status},
     report::{Ending, name_ranks},
+    units::{counted, time},
 };
 use tabular::{Row, Table};
 
-use super::{
-    findings::render_notes,
-    printable,
-    units::{counted, time},
-};
+use super::{findings::render_notes, printable};
 
 const MAX_LINES: usize = 30;
 

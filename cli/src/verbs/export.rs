@@ -11,15 +11,12 @@ use commtrace_analyzer::{
     Dataset, Job, PerfettoOptions, Window,
     check::Check,
     dag::{self, Layer, TaskGraph},
+    units::{count, time},
     write_perfetto,
 };
 use commtrace_settings::{RankSet, parse_layers};
 
-use crate::{
-    input::Input,
-    progress::with_bar,
-    text::units::{count, time},
-};
+use crate::{input::Input, progress::with_bar};
 
 /// About as many as Perfetto's page opens in comfort.
 pub const DEFAULT_MAX_SLICES: u64 = 2_000_000;

@@ -1,6 +1,7 @@
 //! One module per verb.
 
 pub mod check;
+pub mod diff;
 pub mod doctor;
 pub mod exec;
 pub mod export;

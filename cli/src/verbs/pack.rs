@@ -2,7 +2,9 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use crate::{input::Paths, progress::with_bar, text::units::bytes};
+use commtrace_analyzer::units::bytes;
+
+use crate::{input::Paths, progress::with_bar};
 
 /// Make one compressed file of a trace, source lines included, that every verb reads
 #[derive(clap::Args)]

@@ -80,11 +80,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         watchdog = args.hang_timeout.map(|timeout| Watchdog::start(&dir, pid, timeout, args.kill_on_hang));
     });
     let was_hung = watchdog.is_some_and(Watchdog::finish);
-    heartbeat.stop(if was_hung {
-        hang::EXIT_CODE.into()
-    } else {
-        ended.as_ref().map_or(0, |&status| job::exit_code(status))
-    });
+    let exit_code = ended.as_ref().map_or(0, |&status| job::exit_code(status));
+    heartbeat.stop(if was_hung { hang::EXIT_CODE.into() } else { exit_code }, was_hung);
 
     let recorded = directory::recorded_files(&dir).iter().any(|file| !earlier_files.contains(file));
     if !recorded && let Ok(&status) = ended.as_ref() {

@@ -36,6 +36,7 @@ impl Recording {
         let report = trace.report();
         assert_eq!(report.0["complete"], true, "{label}: {}", report.0["notes"]);
         assert_eq!(report.number("/undecoded_calls"), 0, "{label}");
+        report.assert_waits_add_up(&label);
         // Some programs make calls that fail, on purpose.
         let has_failed_calls = rows(&report, "functions").iter().any(|row| row["errors"] != 0);
         let findings = Findings::of(&trace.dir);

@@ -97,7 +97,7 @@ impl Timeline {
         let mut slices: Vec<_> = rows.iter().map(slice).collect();
         let places: BTreeMap<_, _> = rows.iter().enumerate().map(|(place, row)| (integer(&row["id"]), place)).collect();
         let place = |id: &Value| places[&integer(id)];
-        // Findings belong to no rank.
+        // Findings and the critical path belong to no rank.
         for row in arguments.iter().filter(|row| places.contains_key(&integer(&row["id"]))) {
             let name = text(&row["key"]).trim_start_matches("debug.").to_owned();
             slices[place(&row["id"])].args.insert(name, text(&row["display_value"]));

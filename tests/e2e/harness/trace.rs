@@ -70,6 +70,30 @@ impl Report {
         self.0.pointer(pointer).and_then(Value::as_u64).unwrap_or_else(|| panic!("no {pointer} in {}", self.0))
     }
 
+    /// Waiting never exceeds the time in calls, root causes cost all of it, and the critical path is as long as the run.
+    #[track_caller]
+    pub fn assert_waits_add_up(&self, label: &str) {
+        let rows = |pointer| self.0.pointer(pointer).unwrap().as_array().unwrap().iter();
+        let sum = |pointer, field| rows(pointer).map(|row| row[field].as_u64().unwrap()).sum::<u64>();
+        assert_eq!(
+            [sum("/waits", "time_ns"), sum("/root_causes", "cost_ns")],
+            [self.number("/waiting_ns"); 2],
+            "{label}"
+        );
+        for row in rows("/sites").chain(rows("/functions")) {
+            // Each call's two times are rounded to nanoseconds.
+            let [waiting, time, calls] = ["waiting_ns", "time_ns", "calls"].map(|field| row[field].as_u64().unwrap());
+            assert!(waiting <= time + calls, "{label}: {row}");
+        }
+        let by_rank = rows("/critical_path/by_rank_ns").map(|time| time.as_u64().unwrap()).sum();
+        let by_site = sum("/critical_path/by_site", "time_ns") + self.number("/critical_path/other_ns");
+        assert_eq!(
+            [self.number("/critical_path/time_ns"), by_rank, by_site],
+            [self.number("/duration_ns"); 3],
+            "{label}"
+        );
+    }
+
     /// A function's calls and bytes over all ranks; zeros if it was never called.
     pub fn function(&self, name: &str) -> (u64, u64) {
         let row = self.0["functions"].as_array().unwrap().iter().find(|row| row["name"] == name);

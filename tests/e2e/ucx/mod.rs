@@ -41,5 +41,6 @@ fn accesses(report: &Report, layer: &str) -> Vec<String> {
 }
 
 fn findings(report: &Report) -> Vec<&str> {
-    rows(report, "findings").iter().map(|finding| finding["kind"].as_str().unwrap()).collect()
+    let hints = rows(report, "findings").iter().filter(|finding| finding["time_ns"].is_null());
+    hints.map(|finding| finding["kind"].as_str().unwrap()).collect()
 }

@@ -31,6 +31,15 @@ static void late(void) {
     }
 }
 
+/* A pipeline in which only rank 1 is slow. */
+static void stages(void) {
+    for (int step = 0; step < 12; step++) {
+        if (rank > 0) OK(ncclRecv(out[1], 64, ncclInt32, rank - 1, comm, stream));
+        standin_stream_compute(stream, rank == 1 ? 44000 : 4000);
+        if (rank < 3) OK(ncclSend(in, 64, ncclInt32, rank + 1, comm, stream));
+    }
+}
+
 /* The smaller comes first, and is launched second. The empty one is never launched. */
 static void reordered(void) {
     OK(ncclGroupStart());
@@ -107,7 +116,7 @@ static void many(void) {
 int main(int argc, char **argv) {
     const struct { const char *name; void (*run)(void); } scenarios[] = {
         {"plain", plain}, {"late", late}, {"reordered", reordered}, {"graph", graph}, {"hang", hang}, {"crash", crash}, {"many", many},
-        {"turns", turns}, {"skip", skip}, {"crossed", crossed}};
+        {"turns", turns}, {"skip", skip}, {"crossed", crossed}, {"stages", stages}};
     rank = process_number(), number = argc > 3 ? atoi(argv[3]) : 0, stream = standin_stream_create();
     OK(ncclCommInitRank(&comm, atoi(argv[2]), shared_id("id"), rank));
     for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++)

@@ -30,9 +30,11 @@ enum Name {
     Waitall,
     Allreduce,
     Bcast,
+    Reduce,
+    Barrier,
 }
 
-fn functions() -> [Function; 7] {
+fn functions() -> [Function; 9] {
     const SEND: &str = "comm dest tag buffer count datatype bytes";
     const RECV: &str = "comm source recv_tag recv_buffer recv_count recv_datatype recv_bytes";
     const STATUS: &str = "error actual_source actual_tag actual_bytes outcome";
@@ -46,6 +48,8 @@ fn functions() -> [Function; 7] {
         (Name::Waitall, ["MPI_Waitall", "complete", "none", "* request", STATUSES]),
         (Name::Allreduce, ["MPI_Allreduce", "collective", "all_to_all", REDUCE, "error"]),
         (Name::Bcast, ["MPI_Bcast", "collective", "one_to_all", "comm buffer count datatype bytes root", "error"]),
+        (Name::Reduce, ["MPI_Reduce", "collective", "all_to_one", "comm buffer count datatype bytes root", "error"]),
+        (Name::Barrier, ["MPI_Barrier", "collective", "barrier", "comm", "error"]),
     ]
     .map(|(id, texts)| {
         let [name, action, pattern, args, results] = texts.map(String::from);
@@ -251,6 +255,14 @@ impl RankWriter {
 
     pub fn bcast(&mut self, comm: u32, bytes: u64, root: u32) {
         self.call(Name::Bcast, &[comm.into(), self.buffer, bytes, BYTE, bytes, root.into()], &[]);
+    }
+
+    pub fn reduce(&mut self, comm: u32, bytes: u64, root: u32) {
+        self.call(Name::Reduce, &[comm.into(), self.buffer, bytes, BYTE, bytes, root.into()], &[]);
+    }
+
+    pub fn barrier(&mut self, comm: u32) {
+        self.call(Name::Barrier, &[comm.into()], &[]);
     }
 
     pub fn set_paused(&mut self, paused: bool) {

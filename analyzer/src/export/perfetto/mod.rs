@@ -8,6 +8,7 @@ mod sequence;
 mod streams;
 mod timeline;
 mod tracks;
+mod waits;
 mod wire;
 
 use std::{path::Path, time::Duration};
@@ -18,13 +19,15 @@ use selection::Selection;
 use sequence::{Label, Output, Sequence, Table};
 use timeline::Timeline;
 use tracks::Track;
+use waits::Waits;
 
 use super::write_whole;
 use crate::{
     Error, Job, Progress,
     check::Finding,
-    model::{End, MessageSink, Nanos, Rank, Window, excerpt, replay},
+    model::{End, MessageSink, Nanos, Rank, Window, excerpt},
     report::name_ranks,
+    waiting::{Waited, Waiting},
 };
 
 pub struct PerfettoOptions<'a> {
@@ -52,7 +55,8 @@ pub fn write_perfetto(
 ) -> Result<PerfettoSummary, Error> {
     let job_end = job.end();
     let (ranks, window) = excerpt(job, options.ranks, options.window)?;
-    let mut selection = Selection { ranks, window, shortest_ns: 0, summary_ns: 0 };
+    let mut selection =
+        Selection { ranks, window, shortest_ns: 0, summary_ns: 0, max_waits: u64::MAX, max_legs: u64::MAX };
     let summary = write_whole(path, |file| {
         if let Some(budget) = options.max_slices {
             selection.fit(job, budget, progress);
@@ -70,14 +74,17 @@ pub fn write_perfetto(
             root.labelled(EventType::Instant, tracks::FINDINGS, label, time);
         }
         root.flush();
-        let mut replayed = replay(
-            job,
+        let waiting = Waiting::new(job);
+        let mut waits = Waits::new(job, &waiting, selection, &output);
+        let Waited { replay: mut replayed, attendances, .. } = waiting.replay(
             progress,
             |member| {
                 selection.ranks[member.rank.0 as usize].then(|| Timeline::new(job, member, selection, job_end, &output))
             },
             || Arrows::new(selection, &output),
+            &mut waits,
         );
+        waits.finish(&attendances)?;
         replayed.sinks.iter_mut().for_each(|arrows| arrows.out.flush());
         let arrows = replayed
             .sinks

@@ -1,5 +1,7 @@
 //! Which calls get a slice of their own: those of the chosen ranks and window that are long enough for the budget.
 
+use commtrace_format::Action;
+
 use crate::{
     Job, Progress,
     model::{CallView, Execution, Finished, Nanos, Observer, Rank, Span, Step, replay},
@@ -9,6 +11,7 @@ use crate::{
 const CLASS_BITS: u32 = 4;
 /// The share of the budget for summaries that end because they are long enough, not because a call is shown.
 const SUMMARY_SHARE: u64 = 10;
+const PATH_SHARE: u64 = 20;
 
 pub struct Selection {
     /// By rank.
@@ -18,6 +21,9 @@ pub struct Selection {
     pub shortest_ns: u64,
     /// A summary slice ends when it is this long, so that the timeline still shows where the short calls were.
     pub summary_ns: u64,
+    /// The most slices for waits, and the most legs of the critical path that are shown on their own.
+    pub max_waits: u64,
+    pub max_legs: u64,
 }
 
 impl Selection {
@@ -35,9 +41,10 @@ impl Selection {
     pub fn fit(&mut self, job: &Job, budget: u64, progress: Progress) {
         let chosen = || job.members.iter().filter(|member| self.ranks[member.rank.0 as usize]);
         let pieces = chosen().flat_map(|member| &member.trace.lanes).flat_map(|lane| &lane.pieces);
-        // A record that makes a slice takes more than a byte, even when it is packed.
+        // A record that makes a slice takes more than a byte, even when it is packed. A call may also have two waits, and
+        // each ends a leg of the critical path.
         if pieces
-            .map(|piece| piece.header.calls.saturating_mul(3).max(piece.length() as u64))
+            .map(|piece| piece.header.calls.saturating_mul(7).max(piece.length() as u64))
             .fold(0, u64::saturating_add)
             <= budget
         {
@@ -48,27 +55,37 @@ impl Selection {
             is_chosen: self.ranks[member.rank.0 as usize],
             by_class: Vec::new(),
             received: 0,
+            has_completed: false,
             was_polling: false,
         };
         let mut by_class: Vec<Count> = Vec::new();
         for census in replay(job, progress, census, || ()).observers {
             by_class.resize(by_class.len().max(census.by_class.len()), Count::default());
             for (sum, count) in by_class.iter_mut().zip(census.by_class) {
-                (sum.calls, sum.slices) = (sum.calls + count.calls, sum.slices + count.slices);
+                *sum = Count {
+                    calls: sum.calls + count.calls,
+                    slices: sum.slices + count.slices,
+                    waits: sum.waits + count.waits,
+                };
             }
         }
-        if by_class.iter().map(|count| count.slices).sum::<u64>() <= budget {
-            return;
+        // Between each two legs that are shown, one more slice stands for the short ones.
+        self.max_legs = (budget / PATH_SHARE / 2).max(1);
+        let budget = budget.saturating_sub(2 * self.max_legs + 1);
+        if let Some(room) = budget.checked_sub(by_class.iter().map(|count| count.slices + count.waits).sum()) {
+            return self.max_waits = by_class.iter().map(|count| count.waits).sum::<u64>() + room;
         }
         let lanes = chosen().map(|member| member.trace.lanes.len() as u64).sum::<u64>().max(1);
         let summaries_per_lane = (budget / SUMMARY_SHARE / lanes).max(1);
         self.summary_ns = self.window.end.since(self.window.begin).div_ceil(summaries_per_lane);
         // Each call that is shown may also end a summary.
         let mut room = budget.saturating_sub((summaries_per_lane + 1) * lanes);
-        let too_many = by_class
-            .iter()
-            .rposition(|count| room.checked_sub(count.slices + count.calls).map(|left| room = left).is_none());
+        let too_many = by_class.iter().rposition(|count| {
+            room.checked_sub(count.slices + count.calls + count.waits).map(|left| room = left).is_none()
+        });
         self.shortest_ns = too_many.map_or(0, |class| class_start(class + 1));
+        self.max_waits =
+            room + by_class[too_many.map_or(0, |class| class + 1)..].iter().map(|count| count.waits).sum::<u64>();
     }
 }
 
@@ -87,6 +104,8 @@ struct Count {
     calls: u64,
     /// The calls, with their requests and the ends of their arrows.
     slices: u64,
+    /// The calls and kernels that may have waited.
+    waits: u64,
 }
 
 struct Census<'a> {
@@ -95,17 +114,20 @@ struct Census<'a> {
     by_class: Vec<Count>,
     /// Receives that the call being read has completed.
     received: u64,
+    has_completed: bool,
     was_polling: bool,
 }
 
 impl Census<'_> {
     #[inline]
     fn count(&mut self, span: Span, calls: u64, slices: u64) {
+        let waits = u64::from(calls > 0 && std::mem::take(&mut self.has_completed));
         if self.is_chosen && self.selection.overlaps(span) {
             let class = class_of(span.end.since(span.begin));
             self.by_class.resize(self.by_class.len().max(class + 1), Count::default());
             self.by_class[class].calls += calls;
             self.by_class[class].slices += slices;
+            self.by_class[class].waits += waits;
         }
     }
 }
@@ -117,6 +139,7 @@ impl Observer for Census<'_> {
         let continues_run = std::mem::replace(&mut self.was_polling, is_polling) && is_polling;
         // A run of polls is as long as its counters, so a short poll within one makes no slice.
         if !continues_run || view.call.count > 1 {
+            self.has_completed |= view.layout.action == Action::Synchronise;
             let slices = 1 + std::mem::take(&mut self.received);
             self.count(
                 if view.call.returned { view.span } else { Span { end: Nanos(Nanos::LIMIT), ..view.span } },
@@ -129,6 +152,7 @@ impl Observer for Census<'_> {
     #[inline]
     fn finished(&mut self, operations: &Finished) {
         self.received += u64::from(operations.received.is_some());
+        self.has_completed = true;
         if operations.request.is_some() {
             self.count(operations.posted, 0, 1);
         }
@@ -136,7 +160,8 @@ impl Observer for Census<'_> {
 
     fn executed(&mut self, execution: &Execution) {
         let span = execution.finished_span().or(execution.call.map(|call| call.span)).unwrap_or_default();
-        self.count(span, 0, 1 + u64::from(execution.work.collective().is_none()));
+        self.has_completed = execution.finished_span().is_some();
+        self.count(span, self.has_completed.into(), 1 + u64::from(execution.work.collective().is_none()));
     }
 
     fn step(&mut self, step: &Step) {

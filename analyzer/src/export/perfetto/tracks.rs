@@ -7,6 +7,7 @@ use crate::model::{Member, Rank};
 
 const ROOT: u64 = 1;
 pub const FINDINGS: u64 = 2;
+pub const CRITICAL_PATH: u64 = 3;
 const LAYER_BITS: u32 = 4;
 
 /// A rank's tracks, in the order they are shown.
@@ -15,6 +16,8 @@ pub enum Track {
     Rank,
     Regions(LaneId),
     Thread(LaneId),
+    /// The waits of a thread, as another row of its track, or of the device.
+    Waits(Option<LaneId>),
     /// One row of requests. Perfetto merges siblings of one name into a track with several rows.
     Requests(Layer, u32),
     /// A row of a stream or the like, which its writer names.
@@ -31,8 +34,10 @@ impl Track {
             Self::Sent(layer) => (0, 2 * layer as u32 + 1),
             Self::Received(layer) => (0, 2 * layer as u32 + 2),
             Self::Device(number) => (0, number.saturating_add(4 << LAYER_BITS)),
+            Self::Waits(None) => (0, 2 << LAYER_BITS | 1),
             Self::Thread(lane) => (1, lane.0),
-            Self::Regions(lane) => (2, lane.0),
+            Self::Regions(lane) => (2, lane.0 << 1),
+            Self::Waits(Some(lane)) => (2, lane.0 << 1 | 1),
             Self::Requests(layer, row) => (3, row << LAYER_BITS | layer as u32),
         };
         // The rank lies lowest, which keeps the ids short as varints.
@@ -47,7 +52,8 @@ impl Track {
         let beside = |lane: LaneId, place: i32| (lane.0 as i32).saturating_mul(2).saturating_add(place);
         let (name, order) = match self {
             Self::Rank => (format!("Rank {} ({})", rank.0, member.trace.description.host), rank.0 as i32),
-            Self::Thread(lane) => (format!("Thread {}", lane.0), beside(lane, 0)),
+            Self::Waits(None) => ("GPU waits".into(), (1 << 30) - 1),
+            Self::Thread(lane) | Self::Waits(Some(lane)) => (format!("Thread {}", lane.0), beside(lane, 0)),
             Self::Regions(lane @ LaneId(0)) => ("Regions".into(), beside(lane, 1)),
             Self::Regions(lane) => (format!("Regions of thread {}", lane.0), beside(lane, 1)),
             Self::Requests(Layer::Mpi, _) => ("Requests".into(), of_layer(Layer::Mpi, 0)),
@@ -80,6 +86,10 @@ pub fn counted_layers(member: &Member) -> Layers {
 
 pub fn findings() -> TrackDescriptor {
     TrackDescriptor { uuid: Some(FINDINGS), name: Some("Findings".into()), ..TrackDescriptor::default() }
+}
+
+pub fn critical_path() -> TrackDescriptor {
+    TrackDescriptor { uuid: Some(CRITICAL_PATH), name: Some("Critical path".into()), ..TrackDescriptor::default() }
 }
 
 pub fn root() -> TrackDescriptor {

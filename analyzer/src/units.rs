@@ -1,9 +1,9 @@
 //! Numbers as people read them.
 
-use indicatif::HumanCount;
+use thousands::Separable;
 
 pub fn count(number: u64) -> String {
-    HumanCount(number).to_string()
+    number.separate_with_commas()
 }
 
 pub fn counted(number: u64, noun: &str) -> String {
@@ -50,6 +50,15 @@ pub fn share(part: u64, whole: u64) -> f64 {
 
 pub fn percent(share: f64) -> String {
     format!("{:.1}%", share * 100.0)
+}
+
+/// Only nothing is 0%, and only all is 100%.
+pub fn whole_percent(share: f64) -> String {
+    match share * 100.0 {
+        percent if percent > 0.0 && percent < 0.5 => "under 1%".into(),
+        percent if percent < 100.0 => format!("{:.0}%", percent.min(99.0)),
+        _ => "100%".into(),
+    }
 }
 
 /// A bar of up to `width` cells, in eighths of a cell.

@@ -1,0 +1,116 @@
+//! Waits inside their calls, and the critical path.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    proto::Value,
+    selection::Selection,
+    sequence::{Label, Output, Sequence, Table},
+    tracks::{self, Track},
+};
+use crate::{
+    Job,
+    model::{Nanos, Rank, Span},
+    waiting::{Attendance, PathLog, PathStep, PlaceId, Shape, StrandId, Wait, WaitKind, WaitSink, Waiting},
+};
+
+pub struct Waits<'a> {
+    job: &'a Job,
+    waiting: &'a Waiting<'a>,
+    selection: &'a Selection,
+    out: Sequence<'a>,
+    labels: FxHashMap<WaitKind, Label>,
+    /// The keys of the rank that was waited for and of its site, and the texts of sites.
+    keys: [u64; 2],
+    sites: FxHashMap<PlaceId, u64>,
+    /// By strand: whether its row beside the calls has been declared.
+    has_row: Vec<bool>,
+    /// The slices that the budget has left for waits.
+    room: u64,
+    path: PathLog,
+}
+
+impl<'a> Waits<'a> {
+    pub fn new(job: &'a Job, waiting: &'a Waiting<'a>, selection: &'a Selection, output: &'a Output<'a>) -> Self {
+        let mut out = Sequence::new(output, 0);
+        let keys = ["caused_by", "caused_at"].map(|key| out.intern(Table::Key, key));
+        let (labels, sites, path) = Default::default();
+        Self {
+            job,
+            waiting,
+            selection,
+            out,
+            labels,
+            keys,
+            sites,
+            has_row: waiting.strands.table(),
+            room: selection.max_waits,
+            path,
+        }
+    }
+
+    /// For waits that would not nest with the slices of their strand.
+    fn row(&mut self, strand: StrandId) -> u64 {
+        let (own, is_declared) =
+            (&self.waiting.strands[strand], std::mem::replace(&mut self.has_row[strand.index()], true));
+        let track = Track::Waits(own.lane);
+        if let Some(member) = self.job.member(own.rank).filter(|_| !is_declared) {
+            self.out.declare(track.describe(member));
+        }
+        track.uuid(own.rank)
+    }
+
+    /// Writes the critical path. The error is its scratch file's.
+    pub fn finish(mut self, attendances: &[Attendance]) -> std::io::Result<()> {
+        let window = self.selection.window;
+        let shortest_ns = window.length() / self.selection.max_legs;
+        // From the end to the start. Short legs in a row become one that has no rank.
+        let mut legs: Vec<(Option<Rank>, Span)> = Vec::new();
+        self.path.walk(attendances, self.job.end(), |step| {
+            let PathStep::Leg(strand, span) = step else { return };
+            let span = Span { begin: span.begin.max(window.begin), end: span.end.min(window.end) };
+            let rank = Some(self.waiting.strands[strand].rank).filter(|_| span.length() >= shortest_ns);
+            match legs.last_mut() {
+                _ if span.begin >= span.end => {}
+                Some((last, joined)) if *last == rank => joined.begin = span.begin,
+                _ => legs.push((rank, span)),
+            }
+        })?;
+        self.out.declare(tracks::critical_path());
+        for (rank, span) in legs.into_iter().rev() {
+            let label =
+                self.out.label("critical_path", &rank.map_or("short legs".into(), |rank| format!("Rank {}", rank.0)));
+            rank.inspect(|rank| self.out.annotate_number("rank", rank.0.into()));
+            self.out.slice(tracks::CRITICAL_PATH, label, span.begin, span.end);
+        }
+        self.out.flush();
+        Ok(())
+    }
+}
+
+impl WaitSink for Waits<'_> {
+    const WANTS_STRETCHES: bool = false;
+
+    fn wait(&mut self, wait @ Wait { kind, span, stay, cause, .. }: &Wait) {
+        self.path.wait(wait);
+        let strands = &self.waiting.strands;
+        let own = &strands[stay.strand];
+        // Perfetto would put a slice that begins with its call around it.
+        let inside =
+            Span { begin: span.begin.max(Nanos(stay.span.begin.0 + 1)), end: span.end.min(Nanos(stay.span.end.0 - 1)) };
+        if !self.selection.shows(own.rank, *span) || inside.begin >= inside.end || self.room == 0 {
+            return;
+        }
+        self.room -= 1;
+        let track = match own.lane.filter(|_| stay.shape == Shape::Plain) {
+            Some(lane) => Track::Thread(lane).uuid(own.rank),
+            None => self.row(stay.strand),
+        };
+        let label = *self.labels.entry(*kind).or_insert_with(|| self.out.label("wait", kind.into()));
+        let site = *(self.sites.entry(cause.place))
+            .or_insert_with(|| self.out.intern(Table::Text, &self.waiting.places.names(cause.place).0));
+        self.out.annotate(self.keys[0], Value::Int(strands[cause.strand].rank.0.into()));
+        self.out.annotate(self.keys[1], Value::Text(site));
+        self.out.slice(track, label, inside.begin, inside.end);
+    }
+}

@@ -1,0 +1,143 @@
+//! Cuts one strand's time into stays and the computation between them. A tight loop of polls is one stay.
+
+use super::{PlaceId, Shape, Stay, StrandId, Stretch};
+use crate::model::{Nanos, Span};
+
+/// Shorter stretches count in the totals, but not under a place.
+pub const MIN_STRETCH_NS: u64 = 1000;
+/// Polls that are further apart on average have work between them.
+const MAX_POLL_GAP_NS: u64 = 100_000;
+/// A call that comes so soon after a loop of polls is what the loop was for.
+const MAX_LOOP_EXIT_NS: u64 = 5000;
+
+#[derive(Clone, Copy)]
+pub struct Polls {
+    pub span: Span,
+    pub place: PlaceId,
+    pub count: u64,
+    pub busy_ns: u64,
+}
+
+impl Polls {
+    fn idle_ns(&self) -> u64 {
+        self.span.length().saturating_sub(self.busy_ns)
+    }
+
+    fn is_tight(&self) -> bool {
+        self.count < 2 || self.idle_ns() / (self.count - 1) <= MAX_POLL_GAP_NS
+    }
+
+    /// Polls that alternate have overlapping spans.
+    fn and(&self, next: &Self) -> Self {
+        Self {
+            span: Span { begin: self.span.begin, end: self.span.end.max(next.span.end) },
+            place: self.place,
+            count: self.count.saturating_add(next.count),
+            busy_ns: self.busy_ns.saturating_add(next.busy_ns),
+        }
+    }
+}
+
+pub struct Occupation {
+    pub strand: StrandId,
+    /// The end of its last stay.
+    pub until: Option<Nanos>,
+    polls: Option<Polls>,
+    pub has_nested_calls: bool,
+    pub in_calls_ns: u64,
+    /// For each place, the time between its polls that counts as time in it.
+    pub between_polls: Vec<(PlaceId, u64)>,
+    /// `None` if nobody wants them.
+    pub stretches: Option<Vec<Stretch>>,
+}
+
+impl Occupation {
+    pub fn new(strand: StrandId, wants_stretches: bool) -> Self {
+        Self {
+            strand,
+            until: None,
+            polls: None,
+            has_nested_calls: false,
+            in_calls_ns: 0,
+            between_polls: Vec::new(),
+            stretches: wants_stretches.then(Vec::new),
+        }
+    }
+
+    pub fn poll(&mut self, polls: Polls) {
+        self.has_nested_calls = false;
+        if let Some(longer) = self.polls.map(|run| run.and(&polls)).filter(|it| it.is_tight() && polls.is_tight()) {
+            return self.polls = Some(longer);
+        }
+        self.end_polls();
+        match polls.is_tight() {
+            true => self.polls = Some(polls),
+            false => self.in_calls_ns = self.in_calls_ns.saturating_add(polls.busy_ns),
+        }
+    }
+
+    #[inline(always)]
+    pub fn end_polls(&mut self) {
+        if self.polls.is_some() {
+            self.count_polls();
+        }
+    }
+
+    #[cold]
+    fn count_polls(&mut self) {
+        let Some(run) = self.polls.take() else { return };
+        self.occupy(run.place, run.span);
+        match self.between_polls.iter_mut().find(|(place, _)| *place == run.place) {
+            Some((_, sum)) => *sum = sum.saturating_add(run.idle_ns()),
+            None => self.between_polls.push((run.place, run.idle_ns())),
+        }
+    }
+
+    /// For a call that is no failed poll. `has_polled` says that calls at its place have been.
+    #[inline(always)]
+    pub fn stay(&mut self, place: PlaceId, span: Span, has_polled: bool) -> Stay {
+        let shape = if std::mem::take(&mut self.has_nested_calls) { Shape::Compound } else { Shape::Plain };
+        if let Some(span) = self.polls.is_some().then(|| self.close_loop(place, span, has_polled)).flatten() {
+            return Stay { span, strand: self.strand, place, shape: Shape::Compound };
+        }
+        self.occupy(place, span);
+        Stay { span, strand: self.strand, place, shape }
+    }
+
+    /// The span of the loop with the call, if the call ends it.
+    #[cold]
+    fn close_loop(&mut self, place: PlaceId, span: Span, has_polled: bool) -> Option<Span> {
+        let run = self.polls?;
+        let whole = run.and(&Polls { span, place, count: 1, busy_ns: span.length() });
+        // The thread may have lost its core before the last poll, which only the average forgives.
+        let ends_loop = has_polled && whole.is_tight() || span.begin.since(run.span.end) <= MAX_LOOP_EXIT_NS;
+        self.polls = Some(if ends_loop { whole } else { run });
+        self.count_polls();
+        ends_loop.then_some(whole.span)
+    }
+
+    /// The time up to a completion outside any call. It stays computation, but for what turns out to be waiting.
+    pub fn assume_stay(&mut self, place: PlaceId, end: Nanos) -> Stay {
+        let begin = self.polls.map(|run| run.span.end).or(self.until).unwrap_or(end).min(end);
+        Stay { span: Span { begin, end }, strand: self.strand, place, shape: Shape::Assumed }
+    }
+
+    #[inline(always)]
+    fn occupy(&mut self, place: PlaceId, span: Span) {
+        self.in_calls_ns = self.in_calls_ns.saturating_add(self.pass(place, span));
+    }
+
+    /// Moves on to the end of the span, and returns how much of it was new.
+    #[inline(always)]
+    pub fn pass(&mut self, place: PlaceId, Span { begin, end }: Span) -> u64 {
+        let until = self.until.unwrap_or(begin);
+        let (before, inside) = (Span { begin: until, end: begin }, Span { begin: begin.max(until), end });
+        for (span, is_in_call) in [(before, false), (inside, true)] {
+            if let Some(stretches) = self.stretches.as_mut().filter(|_| span.length() >= MIN_STRETCH_NS) {
+                stretches.push(Stretch { span, strand: self.strand, place, is_in_call });
+            }
+        }
+        self.until = Some(until.max(end));
+        inside.length()
+    }
+}

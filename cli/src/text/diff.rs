@@ -1,0 +1,75 @@
+//! The largest changes between two runs.
+
+use commtrace_analyzer::{
+    Diff,
+    diff::Change,
+    report::Cost,
+    units::{bytes, count, percent, round_bytes, time},
+};
+
+use super::{paragraph, shorten, table};
+
+const MAX_ROWS: usize = 5;
+
+fn signed(change: i64, unit: fn(u64) -> String) -> String {
+    format!("{}{}", if change < 0 { '-' } else { '+' }, unit(change.unsigned_abs()))
+}
+
+fn from_to(a: u64, b: u64, unit: fn(u64) -> String) -> String {
+    if a == b { unit(a) } else { format!("{} → {}", unit(a), unit(b)) }
+}
+
+fn section<K, V>(heading: [&str; 4], rows: &[Change<K, V>], cells: impl Fn(&Change<K, V>) -> [String; 4]) -> String {
+    let shown = rows.iter().take(MAX_ROWS).map(cells).map(|[name, a, b, c]| vec![format!("  {name}"), a, b, c]);
+    let more = rows.len().checked_sub(MAX_ROWS + 1).map_or(String::new(), |more| format!("  and {} more\n", more + 1));
+    let lines = table("{:<}  {:>}  {:>}  {:>}", std::iter::once(heading.map(String::from).to_vec()).chain(shown));
+    if rows.is_empty() { String::new() } else { format!("\n{lines}{more}") }
+}
+
+fn cost_cells<K>(name: String, Change { a, b, change, .. }: &Change<K, Cost>) -> [String; 4] {
+    [name, signed(*change, time), from_to(a.time_ns, b.time_ns, time), from_to(a.calls, b.calls, count)]
+}
+
+pub fn render(diff: &Diff) -> String {
+    let Diff { a, b, .. } = diff;
+    let pace = match diff.change {
+        Some(0.0) => "B takes as long as A".into(),
+        Some(change) => {
+            format!("B takes {} {} than A", percent(change.abs()), if change > 0.0 { "longer" } else { "less time" })
+        }
+        None => "A does not communicate".into(),
+    };
+    let times = from_to(a.active_ns, b.active_ns, time);
+    let mut text = paragraph("", &format!("{pace}: {times}, start-up and shutdown aside."));
+    text += &(paragraph("A: ", &a.verdict) + &paragraph("B: ", &b.verdict));
+    text += &section(["Functions, over all ranks", "change", "time", "calls"], &diff.functions, |row| {
+        cost_cells(row.key.name.clone(), row)
+    });
+    text += &section(["Call sites", "change", "time", "calls"], &diff.sites, |row| {
+        cost_cells(format!("{} {}", row.key.function, shorten(&row.key.site, 30)), row)
+    });
+    text += &section(["Message sizes", "change", "bytes", "messages"], &diff.sizes, |Change { key, a, b, change }| {
+        let name = format!("{} from {}", key.layer.to_uppercase(), round_bytes(key.min_bytes));
+        [name, signed(*change, bytes), from_to(a.bytes, b.bytes, bytes), from_to(a.count, b.count, count)]
+    });
+    text += &section(["Ranks", "change", "computing", "waiting"], &diff.ranks, |Change { key, a, b, change }| {
+        let [computing, waiting] =
+            [(a.computing_ns, b.computing_ns), (a.waiting_ns, b.waiting_ns)].map(|(a, b)| from_to(a, b, time));
+        [format!("rank {}", key.rank), signed(*change, time), computing, waiting]
+    });
+    text += &section(
+        ["Root causes of waiting", "change", "cost", ""],
+        &diff.root_causes,
+        |Change { key, a, b, change }| {
+            let name = format!(
+                "rank {} {} {}",
+                key.rank,
+                if key.inside_call { "inside" } else { "before" },
+                shorten(&key.site, 40)
+            );
+            [name, signed(*change, time), from_to(a.cost_ns, b.cost_ns, time), String::new()]
+        },
+    );
+    let notes: String = diff.notes.iter().map(|note| paragraph("Note: ", note)).collect();
+    if notes.is_empty() { text } else { format!("{text}\n{notes}") }
+}

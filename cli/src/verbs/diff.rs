@@ -1,0 +1,53 @@
+//! `commtrace diff`.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::ensure;
+use commtrace_analyzer::{Diff, Report, report::Ending};
+
+use crate::{input::Input, progress::with_bar, text};
+
+/// Show what changed between two runs
+#[derive(clap::Args)]
+pub struct Args {
+    /// The trace to compare with: a directory, or a packed trace
+    a: PathBuf,
+    /// The new trace
+    b: PathBuf,
+    /// Exit with 1 if B is slower than A by more than this, such as 10%
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    fail_above: Option<f64>,
+    /// Print everything, as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// A bare number is refused: 0.1 could mean a tenth, or a tenth of a percent.
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+    number
+        .filter(|number| number.is_finite() && *number >= 0.0)
+        .ok_or("expected a percentage with its sign, such as 10% or 2.5%")
+}
+
+fn read(path: PathBuf) -> anyhow::Result<Report> {
+    let job = Input::at(path).load()?;
+    Ok(with_bar("reading", |progress| Report::of(&job, progress)))
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (a, b) = (read(args.a)?, read(args.b)?);
+    let diff = Diff::between(&a, &b);
+    text::print(&if args.json { serde_json::to_string_pretty(&diff)? + "\n" } else { text::diff::render(&diff) })?;
+    let Some(limit) = args.fail_above else { return Ok(ExitCode::SUCCESS) };
+    for (name, report) in [("A", &a), ("B", &b)] {
+        let has_finished = report.per_rank.iter().all(|rank| rank.ending == Ending::Finished);
+        ensure!(has_finished, "--fail-above cannot judge these runs: {name} did not finish");
+        ensure!(report.active_ns > 0, "--fail-above cannot judge these runs: {name} does not communicate");
+    }
+    let Some(percent) = diff.change.map(|change| 100.0 * change).filter(|&percent| percent > limit + 1e-9) else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    eprintln!("commtrace: B is {percent:.1}% slower than A, which is above {limit}%");
+    Ok(ExitCode::FAILURE)
+}

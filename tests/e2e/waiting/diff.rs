@@ -1,0 +1,84 @@
+//! `commtrace diff`, on made-up runs.
+
+use std::{path::Path, process::Command};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::simulator::Simulator;
+use crate::harness::{assert_refused, commtrace, run, scratch};
+
+/// Ten steps, of 10 ms and a message. Rank 1 takes `more_ns` longer for each.
+fn write(more_ns: u64, bytes: u64) -> TempDir {
+    let dir = scratch();
+    let mut job = Simulator::new(dir.path(), 3);
+    job.bytes = bytes;
+    for _ in 0..10 {
+        job.compute(0x100, |rank| 10_000_000 + if rank == 1 { more_ns } else { 0 });
+        job.message(1, 0);
+        job.allreduce();
+    }
+    job.finish();
+    dir
+}
+
+fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>) -> Command {
+    let mut command = commtrace();
+    command.arg("diff").args([a.as_ref(), b.as_ref()]);
+    command
+}
+
+#[test]
+fn changes_are_listed_largest_first() {
+    let (a, b) = (write(0, 8), write(2_000_000, 4096));
+    let found: Value = serde_json::from_str(&run(diff(&a, &b).arg("--json")).succeeded().stdout).unwrap();
+    let column = |table: &str, field: &str| {
+        found[table].as_array().unwrap().iter().map(|row| row[field].clone()).collect::<Value>()
+    };
+    assert!((found["change"].as_f64().unwrap() - 0.2).abs() < 1e-3);
+    assert_eq!(column("functions", "change"), json!([20_000_000, 20_000_000, 0]));
+    assert_eq!(column("sites", "function")[2], "MPI_Send");
+    assert_eq!((column("sizes", "min_bytes"), column("sizes", "change")), (json!([4096, 8]), json!([40960, -80])));
+    assert_eq!([&found["ranks"][0]["rank"], &found["ranks"][0]["change"]], [1, 20_000_000]);
+    assert_eq!([&found["root_causes"][0]["rank"], &found["root_causes"][0]["change"]], [1, 40_000_000]);
+
+    let text = run(&mut diff(&a, &b)).succeeded().stdout;
+    assert!(
+        text.starts_with("B takes 20.0% longer than A: 100 ms → 120 ms")
+            && text.contains("B: Rank 1 is late by 2.00 ms"),
+        "{text}"
+    );
+    assert!(text.lines().all(|line| line.chars().count() <= 100), "{text}");
+    let same = run(&mut diff(&a, &a)).succeeded().stdout;
+    assert!(same.starts_with("B takes as long as A") && !same.contains("change"), "{same}");
+}
+
+#[test]
+fn the_gate_fails_only_a_run_that_is_slower_by_more() {
+    let (fast, slow) = (write(0, 8), write(2_000_000, 8));
+    for (a, b, limit, code) in
+        [(&fast, &slow, "10%", 1), (&fast, &slow, " 20.5 %", 0), (&slow, &fast, "10%", 0), (&fast, &fast, "0%", 0)]
+    {
+        let ran = run(diff(a, b).args(["--fail-above", limit]));
+        assert_eq!(
+            (ran.code, ran.stderr.contains("20.0% slower than A, which is above 10%")),
+            (code, code == 1),
+            "{ran:?}"
+        );
+    }
+    for limit in ["10", "0.1", "-5%", "nan%", "ten"] {
+        assert_refused(diff(&fast, &slow).arg(format!("--fail-above={limit}")), "such as 10%");
+    }
+    assert_refused(&mut diff(&fast, "no such trace"), "no such trace");
+}
+
+#[test]
+fn a_run_that_was_killed_early_does_not_pass_for_a_faster_one() {
+    let (whole, killed) = (write(0, 8), scratch());
+    Simulator::new(killed.path(), 3).ranks.into_iter().for_each(|rank| rank.kill());
+    let ran = run(diff(&whole, &killed).args(["--fail-above", "10%"]));
+    assert!(
+        ran.code == 2 && ran.stderr.contains("B did not finish") && ran.stdout.contains("B is incomplete"),
+        "{ran:?}"
+    );
+}
