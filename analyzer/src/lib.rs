@@ -29,6 +29,6 @@ pub use analysis::{
 };
 pub use commtrace_format::LOG_SUFFIX;
 pub use error::Error;
-pub use export::{PerfettoOptions, PerfettoSummary, insight::Dataset, pack, write_perfetto};
+pub use export::{PerfettoOptions, PerfettoSummary, insight::Dataset, pack, page, write_perfetto, write_whole};
 pub use model::{Job, Progress, Window, transport_of_lane};
-pub use trace::{Trace, WATCH_EXTENSION, Watch, newest_under, unix_now};
+pub use trace::{Trace, WATCH_EXTENSION, Watch, newest_under, traces_under, unix_now};

@@ -22,6 +22,7 @@ pub fn build(trace: PathBuf, folds: bool) -> Result<()> {
         layer: None,
         folds,
         max_nodes: None,
+        max_tasks: None,
     };
     let graph = TaskGraph::of(&job, &options, &|_, _| {})?.graph;
     let notifies = graph.edges.iter().filter(|edge| edge.kind == EdgeKind::Notify);

@@ -4,6 +4,7 @@ mod checking;
 mod graph;
 mod overhead;
 mod reading;
+mod viewing;
 mod workload;
 
 use std::{
@@ -43,6 +44,8 @@ enum Benchmark {
     },
     /// How fast `status` and `check` answer
     Checking,
+    /// How soon the viewer draws, and how smoothly it pans
+    Viewing,
     #[command(hide = true)]
     BuildGraph { trace: PathBuf, mode: String },
 }
@@ -53,6 +56,7 @@ fn main() -> Result<()> {
         Benchmark::Overhead { rounds, only } => overhead::run(&commtrace, rounds.into(), &only),
         Benchmark::Reading { calls, ranks, keep } => reading::run(&commtrace, calls, ranks, keep),
         Benchmark::Checking => checking::run(&commtrace),
+        Benchmark::Viewing => viewing::run(&commtrace),
         Benchmark::Graph { calls } => graph::run(calls),
         Benchmark::BuildGraph { trace, mode } => graph::build(trace, mode == "folded"),
     }

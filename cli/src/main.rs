@@ -8,6 +8,7 @@ mod text;
 mod tune;
 mod usage;
 mod verbs;
+mod view;
 
 use std::process::ExitCode;
 
@@ -27,6 +28,7 @@ enum Verb {
     Export(verbs::export::Args),
     Status(verbs::status::Args),
     Check(verbs::check::Args),
+    View(verbs::view::Args),
     Diff(verbs::diff::Args),
     Tune(verbs::tune::Args),
     #[command(hide = true)]
@@ -51,6 +53,7 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
         Verb::Export(args) => verbs::export::run(args),
         Verb::Status(args) => verbs::status::run(args),
         Verb::Check(args) => verbs::check::run(args),
+        Verb::View(args) => verbs::view::run(args),
         Verb::Diff(args) => verbs::diff::run(args),
         Verb::Tune(args) => verbs::tune::run(args),
         Verb::TuneWorker(args) => tune::worker::run(args),

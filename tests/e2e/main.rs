@@ -12,4 +12,5 @@ mod mpi;
 mod reading;
 mod survival;
 mod ucx;
+mod view;
 mod waiting;

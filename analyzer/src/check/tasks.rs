@@ -107,6 +107,7 @@ pub fn check_trace(job: &Job, is_whole: bool, progress: Progress, check: &mut Ch
         layer: None,
         folds: false,
         max_nodes: None,
+        max_tasks: None,
     };
     let Ok(mut unfolded) = dag::build::build(job, &options, MAX_NODES, progress) else { return };
     let is_ordered = dag::break_cycles(&mut unfolded.graph) == 0 && unfolded.loose_operations == 0 && is_whole;

@@ -45,6 +45,8 @@ pub struct Options<'a> {
     pub layer: Option<Layer>,
     pub folds: bool,
     pub max_nodes: Option<u64>,
+    /// How far the trace is read before folding, if that is to be less than the budget allows.
+    pub max_tasks: Option<u64>,
 }
 
 pub struct TaskGraph {
@@ -60,7 +62,8 @@ pub struct TaskGraph {
 impl TaskGraph {
     pub fn of(job: &Job, options: &Options, progress: Progress) -> Result<Self, Error> {
         let budget = options.max_nodes.unwrap_or(MAX_NODES).min(MAX_NODES);
-        let allowance = budget * if options.folds { FOLDING_ALLOWANCE } else { 4 };
+        let allowance =
+            (budget * if options.folds { FOLDING_ALLOWANCE } else { 4 }).min(options.max_tasks.unwrap_or(u64::MAX));
         let mut unfolded = build::build(job, options, allowance.clamp(1 << 20, MAX_NODES) as usize, progress)?;
         // An iteration that is cut in two is written out, so each try leaves more room.
         let mut room = budget as usize;

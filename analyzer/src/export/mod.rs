@@ -2,6 +2,7 @@
 
 pub mod insight;
 mod pack;
+pub mod page;
 mod perfetto;
 
 use std::{
@@ -16,7 +17,7 @@ pub use perfetto::{PerfettoOptions, PerfettoSummary, write_perfetto};
 use crate::Error;
 
 /// Writes a file under another name first, so that a failure leaves nothing half-written.
-pub(crate) fn write_whole<T>(path: &Path, write: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T, Error> {
+pub fn write_whole<T>(path: &Path, write: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T, Error> {
     let attempt = || {
         // A pipe or a device such as /dev/stdout must be written to, not replaced.
         if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {

@@ -111,6 +111,10 @@ pub struct Job {
 }
 
 impl Trace {
+    pub fn has_every_rank(&self) -> bool {
+        Launches::of(&self.processes).worlds.iter().all(|world| world.ranks.len() >= world.size as usize)
+    }
+
     pub fn attempt_count(&self) -> usize {
         Launches::of(&self.processes).attempts.len()
     }

@@ -20,7 +20,7 @@ use rayon::prelude::*;
 pub use log::MAX_WARNINGS;
 pub use process::{Body, Ending, Footprint, Piece, ProcessTrace};
 use scan::{Contents, Scanned};
-pub use search::newest_under;
+pub use search::{newest_under, traces_under};
 pub use stream::{Event, Gap, ProcessStream};
 
 pub use watch::{WATCH_EXTENSION, Watch, unix_now};

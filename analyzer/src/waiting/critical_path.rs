@@ -41,7 +41,7 @@ impl Default for PathLog {
 
 impl PathLog {
     #[inline]
-    pub fn stretch(&mut self, stretch: &Stretch) {
+    pub fn add_stretch(&mut self, stretch: &Stretch) {
         self.record(
             stretch.strand,
             u64::from(stretch.place.0) << 2 | if stretch.is_in_call { IN_CALL } else { 0 },
@@ -50,7 +50,7 @@ impl PathLog {
     }
 
     #[inline]
-    pub fn wait(&mut self, wait: &Wait) {
+    pub fn add_wait(&mut self, wait: &Wait) {
         self.record(wait.stay.strand, u64::from(wait.cause.strand.0) << 2 | WAIT, wait.span);
     }
 

@@ -77,7 +77,7 @@ pub fn parse_time(text: &str) -> Result<Duration, String> {
         .map_err(|_| format!("'{text}' is not a time with a unit, such as 2.5s, 300ms or 1m 30s"))
 }
 
-fn parse_layer(text: &str) -> Result<Layer, String> {
+pub fn parse_layer(text: &str) -> Result<Layer, String> {
     match parse_layers(text)?.iter().collect::<Vec<_>>()[..] {
         [layer] => Ok(layer),
         _ => Err("a graph is of one layer, such as mpi or ucx".into()),
@@ -131,7 +131,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         Format::Insight => {
             let (region, max_nodes) = (args.region.as_deref(), budget(args.max_nodes, DEFAULT_MAX_NODES));
-            let options = dag::Options { ranks, window, region, layer: args.layer, folds: !args.no_fold, max_nodes };
+            let options = dag::Options {
+                ranks,
+                window,
+                region,
+                layer: args.layer,
+                folds: !args.no_fold,
+                max_nodes,
+                max_tasks: None,
+            };
             export_insight(&job, &options, &check, &args.output)?;
         }
     }

@@ -11,3 +11,4 @@ pub mod report;
 pub mod run;
 pub mod status;
 pub mod tune;
+pub mod view;

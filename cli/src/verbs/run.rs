@@ -21,7 +21,10 @@ use crate::launch::{
     job::{self, say},
     recording::{self, Settings},
 };
-use crate::{summary, verbs::export::parse_time};
+use crate::{
+    summary,
+    verbs::{export::parse_time, view},
+};
 
 /// Trace a whole job, print the summary and write the timeline: commtrace run -- mpirun -np 4 ./app
 #[derive(clap::Args)]
@@ -32,6 +35,9 @@ pub struct Args {
     /// Print no summary and write no timeline
     #[arg(long)]
     no_export: bool,
+    /// Then serve the trace in the viewer, until Ctrl-C
+    #[arg(long)]
+    open: bool,
     /// Replace the trace in the directory
     #[arg(long, conflicts_with = "append")]
     overwrite: bool,
@@ -90,6 +96,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     if recorded {
         read_trace(&dir, args.no_export);
+    }
+    if recorded
+        && args.open
+        && let Err(error) = view::open(&dir)
+    {
+        say(format_args!("the trace is in {}, but the viewer failed: {error:#}", dir.display()));
     }
     if !recorded && settings.dir().is_none() {
         // This fails, as it should, if the job put something there.

@@ -10,24 +10,10 @@ use serde_json::{Value, json};
 
 use crate::harness::{
     assert_refused, commtrace,
-    dataset::{FILES, assert_valid, export_command, unpack},
+    dataset::{FILES, assert_valid, export_command, foreign, store, unpack},
     namespace::{Namespace, words, wrap},
     repository, run, scratch,
 };
-
-/// By file, with batch, CCU and AIV nodes, ids of both kinds, and keys that we do not know.
-fn foreign() -> Value {
-    serde_json::from_slice(&fs::read(repository().join("tests/fixtures/foreign-dataset.json")).unwrap()).unwrap()
-}
-
-fn store(files: &Value, dir: &Path) {
-    for name in FILES {
-        fs::create_dir_all(dir.join(name).parent().unwrap()).unwrap();
-        let as_saved = || format!("\u{feff}{:#}", files[name]).replace('\n', "\r\n").into_bytes();
-        fs::write(dir.join(name), if name == FILES[0] { as_saved() } else { rmp_serde::to_vec(&files[name]).unwrap() })
-            .unwrap();
-    }
-}
 
 /// Ids are compared as strings.
 #[track_caller]
@@ -90,6 +76,7 @@ fn our_own_dataset_reads_back_as_the_same_graph() {
                 layer: None,
                 folds,
                 max_nodes: None,
+                max_tasks: None,
             };
             let dataset = commtrace_analyzer::Dataset::of(&job, TaskGraph::of(&job, &options, &|_, _| {}).unwrap());
             dataset.write(&dir.path().join("graph")).unwrap();

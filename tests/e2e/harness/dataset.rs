@@ -232,3 +232,18 @@ pub fn pairs(runs: &Value) -> Vec<[u64; 2]> {
     };
     if runs.is_null() { vec![[0, 0]] } else { runs["pairs"].as_array().unwrap().iter().flat_map(expand).collect() }
 }
+
+/// By file, with batch, CCU and AIV nodes, ids of both kinds, and keys that we do not know.
+pub fn foreign() -> Value {
+    serde_json::from_slice(&fs::read(repository().join("tests/fixtures/foreign-dataset.json")).unwrap()).unwrap()
+}
+
+/// Its manifest is as an editor on Windows saves it.
+pub fn store(files: &Value, dir: &Path) {
+    for name in FILES {
+        fs::create_dir_all(dir.join(name).parent().unwrap()).unwrap();
+        let as_saved = || format!("\u{feff}{:#}", files[name]).replace('\n', "\r\n").into_bytes();
+        fs::write(dir.join(name), if name == FILES[0] { as_saved() } else { rmp_serde::to_vec(&files[name]).unwrap() })
+            .unwrap();
+    }
+}

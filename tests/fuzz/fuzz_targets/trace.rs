@@ -91,6 +91,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Change>)| {
             layer: None,
             folds: input.0 < 128,
             max_nodes: Some(300),
+            max_tasks: None,
         };
         let _ = dag::TaskGraph::of(&job, &options, &|_, _| {});
         let options = PerfettoOptions {

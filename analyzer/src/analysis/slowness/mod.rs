@@ -37,14 +37,14 @@ impl WaitSink for Slowness<'_> {
     #[inline]
     fn stretch(&mut self, stretch: &Stretch) {
         self.blame.stretch(stretch);
-        self.path.stretch(stretch);
+        self.path.add_stretch(stretch);
     }
 
     #[inline]
     fn wait(&mut self, wait: &Wait) {
         self.tally.add(wait);
         self.blame.wait(wait);
-        self.path.wait(wait);
+        self.path.add_wait(wait);
     }
 
     fn short_wait(&mut self, wait: &Wait) {

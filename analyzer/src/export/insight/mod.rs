@@ -14,7 +14,7 @@ use std::{
 use serde::{Serialize, de::MapAccess};
 use serde_json::{Value, json};
 
-pub(crate) use write::{memory_name, node_name};
+pub(crate) use write::{memory_name, node_name, node_record};
 
 use crate::{
     Error, Job,
@@ -49,6 +49,8 @@ fn extras(map: Value) -> Extras {
 }
 
 impl Dataset {
+    pub const FILES: [&str; 4] = [MANIFEST, GRAPH, LAYOUT, ISSUES];
+
     pub fn of(job: &Job, TaskGraph { graph, tasks, cut, notes }: TaskGraph) -> Self {
         let program = job.members.first().map(|member| member.trace.description.program.rsplit('/').next());
         let layer = graph.nodes.iter().find_map(|node| node.label.layer.as_deref()).unwrap_or("any");
@@ -72,6 +74,10 @@ impl Dataset {
             [json!({"data_id": program, "ranks": ranks, "stats": stats}), json!({"edge_layout": []})]
                 .map(|own| common.clone().into_iter().chain(extras(own)).collect());
         Self { graph, manifest, graph_extras, layout_extras, issues: no_issues() }
+    }
+
+    pub(crate) fn issues(&self) -> Value {
+        self.issues.get("issues").and_then(|issues| serde_json::to_value(issues).ok()).unwrap_or_default()
     }
 
     /// They follow the issues that it has. A trace's finding is tied to the nodes of its ranks and lines.
@@ -104,7 +110,7 @@ impl Dataset {
         if check.findings.is_empty() {
             return;
         }
-        let had = self.issues.get("issues").and_then(|had| serde_json::to_value(had).ok()).unwrap_or_default();
+        let had = self.issues();
         let mut issues: Vec<_> =
             had.as_array().into_iter().flatten().filter(|it| it["stage"] != STAGE).cloned().collect();
         let first = issues

@@ -36,7 +36,7 @@ impl<'de> Deserialize<'de> for Name {
 }
 
 impl Name {
-    pub(super) fn plain(&self) -> String {
+    pub(crate) fn plain(&self) -> String {
         match self {
             Self::Number(number) => number.to_string(),
             Self::Text(text) => text.clone(),

@@ -91,7 +91,7 @@ fn edge_record(graph: &Graph, id: usize) -> EdgeRecord<'_> {
     }
 }
 
-fn node_record(graph: &Graph, id: NodeId) -> NodeRecord<'_> {
+pub fn node_record(graph: &Graph, id: NodeId) -> impl Serialize {
     let (node, cell) = (graph.node(id), graph.cells[id as usize]);
     let extras = |of: fn(&Rare) -> &Extras| Cow::Borrowed(node.rare.as_deref().map_or(&NO_EXTRAS, of));
     let (starts_loop, is_own) = (node.starts_loop(), node.label.is_own);

@@ -92,7 +92,7 @@ impl WaitSink for Waits<'_> {
     const WANTS_STRETCHES: bool = false;
 
     fn wait(&mut self, wait @ Wait { kind, span, stay, cause, .. }: &Wait) {
-        self.path.wait(wait);
+        self.path.add_wait(wait);
         let strands = &self.waiting.strands;
         let own = &strands[stay.strand];
         // Perfetto would put a slice that begins with its call around it.

@@ -1,0 +1,109 @@
+//! A row of the overview.
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{Dataset, Job, model::Nanos, trace::Ending};
+
+/// By their numbers in a manifest, from 1.
+const OPERATORS: [&str; 21] = [
+    "broadcast",
+    "allreduce",
+    "reduce",
+    "send",
+    "receive",
+    "allgather",
+    "reduce_scatter",
+    "alltoallv",
+    "alltoallvc",
+    "alltoall",
+    "gather",
+    "scatter",
+    "batch_send_recv",
+    "batch_put",
+    "batch_get",
+    "allgather_v",
+    "reduce_scatter_v",
+    "batch_write",
+    "19",
+    "half_alltoallv",
+    "all",
+];
+/// From 100.
+const CONTROLS: [&str; 4] = ["finalize", "inter_group_sync", "init", "barrier"];
+
+#[derive(Serialize)]
+pub struct About {
+    is_trace: bool,
+    ranks: u32,
+    /// The ranks that it has something of.
+    hosts: Vec<Host>,
+    duration_ns: Option<u64>,
+    operator: String,
+    has_failed: bool,
+    attempt: usize,
+    attempts: usize,
+    layers: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+struct Host {
+    name: Option<String>,
+    ranks: Vec<u32>,
+}
+
+impl About {
+    pub fn of_job(job: &Job) -> Self {
+        let (mut hosts, mut places) = (Vec::new(), FxHashMap::default());
+        for member in &job.members {
+            let place = *places.entry(member.host()).or_insert_with(|| {
+                hosts.push(Host { name: Some(member.host().0.into()), ranks: Vec::new() });
+                hosts.len() - 1
+            });
+            hosts[place].ranks.push(member.rank.0);
+        }
+        let layers =
+            job.members.iter().fold(commtrace_format::Layers::NONE, |all, member| all.union(member.trace.layers()));
+        Self {
+            is_trace: true,
+            ranks: job.size,
+            hosts,
+            duration_ns: Some(job.end().since(Nanos(0))),
+            operator: job.members.first().map(|member| member.trace.description.program.clone()).unwrap_or_default(),
+            has_failed: job.members.iter().any(|member| member.trace.ending() != Ending::Finished),
+            attempt: job.attempt,
+            attempts: job.attempts.len(),
+            layers: layers.iter().map(|layer| layer.name()).filter(|&name| name != "program").collect(),
+        }
+    }
+
+    pub fn of_dataset(Dataset { graph, manifest, .. }: &Dataset) -> Self {
+        let ranks = std::collections::BTreeSet::from_iter(graph.lanes.iter().map(|lane| lane.rank.0));
+        let operator = match manifest.pointer("/op_param/cmd_type") {
+            Some(Value::String(name)) => name.clone(),
+            Some(Value::Number(number)) => {
+                let named =
+                    |names: &[&str], first| Some(names.get(number.as_u64()?.checked_sub(first)? as usize)?.to_string());
+                named(&OPERATORS, 1).or(named(&CONTROLS, 100)).unwrap_or(number.to_string())
+            }
+            _ => String::new(),
+        };
+        Self {
+            is_trace: false,
+            ranks: graph.ranks,
+            hosts: vec![Host { name: None, ranks: ranks.into_iter().collect() }],
+            duration_ns: graph
+                .nodes
+                .iter()
+                .filter(|node| node.label.is_own)
+                .map(|node| node.span.end.since(Nanos(0)))
+                .max(),
+            operator,
+            has_failed: manifest["success"] == false,
+            attempt: 1,
+            attempts: 1,
+            layers: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Which of a graph's nodes lie on the critical path.
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    Job,
+    dag::{Graph, Node, NodeId},
+    model::{Rank, Span},
+    waiting::{PathLog, PathStep, Stretch, Wait, WaitSink, Waiting},
+};
+
+/// A node in a loop counts if its rank has at least this fraction of what the busiest rank has of the path at its line.
+const MIN_FRACTION: u64 = 3;
+
+impl WaitSink for PathLog {
+    fn stretch(&mut self, stretch: &Stretch) {
+        self.add_stretch(stretch);
+    }
+
+    fn wait(&mut self, wait: &Wait) {
+        self.add_wait(wait);
+    }
+}
+
+/// The error is that of the path's scratch file.
+pub fn nodes_on_path(job: &Job, graph: &Graph) -> std::io::Result<Vec<NodeId>> {
+    let (waiting, mut log) = (Waiting::new(job), PathLog::default());
+    let attendances = waiting.replay(&|_, _| {}, |_| (), || (), &mut log).attendances;
+    let end = graph.nodes.iter().map(|node| node.span.end).max().unwrap_or_default();
+    // Each rank's legs, latest first.
+    let (mut legs, mut places) = (FxHashMap::<Rank, Vec<Span>>::default(), FxHashMap::<_, u64>::default());
+    log.walk(&attendances, job.end(), |step| match step {
+        PathStep::Leg(strand, span) if span.begin <= end => {
+            legs.entry(waiting.strands[strand].rank).or_default().push(span)
+        }
+        PathStep::Work(it) if it.span.begin <= end => {
+            *places.entry((it.place, waiting.strands[it.strand].rank)).or_default() += it.span.length()
+        }
+        _ => {}
+    })?;
+    let mut sites: FxHashMap<String, FxHashMap<Rank, u64>> = FxHashMap::default();
+    for ((place, rank), time_ns) in places {
+        *sites.entry(waiting.places.names(place).0).or_default().entry(rank).or_default() += time_ns;
+    }
+    for ranks in sites.values_mut() {
+        let most = ranks.values().copied().max().unwrap_or(0);
+        ranks.retain(|_, time_ns| *time_ns >= most / MIN_FRACTION);
+    }
+    let is_on_path = |&id: &NodeId| {
+        let (Node { span, label, in_loop, .. }, rank) = (graph.node(id), graph.rank_of(id));
+        let legs = legs.get(&rank).map_or(&[][..], Vec::as_slice);
+        let overlaps =
+            legs.get(legs.partition_point(|leg| leg.begin > span.end)).is_some_and(|leg| leg.end >= span.begin);
+        let is_usual =
+            || label.site.as_ref().and_then(|site| sites.get(site)).is_some_and(|ranks| ranks.contains_key(&rank));
+        overlaps && graph.node(id).starts_loop().is_none() && (in_loop.is_none() || is_usual())
+    };
+    Ok((0..graph.nodes.len() as NodeId).filter(is_on_path).collect())
+}

@@ -1,0 +1,221 @@
+//! The routes that the page gets its data from.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use axum::{
+    Json, Router,
+    extract::{Query, State},
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::{MethodRouter, get},
+};
+use commtrace_analyzer::{
+    Dataset, Job, PerfettoOptions, Trace, Window,
+    check::Check,
+    page::{About, Drawing, Excerpt, Finding, Summary},
+    write_perfetto,
+};
+use commtrace_settings::RankSet;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    cache::Cache,
+    catalogue::{Catalogue, Version},
+};
+use crate::verbs::export::{DEFAULT_MAX_SLICES, parse_layer, parse_time};
+
+enum Subject {
+    Trace(Job),
+    Dataset(Arc<Dataset>),
+}
+
+/// A version of an entry, and one of its attempts.
+type Key = (Version, Option<usize>);
+
+struct Shelf {
+    catalogue: Catalogue,
+    subjects: Cache<Key, Subject>,
+    summaries: Cache<Key, Summary>,
+    drawings: Cache<(Key, Choice), Drawing>,
+}
+
+/// As the user typed them.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Choice {
+    ranks: Option<String>,
+    from: Option<String>,
+    to: Option<String>,
+    layer: Option<String>,
+    unfolded: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Target {
+    name: String,
+    attempt: Option<usize>,
+    /// That of the graph which the page shows, whose trace may have grown since.
+    stamp: Option<u64>,
+    node: u32,
+}
+
+struct Request {
+    shelf: Arc<Shelf>,
+    target: Target,
+    choice: Choice,
+    key: Key,
+}
+
+pub fn routes(catalogue: Catalogue) -> Router {
+    let shelf = Shelf { catalogue, subjects: Cache::new(2), summaries: Cache::new(64), drawings: Cache::new(3) };
+    let list = |State(shelf): State<Arc<Shelf>>| {
+        in_background(move || {
+            Ok(Json(json!({"names": shelf.catalogue.names(), "searched": shelf.catalogue.searched()})).into_response())
+        })
+    };
+    Router::new()
+        .route("/list", get(list))
+        .route("/about", of_entry(Request::about))
+        .route("/findings", of_entry(Request::findings))
+        .route("/summary", of_entry(|request| Ok(Json(&*request.summary()?).into_response())))
+        .route("/graph", of_entry(Request::graph))
+        .route("/node", of_entry(Request::node))
+        .route("/path", of_entry(Request::path))
+        .route("/perfetto", of_entry(Request::perfetto))
+        .with_state(Arc::new(shelf))
+}
+
+async fn in_background(work: impl FnOnce() -> Result<Response> + Send + 'static) -> Response {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(Ok(response)) => response,
+        Ok(Err(error)) => (StatusCode::UNPROCESSABLE_ENTITY, format!("{error:#}")).into_response(),
+        Err(_) => {
+            (StatusCode::INTERNAL_SERVER_ERROR, "an internal error; the server's terminal has more").into_response()
+        }
+    }
+}
+
+fn of_entry(answer: fn(&Request) -> Result<Response>) -> MethodRouter<Arc<Shelf>> {
+    get(move |State(shelf): State<Arc<Shelf>>, Query(target): Query<Target>, Query(choice): Query<Choice>| {
+        in_background(move || {
+            let Some(version) = shelf.catalogue.find(&target.name).transpose()? else {
+                return Ok((StatusCode::NOT_FOUND, "there is no trace or dataset of that name under the given paths")
+                    .into_response());
+            };
+            answer(&Request { key: (version, target.attempt), shelf, target, choice })
+        })
+    })
+}
+
+impl Choice {
+    fn ranks(&self) -> Result<impl Fn(u32) -> bool> {
+        let ranks: Option<RankSet> =
+            self.ranks.as_deref().map(str::parse).transpose().map_err(|error| anyhow!("{error}"))?;
+        Ok(move |rank| ranks.as_ref().is_none_or(|ranks| ranks.contains(rank)))
+    }
+
+    fn window(&self) -> Result<Window> {
+        let [from, to] =
+            [&self.from, &self.to].map(|time| time.as_deref().map(parse_time).transpose().map_err(anyhow::Error::msg));
+        Ok(Window::Between(from?, to?))
+    }
+}
+
+impl Subject {
+    fn job(&self) -> Result<&Job> {
+        let Self::Trace(job) = self else { bail!("this needs a trace, and an Insight dataset has only a graph") };
+        Ok(job)
+    }
+}
+
+impl Request {
+    fn subject(&self) -> Result<Arc<Subject>> {
+        let (Version { paths, .. }, attempt) = &self.key;
+        self.shelf.subjects.get_or_make(self.key.clone(), || {
+            Ok(match &paths[..] {
+                [dir] if Dataset::is_at(dir) => Subject::Dataset(Arc::new(Dataset::read(dir)?)),
+                _ => Subject::Trace(Job::load(Trace::open(paths)?, *attempt, &|_, _| {})?),
+            })
+        })
+    }
+
+    fn summary(&self) -> Result<Arc<Summary>> {
+        self.shelf.summaries.get_or_make(self.key.clone(), || Ok(Summary::of(self.subject()?.job()?, &|_, _| {})))
+    }
+
+    fn about(&self) -> Result<Response> {
+        Ok(Json(match &*self.subject()? {
+            Subject::Trace(job) => About::of_job(job),
+            Subject::Dataset(dataset) => About::of_dataset(dataset),
+        })
+        .into_response())
+    }
+
+    fn findings(&self) -> Result<Response> {
+        Ok(match &*self.subject()? {
+            Subject::Trace(_) => Json(&self.summary()?.findings).into_response(),
+            Subject::Dataset(dataset) => Json(Finding::of_dataset(dataset)).into_response(),
+        })
+    }
+
+    fn drawing(&self) -> Result<Arc<Drawing>> {
+        let (mut key, choice) = (self.key.clone(), &self.choice);
+        key.0.stamp = self.target.stamp.unwrap_or(key.0.stamp);
+        let is_current = key == self.key;
+        self.shelf.drawings.get_or_make((key, choice.clone()), || match &*self.subject()? {
+            _ if !is_current => bail!("its files have changed since this graph was drawn; load the page again"),
+            Subject::Dataset(dataset) => Ok(Drawing::of_dataset(dataset.clone())),
+            Subject::Trace(job) => {
+                let layer = choice.layer.as_deref().map(parse_layer).transpose().map_err(anyhow::Error::msg)?;
+                let excerpt = Excerpt {
+                    ranks: &choice.ranks()?,
+                    window: choice.window()?,
+                    layer,
+                    folds: choice.unfolded.is_none(),
+                };
+                Ok(Drawing::of_job(job, &excerpt)?)
+            }
+        })
+    }
+
+    fn graph(&self) -> Result<Response> {
+        #[derive(serde::Serialize)]
+        struct Stamped<T> {
+            stamp: String,
+            #[serde(flatten)]
+            columns: T,
+        }
+        Ok(Json(Stamped { stamp: self.key.0.stamp.to_string(), columns: self.drawing()?.columns() }).into_response())
+    }
+
+    fn node(&self) -> Result<Response> {
+        let record = self.drawing()?.record(self.target.node).context("the graph has no such node")?;
+        Ok(Json(record.context("its record has no form in JSON")?).into_response())
+    }
+
+    fn path(&self) -> Result<Response> {
+        let nodes = self.drawing()?.critical_path(self.subject()?.job()?);
+        Ok(Json(nodes.context("the critical path's scratch file failed")?).into_response())
+    }
+
+    fn perfetto(&self) -> Result<Response> {
+        let (subject, dir) = (self.subject()?, tempfile::tempdir().context("cannot make a scratch directory")?);
+        let (job, ranks, window, path) =
+            (subject.job()?, self.choice.ranks()?, self.choice.window()?, dir.path().join("timeline"));
+        let findings = &Check::for_export(job, &|_, _| {}).findings;
+        write_perfetto(
+            job,
+            &PerfettoOptions { ranks: &ranks, window, max_slices: Some(DEFAULT_MAX_SLICES), findings },
+            &path,
+            &|_, _| {},
+        )?;
+        let headers = [
+            (header::CONTENT_TYPE, "application/octet-stream"),
+            (header::CONTENT_DISPOSITION, "attachment; filename=\"trace.pftrace\""),
+        ];
+        Ok((headers, std::fs::read(path)?).into_response())
+    }
+}

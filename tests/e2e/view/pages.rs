@@ -1,0 +1,73 @@
+//! Makes the traces that `viewer/tests` look at in a browser, and runs those tests.
+
+use std::{fs, path::Path, process::Command};
+
+use commtrace_synthetic::{Host, Message, RankWriter, WORLD};
+use serde_json::json;
+
+use super::Viewer;
+use crate::harness::{
+    Trace, commtrace,
+    dataset::{foreign, store},
+    repository, run, scratch,
+    ucx::{open_mpi, use_ucx},
+};
+
+fn record_jobs(work: &Path, shelf: &Path) {
+    let mpi = open_mpi();
+    let mut melt = mpi.launch_packaged(2, "lmp");
+    melt.args(["-in", "/usr/share/lammps/examples/melt/in.melt"]).env("OMP_NUM_THREADS", "1").current_dir(work);
+    Trace::at(shelf.join("melt")).record(use_ucx(&mut melt)).succeeded();
+
+    let nested = mpi.launch(4, mpi.compile("view/nested.c", &[], work));
+    Trace::at(shelf.join("my runs/nested")).record(&nested).succeeded();
+
+    let mut deadlock = mpi.launch(3, mpi.compile("survival/deadlock.c", &[], work));
+    let options = ["--no-export", "--hang-timeout", "2s", "--kill-on-hang"];
+    assert_eq!(run(&mut Trace::at(shelf.join("deadlock")).command(&options, deadlock.current_dir(work))).code, 124);
+}
+
+/// 48 ranks on 3 hosts meet in 4 barriers, and then rank 40 sends rank 41 the only message.
+fn write_wide(dir: &Path) {
+    fs::create_dir(dir).unwrap();
+    for rank in 0..48 {
+        let mut writer = RankWriter::create(dir, rank, 48, Host { number: rank / 16, ..Host::default() });
+        (0..4).for_each(|_| writer.barrier(WORLD));
+        let message = |peer| Message { comm: WORLD, peer, tag: 0, bytes: 8 };
+        match rank {
+            40 => writer.send(message(41)),
+            41 => writer.recv(message(40), message(40)),
+            _ => {}
+        }
+        writer.finish();
+    }
+}
+
+fn write_datasets(shelf: &Path) {
+    let mut files = foreign();
+    let nodes = &mut files["graph/graph.msgpack"]["nodes"];
+    let slice = |id: u64| json!({"rank_id": 0, "mem_type": "MS_CCU", "offset": id * 4096, "len": 1024});
+    nodes[2]["src_groups"][0] = (10..18).map(slice).collect();
+    nodes[2]["src_groups"][1] = json!([slice(3)]);
+    nodes[7]["note"] = "<img src=x onerror=\"window.hacked=1\">".into();
+    store(&files, &shelf.join("ccu"));
+    store(&files, &shelf.join("damaged"));
+    let graph = shelf.join("damaged/graph/graph.msgpack");
+    fs::write(&graph, &fs::read(&graph).unwrap()[..500]).unwrap();
+}
+
+#[test]
+fn every_page_works_in_a_browser() {
+    let work = scratch();
+    let (shelf, empty, page) = (work.path().join("shelf"), work.path().join("empty"), work.path().join("summary.html"));
+    record_jobs(work.path(), &shelf);
+    write_wide(&shelf.join("wide"));
+    write_datasets(&shelf);
+    fs::create_dir(&empty).unwrap();
+    run(commtrace().arg("report").arg(shelf.join("my runs/nested")).arg("--html").arg(&page)).succeeded();
+
+    let [full, empty] = [shelf, empty].map(|dir| Viewer::of(&dir, &[]));
+    let mut tests = Command::new("npm");
+    tests.args(["test", "--silent"]).current_dir(repository().join("viewer"));
+    run(tests.env("VIEWER_URL", &full.url).env("EMPTY_VIEWER_URL", &empty.url).env("SUMMARY_FILE", page)).succeeded();
+}

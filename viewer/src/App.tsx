@@ -1,0 +1,97 @@
+// The bar at the top, and the page beneath it.
+import type { ComponentChildren } from 'preact';
+import { useEffect, useMemo } from 'preact/hooks';
+import type { Summary } from './api';
+import { Excerpt } from './Excerpt';
+import { GraphPage } from './graph/GraphPage';
+import { Pending, useLoaded } from './loading';
+import { Overview } from './overview/Overview';
+import { PerfettoButtons } from './Perfetto';
+import { link, usePlace } from './place';
+import { chosenRanks } from './ranks';
+import { placeOfFinding, subjectQuery, type Subject } from './subject';
+import { SummaryView } from './summary/SummaryView';
+import { ThemeButton, useTheme, type Theme } from './theme';
+
+const PAGES = { overview: 'Overview', summary: 'Summary', graph: 'DAG' };
+type Page = keyof typeof PAGES;
+
+function Bar({ title, theme, children }: { title: string | undefined; theme: Theme; children: ComponentChildren }) {
+  useEffect(() => {
+    document.title = title === undefined ? 'commtrace' : `${title} · commtrace`;
+  }, [title]);
+  return (
+    <header class="bar">
+      <span class="brand">
+        <svg width="22" height="22" viewBox="0 0 22 22" aria-hidden="true">
+          <path d="M2 6h18M2 16h18" class="lanes" />
+          <path d="M6 6l5 10 5-10" />
+        </svg>
+        commtrace
+      </span>
+      {children}
+      <ThemeButton theme={theme} />
+    </header>
+  );
+}
+
+export function Standalone({ summary }: { summary: Summary }) {
+  return (
+    <>
+      <Bar title={summary.program} theme={useTheme(usePlace())}>
+        <span class="subject" />
+      </Bar>
+      <SummaryView summary={summary} />
+    </>
+  );
+}
+
+function SummaryPage({ subject }: { subject: Subject }) {
+  const summary = useLoaded('summary', subjectQuery(subject));
+  if (!summary.value) return <Pending loaded={summary} what="the summary" />;
+  return <SummaryView summary={summary.value} placeOf={(finding, index) => placeOfFinding(subject, finding, index)} />;
+}
+
+export function App() {
+  const place = usePlace();
+  const theme = useTheme(place);
+  const listing = useLoaded('list', {});
+  const names = listing.value?.names ?? [];
+  const name = place.name ?? names[0];
+  const about = useLoaded('about', name === undefined ? undefined : subjectQuery({ name, place }));
+  const ranks = useMemo(() => about.value && chosenRanks(place.ranks, about.value), [about.value, place.ranks]);
+  const subject = name !== undefined && about.value && ranks ? { place, name, about: about.value, ranks } : undefined;
+
+  const pages = (Object.keys(PAGES) as Page[]).filter((it) => it !== 'summary' || about.value?.is_trace !== false);
+  const isOpen = place.page === 'summary' || names.length === 1;
+  const page = pages.find((it) => it === place.page) ?? (isOpen ? pages[1] : 'overview');
+
+  function content() {
+    if (!listing.value) return <Pending loaded={listing} what="the list of traces" />;
+    if (page === 'overview' || name === undefined) {
+      return <Overview listing={listing.value} place={place} name={name} about={about} subject={subject} />;
+    }
+    if (!subject) return <Pending loaded={about} what={name} />;
+    return page === 'graph' ? <GraphPage subject={subject} theme={theme} /> : <SummaryPage subject={subject} />;
+  }
+
+  return (
+    <>
+      <Bar title={name} theme={theme}>
+        <nav>
+          {(name === undefined ? [] : pages).map((it) => (
+            <a key={it} href={link({ page: it, name })} aria-current={it === page ? 'page' : undefined}>
+              {PAGES[it]}
+            </a>
+          ))}
+        </nav>
+        <span class="subject" title={name}>
+          {name}
+        </span>
+        {subject && page !== 'overview' && <Excerpt subject={subject} />}
+        {subject?.about.is_trace && <PerfettoButtons key={name} subject={subject} />}
+      </Bar>
+      {content()}
+    </>
+  );
+}

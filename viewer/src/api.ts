@@ -1,0 +1,176 @@
+// The server's routes, and the JSON that `analyzer/src/export/page` makes for them.
+
+export interface Listing {
+  names: string[];
+  searched: string[];
+}
+
+export interface Host {
+  name: string | null;
+  ranks: number[];
+}
+
+export interface About {
+  is_trace: boolean;
+  ranks: number;
+  hosts: Host[];
+  duration_ns: number | null;
+  operator: string;
+  has_failed: boolean;
+  attempt: number;
+  attempts: number;
+  layers: string[];
+}
+
+export interface Finding {
+  severity: 'error' | 'warning' | 'slow' | 'hint';
+  kind: string;
+  message: string;
+  ranks: number[];
+  sites: string[];
+  nodes: string[];
+  time_ns: number | null;
+}
+
+export interface RankTime {
+  rank: number;
+  computing_ns: number;
+  transfer_ns: number;
+  waiting_ns: number;
+}
+
+export interface SizeClass {
+  min_bytes: number;
+  max_bytes: number;
+  count: number;
+  bytes: number;
+}
+
+export interface Traffic {
+  layer: string;
+  cells: [from: number, to: number, count: number, bytes: number][];
+  sizes: SizeClass[];
+}
+
+export interface ProtocolRange {
+  layer: string;
+  protocol: string;
+  multi_fragment: boolean;
+  transport: string;
+  count: number;
+  from_bytes: number;
+  to_bytes: number | null;
+  from_setting: string | null;
+}
+
+export interface Summary {
+  program: string;
+  runtime: string;
+  ranks: number;
+  hosts: number;
+  duration_ns: number;
+  calls: number;
+  complete: boolean;
+  verdict: string;
+  healthy: boolean;
+  efficiency: { parallel: number; load_balance: number; communication: number } | null;
+  findings: Finding[];
+  waiting_ns: number;
+  root_causes: { rank: number; site: string; function: string; cost_ns: number; inside_call: boolean }[];
+  sites: { site: string; function: string; calls: number; bytes: number; time_ns: number; waiting_ns: number }[];
+  regions: { name: string; count: number; time_ns: number; calls: number; communication_ns: number }[];
+  ranks_per_column: number;
+  columns: RankTime[];
+  ranks_per_cell: number;
+  traffic: Traffic[];
+  protocols: ProtocolRange[];
+  notes: string[];
+}
+
+export interface Lane {
+  rank: number;
+  stream: string;
+  queue: string;
+  title: string | null;
+  order: [number, number, number];
+}
+
+export interface Label {
+  task: string;
+  call: string | null;
+  site: string | null;
+}
+
+export interface Loop {
+  start: number;
+  end: number;
+  count: number | null;
+  instructions: [number | null, number | null];
+}
+
+/** A call that ranks outside the graph make. */
+export interface Caller {
+  call: string;
+  site: string;
+  first_rank: number;
+  ranks: number;
+}
+
+/** Lists named in the singular have an item for each node. */
+export interface Columns {
+  stamp: string;
+  lanes: Lane[];
+  labels: Label[];
+  lane: number[];
+  column: number[];
+  label: number[];
+  in_loop: number[];
+  unfinished: number[];
+  notifies: [number, string][];
+  names: [number, string][];
+  aliases: [number, string][];
+  loops: Loop[];
+  edges: number[];
+  carried: [from: number, to: number, distance: number][];
+  elsewhere: Caller[];
+  cut_at_ns: number | null;
+  notes: string[];
+}
+
+export interface Routes {
+  list: Listing;
+  about: About;
+  findings: Finding[];
+  summary: Summary;
+  graph: Columns;
+  /** A node's record as JSON text, in which no large integer is rounded. */
+  node: string;
+  path: number[];
+}
+
+export type Query = Record<string, string | undefined>;
+
+export function encode(query: Query): string {
+  const given = Object.entries(query).filter((entry): entry is [string, string] => entry[1] !== undefined);
+  return new URLSearchParams(given).toString();
+}
+
+/** It fails with a sentence for the user. */
+export async function request(route: keyof Routes | 'perfetto', query: Query, signal?: AbortSignal): Promise<Response> {
+  const token = new URLSearchParams(location.search).get('token') ?? undefined;
+  const response = await fetch(`api/${route}?${encode({ ...query, token })}`, { signal }).catch(() => {
+    throw new Error(
+      'The server does not answer. See that commtrace view, and the SSH tunnel if there is one, still run.',
+    );
+  });
+  if (!response.ok) throw new Error(await response.text());
+  return response;
+}
+
+export async function get<R extends keyof Routes>(route: R, query: Query, signal?: AbortSignal): Promise<Routes[R]> {
+  return (await (await request(route, query, signal)).json()) as Routes[R];
+}
+
+export function reason(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

@@ -1,0 +1,235 @@
+// The task graph: its tools, its picture, and the panel beside it.
+import { useMemo } from 'preact/hooks';
+import type { Columns, Finding } from '../api';
+import { Findings } from '../Findings';
+import { Notice, Pending, useLoaded, type Loaded } from '../loading';
+import { adjust, go, link, OTHER_GRAPH, type Place } from '../place';
+import { graphQuery, placeOfFinding, subjectQuery, withRanks, type Subject } from '../subject';
+import type { Theme } from '../theme';
+import { count, counted, time } from '../units';
+import { Details } from './Details';
+import { EDGE_KINDS, Graph } from './graph';
+import { KEYS } from './keys';
+import { KINDS } from './kinds';
+import { useMarks, type Marks } from './marks';
+import { readPalette } from './paint';
+import { Scene } from './scene';
+import { SearchBox } from './SearchBox';
+import { Viewport } from './Viewport';
+
+function Options({ subject: { place, about } }: { subject: Subject }) {
+  if (!about.is_trace) return null;
+  return (
+    <div class="options">
+      <label>
+        <input
+          type="checkbox"
+          checked={place.mark === 'path'}
+          onChange={() => go({ mark: place.mark === 'path' ? undefined : 'path' })}
+        />
+        Critical path
+      </label>
+      <label>
+        <input
+          type="checkbox"
+          checked={!place.unfolded}
+          onChange={() => go({ ...OTHER_GRAPH, unfolded: place.unfolded ? undefined : '1' })}
+        />
+        Fold loops
+      </label>
+      <select
+        aria-label="Layer"
+        value={place.layer ?? ''}
+        onChange={(event) => go({ ...OTHER_GRAPH, layer: event.currentTarget.value || undefined })}
+      >
+        <option value="">The program’s calls</option>
+        {about.layers.map((layer) => (
+          <option key={layer} value={layer}>
+            {layer.toUpperCase()} calls
+          </option>
+        ))}
+      </select>
+    </div>
+  );
+}
+
+function Highlight({
+  marks,
+  scene,
+  selected,
+  placeOf,
+}: {
+  marks: Marks;
+  scene: Scene;
+  selected: number | undefined;
+  placeOf: (node: number) => Place;
+}) {
+  const { value: nodes, error, finding } = marks;
+  const state = () => {
+    if (!nodes) return error ?? <span class="spinner" />;
+    if (nodes.length === 0) return 'None of its nodes is in this graph. They may be of another rank, time or layer.';
+    const hidden = nodes.filter((node) => !scene.has(node)).length;
+    const next = nodes[(nodes.indexOf(selected ?? -1) + 1) % nodes.length] ?? 0;
+    return (
+      <>
+        {counted(nodes.length, 'node')}
+        {hidden > 0 && `, ${count(hidden)} of them on other ranks`} <a href={link(placeOf(next))}>Next</a>
+      </>
+    );
+  };
+  return (
+    <div class="banner highlight" role="status">
+      <strong>{finding ? finding.kind.replaceAll('_', ' ') : 'Critical path'}</strong>
+      <span class="message" title={finding?.message}>
+        {finding?.message}
+      </span>
+      <span>{state()}</span>
+      <a class="close" aria-label="End the highlight" href={link({ mark: undefined })}>
+        ×
+      </a>
+    </div>
+  );
+}
+
+function Guide({
+  subject,
+  graph,
+  findings,
+  current,
+}: {
+  subject: Subject;
+  graph: Graph;
+  findings: Loaded<Finding[]>;
+  current?: Finding;
+}) {
+  const { notes } = graph.columns;
+  return (
+    <div class="details">
+      <h2>Findings</h2>
+      {!findings.value && <Pending loaded={findings} what="the findings" />}
+      {findings.value?.length === 0 && <p class="faint">Nothing stands out.</p>}
+      <Findings
+        findings={findings.value ?? []}
+        current={current}
+        placeOf={(finding, index) => placeOfFinding(subject, finding, index)}
+      />
+      <h2>This graph</h2>
+      <p>
+        {counted(graph.size, 'node')} and {counted(graph.edges.length, 'edge')}. Click a node for its details.
+      </p>
+      {notes.map((note) => (
+        <p key={note} class="faint">
+          {note}
+        </p>
+      ))}
+      <h2>Keys</h2>
+      <dl class="facts">
+        {KEYS.flatMap(([keys, meaning]) => [
+          <dt key={keys}>
+            <kbd>{keys}</kbd>
+          </dt>,
+          <dd key={meaning}>{meaning}</dd>,
+        ])}
+      </dl>
+    </div>
+  );
+}
+
+function Legend() {
+  return (
+    <ul class="legend" aria-label="Legend">
+      {KINDS.map((kind) => (
+        <li key={kind}>
+          <span class="swatch" style={{ background: `var(--fill-${kind})` }} />
+          {kind}
+        </li>
+      ))}
+      {EDGE_KINDS.map((kind) => (
+        <li key={kind}>
+          <span class="swatch line" style={{ background: `var(--edge-${kind.replace(' ', '-')})` }} />
+          {kind}
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+function Drawn({ subject, columns, theme }: { subject: Subject; columns: Columns; theme: Theme }) {
+  const { place, ranks } = subject;
+  const graph = useMemo(() => new Graph(columns), [columns]);
+  const scene = useMemo(() => new Scene(graph, ranks), [graph, ranks]);
+  const findings = useLoaded('findings', subjectQuery(subject));
+  const placeOf = (node: number): Place => ({
+    ...(scene.has(node) ? {} : withRanks(subject, [...ranks, graph.lane(node).rank])),
+    node: graph.name(node),
+    at: undefined,
+  });
+  const marks = useMarks(subject, graph, findings, placeOf);
+  const marked = useMemo(() => (marks.value?.length ? new Set(marks.value) : undefined), [marks.value]);
+  const node = place.node === undefined ? undefined : graph.find(place.node);
+  const selection = useMemo(
+    () => (node !== undefined && scene.has(node) ? { node, edges: graph.edgesAt(node) } : undefined),
+    [scene, node],
+  );
+  const palette = useMemo(readPalette, [theme]);
+  const picture = useMemo(() => ({ scene, palette, selection, marked }), [scene, palette, selection, marked]);
+  const cut = columns.cut_at_ns;
+  return (
+    <main class="graph">
+      <div class="tools">
+        <SearchBox subject={subject} scene={scene} selected={selection?.node} />
+        <Options subject={subject} />
+      </div>
+      <div class="picture">
+        {(place.mark === 'path' || marks.finding) && (
+          <Highlight marks={marks} scene={scene} selected={selection?.node} placeOf={placeOf} />
+        )}
+        {cut !== null && (
+          <div class="banner" role="status">
+            <span>The job has more tasks than one graph holds, and this one ends at {time(cut)}.</span>
+            {subject.about.is_trace && <a href={link({ ...OTHER_GRAPH, from: `${cut}ns` })}>Go on from there</a>}
+          </div>
+        )}
+        {scene.rows.length > 0 ? (
+          <Viewport picture={picture} at={place.at} reveal={(it) => (it === node ? adjust : go)(placeOf(it))} />
+        ) : (
+          <Notice title="Nothing to draw">
+            <p>
+              {graph.size === 0 && !subject.about.is_trace
+                ? 'This dataset has no nodes.'
+                : 'The chosen ranks have no task in this time and layer.'}
+            </p>
+          </Notice>
+        )}
+        <Legend />
+      </div>
+      <aside>
+        {selection ? (
+          <Details graph={graph} {...selection} query={graphQuery(subject)} placeOf={placeOf} />
+        ) : (
+          <Guide subject={subject} graph={graph} findings={findings} current={marks.finding} />
+        )}
+      </aside>
+    </main>
+  );
+}
+
+export function GraphPage({ subject, theme }: { subject: Subject; theme: Theme }) {
+  const hasRanks = subject.ranks.length > 0 || subject.about.hosts.every((host) => host.ranks.length === 0);
+  const columns = useLoaded('graph', hasRanks ? graphQuery(subject) : undefined);
+  if (hasRanks && columns.value) return <Drawn subject={subject} columns={columns.value} theme={theme} />;
+  return (
+    <main class="graph empty">
+      <div class="tools">
+        <Options subject={subject} />
+      </div>
+      {hasRanks ? (
+        <Pending loaded={columns} what="the graph" />
+      ) : (
+        <Notice title="No rank is chosen">
+          <p>Choose some under “Ranks” at the top.</p>
+        </Notice>
+      )}
+    </main>
+  );
+}

@@ -1,0 +1,75 @@
+// The text that lies beside and over the canvas: lanes' labels and loops' capsules.
+import type { Lane, Loop } from '../api';
+import { count } from '../units';
+import { visibleRect, type View } from './paint';
+import { CELL, type Scene } from './scene';
+
+/** Of a label with one line, and with two. */
+const [LINE, TWO_LINES] = [15, 32];
+const CAPSULES_FROM_ZOOM = 0.35;
+const CAPSULE = { height: 18, letter: 7, padding: 24 };
+
+export function laneName({ rank, stream, queue }: Lane): string {
+  return `Rank ${rank} / Stream ${stream} / Queue ${queue}`;
+}
+
+export function loopName(loop: Loop): string {
+  return loop.count === null ? 'Loop' : `Loop × ${count(loop.count)}`;
+}
+
+export function LaneLabels({ scene, view }: { scene: Scene; view: View }) {
+  const room = CELL.height * view.transform.k;
+  const labels = [];
+  let free = -Infinity;
+  for (const { lane, y, opensRank } of scene.rowsIn(visibleRect(view))) {
+    const middle = view.transform.applyY(y);
+    if (room < LINE && (!opensRank || middle < free)) continue;
+    free = middle + LINE;
+    labels.push(
+      <li
+        key={y}
+        class={opensRank ? 'opens-rank' : ''}
+        title={lane.title ?? undefined}
+        style={{ transform: `translateY(${Math.round(middle)}px) translateY(-50%)` }}
+      >
+        <span>{room < LINE ? `Rank ${lane.rank}` : laneName(lane)}</span>
+        {room >= TWO_LINES && lane.title && <small>{lane.title}</small>}
+      </li>,
+    );
+  }
+  return (
+    <ul class="lanes" aria-label="Lanes">
+      {labels}
+    </ul>
+  );
+}
+
+/** A capsule stays on screen as long as its loop does, to the right of the outer loops'. */
+export function Capsules({ scene, view, reveal }: { scene: Scene; view: View; reveal: (node: number) => void }) {
+  const { transform } = view;
+  const ends = new Map<Loop | undefined, number>();
+  const boxes = transform.k < CAPSULES_FROM_ZOOM ? [] : scene.boxesIn(visibleRect(view));
+  return (
+    <>
+      {boxes.map(({ loop, left, top, right }) => {
+        const name = loopName(loop);
+        const width = name.length * CAPSULE.letter + CAPSULE.padding;
+        const least = Math.max(transform.applyX(left) + 6, ends.get(scene.graph.loopAround(loop.start)) ?? 6);
+        const [x, y] = [Math.min(least, transform.applyX(right) - width), transform.applyY(top) - CAPSULE.height / 2];
+        ends.set(loop, x + width);
+        return (
+          <button
+            key={loop.start}
+            class="capsule"
+            title="Go to the loop’s start"
+            tabIndex={-1}
+            style={{ transform: `translate(${Math.round(x)}px, ${Math.round(y)}px)` }}
+            onClick={() => reveal(loop.start)}
+          >
+            {name}
+          </button>
+        );
+      })}
+    </>
+  );
+}

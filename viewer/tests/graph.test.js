@@ -1,0 +1,186 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { becomes, details, factsBecome, NESTED, pixelsOf, placeOf, search, siteOf, visitGraph } from './visit.js';
+
+const zoomOf = (page) => page.getByTitle('Reset the zoom');
+const shows = (page, variable, isShown = true) => becomes(async () => (await pixelsOf(page, variable)) > 0, isShown);
+
+test('LAMMPS opens readable, with labelled lanes and coloured nodes', async (t) => {
+  const page = await visitGraph(t, 'melt');
+  await becomes(
+    page.getByRole('list', { name: 'Lanes' }),
+    /Rank 0 \/ Stream 0 \/ Queue 0.*Rank 1 \/ Stream 0 \/ Queue 1/s,
+  );
+  await becomes(zoomOf(page), '100%');
+  await shows(page, 'fill-CCU_GRAPH', false);
+  for (const [type, kind = type] of [['TRANS_MEM'], ['REDUCE'], ['RECORD'], ['WAIT'], ['Bcast', 'collective']]) {
+    await search(page, 'taskType', type);
+    await factsBecome(page, { type });
+    await shows(page, `fill-${kind}`);
+  }
+});
+
+test('the layer beneath and the unfolded graph can be chosen', async (t) => {
+  const melt = await visitGraph(t, 'melt');
+  await melt.getByLabel('Layer').selectOption('ucx');
+  await becomes(() => placeOf(melt).layer, 'ucx');
+  await search(melt, 'Function', 'ucp_tag_send');
+  await becomes(details(melt), /ucp_tag_send.*Within\s+MPI_/s);
+
+  const page = await visitGraph(t, NESTED);
+  await search(page, 'taskType', 'TRANS_MEM');
+  await becomes(page.locator('output'), `1 of ${4 + 1}`);
+  await page.getByLabel('Fold loops').uncheck();
+  await becomes(page.locator('output'), `${4 * 5 * 10 + 1} hits`);
+  assert.equal(await page.locator('.capsule').count(), 0);
+});
+
+test('arrows and dashed boxes are drawn, and a capsule leads to its loop’s start', async (t) => {
+  const page = await visitGraph(t, NESTED, { at: '300,0,2' });
+  await shows(page, 'loop');
+  await shows(page, 'edge-lane-order');
+  await zoomOf(page).click();
+  await becomes(
+    async () => (await page.locator('.capsule').allInnerTexts()).sort(),
+    [...Array(4).fill('Loop × 10'), ...Array(4).fill('Loop × 5')],
+  );
+  await page.getByRole('button', { name: 'Loop × 10' }).first().click();
+  await factsBecome(page, { type: 'START', Count: '10', Nesting: 'Loop × 10 in Loop × 5' });
+  await details(page, 'Loop').getByRole('link', { name: 'Loop × 5' }).click();
+  await factsBecome(page, { type: 'START', Count: '5', Nesting: 'Loop × 5' });
+});
+
+test('it pans by drag and minimap, zooms by wheel and buttons, and the address keeps that', async (t) => {
+  const page = await visitGraph(t, 'melt');
+  await page.mouse.move(800, 500);
+  await page.mouse.down();
+  await page.mouse.move(500, 460, { steps: 4 });
+  await page.mouse.up();
+  await becomes(() => placeOf(page).at, '300,40,1');
+
+  for (const [button, zoom] of [
+    ['Zoom in', '125%'],
+    ['Zoom out', '100%'],
+    ['Zoom out', '80%'],
+    ['80%', '100%'],
+  ]) {
+    await page.getByRole('button', { name: button }).click();
+    await becomes(zoomOf(page), zoom);
+  }
+  await page.mouse.move(600, 300);
+  await page.mouse.wheel(0, 500);
+  await becomes(zoomOf(page), '50%');
+  await page.getByRole('img', { name: 'Minimap' }).click();
+  await becomes(() => placeOf(page).at, /^\d{5},-?\d+,0.5$/);
+
+  const { at } = placeOf(page);
+  await page.reload();
+  await becomes(zoomOf(page), '50%');
+  await page.keyboard.press('Shift+ArrowRight');
+  await page.keyboard.press('Shift+ArrowLeft');
+  await becomes(() => placeOf(page).at, at);
+});
+
+test('a click selects the node under it, and Back undoes that', async (t) => {
+  const page = await visitGraph(t, NESTED);
+  const lane = await page.getByText('Rank 2 / Stream 0').locator('..').boundingBox();
+  await page.mouse.click(lane.x + lane.width + 70, lane.y + lane.height / 2);
+  await factsBecome(page, { Call: 'MPI_Init', Rank: '2' });
+  await page.goBack();
+  await details(page).waitFor({ state: 'detached' });
+});
+
+test('the keyboard walks along lanes, across them and along edges', async (t) => {
+  const page = await visitGraph(t, NESTED);
+  const steps = [
+    ['ArrowRight', { Call: 'MPI_Init', Rank: '0' }],
+    ['ArrowDown', { Call: 'MPI_Init', Rank: '1' }],
+    ['End', { Call: 'MPI_Finalize', Rank: '1' }],
+    ['ArrowUp', { Rank: '0' }],
+    ['End', { Call: 'MPI_Finalize', Rank: '0' }],
+    ['ArrowLeft', { Call: 'MPI_Recv', type: 'WAIT' }],
+    ['p', { Call: 'MPI_Ssend', Rank: '3' }],
+    ['c', { Call: 'MPI_Recv', Rank: '0' }],
+  ];
+  for (const [key, facts] of steps) {
+    await page.keyboard.press(key);
+    await factsBecome(page, facts);
+  }
+  await page.keyboard.press('+');
+  await becomes(zoomOf(page), '125%');
+  await page.keyboard.press('Escape');
+  await details(page).waitFor({ state: 'detached' });
+  await page.keyboard.type('/cp0');
+  await becomes(() => placeOf(page).search, 'cp0');
+});
+
+test('the critical path is highlighted, and has the late rank’s allreduce', async (t) => {
+  const page = await visitGraph(t, NESTED, { ranks: '2' });
+  await search(page, 'Source line', siteOf('view/nested.c', 'MPI_Allreduce'));
+  await shows(page, 'mark', false);
+  await page.getByLabel('Critical path').check();
+  await becomes(page.locator('.highlight'), /Critical path\s+\d+ nodes/);
+  await shows(page, 'mark');
+  const visited = new Set();
+  while (!visited.has(placeOf(page).node) || visited.size < 2) {
+    const { node } = placeOf(page);
+    visited.add(node);
+    await page.getByRole('link', { name: 'Next', exact: true }).click();
+    await factsBecome(page, { Id: placeOf(page).node });
+    if (/Rank\s+2\s.*MPI_Allreduce/s.test(await details(page).innerText())) return;
+  }
+  assert.fail('the path does not pass rank 2’s allreduce');
+});
+
+test('the theme follows the system or the button', async (t) => {
+  const page = await visitGraph(t, NESTED, {}, { colorScheme: 'dark' });
+  const corner = () => page.locator('.scene').evaluate((it) => it.getContext('2d').getImageData(0, 0, 1, 1).data[0]);
+  await becomes(async () => (await corner()) < 50, true);
+  await page.getByLabel('Switch to the light theme').click();
+  await becomes(corner, 255);
+  await page.reload();
+  await page.getByLabel('Switch to the dark theme').waitFor();
+});
+
+// Machado, Oliveira and Fernandes (2009), at full severity, for linear RGB.
+const VISIONS = {
+  usual: [
+    [1, 0, 0],
+    [0, 1, 0],
+    [0, 0, 1],
+  ],
+  protanopia: [
+    [0.152, 1.053, -0.205],
+    [0.115, 0.786, 0.099],
+    [-0.004, -0.048, 1.052],
+  ],
+  deuteranopia: [
+    [0.367, 0.861, -0.228],
+    [0.28, 0.673, 0.047],
+    [-0.012, 0.043, 0.969],
+  ],
+  tritanopia: [
+    [1.256, -0.077, -0.179],
+    [-0.078, 0.931, 0.148],
+    [0.005, 0.691, 0.304],
+  ],
+};
+
+test('no two kinds of node look alike to colour-blind users', async (t) => {
+  for (const theme of ['light', 'dark']) {
+    const swatches = (await visitGraph(t, NESTED, { theme })).locator('.legend .swatch:not(.line)');
+    const fills = await swatches.evaluateAll((all) => all.map((it) => getComputedStyle(it).backgroundColor));
+    assert.equal(fills.length, 8);
+    for (const [vision, matrix] of Object.entries(VISIONS)) {
+      const seen = fills.map((fill) => {
+        const linear = fill.match(/\d+/g).map((part) => (part / 255) ** 2.2);
+        const mixed = matrix.map((row) => row.reduce((sum, weight, at) => sum + weight * linear[at], 0));
+        return mixed.map((part) => 255 * Math.min(1, Math.max(0, part)) ** (1 / 2.2));
+      });
+      for (const [at, one] of seen.entries()) {
+        const nearest = Math.min(...seen.slice(0, at).map((other) => Math.hypot(...one.map((it, i) => it - other[i]))));
+        assert(nearest > 35, `${fills[at]} is ${nearest} from another, in ${theme} with ${vision}`);
+      }
+    }
+  }
+});

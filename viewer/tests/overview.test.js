@@ -1,0 +1,52 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { becomes, laneRanks, NESTED, placeOf, visit } from './visit.js';
+
+const rowOf = (page, name) => page.getByRole('row').filter({ has: page.getByRole('link', { name, exact: true }) });
+
+test('the table has each trace and dataset, with its ranks, duration, operator and findings', async (t) => {
+  const page = await visit(t);
+  await becomes(rowOf(page, 'melt'), /trace\s+2\s+[\d.]+ m?s\s+lmp/);
+  await becomes(rowOf(page, NESTED), /trace\s+4\s+[\d.]+ m?s\s+nested\s+\d slow/);
+  await becomes(rowOf(page, 'deadlock'), /trace\s+3\s.*deadlock\s+1 error.*unfinished/s);
+  await becomes(rowOf(page, 'ccu'), /dataset\s+2\s+–\s+allreduce.*1 warning/s);
+  await becomes(rowOf(page, 'damaged'), /graph\.msgpack/);
+  assert.equal(await page.getByRole('row').count(), 1 + 6);
+});
+
+test('ranks are ticked by host or one by one, or typed, and the graph follows', async (t) => {
+  const page = await visit(t);
+  await page.getByRole('link', { name: 'wide' }).click();
+  const typed = page.getByLabel('Chosen ranks');
+  await becomes(() => typed.inputValue(), '0-7');
+  await page.getByRole('button', { name: 'None' }).click();
+  await page.getByRole('checkbox', { name: 'host1' }).check();
+  await page.getByLabel('Rank 17', { exact: true }).uncheck();
+  await becomes(() => placeOf(page).ranks, '16,18-31');
+
+  await typed.fill('three');
+  await typed.press('Enter');
+  await becomes(page.getByRole('alert'), /“three” is not a list of ranks/);
+  await typed.fill(' 2 - 3, 47 ');
+  await typed.press('Enter');
+  await rowOf(page, 'wide').getByRole('link', { name: 'DAG' }).click();
+  await becomes(() => laneRanks(page), [2, 3, 47]);
+  await page.goBack();
+  await becomes(() => typed.inputValue(), '2-3,47');
+});
+
+test('empty and failed states say why', async (t) => {
+  const says = async (role, text, ...where) => becomes((await visit(t, ...where)).getByRole(role), text);
+  await says('status', /none in the current directory.*commtrace run/s, {}, { url: process.env.EMPTY_VIEWER_URL });
+  await says('alert', /token is missing/, {}, { url: process.env.VIEWER_URL.split('?')[0] });
+  await says('alert', /Cannot show damaged.*graph\.msgpack/s, { page: 'graph', name: 'damaged' });
+  await says('alert', /no trace or dataset of that name/, { page: 'graph', name: '<img src=x>' });
+  await says('alert', /'soon' is not a time/, { page: 'graph', name: 'melt', from: 'soon' });
+  await says('status', /No rank is chosen/, { page: 'graph', name: 'melt', ranks: '' });
+
+  const page = await visit(t, { name: 'melt', page: 'summary' });
+  await page.getByRole('heading', { level: 1 }).waitFor();
+  await page.route('**/api/**', (route) => route.abort());
+  await page.getByRole('link', { name: 'DAG' }).click();
+  await becomes(page.getByRole('alert'), /server does not answer/);
+});

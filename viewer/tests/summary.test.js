@@ -1,0 +1,79 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { pathToFileURL } from 'node:url';
+import { becomes, factsBecome, NESTED, pixelsOf, siteOf, visit } from './visit.js';
+
+const REGION = '</script><img src=x onerror="window.hacked=1">';
+const verdictOf = (page) => page.getByRole('heading', { level: 1 });
+const card = (page, name) => page.getByRole('region', { name });
+
+async function assertIsOfNested(page) {
+  await becomes(verdictOf(page), new RegExp(`Rank 2 .* before ${siteOf('view/nested.c', 'MPI_Allreduce')}`));
+  await page.getByRole('cell', { name: REGION, exact: true }).waitFor();
+  await page.getByRole('img', { name: '1,024 to 2,047 B: 200 messages, 200 KiB' }).waitFor();
+  const widths = (rank) =>
+    page
+      .getByRole('img', { name: `Rank ${rank}: compute` })
+      .evaluate((bar) => ['compute', 'wait'].map((part) => bar.querySelector(`.${part}`).offsetWidth));
+  const [[computes, waits], [lateComputes, lateWaits]] = [await widths(0), await widths(2)];
+  assert(lateComputes > computes && waits > lateWaits);
+
+  await page.getByLabel('Heat map').focus();
+  for (const key of ['ArrowDown', 'ArrowDown', 'ArrowDown', 'ArrowDown']) await page.keyboard.press(key);
+  await becomes(page.locator('.reading'), 'From rank 3 to rank 0: 50.1 KiB in 51 transfers');
+  await page.keyboard.press('ArrowRight');
+  await becomes(page.locator('.reading'), 'From rank 3 to rank 1: nothing');
+}
+
+test('the summary names the late rank, and its finding leads to that call', async (t) => {
+  const page = await visit(t, { page: 'summary', name: NESTED });
+  await assertIsOfNested(page);
+  await page.getByRole('link', { name: /straggler/ }).click();
+  await factsBecome(page, { Rank: '2', Call: 'MPI_Allreduce' });
+});
+
+test('report --html is the same summary, and asks for nothing else', async (t) => {
+  const page = await visit(t, {}, { url: pathToFileURL(process.env.SUMMARY_FILE), offline: true });
+  await assertIsOfNested(page);
+  assert.deepEqual(await page.evaluate(() => performance.getEntriesByType('resource').length), 0);
+});
+
+test('LAMMPS has a heat map for each layer, and UCX’s ranges on its histogram', async (t) => {
+  const page = await visit(t, { page: 'summary', name: 'melt' });
+  const cells = card(page, 'MPI: rank to rank').getByLabel('Heat map');
+  await cells.hover({ position: { x: 200, y: 50 } });
+  // Open MPI's own count of this example is 30,074,996 bytes.
+  await becomes(card(page, 'MPI: rank to rank'), /From rank 0 to rank 1: 28.7 MiB in 1,056 transfers/);
+  const opacities = (canvas) =>
+    [...canvas.getContext('2d').getImageData(0, 0, 2, 2).data].filter((_, at) => at % 4 === 3);
+  for (const layer of ['MPI', 'UCX']) {
+    assert.deepEqual(
+      await card(page, `${layer}: rank to rank`).locator('canvas').evaluate(opacities),
+      [0, 255, 255, 0],
+    );
+  }
+  const histogram = card(page, 'UCX: messages by size');
+  const range = await histogram.locator('.range.eager-short rect').boundingBox();
+  const [small, large] = await Promise.all(
+    ['4 to 7 B', '16,384 to'].map((name) => histogram.getByRole('img', { name }).boundingBox()),
+  );
+  assert(range.x < small.x && small.x + small.width < range.x + range.width && range.x + range.width < large.x);
+  await becomes(histogram.getByRole('listitem').first(), /^eager-short from 0 B/);
+});
+
+test('a deadlock is the verdict, and leads to the calls that never returned', async (t) => {
+  const page = await visit(t, { page: 'summary', name: 'deadlock' });
+  await becomes(verdictOf(page), /Ranks wait for each other/);
+  await page.getByRole('link', { name: /error\s*deadlock/ }).click();
+  await factsBecome(page, { State: 'unfinished' });
+  const stuck = new Set();
+  for (const [, nodes] = /(\d+) nodes/.exec(await page.locator('.highlight').innerText()); stuck.size < nodes;) {
+    await page.getByRole('link', { name: 'Next', exact: true }).click();
+    const Id = new URLSearchParams(page.url()).get('node');
+    await factsBecome(page, { Id, State: 'unfinished' });
+    stuck.add(`${Id} ${await page.locator('.facts code').innerText()}`);
+  }
+  const sites = ['MPI_Recv(', 'MPI_Barrier(', 'MPI_Wait('].map((call) => siteOf('survival/deadlock.c', call));
+  assert.deepEqual(new Set([...stuck].map((it) => it.split(' ')[1])), new Set(sites));
+  assert((await pixelsOf(page, 'mark')) > 0);
+});
