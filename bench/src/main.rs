@@ -4,6 +4,7 @@ mod checking;
 mod graph;
 mod overhead;
 mod reading;
+mod scale;
 mod viewing;
 mod workload;
 
@@ -36,6 +37,19 @@ enum Benchmark {
         #[arg(long)]
         keep: Option<PathBuf>,
     },
+    /// How the report grows with ranks, calls and workers; it needs 10 GiB in TMPDIR
+    Scale {
+        /// Only this many ranks, with --millions
+        #[arg(long, requires = "millions")]
+        ranks: Option<u32>,
+        /// Of calls
+        #[arg(long, requires = "ranks")]
+        millions: Option<u64>,
+        #[arg(long, value_delimiter = ',', default_value = "1")]
+        workers: Vec<usize>,
+        #[arg(long, default_value_t = 3)]
+        runs: usize,
+    },
     /// How fast a task graph is built, folded and laid out
     Graph {
         /// Of the middle one of three traces, each ten times as long as the last
@@ -55,6 +69,9 @@ fn main() -> Result<()> {
     match Benchmark::parse() {
         Benchmark::Overhead { rounds, only } => overhead::run(&commtrace, rounds.into(), &only),
         Benchmark::Reading { calls, ranks, keep } => reading::run(&commtrace, calls, ranks, keep),
+        Benchmark::Scale { ranks, millions, workers, runs } => {
+            scale::run(&commtrace, ranks.zip(millions).map_or(scale::SIZES.into(), |size| vec![size]), &workers, runs)
+        }
         Benchmark::Checking => checking::run(&commtrace),
         Benchmark::Viewing => viewing::run(&commtrace),
         Benchmark::Graph { calls } => graph::run(calls),

@@ -40,17 +40,7 @@ pub fn run(commtrace: &Path, calls: u64, ranks: u32, keep: Option<PathBuf>) -> R
         bytes_under(&dir)? as f64 / totals.calls as f64
     );
 
-    let check_report = |text: &str| -> Result<bool> {
-        let report: serde_json::Value = serde_json::from_str(text)?;
-        let messages = &report["messages"]["mpi"];
-        let bytes: u64 =
-            messages["pairs"].as_array().into_iter().flatten().filter_map(|pair| pair["bytes"].as_u64()).sum();
-        let none_left = ["unmatched_sends", "unmatched_receives", "unknown"].iter().all(|fate| messages[fate] == 0);
-        Ok(report["calls"] == totals.calls
-            && messages["matched"] == totals.messages
-            && bytes == totals.bytes
-            && none_left)
-    };
+    let check_report = |text: &str| Ok(totals.are_in_report(text));
     let check_full = |text: &str| Ok(text.replace(',', "").contains(&format!(" {} arrows", totals.messages)));
     let check_budget = |text: &str| Ok(text.contains("merged into summary slices") || check_full(text)?);
     let timeline = timeline.display().to_string();

@@ -17,17 +17,32 @@ pub struct Totals {
     pub bytes: u64,
 }
 
+impl Totals {
+    pub fn are_in_report(&self, json: &str) -> bool {
+        let Ok(report) = serde_json::from_str::<serde_json::Value>(json) else { return false };
+        let messages = &report["messages"]["mpi"];
+        let pairs = messages["pairs"].as_array().into_iter().flatten();
+        let bytes: u64 = pairs.filter_map(|pair| pair["bytes"].as_u64()).sum();
+        let none_left = ["unmatched_sends", "unmatched_receives", "unknown"].iter().all(|fate| messages[fate] == 0);
+        report["calls"] == self.calls && messages["matched"] == self.messages && bytes == self.bytes && none_left
+    }
+}
+
 /// `ranks` is a multiple of 4.
 pub fn write(dir: &Path, ranks: u32, calls: u64) -> Totals {
+    write_on(dir, ranks, calls, &|_| Host::default())
+}
+
+pub fn write_on(dir: &Path, ranks: u32, calls: u64, host_of: &dyn Fn(u32) -> Host) -> Totals {
     let steps = calls.div_ceil(u64::from(ranks) * CALLS_PER_STEP);
-    let bytes = (0..ranks).map(|rank| write_rank(dir, rank, ranks, steps)).sum();
+    let bytes = (0..ranks).map(|rank| write_rank(dir, rank, ranks, steps, host_of(rank))).sum();
     let rank_steps = steps * u64::from(ranks);
     Totals { calls: rank_steps * CALLS_PER_STEP, messages: rank_steps * MESSAGES_PER_STEP, bytes }
 }
 
 /// Returns the bytes that the rank sends.
-fn write_rank(dir: &Path, rank: u32, ranks: u32, steps: u64) -> u64 {
-    let mut out = RankWriter::create(dir, rank, ranks, Host::default());
+fn write_rank(dir: &Path, rank: u32, ranks: u32, steps: u64, host: Host) -> u64 {
+    let mut out = RankWriter::create(dir, rank, ranks, host);
     let first_in_row = rank - rank % ROW_LENGTH;
     out.split(ROW, rank, &(first_in_row..first_in_row + ROW_LENGTH).collect::<Vec<_>>());
     let world = |offset: i64, tag, bytes| Message {

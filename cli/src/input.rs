@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use commtrace_analyzer::{Dataset, Job, Trace, newest_under};
+use commtrace_analyzer::{Dataset, Job, Team, Trace, newest_under};
 
 use crate::progress::with_bar;
 
@@ -47,10 +47,14 @@ impl Input {
     }
 
     pub fn load(self) -> anyhow::Result<Job> {
+        self.load_in(Team::default())
+    }
+
+    pub fn load_in(self, team: Team) -> anyhow::Result<Job> {
         if let Some(dir) = self.dataset() {
             anyhow::bail!("{} is an Insight dataset, and this needs a trace", dir.display());
         }
-        load(Trace::open(&self.paths.resolve()?)?, self.attempt)
+        load(Trace::open_in(team, &self.paths.resolve()?)?, self.attempt)
     }
 }
 

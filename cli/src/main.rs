@@ -1,5 +1,6 @@
 //! The `commtrace` command.
 
+mod cluster;
 mod input;
 mod launch;
 mod progress;
@@ -12,7 +13,7 @@ mod view;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// The exit code for wrong usage and unreadable input.
 const BAD_INPUT: u8 = 2;
@@ -35,6 +36,8 @@ enum Verb {
     TuneWorker(tune::worker::Args),
     Pack(verbs::pack::Args),
     Doctor(verbs::doctor::Args),
+    #[command(hide = true)]
+    Unpack(verbs::unpack::Args),
 }
 
 fn main() -> ExitCode {
@@ -59,5 +62,6 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
         Verb::TuneWorker(args) => tune::worker::run(args),
         Verb::Pack(args) => verbs::pack::run(args),
         Verb::Doctor(args) => verbs::doctor::run(args),
+        Verb::Unpack(args) => verbs::unpack::run(args, Verb::command()),
     }
 }

@@ -1,6 +1,8 @@
 //! Framing. Every block names its process and carries its own checksums, so a reader can start anywhere, and files
 //! can be renamed or joined.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{ProcessId, VERSION};
 
 pub const MAGIC: [u8; 4] = *b"\xc7Trb";
@@ -10,7 +12,7 @@ const CHECKSUM_LENGTH: usize = 4;
 /// A head is never longer than this.
 pub const HEAD_MAX: usize = FIXED_LENGTH + u8::MAX as usize + CHECKSUM_LENGTH;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr, Serialize, Deserialize)]
 #[repr(u8)]
 pub enum BlockKind {
     Definition = 1,

@@ -7,6 +7,8 @@ use std::{
     sync::atomic::{AtomicU64, Ordering, fence},
 };
 
+use serde::{Deserialize, Serialize};
+
 use crate::{CallReader, ChunkHeader, FunctionTable, LaneId, Layout, ProcessId, Ticks, VERSION};
 
 pub const BUFFER_FILE_SIZE: usize = 256 << 10;
@@ -115,7 +117,7 @@ impl Buffer {
 }
 
 /// The published part of a buffer file.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BufferSnapshot {
     pub process: ProcessId,
     /// Its `calls` and `end` are not filled in: only the records know them.

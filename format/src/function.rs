@@ -94,7 +94,7 @@ impl Action {
 }
 
 /// How data flows in a collective, to which [port](crate::port) of a mailbox, or what a call waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr, Serialize, Deserialize)]
 #[strum(serialize_all = "snake_case")]
 pub enum Pattern {
     /// Not a collective, or one that promises no flow of data, such as making a communicator.
@@ -139,7 +139,9 @@ impl Pattern {
 }
 
 /// The value of a `collective` word, for a function that runs any of several.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::FromRepr, IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::FromRepr, IntoStaticStr, Serialize, Deserialize,
+)]
 #[strum(serialize_all = "snake_case")]
 #[repr(u64)]
 pub enum CollectiveKind {

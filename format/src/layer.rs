@@ -73,7 +73,7 @@ impl Layer {
 }
 
 /// One value for each layer.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PerLayer<T>(pub [T; Layer::COUNT]);
 
 impl<T> std::ops::Index<Layer> for PerLayer<T> {

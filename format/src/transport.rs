@@ -56,7 +56,7 @@ pub mod port {
 }
 
 /// The value of a `mode` word: all about a call, besides its size, that decides its protocol.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Mode(pub u64);
 
 impl Mode {

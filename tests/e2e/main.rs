@@ -2,6 +2,7 @@
 
 mod check;
 mod control;
+mod distributed;
 mod doctor;
 mod gpu;
 mod graph;
@@ -11,6 +12,7 @@ mod launch;
 mod mpi;
 mod reading;
 mod survival;
+mod tables;
 mod ucx;
 mod view;
 mod waiting;

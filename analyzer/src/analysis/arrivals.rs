@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::model::{Arrival, GroupIndex, Job, Nanos, Rank, Timing, Variety};
 
@@ -17,7 +18,7 @@ struct Open {
     is_mixed: bool,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Lateness {
     /// The collectives for which every rank's time is known.
     pub compared: u64,

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use commtrace_format::CollectiveKind;
+use rustc_hash::FxHashMap;
 
 use super::{
+    arrivals::Lateness,
     device_profile::{Milestone, Sum},
-    profile::Profile,
+    profile::{Profile, Totals},
     report::{CollectiveRow, CommunicatorRow, LastRank, LogRow, Position, RankProgress},
-    traffic::Matches,
 };
 use crate::model::{Job, Member, Timing, Variety};
 
@@ -23,11 +24,11 @@ fn bus_factor(collective: Option<CollectiveKind>, ranks: u32) -> f64 {
     }
 }
 
-pub fn collectives(job: &Job, profiles: &[Profile], sinks: &[Matches]) -> Vec<CollectiveRow> {
+pub fn collectives(job: &Job, profiles: &[Profile], lateness: &FxHashMap<Variety, Lateness>) -> Vec<CollectiveRow> {
     // Each with the most that one rank ran, and a rank that has its texts.
     let mut sums: BTreeMap<Variety, (Sum, u64, &Member)> = BTreeMap::new();
     for profile in profiles {
-        for (&(variety, _), own) in &profile.device.sums {
+        for (&(variety, _), own) in &profile.totals.device.sums {
             let add = |(sum, most, _): &mut (Sum, u64, _)| {
                 sum.add(own);
                 *most = own.count.max(*most);
@@ -40,7 +41,7 @@ pub fn collectives(job: &Job, profiles: &[Profile], sinks: &[Matches]) -> Vec<Co
         let text = |id| member.trace.texts.get(&id).map(|text| text.to_string());
         let is_timed = variety.timing != Timing::Enqueue;
         let bandwidth = (is_timed && sum.time_ns > 0).then(|| sum.bytes as f64 * 1e9 / sum.time_ns as f64);
-        let lateness = sinks.iter().find_map(|sink| sink.arrivals.lateness.get(&variety));
+        let lateness = lateness.get(&variety);
         Some(CollectiveRow {
             layer: communicator.layer.name(),
             communicator: communicator.number,
@@ -80,12 +81,12 @@ pub fn communicators(job: &Job, profiles: &[Profile]) -> Vec<CommunicatorRow> {
         })
         .collect();
     rows.sort_by_key(|row| row.id);
-    for Profile { member, device, .. } in profiles {
+    for Profile { member, totals: Totals { device, .. }, .. } in profiles {
         let position = |milestone: Option<Milestone>| {
-            let Milestone { sequence, name, origin } = milestone?;
+            let Milestone { sequence, kind, origin } = milestone?;
             Some(Position {
                 sequence,
-                collective: name,
+                collective: kind.map(Into::into),
                 site: origin
                     .filter(|it| it.site != Default::default())
                     .map(|it| job.source(member, it.site).to_string()),

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use commtrace_format::{Digest, GroupId, Layers};
+use commtrace_format::{CollectiveKind, Digest, GroupId, Layers};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::model::{Enqueue, Execution, Kind, Member, Nanos, Origin, Span, Variety, Work};
 
 /// Stretches of busy time that later work may still overlap.
 const MAX_OPEN_STRETCHES: usize = 256;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Sum {
     pub count: u64,
     pub bytes: u64,
@@ -34,14 +35,14 @@ impl Sum {
 }
 
 /// A collective. Of one in a part of the trace that was given up, only the number is known.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Milestone {
     pub sequence: u64,
-    pub name: Option<&'static str>,
+    pub kind: Option<CollectiveKind>,
     pub origin: Option<Origin>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Progress {
     pub enqueued: Option<Milestone>,
     pub finished: Option<Milestone>,
@@ -49,7 +50,7 @@ pub struct Progress {
     pub running: Option<Milestone>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct DeviceProfile {
     /// Under MPI a process may have several places in one communicator.
     pub sums: FxHashMap<(Variety, GroupId), Sum>,
@@ -68,7 +69,7 @@ pub struct DeviceProfile {
 
 fn milestone(work: &Work, call: Option<&Enqueue>) -> Option<Milestone> {
     let milestone =
-        Milestone { sequence: work.sequence, name: Some(work.name()), origin: call.map(|call| call.origin) };
+        Milestone { sequence: work.sequence, kind: work.collective(), origin: call.map(|call| call.origin) };
     work.collective().filter(|_| work.sequence > 0).map(|_| milestone)
 }
 

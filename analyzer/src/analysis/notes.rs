@@ -34,7 +34,7 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
         };
         about(&is_chosen, &|ranks| format!("{what} {ranks}."));
     }
-    about(&|profile| profile.has_loss, &|ranks| {
+    about(&|profile| profile.totals.has_loss, &|ranks| {
         format!(
             "At least {} calls of {ranks} were lost to a full disk or a damaged file; their later messages are unknown.",
             report.lost_calls
@@ -52,16 +52,16 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
     about(&|profile| lacks_tail(profile) && !is_spooled(profile), &|ranks| {
         format!("The tail of {ranks} may be missing: a file is gone, cut off or damaged.")
     });
-    about(&|profile| profile.dropped_calls > 0, &|ranks| {
+    about(&|profile| profile.totals.dropped_calls > 0, &|ranks| {
         let calls = report.dropped_calls;
         format!(
             "The size cap dropped the oldest {calls} calls of {ranks}. They count in the totals, but are not matched."
         )
     });
-    about(&|profile| profile.paused_calls > 0, &|ranks| {
+    about(&|profile| profile.totals.paused_calls > 0, &|ranks| {
         format!("Recording was paused for {} calls of {ranks}; they are in no total.", report.paused_calls)
     });
-    about(&|profile| profile.undecoded_calls > 0, &|ranks| {
+    about(&|profile| profile.totals.undecoded_calls > 0, &|ranks| {
         format!(
             "{} calls of {ranks} used a communicator, endpoint, datatype or parameter that is not known, so their peers or bytes are unknown.",
             report.undecoded_calls
@@ -70,7 +70,7 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
     about(&|profile| profile.member.trace.log.len() >= MAX_WARNINGS, &|ranks| {
         format!("Only the first {MAX_WARNINGS} warnings of {ranks} are shown; NCCL's log has the rest.")
     });
-    about(&|profile| profile.assumed_sizes > 0, &|ranks| {
+    about(&|profile| profile.totals.assumed_sizes > 0, &|ranks| {
         format!("MPICH does not say what MPI_Isendrecv received, so for {ranks} the buffer's size is counted.")
     });
 
@@ -119,7 +119,7 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
 }
 
 fn device_notes(report: &Report, profiles: &[Profile]) -> Vec<String> {
-    let devices = || profiles.iter().map(|profile| &profile.device);
+    let devices = || profiles.iter().map(|profile| &profile.totals.device);
     let total =
         |field: fn(&super::device_profile::DeviceProfile) -> u64| devices().map(field).fold(0, u64::saturating_add);
     let [timed, untimed] =

@@ -5,11 +5,13 @@ use commtrace_format::{
     Total, size_class,
 };
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{device_profile::DeviceProfile, protocols::Usage, report::RegionRow, slowness::Bursts};
 use crate::{
     model::{
-        Access, CallView, Enqueue, Execution, Finished, Job, Member, Observer, Origin, Poster, Rank, Region, Span, Work,
+        Access, CallView, Enqueue, Execution, Finished, Job, Member, Observer, Origin, Poster, Protocols, Rank, Region,
+        Span, Work,
     },
     trace::Gap,
 };
@@ -17,13 +19,20 @@ use crate::{
 pub struct Profile<'a> {
     job: &'a Job,
     pub member: &'a Member,
+    tables: Protocols<'a>,
+    pub totals: Totals,
+}
+
+/// The part of a profile that can go from one worker to another.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Totals {
     /// By the number of their origin.
     kept_sites: Vec<Option<SiteTotal>>,
     dropped_sites: Vec<SiteTotal>,
     /// By direction and peer; `None` is a peer that cannot be named.
     pub peers: PerLayer<FxHashMap<(Direction, Option<Rank>), Total>>,
     pub sent_by_size: PerLayer<Vec<Total>>,
-    pub protocols: Usage<'a>,
+    pub protocols: Usage,
     pub device: DeviceProfile,
     pub bursts: Bursts,
     pub regions: FxHashMap<String, RegionRow>,
@@ -39,40 +48,21 @@ pub struct Profile<'a> {
 }
 
 impl<'a> Profile<'a> {
-    pub fn new(job: &'a Job, member: &'a Member) -> Self {
-        Self {
-            job,
-            member,
-            kept_sites: Vec::new(),
-            dropped_sites: Vec::new(),
-            peers: PerLayer::default(),
-            sent_by_size: PerLayer::default(),
-            protocols: Usage::new(member),
-            device: DeviceProfile::default(),
-            bursts: Bursts::default(),
-            regions: FxHashMap::default(),
-            nested: Ticks(0),
-            open_calls: Vec::new(),
-            lost_calls: 0,
-            dropped_calls: 0,
-            paused_calls: 0,
-            undecoded_calls: 0,
-            assumed_sizes: 0,
-            has_loss: false,
-        }
+    pub fn new(job: &'a Job, member: &'a Member, totals: Totals) -> Self {
+        Self { job, member, tables: Protocols::new(&member.trace), totals }
     }
 
     #[inline(always)]
     fn site(&mut self, &Origin { number, function, site }: &Origin) -> &mut SiteTotal {
-        if self.kept_sites.len() <= number {
-            self.kept_sites.resize(number + 1, None);
+        if self.totals.kept_sites.len() <= number {
+            self.totals.kept_sites.resize(number + 1, None);
         }
-        self.kept_sites[number].get_or_insert_with(|| SiteTotal { function, site, ..SiteTotal::default() })
+        self.totals.kept_sites[number].get_or_insert_with(|| SiteTotal { function, site, ..SiteTotal::default() })
     }
 
     /// A site may come more than once.
     pub fn sites(&self) -> impl Iterator<Item = &SiteTotal> {
-        self.kept_sites.iter().flatten().chain(&self.dropped_sites)
+        self.totals.kept_sites.iter().flatten().chain(&self.totals.dropped_sites)
     }
 
     /// Each site with its function.
@@ -94,7 +84,7 @@ impl<'a> Profile<'a> {
 
     #[inline(always)]
     fn add_size(&mut self, layer: Layer, class: usize, total: Total) {
-        let sizes = &mut self.sent_by_size[layer];
+        let sizes = &mut self.totals.sent_by_size[layer];
         if sizes.len() <= class {
             sizes.resize(class + 1, Total::default());
         }
@@ -102,20 +92,20 @@ impl<'a> Profile<'a> {
     }
 
     fn add_digest(&mut self, calls: u64, digest: &Digest) {
-        self.has_loss |= digest.lost_calls > 0;
-        self.device.skip(self.member, digest);
+        self.totals.has_loss |= digest.lost_calls > 0;
+        self.totals.device.skip(self.member, digest);
         for channel in digest.channels.iter().filter(|channel| channel.total.count > 0 && self.member.holds(channel)) {
             let peer = self.job.peer_of_channel(self.member, channel);
-            self.peers[channel.layer].entry((channel.direction, peer)).or_default().add(channel.total);
+            self.totals.peers[channel.layer].entry((channel.direction, peer)).or_default().add(channel.total);
         }
         if !self.member.is_first() {
             return;
         }
-        self.lost_calls = self.lost_calls.saturating_add(digest.lost_calls);
-        self.paused_calls = self.paused_calls.saturating_add(digest.paused_calls);
+        self.totals.lost_calls = self.totals.lost_calls.saturating_add(digest.lost_calls);
+        self.totals.paused_calls = self.totals.paused_calls.saturating_add(digest.paused_calls);
         let dropped = calls.saturating_sub(digest.lost_calls).saturating_sub(digest.paused_calls);
-        self.dropped_calls = self.dropped_calls.saturating_add(dropped);
-        self.dropped_sites.extend(&digest.sites);
+        self.totals.dropped_calls = self.totals.dropped_calls.saturating_add(dropped);
+        self.totals.dropped_sites.extend(&digest.sites);
         for &(layer, class, total) in &digest.sizes {
             self.add_size(layer, usize::from(class).min(size_class(u64::MAX)), total);
         }
@@ -129,34 +119,37 @@ impl Observer for Profile<'_> {
         let errors = (layout.error(call) != 0).into();
         self.site(view.origin).add(Total { count: call.count, bytes: 0 }, call.busy, errors);
         if layout.is_undecoded(call) {
-            self.undecoded_calls = self.undecoded_calls.saturating_add(call.count);
+            self.totals.undecoded_calls = self.totals.undecoded_calls.saturating_add(call.count);
         }
-        self.protocols.add(layout, call);
+        self.totals.protocols.add(&mut self.tables, layout, call);
         if call.depth > 0 && layout.is_own() && layout.action.is_communication() {
-            self.nested = self.nested.plus(call.busy);
+            self.totals.nested = self.totals.nested.plus(call.busy);
         }
         if view.is_last && layout.is_own() {
-            self.open_calls.push((call.function, call.site));
+            self.totals.open_calls.push((call.function, call.site));
         }
     }
 
     #[inline(always)]
     fn posted(&mut self, by: &Poster, _: u64, posting: &Posting) -> u32 {
-        self.bursts.posted(by, posting);
+        self.totals.bursts.posted(by, posting);
         0
     }
 
     #[inline]
     fn access(&mut self, access: &Access) {
-        self.peers[access.layer].entry((access.direction, access.target)).or_default().add(Total::one(access.bytes));
+        self.totals.peers[access.layer]
+            .entry((access.direction, access.target))
+            .or_default()
+            .add(Total::one(access.bytes));
     }
 
     fn assumed_size(&mut self) {
-        self.assumed_sizes += 1;
+        self.totals.assumed_sizes += 1;
     }
 
     fn unknown_call(&mut self, call: &Call) {
-        (self.lost_calls, self.has_loss) = (self.lost_calls.saturating_add(call.count), true);
+        (self.totals.lost_calls, self.totals.has_loss) = (self.totals.lost_calls.saturating_add(call.count), true);
     }
 
     #[inline(always)]
@@ -165,12 +158,15 @@ impl Observer for Profile<'_> {
             self.site(operations.origin).total.add(Total { count: 0, bytes: operations.bytes });
         }
         if let Some(sent) = operations.sent {
-            self.peers[operations.layer].entry((Direction::Send, sent.peer)).or_default().add(Total::one(sent.bytes));
+            self.totals.peers[operations.layer]
+                .entry((Direction::Send, sent.peer))
+                .or_default()
+                .add(Total::one(sent.bytes));
             self.add_size(operations.layer, size_class(sent.bytes), Total::one(sent.bytes));
         }
         if let Some(received) = operations.received {
-            self.bursts.received();
-            self.peers[operations.layer]
+            self.totals.bursts.received();
+            self.totals.peers[operations.layer]
                 .entry((Direction::Receive, received.peer))
                 .or_default()
                 .add(Total::one(received.bytes));
@@ -178,28 +174,33 @@ impl Observer for Profile<'_> {
     }
 
     fn enqueued(&mut self, work: &Work, call: &Enqueue) {
-        self.device.enqueued(work, call);
+        self.totals.device.enqueued(work, call);
     }
 
     fn executed(&mut self, execution: &Execution) {
-        self.device.executed(self.member, execution);
+        self.totals.device.executed(self.member, execution);
     }
 
     fn region(&mut self, region: &Region) {
         let Region { name, span, calls, communication_ns, .. } = *region;
         let row = RegionRow { count: 1, time_ns: span.length(), calls, communication_ns, ..RegionRow::default() };
-        match self.regions.get_mut(name) {
+        match self.totals.regions.get_mut(name) {
             Some(sum) => sum.add(&row),
-            None => drop(self.regions.insert(name.into(), row)),
+            None => drop(self.totals.regions.insert(name.into(), row)),
         }
+    }
+
+    fn end(&mut self) {
+        self.totals.protocols.choices = self.tables.choices.clone();
     }
 
     fn gap(&mut self, _: LaneId, span: Span, gap: &Gap) {
         match &gap.digest {
             Some(digest) => self.add_digest(gap.calls, digest),
             None => {
-                self.has_loss |= gap.calls > 0 || span.end > span.begin;
-                self.lost_calls = self.lost_calls.saturating_add(if self.member.is_first() { gap.calls } else { 0 });
+                self.totals.has_loss |= gap.calls > 0 || span.end > span.begin;
+                self.totals.lost_calls =
+                    self.totals.lost_calls.saturating_add(if self.member.is_first() { gap.calls } else { 0 });
             }
         }
     }

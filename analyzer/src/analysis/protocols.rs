@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use commtrace_format::{Call, GroupId, Layer, Layout, Mode, Total};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    profile::Profile,
+    profile::{Profile, Totals},
     report::{ProtocolRow, TaggedSize},
 };
 use crate::{
     Job,
-    model::{Choice, Chosen, Member, Protocol, Protocols},
+    model::{Choice, Chosen, Protocol, Protocols},
 };
 
 /// A message is at a boundary if it is within this fraction of it.
@@ -19,7 +20,7 @@ const NEAR: u64 = 8;
 /// Sizes are told apart to this many binary digits.
 const SIZE_DIGITS: u32 = 3;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Seen {
     total: Total,
     min_bytes: u64,
@@ -41,28 +42,26 @@ impl Seen {
 }
 
 /// One rank's tagged sends.
-pub struct Usage<'a> {
-    protocols: Protocols<'a>,
+#[derive(Default, Serialize, Deserialize)]
+pub struct Usage {
+    /// Filled in at the end.
+    pub choices: Vec<(Mode, Choice)>,
     /// By connection and choice.
     seen: FxHashMap<(GroupId, usize), Seen>,
     /// By choice, and by size with its lower digits cleared.
     sizes: FxHashMap<(usize, u64), Total>,
 }
 
-impl<'a> Usage<'a> {
-    pub fn new(member: &'a Member) -> Self {
-        Self { protocols: Protocols::new(&member.trace), seen: FxHashMap::default(), sizes: FxHashMap::default() }
-    }
-
+impl Usage {
     #[inline(always)]
-    pub fn add(&mut self, layout: &Layout, call: &Call) {
-        if let Some(chosen) = self.protocols.of(layout, call) {
-            self.add_send(layout.group(call), chosen);
+    pub fn add(&mut self, tables: &mut Protocols, layout: &Layout, call: &Call) {
+        if let Some(chosen) = tables.of(layout, call) {
+            self.add_send(layout.group(call), &tables.choices[chosen.index].1, chosen);
         }
     }
 
-    fn add_send(&mut self, connection: GroupId, Chosen { index, bytes }: Chosen) {
-        let (&Choice { from, to, .. }, total) = (&self.protocols.choices[index].1, Total::one(bytes));
+    fn add_send(&mut self, connection: GroupId, &Choice { from, to, .. }: &Choice, Chosen { index, bytes }: Chosen) {
+        let total = Total::one(bytes);
         let (near_from, near_to) = ((bytes - from < from / NEAR).into(), (to - bytes < to / NEAR).into());
         let seen = Seen { total, min_bytes: bytes, max_bytes: bytes, near_from, near_to };
         self.seen.entry((connection, index)).or_insert(Seen::NOTHING).add(seen);
@@ -82,13 +81,13 @@ impl TaggedSize {
 /// By mode and transport, and then by size.
 pub fn rows(job: &Job, profiles: &[Profile]) -> Vec<ProtocolRow> {
     let mut sums: BTreeMap<_, (Seen, Total)> = BTreeMap::new();
-    for Profile { member, protocols: usage, .. } in profiles {
+    for Profile { member, totals: Totals { protocols: usage, .. }, .. } in profiles {
         let settings = member.trace.library(Layer::Ucx).map_or(&[][..], |library| &library.settings);
         let is_set = |(name, value): &(String, String)| name == "UCX_RNDV_THRESH" && value != "auto";
         for (&(connection, index), &seen) in &usage.seen {
-            let (mode, choice) = &usage.protocols.choices[index];
+            let (mode, choice) = &usage.choices[index];
             let has_own_threshold = mode.has(Mode::FAST_COMPLETION) && !settings.iter().any(is_set);
-            let at = |index: usize| usage.protocols.choices.get(index).map(|(_, choice)| choice);
+            let at = |index: usize| usage.choices.get(index).map(|(_, choice)| choice);
             let before = |index: usize| setting(at(index.checked_sub(1)?)?, at(index)?, has_own_threshold);
             let key = (mode.to_string(), choice, before(index), before(index + 1));
             let (sum, within_host) = sums.entry(key).or_insert((Seen::NOTHING, Total::default()));
@@ -147,9 +146,9 @@ fn setting(before: &Choice, choice: &Choice, has_own_rendezvous_threshold: bool)
 /// The sizes of contiguous sends to other processes. No threshold matters to an empty one.
 pub fn tagged_sizes(profiles: &[Profile]) -> Vec<TaggedSize> {
     let mut sums: BTreeMap<(u64, bool, bool), Total> = BTreeMap::new();
-    for usage in profiles.iter().map(|profile| &profile.protocols) {
+    for usage in profiles.iter().map(|profile| &profile.totals.protocols) {
         for (&(index, size), &total) in &usage.sizes {
-            let (mode, choice) = &usage.protocols.choices[index];
+            let (mode, choice) = &usage.choices[index];
             if size > 0
                 && !mode.has(Mode::IOV | Mode::GENERIC | Mode::UNKNOWN | Mode::DEVICE_MEMORY)
                 && !choice.transport.starts_with("self/")

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use commtrace_format::Total;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use super::slowness::rows::*;
 pub use crate::{
@@ -113,7 +113,7 @@ pub struct OpenCall {
     pub site: String,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RegionRow {
     pub name: String,
     pub count: u64,

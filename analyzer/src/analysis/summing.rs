@@ -11,16 +11,16 @@ use super::{
     collectives,
     findings::findings,
     notes::notes,
-    profile::Profile,
+    profile::{Profile, Totals},
     protocols,
     report::*,
     slowness::Slowness,
-    traffic::{self, Matches},
+    traffic::{self, Fates, Matches},
 };
 use crate::{
     Job, Progress,
     model::{Rank, Replay, Source},
-    waiting::{Attendance, Place, Waited, Waiting},
+    waiting::{Place, Presence, Waited, Waiting},
 };
 
 fn sum(values: impl Iterator<Item = u64>) -> u64 {
@@ -29,34 +29,43 @@ fn sum(values: impl Iterator<Item = u64>) -> u64 {
 
 impl Report {
     pub fn of(job: &Job, progress: Progress) -> Self {
+        Self::of_team(job, progress).expect("a job that has a team is reported by it")
+    }
+
+    /// Only the first worker gets it.
+    pub fn of_team(job: &Job, progress: Progress) -> Option<Self> {
         let waiting = Waiting::new(job);
         let mut slowness = Slowness::new(job, &waiting);
-        let Waited { replay: Replay { observers: profiles, sinks, leftovers }, attendances, unblamed } =
-            waiting.replay(progress, |member| Profile::new(job, member), || Matches::new(job), &mut slowness);
-        let between_polls = attendances.iter().flat_map(Attendance::between_polls);
+        let Waited { replay: Replay { observers, sinks, leftovers }, presences, unblamed } = waiting.replay(
+            progress,
+            |member| Profile::new(job, member, Totals::default()),
+            || Matches::new(job),
+            &mut slowness,
+        );
+        let (profiles, fates) = gather(job, observers, Fates::of(sinks, leftovers))?;
+        let between_polls = presences.iter().flat_map(|presence| presence.between_polls.iter().copied());
         let between_polls =
             between_polls.map(|(place, time_ns)| (waiting.places.get(place), Cost { time_ns, ..Cost::default() }));
         let waits = slowness.by_place().map(|(place, waiting_ns)| (place, Cost { waiting_ns, ..Cost::default() }));
         let total = |field: fn(&Profile) -> u64| sum(profiles.iter().map(field));
         let (functions, sites) = costs(job, &profiles, between_polls.chain(waits));
         let per_rank: Vec<_> =
-            profiles.iter().zip(&attendances).map(|(profile, it)| rank_row(job, profile, it)).collect();
+            profiles.iter().zip(&presences).map(|(profile, it)| rank_row(job, profile, it)).collect();
         let missing_ranks: Vec<_> = (0..job.size).filter(|&rank| job.member(Rank(rank)).is_none()).collect();
         let is_whole = |profile: &Profile| {
             let trace = &profile.member.trace;
             trace.ending() == Ending::Finished
                 && trace.has_tail()
                 && trace.damage().is_empty()
-                && !profile.has_loss
-                && profile.dropped_calls == 0
+                && !profile.totals.has_loss
+                && profile.totals.dropped_calls == 0
         };
         let mut seen_hosts = BTreeSet::new();
         let hosts = job.members.iter().map(|member| member.host()).filter(|&host| seen_hosts.insert(host));
         let layers = job.members.iter().fold(Layers::NONE, |all, member| all.union(member.trace.layers()));
         let messages =
             layers.iter().filter(|layer| matches!(layer, Layer::Mpi | Layer::Ucx) || layer.enqueues()).map(|layer| {
-                let matched = sum(sinks.iter().map(|sink| sink.counts[layer]));
-                (layer.name(), traffic::messages(layer, &profiles, matched, leftovers[layer]))
+                (layer.name(), traffic::messages(layer, &profiles, fates.matched[layer], fates.leftovers[layer]))
             });
         let libraries = libraries(job);
         let runtime = job.members.iter().find_map(|member| Some(member.trace.world.as_ref()?.runtime.clone()));
@@ -74,10 +83,10 @@ impl Report {
             healthy: false,
             calls: sum(per_rank.iter().map(|rank| rank.calls)),
             inner_calls: total(|profile| profile.calls(true)),
-            lost_calls: total(|profile| profile.lost_calls),
-            dropped_calls: total(|profile| profile.dropped_calls),
-            paused_calls: total(|profile| profile.paused_calls),
-            undecoded_calls: total(|profile| profile.undecoded_calls),
+            lost_calls: total(|profile| profile.totals.lost_calls),
+            dropped_calls: total(|profile| profile.totals.dropped_calls),
+            paused_calls: total(|profile| profile.totals.paused_calls),
+            undecoded_calls: total(|profile| profile.totals.undecoded_calls),
             duration_ns: job.end().since(Default::default()),
             active_ns: 0,
             waiting_ns: 0,
@@ -92,7 +101,7 @@ impl Report {
             messages: messages.collect(),
             accesses: traffic::accesses(&profiles),
             communicators: collectives::communicators(job, &profiles),
-            collectives: collectives::collectives(job, &profiles, &sinks),
+            collectives: collectives::collectives(job, &profiles, &fates.lateness),
             runtime_log: collectives::log(job),
             protocols: protocols::rows(job, &profiles),
             tagged_sizes: protocols::tagged_sizes(&profiles),
@@ -101,17 +110,28 @@ impl Report {
             root_causes: Vec::new(),
             critical_path: None,
             findings: Vec::new(),
-            clock: clock_summary(job, sum(sinks.iter().map(|sink| sink.early))),
+            clock: clock_summary(job, fates.early),
             attempt: job.attempt,
             attempts: job.attempts.clone(),
             notes: Vec::new(),
         };
         report.findings = findings(job, &report);
         report.notes = notes(job, &report, &profiles);
-        slowness.conclude(&mut report, &profiles, &attendances, unblamed);
+        slowness.conclude(&mut report, &profiles, &presences, unblamed);
         job.sources.store();
-        report
+        Some(report)
     }
+}
+
+/// Brings every worker's profiles to the first, with the damage that it came upon in reading them.
+fn gather<'a>(job: &'a Job, own: Vec<Profile>, fates: Fates) -> Option<(Vec<Profile<'a>>, Fates)> {
+    let own: Vec<_> = own.into_iter().map(|profile| (profile.member.trace.damage(), profile.totals)).collect();
+    let (ranks, fates): (Vec<_>, Vec<_>) = job.team.gather((own, fates))?.into_iter().unzip();
+    let profiles = job.members.iter().zip(ranks.into_iter().flatten()).map(|(member, (damage, totals))| {
+        damage.into_iter().for_each(|note| member.trace.note_damage(note));
+        Profile::new(job, member, totals)
+    });
+    Some((profiles.collect(), fates.into_iter().fold(Fates::default(), Fates::plus)))
 }
 
 /// `more` is what only the study of waits knows.
@@ -171,7 +191,7 @@ fn costs(
     (functions, sites)
 }
 
-fn rank_row(job: &Job, profile: &Profile, attendance: &Attendance) -> RankRow {
+fn rank_row(job: &Job, profile: &Profile, presence: &Presence) -> RankRow {
     let (member, (first, last)) = (profile.member, profile.member.span());
     let open_call = |&(function, site)| {
         Some(OpenCall {
@@ -179,7 +199,7 @@ fn rank_row(job: &Job, profile: &Profile, attendance: &Attendance) -> RankRow {
             site: job.source(member, site).to_string(),
         })
     };
-    let in_calls_ns = member.clock.duration(profile.busy(Action::is_communication).since(profile.nested));
+    let in_calls_ns = member.clock.duration(profile.busy(Action::is_communication).since(profile.totals.nested));
     RankRow {
         rank: member.rank.0,
         host: member.trace.description.host.clone(),
@@ -187,11 +207,11 @@ fn rank_row(job: &Job, profile: &Profile, attendance: &Attendance) -> RankRow {
         calls: profile.calls(false),
         duration_ns: last.since(first),
         startup_ns: member.clock.duration(profile.busy(|action| action == Action::Lifecycle)),
-        communication_ns: sum(attendance.between_polls().map(|(_, time_ns)| time_ns).chain([in_calls_ns])),
-        device_ns: profile.device.busy_ns(),
+        communication_ns: sum(presence.between_polls.iter().map(|&(_, time_ns)| time_ns).chain([in_calls_ns])),
+        device_ns: profile.totals.device.busy_ns(),
         split: Split::default(),
         ending: member.trace.ending(),
-        open_calls: profile.open_calls.iter().filter_map(open_call).collect(),
+        open_calls: profile.totals.open_calls.iter().filter_map(open_call).collect(),
     }
 }
 
@@ -210,7 +230,7 @@ fn libraries(job: &Job) -> Vec<LibraryRow> {
 
 fn regions(profiles: &[Profile]) -> Vec<RegionRow> {
     let mut by_name: BTreeMap<&str, RegionRow> = BTreeMap::new();
-    for (name, row) in profiles.iter().flat_map(|profile| &profile.regions) {
+    for (name, row) in profiles.iter().flat_map(|profile| &profile.totals.regions) {
         by_name.entry(name).or_insert_with(|| RegionRow { name: name.clone(), ..RegionRow::default() }).add(row);
     }
     let mut rows: Vec<_> = by_name.into_values().collect();

@@ -3,24 +3,56 @@
 use std::collections::BTreeMap;
 
 use commtrace_format::{Direction, Layer, PerLayer, Total};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    arrivals::Arrivals,
+    arrivals::{Arrivals, Lateness},
     profile::Profile,
     report::{AccessRow, Messages, Pair, SizeClass},
 };
-use crate::model::{Arrival, End, Job, Leftovers, MessageSink, Rank};
+use crate::model::{Arrival, End, Job, Leftovers, MessageSink, Rank, Variety};
 
 pub struct Matches<'a> {
-    pub counts: PerLayer<u64>,
+    counts: PerLayer<u64>,
     /// Messages that seem to arrive before they were sent.
-    pub early: u64,
-    pub arrivals: Arrivals<'a>,
+    early: u64,
+    arrivals: Arrivals<'a>,
 }
 
 impl<'a> Matches<'a> {
     pub fn new(job: &'a Job) -> Self {
         Self { counts: PerLayer::default(), early: 0, arrivals: Arrivals::new(job) }
+    }
+}
+
+/// What became of some of the job's messages and collectives.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Fates {
+    pub matched: PerLayer<u64>,
+    pub early: u64,
+    pub leftovers: PerLayer<Leftovers>,
+    pub lateness: FxHashMap<Variety, Lateness>,
+}
+
+impl Fates {
+    pub fn of(sinks: Vec<Matches>, leftovers: PerLayer<Leftovers>) -> Self {
+        let of_sink = |Matches { counts, early, arrivals }| Self {
+            matched: counts,
+            early,
+            lateness: arrivals.lateness,
+            ..Self::default()
+        };
+        sinks.into_iter().map(of_sink).fold(Self { leftovers, ..Self::default() }, Self::plus)
+    }
+
+    pub fn plus(mut self, other: Self) -> Self {
+        self.matched.0.iter_mut().zip(other.matched.0).for_each(|(sum, count)| *sum += count);
+        self.leftovers.0.iter_mut().zip(other.leftovers.0).for_each(|(sum, leftovers)| sum.add(leftovers));
+        self.early += other.early;
+        // All of a communicator's arrivals go to one sink.
+        self.lateness.extend(other.lateness);
+        self
     }
 }
 
@@ -42,7 +74,7 @@ pub fn messages(layer: Layer, profiles: &[Profile], matched: u64, leftovers: Lef
     let mut by_size = Vec::new();
     for profile in profiles {
         let own = profile.member.rank;
-        for (&(direction, peer), &total) in &profile.peers[layer] {
+        for (&(direction, peer), &total) in &profile.totals.peers[layer] {
             let pair = match (direction, peer) {
                 (Direction::Send, Some(peer)) => (own, peer),
                 // A stream is read in other pieces than it was sent in.
@@ -59,8 +91,8 @@ pub fn messages(layer: Layer, profiles: &[Profile], matched: u64, leftovers: Lef
                 *known = total;
             }
         }
-        by_size.resize(by_size.len().max(profile.sent_by_size[layer].len()), Total::default());
-        by_size.iter_mut().zip(&profile.sent_by_size[layer]).for_each(|(sum, &total)| sum.add(total));
+        by_size.resize(by_size.len().max(profile.totals.sent_by_size[layer].len()), Total::default());
+        by_size.iter_mut().zip(&profile.totals.sent_by_size[layer]).for_each(|(sum, &total)| sum.add(total));
     }
     let all = pairs.values().fold(to_unnamed, |sum, total| sum.saturating_add(total.count));
     let size_class = |(class, total): (u32, Total)| {
@@ -86,7 +118,7 @@ pub fn accesses(profiles: &[Profile]) -> Vec<AccessRow> {
     for (profile, layer) in
         profiles.iter().flat_map(|profile| profile.member.trace.layers().iter().map(move |it| (profile, it)))
     {
-        for (&(direction, target), &Total { count, bytes }) in &profile.peers[layer] {
+        for (&(direction, target), &Total { count, bytes }) in &profile.totals.peers[layer] {
             let kind = match direction {
                 Direction::Put => "put",
                 Direction::Get => "get",

@@ -4,6 +4,7 @@ pub mod insight;
 mod pack;
 pub mod page;
 mod perfetto;
+pub mod tables;
 
 use std::{
     fs::{self, File},

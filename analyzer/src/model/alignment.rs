@@ -66,6 +66,7 @@ pub fn align(job: &Job, domains: usize, progress: Progress) -> Alignment {
     if domains > 1 {
         let new_collector = || Collector { job, evidence: Evidence::default(), open: FxHashMap::default() };
         replay(job, progress, |_| (), new_collector).sinks.into_iter().for_each(|sink| evidence.merge(sink.evidence));
+        job.team.pool(std::mem::take(&mut evidence)).into_iter().for_each(|part| evidence.merge(part));
     }
     let (corrections, uncertainty) = solve(evidence, domains);
     Alignment { corrections, uncertainty_ns: uncertainty.map(|nanos| nanos.ceil() as u64) }

@@ -1,11 +1,12 @@
 //! From a process's ticks to the job's nanoseconds.
 
 use commtrace_format::{ClockSample, Ticks};
+use serde::{Deserialize, Serialize};
 
 use crate::trace::ProcessTrace;
 
 /// Time since the job's first call, or a duration.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Nanos(pub i64);
 
 impl Nanos {

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use commtrace_format::{ChannelSum, GroupId, Layer, LogLine, Site};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Attempt, Nanos, Progress, Source,
@@ -16,14 +17,14 @@ use super::{
     sources::Sources,
 };
 use crate::{
-    Error, Trace,
+    Error, Team, Trace,
     trace::{ProcessTrace, Watch},
 };
 
 const MAX_RANKS: u32 = 1 << 24;
 
 /// A world rank. The ranks of spawned worlds follow their parent's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Rank(pub u32);
 
 /// A rank that left a trace.
@@ -108,6 +109,7 @@ pub struct Job {
     pub(crate) sources: Sources,
     pub(crate) watches: Vec<Watch>,
     pub(crate) notes: Vec<String>,
+    pub(crate) team: Team,
 }
 
 impl Trace {
@@ -124,7 +126,7 @@ impl Job {
     /// Takes attempt number `attempt`, or by default the last that failed, or else the last. With more than one clock
     /// it reads the whole trace once, to align them.
     pub fn load(trace: Trace, attempt: Option<usize>, progress: Progress) -> Result<Self, Error> {
-        let Trace { processes, directory, stored_sources, watches, notes } = trace;
+        let Trace { processes, directory, stored_sources, watches, notes, team } = trace;
         let Launches { worlds, attempts, partners } = Launches::of(&processes);
         let chosen = match attempt {
             Some(asked) => attempts.iter().find(|attempt| attempt.number == asked),
@@ -188,6 +190,7 @@ impl Job {
             sources,
             watches,
             notes,
+            team,
         };
         job.start_at_zero();
         job.alignment = align(&job, clocks.len(), progress);
@@ -215,6 +218,11 @@ impl Job {
         ranks.sort_unstable();
         ranks.dedup();
         ranks
+    }
+
+    /// Those that this worker reads.
+    pub(crate) fn own_members(&self) -> &[Member] {
+        &self.members[self.team.share(self.members.len())]
     }
 
     pub(crate) fn end(&self) -> Nanos {

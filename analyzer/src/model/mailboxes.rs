@@ -2,6 +2,7 @@
 
 use commtrace_format::GroupId;
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
 
 use super::{
     Member, Rank,
@@ -9,7 +10,7 @@ use super::{
 };
 
 /// A mailbox or the reading end of a stream, by its rank and that rank's id for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Address {
     pub rank: Rank,
     pub id: GroupId,

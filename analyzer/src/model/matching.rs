@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 use commtrace_format::{Direction, Layer, PerLayer, RequestTable, Tally};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{
     End, Job, MessageSink, Nanos, Rank,
@@ -20,14 +21,14 @@ const SEND: usize = Direction::Send as usize;
 const RECEIVE: usize = Direction::Receive as usize;
 
 /// Whether more can come from a rank, and if not, whether all that it did has come.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Supply {
     Open,
     Whole,
     Partial,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Leftovers {
     pub sends: u64,
     pub receives: u64,

@@ -1,11 +1,12 @@
 //! What processes send to the matcher, which sees them grouped by channel.
 
 use commtrace_format::{Direction, LaneId, Layer, Tally};
+use serde::{Deserialize, Serialize};
 
 use super::{Nanos, Rank, Variety, groups::GroupIndex, mailboxes::Address};
 
 /// When a call began and ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub begin: Nanos,
     pub end: Nanos,
@@ -19,7 +20,7 @@ impl Span {
 }
 
 /// One end of a message.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct End {
     pub tag: i64,
     /// The length of the message, even if the receive had no room for it.
@@ -40,7 +41,7 @@ pub struct End {
 }
 
 /// Messages in one channel with one tag arrive in the order they were sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Channel {
     pub layer: Layer,
     pub group: GroupIndex,
@@ -48,7 +49,7 @@ pub struct Channel {
     pub to: Rank,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Item {
     End(End),
     /// Messages that took their places in the channel, but are not in the trace.
@@ -56,7 +57,7 @@ pub enum Item {
 }
 
 /// A rank's part in a collective that no member leaves before all have entered.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Rendezvous {
     pub group: GroupIndex,
     pub size: u32,
@@ -67,7 +68,7 @@ pub struct Rendezvous {
 }
 
 /// When a rank came to a collective on a device: when its kernel began, or failing that its call.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Arrival {
     pub variety: Variety,
     /// The call's sequence number, and which run of it this is.
@@ -77,14 +78,14 @@ pub struct Arrival {
 }
 
 /// What an inbox is told.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Parcel {
     pub to: Address,
     pub time: Nanos,
     pub contents: Contents,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Contents {
     /// `from` is the sender's connection.
     Sent {
@@ -108,6 +109,7 @@ pub enum Contents {
     GapEnds,
 }
 
+#[derive(Serialize, Deserialize)]
 pub enum Letter {
     Parcel(Parcel),
     Item(Channel, Direction, Item),

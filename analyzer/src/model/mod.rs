@@ -23,6 +23,7 @@ mod protocol_tables;
 mod protocols;
 mod regions;
 mod replay;
+mod rounds;
 mod seats;
 mod skew;
 mod sources;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use commtrace_format::{Call, Direction, FunctionId, LaneId, Layer, Layout, Outcome, Posting, Site};
+use serde::{Deserialize, Serialize};
 
 use super::{
     Arrival, End, Enqueue, Execution, Nanos, Rank, Span, Step, Work,
@@ -11,7 +12,7 @@ use super::{
 use crate::trace::Gap;
 
 /// A function at a call site. Each has a number in its process, counted from 0, so that observers can keep lists.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Origin {
     pub number: usize,
     pub function: FunctionId,

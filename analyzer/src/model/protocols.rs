@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use commtrace_format::{Action, Call, Field, GroupId, Layer, Layout, Library, Mode, Pattern};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::protocol_tables::choices;
 use crate::trace::ProcessTrace;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-#[serde(into = "&str")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Protocol {
     EagerShort,
     EagerBcopy,
@@ -25,7 +26,7 @@ impl From<Protocol> for &'static str {
 }
 
 /// What is used for a range of sizes. Both bounds are part of it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Choice {
     pub from: u64,
     pub to: u64,

@@ -7,18 +7,19 @@ use rayon::prelude::*;
 use super::{
     Job, Leftovers, Member, MessageSink, Nanos, Observer,
     matching::{Matcher, Supply},
-    message::Outbox,
+    message::{Letter, Outbox},
+    rounds::{Pace, Standing},
     tracker::Tracker,
 };
-use crate::trace::ProcessStream;
+use crate::{Team, trace::ProcessStream};
 
-/// Enough to outweigh the cost of a round, and few enough that its letters stay in the processor's cache.
-const EVENTS_PER_ROUND: usize = 1 << 16;
-const MIN_EVENTS_PER_PROCESS: usize = 128;
+/// So that each worker's share of the shards is about the same.
+const SHARDS_PER_WORKER: usize = 8;
 
 /// Told how many of how many calls have been read.
 pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
 
+/// In a team, the part of this worker.
 pub struct Replay<O, S> {
     /// In the order of the job's members.
     pub observers: Vec<O>,
@@ -82,20 +83,22 @@ pub fn replay_in_rounds<'a, O: Observer, S: MessageSink>(
     mut between: impl for<'r> FnMut(&mut dyn Iterator<Item = &'r mut O>, &mut dyn Iterator<Item = &'r mut S>, Nanos),
 ) -> Replay<O, S> {
     let mut readers: Vec<_> = job
-        .members
+        .own_members()
         .iter()
         .map(|member| {
             let tracker = Tracker::new(job, member, new_observer(member), S::WANTS_MESSAGES, S::ALIGNS_CLOCKS);
             Reader { member, stream: ProcessStream::new(&member.trace), tracker, next: None }
         })
         .collect();
-    let shards = (2 * rayon::current_num_threads()).next_power_of_two();
-    let mut matchers: Vec<_> = (0..shards).map(|_| Matcher::new(job, new_sink())).collect();
-    let batch = readers.len().div_ceil(2 * shards).max(1);
+    let team = &job.team;
+    let shards = if team.size() > 1 { SHARDS_PER_WORKER * team.size() } else { 2 * rayon::current_num_threads() };
+    let shards = shards.next_power_of_two();
+    let mut matchers: Vec<_> = team.share(shards).map(|_| Matcher::new(job, new_sink())).collect();
+    let batch = readers.len().div_ceil(4 * rayon::current_num_threads()).max(1);
     let mut outboxes: Vec<_> =
         readers.chunks(batch).map(|_| Outbox((0..shards).map(|_| Vec::new()).collect())).collect();
     let mut supplies = vec![Supply::Partial; job.size as usize];
-    readers.iter().for_each(|reader| supplies[reader.member.rank.0 as usize] = Supply::Open);
+    job.members.iter().for_each(|member| supplies[member.rank.0 as usize] = Supply::Open);
     let total = job
         .members
         .iter()
@@ -109,47 +112,41 @@ pub fn replay_in_rounds<'a, O: Observer, S: MessageSink>(
             reader.arrive_at(first, outbox);
         }
     });
-    let target = EVENTS_PER_ROUND.max(readers.len() * MIN_EVENTS_PER_PROCESS);
-    let mut window = 1_000_000;
+    let earliest = |readers: &[Reader<O>]| readers.iter().filter_map(|reader| reader.next).min();
+    let mut start = Standing { next: earliest(&readers), ..Standing::default() }.pooled(team).next;
+    let mut pace = Pace::new(job.members.len());
     loop {
-        let start = readers.iter().filter_map(|reader| reader.next).min();
-        let horizon = Nanos(start.map_or(0, |start| start.0 + window));
+        let horizon = pace.horizon(start);
         let active = readers.iter().filter(|reader| reader.next.is_some_and(|next| next <= horizon)).count();
-        let limit = 4 * target / active.max(1);
-        let (events, most) = (readers.par_chunks_mut(batch).zip(&mut outboxes))
+        let limit = pace.limit(team, active);
+        let (events, most_events) = (readers.par_chunks_mut(batch).zip(&mut outboxes))
             .flat_map_iter(|(readers, outbox)| {
                 readers.iter_mut().map(|reader| reader.read_until(horizon, limit, outbox))
             })
             .map(|events| (events, events))
             .reduce(|| (0, 0), |a, b| (a.0 + b.0, a.1.max(b.1)));
-        // A process that stopped short has fallen behind, and the others' messages to it would pile up.
-        if most == limit || events > 2 * target {
-            window = (window / 2).max(1);
-        } else if events < target / 2 {
-            window = (window * 2).min(Nanos::LIMIT);
-        }
+        let calls_read = readers.iter().fold(0, |sum: u64, reader| sum.saturating_add(reader.tracker.calls_read));
+        let closed = readers.iter().map(|reader| (reader.member.rank, reader.supply()));
+        let closed = closed.filter(|&(rank, now)| now != Supply::Open && supplies[rank.0 as usize] == Supply::Open);
+        let standing = Standing { events, most_events, next: earliest(&readers), calls_read, closed: closed.collect() }
+            .pooled(team);
+        pace.adapt(&standing, limit);
 
-        let frontier = readers.iter().filter_map(|reader| reader.next).min().unwrap_or(Nanos(Nanos::LIMIT));
-        matchers.par_iter_mut().enumerate().for_each(|(shard, matcher)| {
-            outboxes.iter().flat_map(|outbox| &outbox.0[shard]).for_each(|letter| matcher.deliver(letter, &supplies));
-            matcher.settle(frontier);
+        let frontier = standing.next.unwrap_or(Nanos(Nanos::LIMIT));
+        with_mail(team, &outboxes, shards, &mut |mail| {
+            matchers.par_iter_mut().enumerate().for_each(|(shard, matcher)| {
+                mail.iter().flat_map(|bags| &bags[shard]).for_each(|letter| matcher.deliver(letter, &supplies));
+                matcher.settle(frontier);
+            });
         });
         outboxes.iter_mut().flat_map(|outbox| &mut outbox.0).for_each(Vec::clear);
-        for reader in &readers {
-            let supply = &mut supplies[reader.member.rank.0 as usize];
-            if *supply == Supply::Open {
-                *supply = reader.supply();
-            }
-        }
+        standing.closed.iter().for_each(|&(rank, supply)| supplies[rank.0 as usize] = supply);
         let mut observers = readers.iter_mut().map(|reader| reader.tracker.observer());
         between(&mut observers, &mut matchers.iter_mut().map(Matcher::sink), frontier);
-        if start.is_none() {
+        if std::mem::replace(&mut start, standing.next).is_none() {
             break;
         }
-        progress(
-            readers.iter().fold(0, |sum: u64, reader| sum.saturating_add(reader.tracker.calls_read)).min(total),
-            total,
-        );
+        progress(standing.calls_read.min(total), total);
     }
 
     let mut result = Replay { observers: Vec::new(), sinks: Vec::new(), leftovers: PerLayer::default() };
@@ -159,4 +156,15 @@ pub fn replay_in_rounds<'a, O: Observer, S: MessageSink>(
     }
     result.observers.extend(readers.into_iter().map(|reader| reader.tracker.into_observer()));
     result
+}
+
+/// Each outbox's letters to this worker's shards, in the order of their senders' ranks.
+type Mail<'a> = [&'a [Vec<Letter>]];
+
+fn with_mail(team: &Team, outboxes: &[Outbox], shards: usize, deliver: &mut dyn FnMut(&Mail)) {
+    let for_worker = |worker| outboxes.iter().map(|it| &it.0[team.share_of(worker, shards)]).collect::<Vec<_>>();
+    let received: Vec<Vec<Vec<Vec<Letter>>>> = team.deal(for_worker);
+    let (earlier, later) = received.split_at(team.worker());
+    let [earlier, later] = [earlier, later].map(|workers| workers.iter().flatten().map(Vec::as_slice));
+    deliver(&earlier.chain(for_worker(team.worker())).chain(later).collect::<Vec<_>>());
 }

@@ -6,6 +6,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::Nanos;
 
 /// Ten times the drift of a poor crystal.
@@ -27,7 +29,7 @@ impl Correction {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Hull {
     points: Vec<(i64, i64)>,
     reduced_length: usize,
@@ -66,7 +68,7 @@ impl Hull {
 }
 
 /// Hulls by the sender's and the receiver's clock.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Evidence(BTreeMap<(usize, usize), Hull>);
 
 impl Evidence {

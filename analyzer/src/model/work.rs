@@ -1,11 +1,12 @@
 //! Work on a device's stream, as an analysis sees it.
 
 use commtrace_format::{CollectiveKind, GroupId, Layer, size_class};
+use serde::{Deserialize, Serialize};
 
 use super::{GroupIndex, Origin, Span};
 
 /// A peer is a rank in the communicator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Kind {
     Collective(CollectiveKind),
     Send(i64),
@@ -37,7 +38,7 @@ pub struct Enqueue {
 }
 
 /// Whose clock a time comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Timing {
     Device,
@@ -70,7 +71,7 @@ pub struct Execution {
 }
 
 /// Executions that are summed up together.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Variety {
     pub group: GroupIndex,
     /// `None` for sends.

@@ -10,6 +10,7 @@ mod watch;
 
 use std::{
     collections::BTreeMap,
+    ffi::OsString,
     fs,
     path::{Path, PathBuf},
 };
@@ -25,7 +26,7 @@ pub use stream::{Event, Gap, ProcessStream};
 
 pub use watch::{WATCH_EXTENSION, Watch, unix_now};
 
-use crate::Error;
+use crate::{Error, Team};
 
 /// Every process found in some directories, of any number of attempts.
 pub struct Trace {
@@ -36,12 +37,18 @@ pub struct Trace {
     pub(crate) watches: Vec<Watch>,
     /// About files that belong to no readable process.
     pub(crate) notes: Vec<String>,
+    pub(crate) team: Team,
 }
 
 impl Trace {
     /// Each path is a trace directory, a packed trace, or one process's file. There must be at least one.
     pub fn open(paths: &[PathBuf]) -> Result<Self, Error> {
-        Self::read(paths, false)
+        Self::open_in(Team::default(), paths)
+    }
+
+    /// Each worker indexes a share of the files, and all get the whole index.
+    pub fn open_in(team: Team, paths: &[PathBuf]) -> Result<Self, Error> {
+        Self::read(team, paths, false)
     }
 
     /// Each process's `--job-id`, empty where there was none.
@@ -61,13 +68,13 @@ impl Trace {
     }
 
     pub(crate) fn open_with_definitions(paths: &[PathBuf]) -> Result<Self, Error> {
-        Self::read(paths, true)
+        Self::read(Team::default(), paths, true)
     }
 
-    fn read(paths: &[PathBuf], keep_definitions: bool) -> Result<Self, Error> {
+    fn read(team: Team, paths: &[PathBuf], keep_definitions: bool) -> Result<Self, Error> {
         let mut files = Vec::new();
         for path in paths {
-            let found = scan_path(path)?;
+            let found = scan_path(&team, path)?;
             if found.is_empty() && paths.len() == 1 {
                 let is_empty = fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none());
                 return Err(if is_empty { Error::Empty(path.clone()) } else { Error::Foreign(path.clone()) });
@@ -84,10 +91,12 @@ impl Trace {
             stored_sources: Vec::new(),
             watches: Vec::new(),
             notes: Vec::new(),
+            team,
         };
         let mut by_process = BTreeMap::new();
         trace.sort_out(files, &mut by_process);
-        let spooled = by_process.iter().flat_map(|(&id, contents)| spool::collect(id, contents)).collect();
+        let spooled = || by_process.iter().flat_map(|(&id, contents)| spool::collect(id, contents)).collect();
+        let spooled = trace.team.follow(|| Ok(spooled()))?;
         trace.sort_out(spooled, &mut by_process);
 
         let mut shared = Default::default();
@@ -123,21 +132,28 @@ impl Trace {
     }
 }
 
-fn scan_path(path: &Path) -> Result<Vec<Scanned>, Error> {
+fn scan_path(team: &Team, path: &Path) -> Result<Vec<Scanned>, Error> {
     let unreadable = |error| Error::Unreadable(path.into(), error);
-    if !fs::metadata(path).map_err(unreadable)?.is_dir() {
-        return Ok(scan::scan_file(path)?.into_iter().collect());
+    if !team.agree(fs::metadata(path).map_err(unreadable))?.is_dir() {
+        return Ok(team.follow(|| scan::scan_file(path))?.into_iter().collect());
     }
     // A running job moves records from its buffers to its files, so reading in that order misses none. The second
     // listing finds files that were started meanwhile.
     let mut scanned = Vec::new();
     for buffers in [true, false] {
-        let entries = fs::read_dir(path).map_err(unreadable)?.flatten().map(|entry| entry.path());
-        let mut files: Vec<_> =
-            entries.filter(|file| scan::is_named_as_buffer(file) == buffers && file.is_file()).collect();
-        files.sort();
-        let results: Result<Vec<_>, _> = files.par_iter().map(|file| scan::scan_listed_file(file)).collect();
-        scanned.extend(results?.into_iter().flatten());
+        let names: Vec<OsString> = team.follow(|| {
+            let entries = fs::read_dir(path).map_err(unreadable)?.flatten();
+            let is_listed = |file: &Path| scan::is_named_as_buffer(file) == buffers && file.is_file();
+            let mut names: Vec<_> = entries.filter(|it| is_listed(&it.path())).map(|it| it.file_name()).collect();
+            names.sort();
+            Ok(names)
+        })?;
+        // A file that is gone is no fault, so a node with another directory of this name would go unnoticed.
+        let is_shared = team.is_first() || buffers || names.iter().any(|name| path.join(name).exists());
+        team.agree(if is_shared || names.is_empty() { Ok(()) } else { Err(Error::NotShared(path.into())) })?;
+        let own = names[team.share(names.len())].par_iter().map(|name| scan::scan_listed_file(&path.join(name)));
+        let own: Vec<_> = team.agree(own.collect())?;
+        scanned.extend(team.pool(own).into_iter().flatten().flatten());
     }
     Ok(scanned)
 }

@@ -14,6 +14,7 @@ use commtrace_format::{
     ModuleId, Process, ProcessId, Script, Ticks, Transport, World,
 };
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::scan::{Contents, read_range};
 
@@ -21,11 +22,13 @@ use super::scan::{Contents, read_range};
 const MAX_UNPACKED_LENGTH: u64 = 256 << 20;
 
 /// A chunk or a digest.
+#[derive(Serialize, Deserialize)]
 pub struct Piece {
     pub header: ChunkHeader,
     pub body: Body,
 }
 
+#[derive(Serialize, Deserialize)]
 pub enum Body {
     Stored {
         file: Arc<Path>,
@@ -75,8 +78,9 @@ impl Piece {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Ending {
     Finished,
     Aborted,

@@ -12,12 +12,13 @@ use commtrace_format::{
     BUFFER_EXTENSION, Block, BlockKind, BlockProblem, BufferSnapshot, ChunkHeader, Definition, FILE_EXTENSION,
     HEAD_MAX, MAGIC, ProcessId, VERSION,
 };
+use serde::{Deserialize, Serialize};
 
 use super::{Body, Piece};
 use crate::Error;
 
 /// What the files say about one process.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Contents {
     pub files: Vec<Arc<Path>>,
     pub definitions: Vec<Definition>,
@@ -39,7 +40,7 @@ impl Contents {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Scanned {
     pub processes: BTreeMap<ProcessId, Contents>,
     pub sources: Vec<Vec<u8>>,

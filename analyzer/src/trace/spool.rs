@@ -11,6 +11,7 @@ use super::{
     scan::{Contents, Scanned, is_named_as_buffer},
     scan_path,
 };
+use crate::Team;
 
 /// Scans the spool. A dead process's files are first moved into the trace directory, if that can be written.
 pub fn collect(id: ProcessId, contents: &Contents) -> Vec<Scanned> {
@@ -23,9 +24,9 @@ pub fn collect(id: ProcessId, contents: &Contents) -> Vec<Scanned> {
     {
         files.iter().for_each(|file| drop(fs::remove_file(file)));
         let _ = fs::remove_dir(spool);
-        return moved.iter().flat_map(|file| scan_path(file)).flatten().collect();
+        return moved.iter().flat_map(|file| scan_path(&Team::default(), file)).flatten().collect();
     }
-    let mut scanned = scan_path(&spool).unwrap_or_default();
+    let mut scanned = scan_path(&Team::default(), &spool).unwrap_or_default();
     let mut collected = Scanned::default();
     collected.processes.entry(id).or_default().definitions.push(collected_mark());
     scanned.extend((!scanned.is_empty()).then_some(collected));

@@ -3,6 +3,7 @@
 
 use commtrace_format::{Action, Field, GroupId, LaneId, Layer, Pattern, Posting, peer};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{
     PlaceId, Point, Shape, Stay, StrandId, Waiting,
@@ -19,13 +20,25 @@ use crate::{
 };
 
 /// How a strand spent its time, between the runtime's start and its end.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Usage {
     pub strand: StrandId,
     pub time_ns: u64,
     pub in_calls_ns: u64,
     /// The part of the time of which only totals are left.
     pub dropped_ns: u64,
+}
+
+/// What is left of a rank's attendance at the end.
+#[derive(Serialize, Deserialize)]
+pub struct Presence {
+    /// That of the strand which stands for the rank: its thread with the most calls, or its device if that spends longer in
+    /// communication.
+    pub usage: Option<Usage>,
+    /// The strand on which the run's critical path may end, and when that had done its work.
+    pub finish_line: (Nanos, StrandId),
+    pub between_polls: Vec<(PlaceId, u64)>,
+    pub regions: FxHashMap<String, Usage>,
 }
 
 #[derive(Default)]
@@ -70,7 +83,7 @@ pub struct Attendance<'a> {
     /// Set by the first call of a shutdown.
     active_until: Option<Nanos>,
     has_communicated: bool,
-    pub regions: FxHashMap<String, Usage>,
+    regions: FxHashMap<String, Usage>,
 }
 
 impl<'a> Attendance<'a> {
@@ -108,15 +121,13 @@ impl<'a> Attendance<'a> {
     }
 
     /// From the end of its start-up to the beginning of its shutdown.
-    pub fn active(&self) -> Span {
+    fn active(&self) -> Span {
         let on_device = self.strands.last().and_then(|(device, _)| device.until).unwrap_or_default();
         let end = self.active_until.unwrap_or_else(|| self.member.span().1);
         Span { begin: self.active_since, end: end.max(on_device).max(self.active_since) }
     }
 
-    /// That of the strand which stands for the rank: its thread with the most calls, or its device if that spends longer in
-    /// communication.
-    pub fn usage(&self) -> Option<Usage> {
+    fn usage(&self) -> Option<Usage> {
         let (device, threads) = self.strands.split_last()?;
         let (occupation, thread) =
             threads.iter().rev().max_by_key(|(_, thread)| thread.calls).filter(|_| self.has_communicated)?;
@@ -131,8 +142,7 @@ impl<'a> Attendance<'a> {
         })
     }
 
-    /// The strand on which the run's critical path may end, and when that had done its work.
-    pub fn finish_line(&self) -> (Nanos, StrandId) {
+    fn finish_line(&self) -> (Nanos, StrandId) {
         let (device, main) = (&self.strands[self.strands.len() - 1].0, self.usage().map(|usage| usage.strand));
         match device.until.filter(|_| main == Some(device.strand)) {
             Some(until) => (until, device.strand),
@@ -140,8 +150,10 @@ impl<'a> Attendance<'a> {
         }
     }
 
-    pub fn between_polls(&self) -> impl Iterator<Item = (PlaceId, u64)> {
-        self.strands.iter().flat_map(|(occupation, _)| occupation.between_polls.iter().copied())
+    pub fn into_presence(self) -> Presence {
+        let between_polls =
+            self.strands.iter().flat_map(|(occupation, _)| &occupation.between_polls).copied().collect();
+        Presence { usage: self.usage(), finish_line: self.finish_line(), between_polls, regions: self.regions }
     }
 
     #[inline(always)]

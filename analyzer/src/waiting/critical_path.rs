@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use prost::encoding::{decode_varint, encode_varint};
 use tempfile::SpooledTempFile;
 
-use super::{Attendance, PlaceId, StrandId, Stretch, Wait};
+use super::{PlaceId, Presence, StrandId, Stretch, Wait};
 use crate::model::{Nanos, Span};
 
 const BLOCK_BYTES: usize = 1 << 18;
@@ -76,8 +76,8 @@ impl PathLog {
     }
 
     /// Goes from `end` back to 0, starting on the rank that was the last to finish its work. The error is the scratch file's.
-    pub fn walk(mut self, attendances: &[Attendance], end: Nanos, mut show: impl FnMut(PathStep)) -> io::Result<()> {
-        let Some((_, mut strand)) = attendances.iter().map(Attendance::finish_line).max() else { return Ok(()) };
+    pub fn walk(mut self, presences: &[Presence], end: Nanos, mut show: impl FnMut(PathStep)) -> io::Result<()> {
+        let Some((_, mut strand)) = presences.iter().map(|presence| presence.finish_line).max() else { return Ok(()) };
         self.end_block();
         let mut file = self.file?;
         let (mut leg_end, mut time, mut offset, mut records) = (end, end, file.stream_position()?, Vec::new());

@@ -1,7 +1,9 @@
 //! What the ranks hand to the sequencer, and what it makes of that.
 
+use serde::{Deserialize, Serialize};
+
 use super::{
-    Point, Stay, Stretch, WaitKind,
+    PlaceId, Point, Stay, Stretch, WaitKind,
     messages::Pair,
     signals::{Awaited, Signal},
     turns::Turn,
@@ -9,7 +11,7 @@ use super::{
 use crate::model::{GroupIndex, Nanos, Rank};
 
 /// One rank's part of a round.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Log {
     pub rank: Rank,
     pub calls: u64,
@@ -24,6 +26,7 @@ pub struct Log {
 }
 
 /// A send, a receive, or both.
+#[derive(Serialize, Deserialize)]
 pub struct Post {
     pub arrival: Point,
     pub ends: u8,
@@ -81,6 +84,16 @@ pub fn renew<T>(items: &mut Vec<T>) -> Vec<T> {
 }
 
 impl Log {
+    pub fn places(&mut self) -> impl Iterator<Item = &mut PlaceId> {
+        let Self { rank: _, calls: _, posts, completions, parts, signals, awaited, stretches } = self;
+        (posts.iter_mut().map(|post| &mut post.arrival.place))
+            .chain(completions.iter_mut().filter_map(|(_, stay)| Some(&mut stay.as_mut()?.place)))
+            .chain(parts.iter_mut().flat_map(|(turn, stay)| [&mut turn.arrival.place, &mut stay.place]))
+            .chain(signals.iter_mut().map(|Signal(_, point)| &mut point.place))
+            .chain(awaited.iter_mut().map(|Awaited(_, stay, _)| &mut stay.place))
+            .chain(stretches.iter_mut().map(|stretch| &mut stretch.place))
+    }
+
     pub fn take(&mut self) -> Self {
         Self {
             rank: self.rank,

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use commtrace_format::Layer;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Point, Stay, Transit, WaitKind,
@@ -21,7 +22,7 @@ pub fn note_of(count: u32) -> u32 {
     count | HAS_NOTE
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Pair {
     send: (Rank, u32),
     receive: (Rank, u32),

@@ -4,6 +4,7 @@
 //! logs into waits, and shows them in an order in which each comes after those that led to it.
 
 mod attendance;
+mod courier;
 mod critical_path;
 mod epochs;
 mod log;
@@ -16,15 +17,17 @@ mod signals;
 mod strands;
 mod turns;
 
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::sync_channel;
 
-pub use attendance::Attendance;
+use attendance::Attendance;
+pub use attendance::Presence;
+use courier::Courier;
 pub use critical_path::{PathLog, PathStep};
-use log::Round;
 use messages::Pairs;
 pub use places::{Place, PlaceId, Places};
 use sequencer::Sequencer;
 pub use sequencer::Unblamed;
+use serde::{Deserialize, Serialize};
 pub use strands::{StrandId, Strands};
 
 use crate::{
@@ -48,14 +51,14 @@ pub enum WaitKind {
 }
 
 /// The start of a call or a kernel that others may be waiting for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Point {
     pub time: Nanos,
     pub strand: StrandId,
     pub place: PlaceId,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Shape {
     /// One call, with none inside it.
     Plain,
@@ -66,7 +69,7 @@ pub enum Shape {
 }
 
 /// A time in which a strand may have waited.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Stay {
     pub span: Span,
     pub strand: StrandId,
@@ -75,7 +78,7 @@ pub struct Stay {
 }
 
 /// Work: the computation before a place, or the time in it that is not waiting.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Stretch {
     pub span: Span,
     pub strand: StrandId,
@@ -128,10 +131,11 @@ pub struct Waiting<'a> {
     pub places: Places,
 }
 
-pub struct Waited<'a, O, S> {
+/// In a team, only the first worker has more than its part of the replay.
+pub struct Waited<O, S> {
     pub replay: Replay<O, S>,
     /// In the order of the job's members.
-    pub attendances: Vec<Attendance<'a>>,
+    pub presences: Vec<Presence>,
     pub unblamed: Unblamed,
 }
 
@@ -147,40 +151,29 @@ impl<'a> Waiting<'a> {
         mut new_observer: impl FnMut(&'a Member) -> O,
         mut new_sink: impl FnMut() -> S,
         sink: &mut W,
-    ) -> Waited<'a, O, S> {
+    ) -> Waited<O, S> {
         let (rounds, queue) = sync_channel(1);
         std::thread::scope(|scope| {
             let sequencer = scope.spawn(|| {
-                let mut sequencer = Sequencer::new(self.job, &self.strands, sink);
+                let mut sequencer = self.job.team.is_first().then(|| Sequencer::new(self.job, &self.strands, sink))?;
                 queue.into_iter().for_each(|round| sequencer.take(round));
-                sequencer.finish()
+                Some(sequencer.finish())
             });
+            let mut courier = Courier::new(self, rounds);
             let Replay { mut observers, mut sinks, leftovers } = replay_in_rounds(
                 self.job,
                 progress,
                 |member| (new_observer(member), Attendance::new(self, member, W::WANTS_STRETCHES)),
                 || (new_sink(), Pairs::default()),
-                |observers, sinks, frontier| hand_over(&rounds, observers, sinks, frontier),
+                |observers, sinks, frontier| courier.hand_over(observers, sinks, frontier),
             );
-            hand_over(&rounds, &mut observers.iter_mut(), &mut sinks.iter_mut(), Nanos(Nanos::LIMIT));
-            drop(rounds);
-            let (observers, attendances) = observers.into_iter().unzip();
+            courier.hand_over(&mut observers.iter_mut(), &mut sinks.iter_mut(), Nanos(Nanos::LIMIT));
+            let (observers, presences) = observers.into_iter().map(|(own, it)| (own, it.into_presence())).unzip();
             Waited {
                 replay: Replay { observers, sinks: sinks.into_iter().map(|(sink, _)| sink).collect(), leftovers },
-                attendances,
-                unblamed: sequencer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                presences: courier.finish(presences),
+                unblamed: sequencer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).unwrap_or_default(),
             }
         })
     }
-}
-
-fn hand_over<'r, 'a: 'r, O: 'r, S: 'r>(
-    rounds: &SyncSender<Round>,
-    observers: &mut dyn Iterator<Item = &'r mut (O, Attendance<'a>)>,
-    sinks: &mut dyn Iterator<Item = &'r mut (S, Pairs)>,
-    frontier: Nanos,
-) {
-    let logs = observers.filter_map(|(_, attendance)| attendance.take_log()).collect();
-    // It fails only if the other thread has panicked, which joining it passes on.
-    let _ = rounds.send(Round { logs, pairs: sinks.map(|(_, pairs)| log::renew(&mut pairs.0)).collect(), frontier });
 }

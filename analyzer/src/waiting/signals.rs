@@ -1,6 +1,7 @@
 //! Waits that are neither for a message nor in a collective: one strand gives a signal, and others stay for its latest.
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Point, Stay, WaitKind,
@@ -12,7 +13,7 @@ use crate::{
 };
 
 /// One end of a message between devices, or of an epoch between two ranks, with how many came before it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Link {
     pub group: GroupIndex,
     pub from: Rank,
@@ -20,7 +21,7 @@ pub struct Link {
     pub number: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Key {
     Exposed(Link),
     Completed(Link),
@@ -36,9 +37,11 @@ pub enum Key {
     WrittenTo(Rank),
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Signal(pub Key, pub Point);
 
 /// With the bytes that it is about.
+#[derive(Serialize, Deserialize)]
 pub struct Awaited(pub Key, pub Stay, pub u64);
 
 #[derive(Default)]

@@ -2,12 +2,13 @@
 
 use commtrace_format::{Action, CollectiveKind, Completion, Digest, Field, GroupId, Layer, Pattern, Posting, peer};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{Point, Stay, log::Log};
 use crate::model::{CallView, Execution, GroupIndex, Member, Poster};
 
 /// One collective of a group. The `series` is 0 but for a persistent one, which has its own, and on a device.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Occasion {
     pub group: GroupIndex,
     series: u32,
@@ -15,7 +16,7 @@ pub struct Occasion {
 }
 
 /// A rank's part in a collective.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Turn {
     pub occasion: Occasion,
     /// The rank's own id for the group, and its position in it.

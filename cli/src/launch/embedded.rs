@@ -26,14 +26,20 @@ pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libcommtrac
 /// Named after its content, so that an upgrade never replaces the file under a running job.
 const FILE_NAME: &str = concat!("libcommtrace-", env!("LIBRARY_HASH"), ".so");
 
+/// Where a package has it, under the prefix whose `bin` has this binary.
+pub const INSTALLED: &str = "lib/libcommtrace.so";
+
 pub struct Library {
     pub path: PathBuf,
     /// Why the cache directory was not used. The library is then in a temporary one, which other nodes seldom see.
     pub cache_refused: Option<String>,
 }
 
-/// Puts the library in the user's cache directory, or else in a temporary one.
+/// Finds the installed library. Without one, puts it in the user's cache directory, or else in a temporary one.
 pub fn unpack() -> Result<Library> {
+    if let Some(path) = installed() {
+        return Ok(Library { path, cache_refused: None });
+    }
     let caches = [env::var_os("XDG_CACHE_HOME").map(PathBuf::from), env::home_dir().map(|home| home.join(".cache"))];
     let mut refusals = Vec::new();
     for dir in caches.into_iter().flatten().filter(|dir| dir.is_absolute()).map(|dir| dir.join("commtrace")) {
@@ -62,11 +68,38 @@ enum Parent {
     SharedWithOtherUsers,
 }
 
-fn unpack_into(dir: &Path, parent: Parent) -> Result<PathBuf> {
-    // The loader splits at spaces and colons and expands `$`; launchers pass the path through a remote shell.
-    if let Some(character) = dir.to_string_lossy().chars().find(|&c| !c.is_alphanumeric() && !"/._-+@".contains(c)) {
-        bail!("a path with {character:?} cannot be preloaded");
+fn installed() -> Option<PathBuf> {
+    let path = env::current_exe().ok()?.parent()?.parent()?.join(INSTALLED);
+    // Anyone can put a file in /tmp/lib, beside a binary that was copied to /tmp/mine.
+    let is_guarded = |path: &Path| {
+        let owners = [0, geteuid().as_raw(), fs::metadata(env::current_exe()?)?.uid()];
+        fs::symlink_metadata(path).map(|found| owners.contains(&found.uid()) && found.mode() & 0o002 == 0)
+    };
+    let is_usable = ensure_preloadable_name(&path).is_ok()
+        && path.ancestors().take(2).all(|it| is_guarded(it).unwrap_or(false))
+        && ensure_executable(&path).is_ok();
+    (is_usable && is_whole(&path)).then_some(path)
+}
+
+fn is_whole(path: &Path) -> bool {
+    fs::read(path).is_ok_and(|found| found == LIBRARY)
+}
+
+/// The loader splits at spaces and colons and expands `$`; launchers pass the path through a remote shell.
+fn ensure_preloadable_name(path: &Path) -> Result<()> {
+    match path.to_string_lossy().chars().find(|&c| !c.is_alphanumeric() && !"/._-+@".contains(c)) {
+        Some(character) => bail!("a path with {character:?} cannot be preloaded"),
+        None => Ok(()),
     }
+}
+
+fn ensure_executable(path: &Path) -> Result<()> {
+    ensure!(!statvfs(path)?.flags().contains(FsFlags::ST_NOEXEC), "it is mounted noexec");
+    Ok(())
+}
+
+fn unpack_into(dir: &Path, parent: Parent) -> Result<PathBuf> {
+    ensure_preloadable_name(dir)?;
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     if parent == Parent::SharedWithOtherUsers {
         // Whoever can write here chooses the code that the job runs.
@@ -74,11 +107,10 @@ fn unpack_into(dir: &Path, parent: Parent) -> Result<PathBuf> {
         let private = found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0;
         ensure!(private, "another user could change it");
     }
-    ensure!(!statvfs(dir)?.flags().contains(FsFlags::ST_NOEXEC), "it is mounted noexec");
+    ensure_executable(dir)?;
 
     let path = dir.join(FILE_NAME);
-    let is_whole = || fs::read(&path).is_ok_and(|found| found == LIBRARY);
-    if is_whole() {
+    if is_whole(&path) {
         return Ok(path);
     }
     ensure!(getrlimit(Resource::RLIMIT_FSIZE)?.0 >= LIBRARY.len() as u64, "the file size limit is too low");
@@ -87,7 +119,7 @@ fn unpack_into(dir: &Path, parent: Parent) -> Result<PathBuf> {
     file.as_file().sync_all()?;
     // Ranks race to get here. On NFS, replacing the winner's file would take it from under the nodes that mapped it.
     if let Err(lost) = file.persist_noclobber(&path)
-        && !is_whole()
+        && !is_whole(&path)
     {
         lost.file.persist(&path)?;
     }

@@ -8,15 +8,16 @@ use std::{
 
 use anyhow::bail;
 use commtrace_analyzer::{
-    Dataset, Job, PerfettoOptions, Window,
+    Dataset, Job, PerfettoOptions, Team, Window,
     check::Check,
     dag::{self, Layer, TaskGraph},
+    tables,
     units::{count, time},
     write_perfetto,
 };
 use commtrace_settings::{RankSet, parse_layers};
 
-use crate::{input::Input, progress::with_bar};
+use crate::{cluster, input::Input, progress::with_bar};
 
 /// About as many as Perfetto's page opens in comfort.
 pub const DEFAULT_MAX_SLICES: u64 = 2_000_000;
@@ -30,16 +31,18 @@ enum Format {
     Perfetto,
     /// The task graph, as an Insight DAG dataset
     Insight,
+    /// Tables of calls, messages, collectives and ranks, for DuckDB, Polars and Spark
+    Parquet,
 }
 
-/// Write a job's timeline for Perfetto, or its task graph for Insight
+/// Write a job's timeline for Perfetto, its task graph for Insight, or its calls as Parquet tables
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     input: Input,
     #[arg(long, value_enum, ignore_case = true, default_value = "perfetto")]
     format: Format,
-    /// The file to write, or for insight the directory
+    /// The file to write, or for insight and parquet the directory
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
     /// Only these ranks, such as 0-7,12
@@ -69,6 +72,9 @@ pub struct Args {
     /// Past this many nodes, write a leading window; 0 for no limit [default: 100000]
     #[arg(long, value_name = "N", help_heading = "Insight")]
     max_nodes: Option<u64>,
+    /// Share the work with the other copies that mpirun or srun has started
+    #[arg(long, requires = "paths", help_heading = "Parquet")]
+    distributed: bool,
 }
 
 pub fn parse_time(text: &str) -> Result<Duration, String> {
@@ -100,8 +106,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         ("--last", args.last.is_some()),
     ]);
     match (args.format, of_insight, args.max_slices) {
-        (Format::Perfetto, Some(flag), _) => bail!("{flag} needs --format insight"),
+        (Format::Perfetto | Format::Parquet, Some(flag), _) => bail!("{flag} needs --format insight"),
         (Format::Insight, _, Some(_)) => bail!("--max-slices is for --format perfetto; a graph has --max-nodes"),
+        (Format::Parquet, _, Some(_)) => bail!("--max-slices is for --format perfetto; tables have every call"),
+        (Format::Parquet, ..) => {}
+        _ if args.distributed => bail!("--distributed needs --format parquet"),
         _ => {}
     }
     if let Some(dir) = args.input.dataset().filter(|_| args.format == Format::Insight) {
@@ -117,10 +126,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let ranks = &|rank| args.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank));
     let window = args.last.map_or(Window::Between(args.from, args.to), Window::Last);
     let budget = |given: Option<u64>, default| Some(given.unwrap_or(default)).filter(|&budget| budget > 0);
-    let job = args.input.load()?;
-    let check = with_bar("checking", |progress| Check::for_export(&job, progress));
+    let checked = |job: Job| (with_bar("checking", |progress| Check::for_export(&job, progress)), job);
     match args.format {
+        Format::Parquet => {
+            return cluster::in_team(args.distributed, |team| {
+                export_tables(args.input, team, ranks, window, &args.output)
+            });
+        }
         Format::Perfetto => {
+            let (check, job) = checked(args.input.load()?);
             let options = PerfettoOptions {
                 ranks,
                 window,
@@ -130,6 +144,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             export_perfetto(&job, &options, &args.output)?;
         }
         Format::Insight => {
+            let (check, job) = checked(args.input.load()?);
             let (region, max_nodes) = (args.region.as_deref(), budget(args.max_nodes, DEFAULT_MAX_NODES));
             let options = dag::Options {
                 ranks,
@@ -142,6 +157,23 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             };
             export_insight(&job, &options, &check, &args.output)?;
         }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn export_tables(
+    input: Input,
+    team: Team,
+    ranks: &dyn Fn(u32) -> bool,
+    window: Window,
+    dir: &Path,
+) -> anyhow::Result<ExitCode> {
+    let job = input.load_in(team.clone())?;
+    let rows = with_bar("exporting", |progress| tables::write(&job, ranks, window, dir, progress))?;
+    if team.is_first() {
+        let sizes: Vec<_> =
+            tables::NAMES.iter().zip(rows).map(|(name, rows)| format!("{name}: {}", count(rows))).collect();
+        eprintln!("commtrace: wrote {} (rows of {})", dir.display(), sizes.join("; "));
     }
     Ok(ExitCode::SUCCESS)
 }

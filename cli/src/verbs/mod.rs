@@ -11,4 +11,5 @@ pub mod report;
 pub mod run;
 pub mod status;
 pub mod tune;
+pub mod unpack;
 pub mod view;

@@ -2,9 +2,9 @@
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
-use commtrace_analyzer::{Report, page::Summary, write_whole};
+use commtrace_analyzer::{Report, Team, page::Summary, write_whole};
 
-use crate::{input::Input, launch::job::say, progress::with_bar, text, view::page};
+use crate::{cluster, input::Input, launch::job::say, progress::with_bar, text, view::page};
 
 /// Show where a job's time and bytes went
 #[derive(clap::Args)]
@@ -17,17 +17,26 @@ pub struct Args {
     /// Write the viewer's summary to this file instead, as one page that needs nothing else
     #[arg(long, value_name = "FILE", conflicts_with = "json")]
     html: Option<PathBuf>,
+    /// Share the work with the other copies that mpirun or srun has started
+    #[arg(long, requires = "paths", conflicts_with = "html")]
+    distributed: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let job = args.input.load()?;
+    cluster::in_team(args.distributed, |team| report(args, team))
+}
+
+fn report(args: Args, team: Team) -> anyhow::Result<ExitCode> {
+    let job = args.input.load_in(team)?;
     if let Some(file) = args.html {
         let page = page::standalone(&with_bar("reading", |progress| Summary::of(&job, progress)))?;
         write_whole(&file, |out| out.write_all(page.as_bytes()))?;
         say(format_args!("wrote {}", file.display()));
         return Ok(ExitCode::SUCCESS);
     }
-    let report = with_bar("reading", |progress| Report::of(&job, progress));
+    let Some(report) = with_bar("reading", |progress| Report::of_team(&job, progress)) else {
+        return Ok(ExitCode::SUCCESS);
+    };
     let output = if args.json { serde_json::to_string_pretty(&report)? + "\n" } else { text::render(&report) };
     text::print(&output)
 }

@@ -27,7 +27,7 @@ use super::{
 use crate::verbs::export::{DEFAULT_MAX_SLICES, parse_layer, parse_time};
 
 enum Subject {
-    Trace(Job),
+    Trace(Box<Job>),
     Dataset(Arc<Dataset>),
 }
 
@@ -137,7 +137,7 @@ impl Request {
         self.shelf.subjects.get_or_make(self.key.clone(), || {
             Ok(match &paths[..] {
                 [dir] if Dataset::is_at(dir) => Subject::Dataset(Arc::new(Dataset::read(dir)?)),
-                _ => Subject::Trace(Job::load(Trace::open(paths)?, *attempt, &|_, _| {})?),
+                _ => Subject::Trace(Job::load(Trace::open(paths)?, *attempt, &|_, _| {})?.into()),
             })
         })
     }

@@ -8,6 +8,7 @@ mod recording;
 mod timeline;
 mod trace;
 
+pub mod assortment;
 pub mod background;
 pub mod churn;
 pub mod dataset;
@@ -15,6 +16,7 @@ pub mod evidence;
 pub mod findings;
 pub mod namespace;
 pub mod standin;
+pub mod tables;
 pub mod ucx;
 
 pub use command::{Ran, commtrace, repository, run, scratch};

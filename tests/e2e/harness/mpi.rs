@@ -146,6 +146,24 @@ impl Mpi {
         command
     }
 
+    /// Makes CMake find this runtime, and launch it as [`Self::launcher`] does.
+    pub fn cmake_options(self) -> [String; 3] {
+        assert!(self.is_open_mpi());
+        [
+            format!("-DMPI_C_COMPILER={}", self.tool("mpicc").display()),
+            format!("-DMPIEXEC_EXECUTABLE={}", self.tool("mpirun").display()),
+            "-DMPIEXEC_PREFLAGS=--allow-run-as-root;--oversubscribe".into(),
+        ]
+    }
+
+    /// `ctest`, with a timeout and with what keeps its jobs on this machine.
+    pub fn ctest(self) -> Command {
+        let mut command = Command::new("ctest");
+        command.args(["--timeout", JOB_TIMEOUT_SECONDS, "--no-tests=error", "--output-on-failure"]);
+        command.envs(self.launcher().get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command
+    }
+
     /// `mpirun` with the options that keep it on this machine.
     pub fn launcher(self) -> Command {
         self.launcher_with_timeout(JOB_TIMEOUT_SECONDS)

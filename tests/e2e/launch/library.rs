@@ -63,6 +63,25 @@ fn a_temporary_directory_that_others_control_is_passed_over() {
 }
 
 #[test]
+fn an_installed_library_is_used_only_if_it_is_this_one_and_safe() {
+    let (prefix, cache) = (scratch(), scratch());
+    let (binary, installed) = (prefix.path().join("bin/commtrace"), prefix.path().join("lib/libcommtrace.so"));
+    run(commtrace().arg("unpack").arg(prefix.path())).succeeded();
+    fs::create_dir(prefix.path().join("bin")).unwrap();
+    run(Command::new("cp").arg(env!("CARGO_BIN_EXE_commtrace")).arg(&binary)).succeeded();
+    let found =
+        || PathBuf::from(run(Command::new(&binary).arg("lib").env("XDG_CACHE_HOME", cache.path())).stdout.trim_end());
+    assert_eq!(found(), installed);
+
+    let set_mode = |mode| fs::set_permissions(prefix.path().join("lib"), Permissions::from_mode(mode)).unwrap();
+    set_mode(0o777);
+    assert!(found().starts_with(&cache));
+    set_mode(0o755);
+    fs::write(&installed, "another version").unwrap();
+    assert!(found().starts_with(&cache));
+}
+
+#[test]
 fn the_users_preload_stays_and_ours_is_added_once() {
     let dir = scratch();
     let nested = [env!("CARGO_BIN_EXE_commtrace"), "exec", "printenv", "LD_PRELOAD"];

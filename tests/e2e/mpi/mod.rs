@@ -1,6 +1,6 @@
 //! MPI is recorded rightly. Expected values follow from each program's design and the rules in `docs/report.md`.
 
-mod bindings;
+pub mod bindings;
 mod collectives;
 mod communicators;
 mod completions;

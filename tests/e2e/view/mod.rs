@@ -13,7 +13,7 @@ use std::{
 use crate::harness::{background::signal, commtrace};
 
 /// A running viewer, which is ended when dropped.
-struct Viewer {
+pub struct Viewer {
     child: Child,
     url: String,
 }
@@ -25,7 +25,7 @@ impl Viewer {
     }
 
     /// The command's first line is the address.
-    fn start(command: &mut Command) -> Self {
+    pub fn start(command: &mut Command) -> Self {
         let (mut child, mut line) =
             (command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap(), String::new());
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
@@ -51,11 +51,11 @@ impl Viewer {
         (response[9..12].parse().unwrap(), response.into())
     }
 
-    fn get(&self, target: &str) -> (u16, String) {
+    pub fn get(&self, target: &str) -> (u16, String) {
         self.get_as(self.address(), target)
     }
 
-    fn ask(&self, route: &str, query: &str) -> (u16, String) {
+    pub fn ask(&self, route: &str, query: &str) -> (u16, String) {
         self.get(&format!("/api/{route}?token={}&{query}", self.token()))
     }
 

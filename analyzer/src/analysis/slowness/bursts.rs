@@ -2,6 +2,7 @@
 
 use commtrace_format::{GroupId, Posting};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::model::{Origin, Poster};
 
@@ -9,7 +10,7 @@ pub const TINY_BYTES: u64 = 256;
 const MAX_PEERS: usize = 1 << 12;
 
 /// The messages that followed another.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Burst {
     pub origin: Origin,
     pub count: u64,
@@ -18,7 +19,7 @@ pub struct Burst {
     phase: u64,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Bursts {
     pub by_peer: FxHashMap<(GroupId, i64), Burst>,
     /// Counts what later sends may depend on: receives and collectives.

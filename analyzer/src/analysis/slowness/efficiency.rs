@@ -5,7 +5,7 @@ use super::{
     rows::{Efficiency, Split},
     tally::Tally,
 };
-use crate::{units::share, waiting::Attendance};
+use crate::{units::share, waiting::Presence};
 
 impl Efficiency {
     /// Of each rank's computing time and whole time.
@@ -22,10 +22,10 @@ impl Efficiency {
 }
 
 /// Returns the time, over all ranks, in which waits could be seen.
-pub fn fill_in(report: &mut Report, attendances: &[Attendance], tally: &Tally) -> u64 {
+pub fn fill_in(report: &mut Report, presences: &[Presence], tally: &Tally) -> u64 {
     let mut seen_ns = 0u64;
-    for (row, attendance) in report.per_rank.iter_mut().zip(attendances) {
-        let Some(usage) = attendance.usage() else { continue };
+    for (row, presence) in report.per_rank.iter_mut().zip(presences) {
+        let Some(usage) = presence.usage else { continue };
         let (waited, outside_ns) = (tally.of(usage.strand), usage.time_ns - usage.in_calls_ns);
         let (inside_ns, between_ns) =
             (waited.in_calls_ns.min(usage.in_calls_ns), waited.between_calls_ns.min(outside_ns));
@@ -45,7 +45,7 @@ pub fn fill_in(report: &mut Report, attendances: &[Attendance], tally: &Tally) -
         report.efficiency = Efficiency::of(splits().map(|split| (split.computing_ns, split.total_ns())));
     }
     for region in report.regions.iter_mut().filter(|_| !only_enqueues) {
-        let usages = attendances.iter().filter_map(|attendance| attendance.regions.get(&region.name));
+        let usages = presences.iter().filter_map(|presence| presence.regions.get(&region.name));
         region.efficiency = Efficiency::of(usages.map(|it| (it.time_ns.saturating_sub(it.in_calls_ns), it.time_ns)));
     }
     seen_ns

@@ -21,7 +21,7 @@ use super::{profile::Profile, report::Report};
 use crate::{
     Job,
     units::time,
-    waiting::{Attendance, PathLog, Place, Stretch, Transit, Unblamed, Wait, WaitSink, Waiting},
+    waiting::{PathLog, Place, Presence, Stretch, Transit, Unblamed, Wait, WaitSink, Waiting},
 };
 
 pub struct Slowness<'a> {
@@ -68,14 +68,14 @@ impl<'a> Slowness<'a> {
     }
 
     /// Fills in its part of a report that has the rest.
-    pub fn conclude(self, report: &mut Report, profiles: &[Profile], attendances: &[Attendance], unblamed: Unblamed) {
+    pub fn conclude(self, report: &mut Report, profiles: &[Profile], presences: &[Presence], unblamed: Unblamed) {
         let Self { job, waiting, tally, blame, links, path } = self;
         report.waits = tally.rows(&waiting.places);
         report.waiting_ns = report.waits.iter().fold(0, |sum, row| sum.saturating_add(row.time_ns));
         report.unblamed_ns = unblamed.uncertain_ns.saturating_add(unblamed.overtaken_ns);
         report.root_causes = blame.rows();
-        let seen_ns = efficiency::fill_in(report, attendances, &tally);
-        match path::summarise(job, waiting, path, attendances) {
+        let seen_ns = efficiency::fill_in(report, presences, &tally);
+        match path::summarise(job, waiting, path, presences) {
             Ok(path) => report.critical_path = Some(path),
             Err(error) => report.notes.push(format!(
                 "There is no critical path: its scratch file failed: {error}. TMPDIR says where that goes."

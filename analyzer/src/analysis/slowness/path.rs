@@ -8,17 +8,12 @@ use super::rows::{CriticalPath, PathSite};
 use crate::{
     Job,
     model::Nanos,
-    waiting::{Attendance, PathLog, PathStep, Waiting},
+    waiting::{PathLog, PathStep, Presence, Waiting},
 };
 
-pub fn summarise(
-    job: &Job,
-    waiting: &Waiting,
-    log: PathLog,
-    attendances: &[Attendance],
-) -> std::io::Result<CriticalPath> {
+pub fn summarise(job: &Job, waiting: &Waiting, log: PathLog, presences: &[Presence]) -> std::io::Result<CriticalPath> {
     let (mut by_rank_ns, mut places) = (vec![0; job.size as usize], FxHashMap::<_, [u64; 2]>::default());
-    log.walk(attendances, job.end().max(Nanos(0)), |step| match step {
+    log.walk(presences, job.end().max(Nanos(0)), |step| match step {
         PathStep::Leg(strand, span) => by_rank_ns[waiting.strands[strand].rank.0 as usize] += span.length(),
         PathStep::Work(it) => {
             places.entry((waiting.strands[it.strand].rank.0, it.place)).or_default()[usize::from(it.is_in_call)] +=

@@ -1,6 +1,6 @@
 //! The part of the report's JSON that `docs/waiting.md` describes.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use crate::waiting::WaitKind;
 
@@ -49,7 +49,7 @@ pub struct PathSite {
     pub inside_ns: u64,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Efficiency {
     pub parallel: f64,
     pub load_balance: f64,

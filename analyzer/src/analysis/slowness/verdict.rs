@@ -235,7 +235,9 @@ impl Judge<'_> {
     fn small_messages(&mut self) {
         let Evidence { job, profiles, .. } = self.evidence;
         let all = || {
-            profiles.iter().flat_map(|it| it.bursts.by_peer.iter().map(move |(peer, burst)| (it.member, peer, burst)))
+            profiles
+                .iter()
+                .flat_map(|it| it.totals.bursts.by_peer.iter().map(move |(peer, burst)| (it.member, peer, burst)))
         };
         let bursts = || all().filter(|(.., burst)| burst.count >= MIN_BURST);
         let mut senders: Vec<_> = bursts().map(|(member, ..)| member.rank.0).collect();

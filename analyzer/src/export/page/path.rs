@@ -25,11 +25,11 @@ impl WaitSink for PathLog {
 /// The error is that of the path's scratch file.
 pub fn nodes_on_path(job: &Job, graph: &Graph) -> std::io::Result<Vec<NodeId>> {
     let (waiting, mut log) = (Waiting::new(job), PathLog::default());
-    let attendances = waiting.replay(&|_, _| {}, |_| (), || (), &mut log).attendances;
+    let presences = waiting.replay(&|_, _| {}, |_| (), || (), &mut log).presences;
     let end = graph.nodes.iter().map(|node| node.span.end).max().unwrap_or_default();
     // Each rank's legs, latest first.
     let (mut legs, mut places) = (FxHashMap::<Rank, Vec<Span>>::default(), FxHashMap::<_, u64>::default());
-    log.walk(&attendances, job.end(), |step| match step {
+    log.walk(&presences, job.end(), |step| match step {
         PathStep::Leg(strand, span) if span.begin <= end => {
             legs.entry(waiting.strands[strand].rank).or_default().push(span)
         }

@@ -76,7 +76,7 @@ pub fn write_perfetto(
         root.flush();
         let waiting = Waiting::new(job);
         let mut waits = Waits::new(job, &waiting, selection, &output);
-        let Waited { replay: mut replayed, attendances, .. } = waiting.replay(
+        let Waited { replay: mut replayed, presences, .. } = waiting.replay(
             progress,
             |member| {
                 selection.ranks[member.rank.0 as usize].then(|| Timeline::new(job, member, selection, job_end, &output))
@@ -84,7 +84,7 @@ pub fn write_perfetto(
             || Arrows::new(selection, &output),
             &mut waits,
         );
-        waits.finish(&attendances)?;
+        waits.finish(&presences)?;
         replayed.sinks.iter_mut().for_each(|arrows| arrows.out.flush());
         let arrows = replayed
             .sinks

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Job,
     model::{Nanos, Rank, Span},
-    waiting::{Attendance, PathLog, PathStep, PlaceId, Shape, StrandId, Wait, WaitKind, WaitSink, Waiting},
+    waiting::{PathLog, PathStep, PlaceId, Presence, Shape, StrandId, Wait, WaitKind, WaitSink, Waiting},
 };
 
 pub struct Waits<'a> {
@@ -61,12 +61,12 @@ impl<'a> Waits<'a> {
     }
 
     /// Writes the critical path. The error is its scratch file's.
-    pub fn finish(mut self, attendances: &[Attendance]) -> std::io::Result<()> {
+    pub fn finish(mut self, presences: &[Presence]) -> std::io::Result<()> {
         let window = self.selection.window;
         let shortest_ns = window.length() / self.selection.max_legs;
         // From the end to the start. Short legs in a row become one that has no rank.
         let mut legs: Vec<(Option<Rank>, Span)> = Vec::new();
-        self.path.walk(attendances, self.job.end(), |step| {
+        self.path.walk(presences, self.job.end(), |step| {
             let PathStep::Leg(strand, span) = step else { return };
             let span = Span { begin: span.begin.max(window.begin), end: span.end.min(window.end) };
             let rank = Some(self.waiting.strands[strand].rank).filter(|_| span.length() >= shortest_ns);

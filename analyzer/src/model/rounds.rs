@@ -1,0 +1,65 @@
+//! How far each round of a replay reads. It follows only from totals over all workers, so their number changes nothing.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Nanos, Rank, matching::Supply};
+use crate::Team;
+
+/// Enough to outweigh the cost of a round, and few enough that its letters stay in the processor's cache.
+const EVENTS_PER_ROUND: usize = 1 << 16;
+const MIN_EVENTS_PER_PROCESS: usize = 128;
+
+/// Where some processes stand after a round.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Standing {
+    /// That they read in it, and the most that one of them did.
+    pub events: usize,
+    pub most_events: usize,
+    /// The time of their earliest event that has not been read.
+    pub next: Option<Nanos>,
+    pub calls_read: u64,
+    /// Those from which no more can come, since this round.
+    pub closed: Vec<(Rank, Supply)>,
+}
+
+impl Standing {
+    /// Of the whole job.
+    pub fn pooled(self, team: &Team) -> Self {
+        team.pool(self).into_iter().fold(Self::default(), |sum, part| Self {
+            events: sum.events + part.events,
+            most_events: sum.most_events.max(part.most_events),
+            next: sum.next.into_iter().chain(part.next).min(),
+            calls_read: sum.calls_read.saturating_add(part.calls_read),
+            closed: [sum.closed, part.closed].concat(),
+        })
+    }
+}
+
+pub struct Pace {
+    target: usize,
+    window_ns: i64,
+}
+
+impl Pace {
+    pub fn new(processes: usize) -> Self {
+        Self { target: EVENTS_PER_ROUND.max(processes * MIN_EVENTS_PER_PROCESS), window_ns: 1_000_000 }
+    }
+
+    pub fn horizon(&self, start: Option<Nanos>) -> Nanos {
+        Nanos(start.map_or(0, |start| start.0 + self.window_ns))
+    }
+
+    /// The most events of one process. `active` counts this worker's processes that have one before the horizon.
+    pub fn limit(&self, team: &Team, active: usize) -> usize {
+        4 * self.target / team.pool(active).into_iter().sum::<usize>().max(1)
+    }
+
+    pub fn adapt(&mut self, standing: &Standing, limit: usize) {
+        // A process that stopped short has fallen behind, and the others' messages to it would pile up.
+        if standing.most_events == limit || standing.events > 2 * self.target {
+            self.window_ns = (self.window_ns / 2).max(1);
+        } else if standing.events < self.target / 2 {
+            self.window_ns = (self.window_ns * 2).min(Nanos::LIMIT);
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Brings what every worker has logged to the first one's sequencer.
+
+use std::sync::mpsc::SyncSender;
+
+use super::{
+    Attendance, Presence, Waiting,
+    log::{self, Log, Round},
+    messages::{Pair, Pairs},
+    places::Dictionary,
+};
+use crate::{Job, model::Nanos};
+
+pub struct Courier<'a> {
+    job: &'a Job,
+    dictionary: Dictionary<'a>,
+    rounds: SyncSender<Round>,
+}
+
+impl<'j> Courier<'j> {
+    pub fn new(waiting: &'j Waiting, rounds: SyncSender<Round>) -> Self {
+        Self { job: waiting.job, dictionary: Dictionary::new(&waiting.places), rounds }
+    }
+
+    pub fn hand_over<'r, 'a: 'r, O: 'r, S: 'r>(
+        &mut self,
+        observers: &mut dyn Iterator<Item = &'r mut (O, Attendance<'a>)>,
+        sinks: &mut dyn Iterator<Item = &'r mut (S, Pairs)>,
+        frontier: Nanos,
+    ) {
+        let logs = observers.filter_map(|(_, attendance)| attendance.take_log()).collect();
+        self.send(logs, sinks.map(|(_, pairs)| log::renew(&mut pairs.0)).collect(), frontier);
+    }
+
+    fn send(&mut self, logs: Vec<Log>, pairs: Vec<Vec<Pair>>, frontier: Nanos) {
+        let Some(parts) = self.job.team.gather((self.dictionary.news(), logs, pairs)) else { return };
+        let mut round = Round { logs: Vec::new(), pairs: Vec::new(), frontier };
+        for (worker, (places, mut logs, pairs)) in parts.into_iter().enumerate() {
+            self.dictionary.translate(worker, places, logs.iter_mut().flat_map(Log::places));
+            round.logs.extend(logs);
+            round.pairs.extend(pairs);
+        }
+        // It fails only if the other thread has panicked, which joining it passes on.
+        let _ = self.rounds.send(round);
+    }
+
+    pub fn finish(mut self, presences: Vec<Presence>) -> Vec<Presence> {
+        let mut all = Vec::new();
+        let parts = self.job.team.gather((self.dictionary.news(), presences));
+        for (worker, (places, mut presences)) in parts.into_iter().flatten().enumerate() {
+            let polled = presences.iter_mut().flat_map(|presence| &mut presence.between_polls);
+            self.dictionary.translate(worker, places, polled.map(|(place, _)| place));
+            all.extend(presences);
+        }
+        all
+    }
+}

@@ -1,0 +1,20 @@
+# The target `package` makes a tarball, and a .deb where there is dpkg. The target `wheel` makes a Python wheel.
+
+find_program(COMMTRACE_DPKG dpkg)
+set(CPACK_GENERATOR TGZ)
+if(COMMTRACE_DPKG)
+  list(APPEND CPACK_GENERATOR DEB)
+endif()
+set(CPACK_VERBATIM_VARIABLES ON)
+set(CPACK_PACKAGE_FILE_NAME commtrace-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_PACKAGE_CONTACT "The commtrace developers")
+set(CPACK_PACKAGE_DESCRIPTION "Traces an MPI, NCCL, UCX or OpenSHMEM job with no rebuild, and says which rank\nand which line made it slow or made it hang.")
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION devel)
+configure_file(cmake/GlibcNeeded.cmake.in GlibcNeeded.cmake @ONLY)
+set(CPACK_PROJECT_CONFIG_FILE "${PROJECT_BINARY_DIR}/GlibcNeeded.cmake")
+include(CPack)
+
+configure_file(cmake/Wheel.cmake.in Wheel.cmake @ONLY)
+add_custom_target(wheel COMMAND "${CMAKE_COMMAND}" -P Wheel.cmake VERBATIM)
+add_dependencies(wheel commtrace-build)
