@@ -23,6 +23,8 @@ if(COMMTRACE_SYSROOT)
   endif()
   # With --sysroot alone, the compiler still prefers this machine's libraries (-L) and start files (-B).
   set(link_arguments "--sysroot=${COMMTRACE_SYSROOT}" "-L${libraries}" "-B${libraries}")
+  # This machine's libgcc_s needs a newer glibc, but each system has its own.
+  list(APPEND link_arguments -Wl,--allow-shlib-undefined)
   list(JOIN link_arguments "\", \"-Clink-arg=" link_arguments)
   list(APPEND cargo_options --config "build.rustflags=[\"-Clink-arg=${link_arguments}\"]")
 endif()

@@ -1,7 +1,9 @@
 //! Reads one lane's calls back, chunk by chunk. Any bytes at all give calls or an error, never a panic.
 
+use rustc_hash::FxHashMap;
+
 use crate::{
-    Call, FunctionId, Malformed, ModuleId, Site, SpanningCall, Ticks,
+    Call, FunctionId, Malformed, ModuleId, Outline, Site, SpanningCall, Ticks,
     record::{POLL_COUNT_BITS, RecordReader, SLOT_BITS, Span, kind},
 };
 
@@ -20,6 +22,7 @@ struct SiteState {
 
 #[derive(Clone, Copy)]
 struct Signature {
+    slot: u32,
     site: u32,
     args: Span,
     results: Span,
@@ -52,6 +55,8 @@ pub struct CallReader {
     last_poll_end: Ticks,
     thread: u32,
     sites: Vec<SiteState>,
+    /// By slot: the place in `signatures`, or one beyond them if it has been forgotten.
+    places: Vec<u32>,
     signatures: Vec<Signature>,
     arena: Vec<u64>,
     open: Vec<Entry>,
@@ -65,6 +70,32 @@ impl CallReader {
         self.resume(&spanning);
         self.input = RecordReader { bytes: records, at: 0 };
         (self.clock, self.last_poll_end) = (start, start);
+    }
+
+    /// Goes on with the next part of a chunk whose first part was loaded, and forgets what the rest does not need.
+    pub fn turn_to(&mut self, outline: &Outline, part: usize, records: Vec<u8>) {
+        self.input = RecordReader { bytes: records, at: 0 };
+        self.signatures.iter().for_each(|signature| self.places[signature.slot as usize] = u32::MAX);
+        self.signatures.retain(|signature| outline.needs(part, signature.slot));
+        (0..).zip(&self.signatures).for_each(|(place, signature)| self.places[signature.slot as usize] = place);
+
+        let of_sites = self.sites.iter_mut().flat_map(|site| [&mut site.args, &mut site.results]);
+        let of_signatures = self.signatures.iter_mut().flat_map(|it| [&mut it.args, &mut it.results]);
+        let (mut kept, mut starts) = (Vec::new(), FxHashMap::default());
+        for span in of_sites.chain(of_signatures).chain(self.open.iter_mut().map(|entry| &mut entry.args)) {
+            span.start = *starts.entry(*span).or_insert_with(|| {
+                kept.extend_from_slice(&self.arena[span.range()]);
+                kept.len() as u32 - span.length
+            });
+        }
+        self.arena.clear();
+        self.arena.extend(kept);
+        self.current = Default::default();
+    }
+
+    #[inline(always)]
+    fn signature(&self, slot: u32) -> Option<&Signature> {
+        self.signatures.get(*self.places.get(slot as usize)? as usize)
     }
 
     /// The calls that are open, outermost first.
@@ -83,6 +114,7 @@ impl CallReader {
     pub fn resume(&mut self, spanning: &[SpanningCall]) {
         self.input = RecordReader::default();
         self.sites.clear();
+        self.places.clear();
         self.signatures.clear();
         self.arena.clear();
         self.open.clear();
@@ -142,7 +174,7 @@ impl CallReader {
         let (mut calls, mut ticks) = (0, 0);
         for &[a, b, c, d, e, f] in rest.as_chunks().0 {
             let (entry, exit) = (u32::from_le_bytes([a, b, c, d]), u16::from_le_bytes([e, f]));
-            let signature = self.signatures.get((entry >> 2 & ((1 << SLOT_BITS) - 1)) as usize);
+            let signature = self.signature(entry >> 2 & ((1 << SLOT_BITS) - 1));
             let Some(signature) = signature.filter(|_| entry & 3 == 2 && exit & 1 == 1) else { break };
             show(self.sites[signature.site as usize].function);
             (calls, ticks) = (calls + 1, ticks + u64::from(entry >> (2 + SLOT_BITS)) + u64::from(exit >> 1));
@@ -183,7 +215,9 @@ impl CallReader {
                 let site: u32 = self.input.number()?;
                 let state = self.sites.get_mut(site as usize).ok_or(Malformed)?;
                 state.args = self.input.differences(&mut self.arena, state.args)?;
-                self.signatures.push(Signature { site, args: state.args, results: Span::default() });
+                let slot = self.places.len() as u32;
+                self.places.push(self.signatures.len() as u32);
+                self.signatures.push(Signature { slot, site, args: state.args, results: Span::default() });
             }
             kind::LONG_ENTER => {
                 let (slot, ticks) = (self.input.number()?, self.input.varint()?);
@@ -206,7 +240,7 @@ impl CallReader {
 
     #[inline(always)]
     fn enter(&mut self, slot: u32, ticks: u64) -> Result<(), Malformed> {
-        let signature = self.signatures.get(slot as usize).filter(|_| self.open.len() < MAX_DEPTH).ok_or(Malformed)?;
+        let signature = *self.signature(slot).filter(|_| self.open.len() < MAX_DEPTH).ok_or(Malformed)?;
         let SiteState { function, site, .. } = self.sites[signature.site as usize];
         self.clock = self.clock.plus(Ticks(ticks));
         // The writer was stopped between counting this poll and taking its entry back.
@@ -222,7 +256,8 @@ impl CallReader {
     fn exit(&mut self, ticks: u64, has_results: bool) -> Result<bool, Malformed> {
         self.clock = self.clock.plus(Ticks(ticks));
         let entry = self.open.pop();
-        let signature = entry.and_then(|entry| entry.slot).map(|slot| &mut self.signatures[slot as usize]);
+        let place = entry.and_then(|entry| entry.slot).map(|slot| self.places[slot as usize]);
+        let signature = place.and_then(|place| self.signatures.get_mut(place as usize));
         let results = match (signature, has_results) {
             (Some(signature), false) => signature.results,
             (Some(signature), true) => {

@@ -33,6 +33,7 @@ mod function;
 mod layer;
 mod ledger;
 mod members;
+mod outline;
 mod record;
 mod requests;
 mod signatures;
@@ -60,6 +61,7 @@ pub use function::{
 pub use layer::{Layer, Layers, PerLayer};
 pub use ledger::Ledger;
 pub use members::Members;
+pub use outline::Outline;
 pub use record::{Malformed, pack_text, unpack_text};
 pub use requests::RequestTable;
 pub use transport::{Connection, Mailbox, Mode, Remote, Transport, port};

@@ -131,6 +131,18 @@ impl RecordReader {
         Ok(())
     }
 
+    pub fn skip_varints(&mut self, count: u32) -> Result<(), Malformed> {
+        (0..count).try_for_each(|_| self.varint().map(drop))
+    }
+
+    pub fn skip_differences(&mut self) -> Result<(), Malformed> {
+        for _ in 0..self.number::<u32>()?.div_ceil(8) {
+            let [mask] = self.array()?;
+            self.skip_varints(mask.count_ones())?;
+        }
+        Ok(())
+    }
+
     /// Reads what [`RecordWriter::differences`] wrote against `base`, onto the end of `arena`.
     #[inline(always)]
     pub fn differences(&mut self, arena: &mut Vec<u64>, base: Span) -> Result<Span, Malformed> {
@@ -156,7 +168,7 @@ impl RecordReader {
 }
 
 /// Words in an arena.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Span {
     pub start: u32,
     pub length: u32,

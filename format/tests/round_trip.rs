@@ -1,8 +1,8 @@
 //! What the encoder is told is what the decoder reads, also when the writer stops at any moment.
 
 use commtrace_format::{
-    Block, BlockKind, BlockProblem, BufferSnapshot, CallReader, Encoder, FunctionId, Members, MemorySink, ProcessId,
-    Ticks, pack_text, unpack_text, write_block,
+    Block, BlockKind, BlockProblem, BufferSnapshot, CallReader, Encoder, FunctionId, Members, MemorySink, Outline,
+    ProcessId, Ticks, pack_text, unpack_text, write_block,
 };
 use proptest::{collection::vec, prelude::*};
 
@@ -20,6 +20,12 @@ struct Seen {
 
 /// The calls in the sealed chunks and in a buffer's image, as a reader finds them after a kill.
 fn read(sink: &MemorySink, image: &[u8]) -> Vec<Seen> {
+    let whole = read_in_parts(sink, image, usize::MAX);
+    assert_eq!(read_in_parts(sink, image, 1), whole);
+    whole
+}
+
+fn read_in_parts(sink: &MemorySink, image: &[u8], part_length: usize) -> Vec<Seen> {
     let buffer = BufferSnapshot::take(|at, length| Ok::<_, ()>(image[at..at + length].to_vec())).unwrap().unwrap();
     let (mut reader, mut seen) = (CallReader::default(), Vec::new());
     let mut note = |reader: &CallReader| {
@@ -35,9 +41,15 @@ fn read(sink: &MemorySink, image: &[u8]) -> Vec<Seen> {
         });
     };
     for (header, records) in sink.chunks.iter().cloned().chain([(buffer.header, buffer.records)]) {
-        reader.load(header.start, records);
-        while reader.advance().unwrap() {
-            note(&reader);
+        let (outline, records) = Outline::of(records, part_length);
+        for (part, range) in (0..).map_while(|part| Some((part, outline.part(part)?))) {
+            match part {
+                0 => reader.load(header.start, records[range].to_vec()),
+                _ => reader.turn_to(&outline, part, records[range].to_vec()),
+            }
+            while reader.advance().unwrap() {
+                note(&reader);
+            }
         }
     }
     while reader.abandon() {
@@ -124,6 +136,8 @@ proptest! {
     #[test]
     fn any_bytes_decode_to_calls_or_an_error(records in vec(prop_oneof![0..32u8, any::<u8>()], 0..200)) {
         let (mut reader, length) = (CallReader::default(), records.len());
+        let (outline, records) = Outline::of(records, 1);
+        prop_assert_eq!((0..).map_while(|part| outline.part(part)).map(|range| range.len()).sum::<usize>(), length);
         reader.load(Ticks(u64::MAX - 5), records);
         let calls = std::iter::from_fn(|| reader.advance().ok()?.then_some(())).count();
         prop_assert!(calls <= length / 2);

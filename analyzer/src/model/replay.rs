@@ -82,12 +82,13 @@ pub fn replay_in_rounds<'a, O: Observer, S: MessageSink>(
     mut new_sink: impl FnMut() -> S,
     mut between: impl for<'r> FnMut(&mut dyn Iterator<Item = &'r mut O>, &mut dyn Iterator<Item = &'r mut S>, Nanos),
 ) -> Replay<O, S> {
+    let lanes = job.own_members().iter().map(|member| member.trace.lanes.len()).sum();
     let mut readers: Vec<_> = job
         .own_members()
         .iter()
         .map(|member| {
             let tracker = Tracker::new(job, member, new_observer(member), S::WANTS_MESSAGES, S::ALIGNS_CLOCKS);
-            Reader { member, stream: ProcessStream::new(&member.trace), tracker, next: None }
+            Reader { member, stream: ProcessStream::new(&member.trace, lanes), tracker, next: None }
         })
         .collect();
     let team = &job.team;
@@ -130,7 +131,7 @@ pub fn replay_in_rounds<'a, O: Observer, S: MessageSink>(
         let closed = closed.filter(|&(rank, now)| now != Supply::Open && supplies[rank.0 as usize] == Supply::Open);
         let standing = Standing { events, most_events, next: earliest(&readers), calls_read, closed: closed.collect() }
             .pooled(team);
-        pace.adapt(&standing, limit);
+        pace.adapt(start, &standing, limit);
 
         let frontier = standing.next.unwrap_or(Nanos(Nanos::LIMIT));
         with_mail(team, &outboxes, shards, &mut |mail| {

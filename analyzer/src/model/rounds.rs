@@ -7,7 +7,8 @@ use crate::Team;
 
 /// Enough to outweigh the cost of a round, and few enough that its letters stay in the processor's cache.
 const EVENTS_PER_ROUND: usize = 1 << 16;
-const MIN_EVENTS_PER_PROCESS: usize = 128;
+/// Each turn of a process brings its state back into the cache, and each event of a round takes some 500 bytes.
+const MIN_EVENTS_PER_PROCESS: usize = 80;
 
 /// Where some processes stand after a round.
 #[derive(Default, Serialize, Deserialize)]
@@ -37,12 +38,14 @@ impl Standing {
 
 pub struct Pace {
     target: usize,
+    most: usize,
     window_ns: i64,
 }
 
 impl Pace {
     pub fn new(processes: usize) -> Self {
-        Self { target: EVENTS_PER_ROUND.max(processes * MIN_EVENTS_PER_PROCESS), window_ns: 1_000_000 }
+        let least = processes * MIN_EVENTS_PER_PROCESS;
+        Self { target: EVENTS_PER_ROUND.max(least), most: (4 * EVENTS_PER_ROUND).max(least), window_ns: 1_000_000 }
     }
 
     pub fn horizon(&self, start: Option<Nanos>) -> Nanos {
@@ -51,15 +54,16 @@ impl Pace {
 
     /// The most events of one process. `active` counts this worker's processes that have one before the horizon.
     pub fn limit(&self, team: &Team, active: usize) -> usize {
-        4 * self.target / team.pool(active).into_iter().sum::<usize>().max(1)
+        self.most / team.pool(active).into_iter().sum::<usize>().max(1)
     }
 
-    pub fn adapt(&mut self, standing: &Standing, limit: usize) {
+    pub fn adapt(&mut self, start: Option<Nanos>, standing: &Standing, limit: usize) {
         // A process that stopped short has fallen behind, and the others' messages to it would pile up.
-        if standing.most_events == limit || standing.events > 2 * self.target {
-            self.window_ns = (self.window_ns / 2).max(1);
-        } else if standing.events < self.target / 2 {
-            self.window_ns = (self.window_ns * 2).min(Nanos::LIMIT);
-        }
+        let covered = start.zip(standing.next).map_or(self.window_ns, |(start, next)| next.0 - start.0);
+        let covered = if standing.most_events == limit { covered.clamp(1, self.window_ns) } else { self.window_ns };
+        let scaled = |wanted: usize, found: usize| (i128::from(covered) * wanted as i128) / found.max(1) as i128;
+        let window = scaled(self.target, standing.events).min(scaled(limit, standing.most_events));
+        // A window of 1 ns must be able to grow.
+        self.window_ns = (window + 1).min(i128::from(2 * self.window_ns).min(Nanos::LIMIT.into())) as i64;
     }
 }

@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
     io::Read,
+    ops::Range,
     path::Path,
     sync::{Arc, Mutex},
 };
@@ -41,6 +42,12 @@ pub enum Body {
     Live(Vec<u8>),
 }
 
+/// It is opened for each read, so that the number of ranks is not bound by the limit on open files.
+fn read_from(file: &Path, offset: u64, length: usize) -> Result<Vec<u8>, String> {
+    let bytes = File::open(file).and_then(|mut file| read_range(&mut file, offset, length));
+    bytes.map_err(|error| format!("Part of {} could not be read: {error}.", file.display()))
+}
+
 impl Piece {
     pub fn is_digest(&self) -> bool {
         matches!(self.body, Body::Stored { kind: BlockKind::Digest, .. })
@@ -52,9 +59,7 @@ impl Piece {
             Body::Live(records) => return Ok(records.clone()),
             Body::Stored { file, offset, length, checksum, kind } => (file, *offset, *length, *checksum, *kind),
         };
-        // Opened for each read, so that the number of ranks is not bound by the limit on open files.
-        let bytes = File::open(file).and_then(|mut file| read_range(&mut file, offset, length as usize));
-        let bytes = bytes.map_err(|error| format!("Part of {} could not be read: {error}.", file.display()))?;
+        let bytes = read_from(file, offset, length as usize)?;
         let damaged = || format!("{} is damaged: a chunk of it was skipped.", file.display());
         if Block::checksum(&bytes) != checksum {
             return Err(damaged());
@@ -68,6 +73,17 @@ impl Piece {
             .read_to_end(&mut records)
             .map_err(|_| damaged())?;
         Ok(records)
+    }
+
+    /// Some of what [`Self::read`] has given, and checked.
+    pub fn read_again(&self, range: Range<usize>) -> Result<Vec<u8>, String> {
+        match &self.body {
+            Body::Live(records) => Ok(records[range].to_vec()),
+            Body::Stored { kind: BlockKind::PackedChunk, .. } => Ok(self.read()?[range].to_vec()),
+            Body::Stored { file, offset, .. } => Some(read_from(file, offset + range.start as u64, range.len())?)
+                .filter(|bytes| bytes.len() == range.len())
+                .ok_or_else(|| format!("{} was cut off while it was read.", file.display())),
+        }
     }
 
     pub fn length(&self) -> usize {

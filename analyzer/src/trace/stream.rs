@@ -2,9 +2,13 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-use commtrace_format::{Call, CallReader, Digest, LaneId, Ledger, Ticks};
+use commtrace_format::{Call, CallReader, Digest, LaneId, Ledger, Outline, Ticks};
 
 use super::{ProcessTrace, process::Lane};
+
+/// Of records, over all lanes that are read at once. Each part of a chunk costs opening its file.
+const MAX_BYTES_HELD: usize = 96 << 20;
+const MIN_PART_LENGTH: usize = 4 << 10;
 
 /// A stretch of one lane whose calls are not in the trace.
 pub struct Gap {
@@ -36,6 +40,9 @@ struct LaneStream<'a> {
     process: &'a ProcessTrace,
     lane: &'a Lane,
     reader: CallReader,
+    part_length: usize,
+    /// Of a chunk that is read in parts, with the number of the current one.
+    outline: Option<(Outline, usize)>,
     state: State,
     next_piece: usize,
     next_sequence: u64,
@@ -49,11 +56,13 @@ struct LaneStream<'a> {
 }
 
 impl<'a> LaneStream<'a> {
-    fn new(process: &'a ProcessTrace, lane: &'a Lane) -> Self {
+    fn new(process: &'a ProcessTrace, lane: &'a Lane, part_length: usize) -> Self {
         Self {
             process,
             lane,
             reader: CallReader::default(),
+            part_length,
+            outline: None,
             state: State::Call,
             next_piece: 0,
             next_sequence: if lane.forgotten.is_some() { u64::MAX } else { 0 },
@@ -82,6 +91,25 @@ impl<'a> LaneStream<'a> {
         self.advance_between_chunks()
     }
 
+    /// False at the chunk's end.
+    fn load_next_part(&mut self) -> bool {
+        let Some((outline, part)) = self.outline.take().map(|(outline, part)| (outline, part + 1)) else {
+            return false;
+        };
+        let Some(range) = outline.part(part) else { return false };
+        match self.lane.pieces[self.next_piece - 1].read_again(range) {
+            Ok(records) => {
+                self.reader.turn_to(&outline, part, records);
+                self.outline = Some((outline, part));
+            }
+            Err(note) => {
+                self.process.note_damage(note);
+                self.skip_rest_of_chunk();
+            }
+        }
+        true
+    }
+
     #[cold]
     fn skip_rest_of_chunk(&mut self) {
         let header = &self.lane.pieces[self.next_piece - 1].header;
@@ -91,6 +119,7 @@ impl<'a> LaneStream<'a> {
         let (begin, calls) = (self.reader.time(), header.calls.saturating_sub(self.calls_read));
         self.gap_ahead = Some(Box::new(Gap { begin, end: header.end.max(begin), calls, digest: None }));
         self.reader.load(begin, Vec::new());
+        self.outline = None;
     }
 
     #[cold]
@@ -117,10 +146,12 @@ impl<'a> LaneStream<'a> {
                 self.reader = CallReader::default();
                 return None;
             }
-            self.load_next_piece();
+            if !self.load_next_part() {
+                self.load_next_piece();
+            }
             match self.reader.advance() {
                 Ok(true) => {
-                    self.calls_read = self.reader.call().count;
+                    self.calls_read = self.calls_read.saturating_add(self.reader.call().count);
                     return Some(self.reader.call().begin);
                 }
                 Ok(false) => {}
@@ -153,6 +184,12 @@ impl<'a> LaneStream<'a> {
             Ok(bytes) if piece.is_digest() => Digest::parse(&bytes),
             Ok(records) if header.paused => {
                 Some(Ledger::digest_of(header, records, &self.reader.spanning_calls(), &self.process.functions))
+            }
+            Ok(records) if records.len() > self.part_length && self.lane.forgotten.is_none() => {
+                let (outline, records) = Outline::of(records, self.part_length);
+                self.reader.load(header.start, records[outline.part(0).unwrap_or_default()].to_vec());
+                self.outline = Some((outline, 0));
+                return;
             }
             Ok(records) => {
                 self.reader.load(header.start, records);
@@ -193,8 +230,10 @@ pub struct ProcessStream<'a> {
 }
 
 impl<'a> ProcessStream<'a> {
-    pub fn new(process: &'a ProcessTrace) -> Self {
-        let lanes = process.lanes.iter().map(|lane| LaneStream::new(process, lane)).collect();
+    /// `lanes` counts those of all streams that are read at once.
+    pub fn new(process: &'a ProcessTrace, lanes: usize) -> Self {
+        let part_length = (MAX_BYTES_HELD / lanes.max(1)).max(MIN_PART_LENGTH);
+        let lanes = process.lanes.iter().map(|lane| LaneStream::new(process, lane, part_length)).collect();
         Self { lanes, waiting: BinaryHeap::new(), current: None }
     }
 
@@ -224,5 +263,35 @@ impl<'a> ProcessStream<'a> {
     #[inline]
     pub fn event(&self) -> Event<'_> {
         self.lanes[self.current.unwrap_or_default()].event()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Trace;
+
+    fn events(process: &ProcessTrace, part_length: usize) -> Vec<String> {
+        let mut events = Vec::new();
+        for mut lane in process.lanes.iter().map(|lane| LaneStream::new(process, lane, part_length)) {
+            while let Some(time) = lane.advance() {
+                events.push(match lane.event() {
+                    Event::Call { call, is_last, .. } => format!("{call:?} {is_last}"),
+                    Event::GapBegins(gap) | Event::GapEnds(_, gap) => format!("{time:?} {}", gap.calls),
+                });
+            }
+        }
+        events
+    }
+
+    #[test]
+    fn real_chunks_read_the_same_in_parts() {
+        for name in ["version-1", "version-1.ctpack", "version-1-ucx", "version-1-gpu"] {
+            let path = format!("{}/../tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"));
+            for process in Trace::open(&[path.into()]).unwrap().processes {
+                let whole = events(&process, usize::MAX);
+                assert!(!whole.is_empty() && events(&process, 1) == whole, "{name}");
+            }
+        }
     }
 }

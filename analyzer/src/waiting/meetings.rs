@@ -55,7 +55,8 @@ impl<'a> Meetings<'a> {
                 false => wait_for_root(&parts, needs),
             }
             parts.clear();
-            self.spare.push(parts);
+            // A small group could get the room of a large one, until all had as much.
+            self.spare.extend(Some(parts).filter(|parts| parts.capacity() <= 64));
         }
     }
 

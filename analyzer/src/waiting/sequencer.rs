@@ -18,7 +18,7 @@ use crate::{
 };
 
 const MIN_LAG_CALLS: u64 = 1 << 19;
-const LAG_CALLS_PER_RANK: u64 = 256;
+const LAG_CALLS_PER_RANK: u64 = 128;
 /// The counters of a host's cores disagree by less than this.
 const CORE_SKEW_NS: u64 = 1000;
 /// A device's timer is mapped to the host's clock no better than this.
