@@ -14,11 +14,11 @@ endif()
 
 find_package(UCX 1.13)
 if(UCX_FOUND)
-  add_executable(tags tests/programs/ucx/tags.c)
+  add_executable(streams tests/programs/ucx/streams.c)
   # Its calls are inside assertions.
-  target_compile_options(tags PRIVATE -UNDEBUG)
-  target_link_libraries(tags PRIVATE UCX::ucp)
+  target_compile_options(streams PRIVATE -UNDEBUG)
+  target_link_libraries(streams PRIVATE UCX::ucp)
   add_test(NAME ucx
     COMMAND sh "${CMAKE_CURRENT_LIST_DIR}/run-and-check.sh" "$<TARGET_FILE:Commtrace::commtrace>"
-      "${PROJECT_BINARY_DIR}/commtrace-traces/ucx" 60s "$<TARGET_FILE:tags>")
+      "${PROJECT_BINARY_DIR}/commtrace-traces/ucx" 60s "$<TARGET_FILE:streams>")
 endif()

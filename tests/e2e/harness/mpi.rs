@@ -149,9 +149,11 @@ impl Mpi {
     /// Makes CMake find this runtime, and launch it as [`Self::launcher`] does.
     pub fn cmake_options(self) -> [String; 3] {
         assert!(self.is_open_mpi());
+        // CMake takes a bare name for a file in the current directory.
+        let whole = |name| Path::new("/usr/bin").join(self.tool(name));
         [
-            format!("-DMPI_C_COMPILER={}", self.tool("mpicc").display()),
-            format!("-DMPIEXEC_EXECUTABLE={}", self.tool("mpirun").display()),
+            format!("-DMPI_C_COMPILER={}", whole("mpicc").display()),
+            format!("-DMPIEXEC_EXECUTABLE={}", whole("mpirun").display()),
             "-DMPIEXEC_PREFLAGS=--allow-run-as-root;--oversubscribe".into(),
         ]
     }

@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::Command};
 
-use super::{glibc_needed, oldest_rust, path_starting_with, script_output};
+use super::{QUICK_BUILD, glibc_needed, oldest_rust, path_starting_with, script_output};
 use crate::{
     harness::{Mpi, Recording, repository, run},
     mpi::bindings::{RING, RING_PAIRS},
@@ -19,7 +19,7 @@ fn calls_are_forwarded_and_recorded_with_their_lines() {
     let mut cargo = Command::new(tools.join("cargo"));
     cargo.args(["build", "--locked", "--package", "commtrace-interposer", "--profile", "preload", "--target", TARGET]);
     cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", &gcc).env("PATH", path_starting_with(&tools));
-    run(cargo.env("CARGO_TARGET_DIR", &build).current_dir(repository())).succeeded();
+    run(cargo.envs(QUICK_BUILD).env("CARGO_TARGET_DIR", &build).current_dir(repository())).succeeded();
     let library = build.join(TARGET).join("preload/libcommtrace.so");
     assert!(glibc_needed(&library) <= 28);
 

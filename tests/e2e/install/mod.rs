@@ -87,7 +87,7 @@ fn assert_traces_lammps_and_opens_the_viewer(prefix: &Path) {
     assert!(trace.dir.join("trace.pftrace").exists());
 
     let viewer =
-        Viewer::start(Command::new(prefix.join("bin/commtrace")).args(["view", "--port", "0"]).arg(dir.path()));
+        Viewer::start(Command::new(prefix.join("bin/commtrace")).args(["view", "--port", "0"]).current_dir(&dir));
     let (status, script) = viewer.get("/app.js");
     assert!(status == 200 && script.contains("Open in Perfetto"));
     let (status, summary) = viewer.ask("summary", "name=melt");

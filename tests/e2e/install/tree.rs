@@ -72,7 +72,7 @@ fn a_cmake_project_has_tests_that_fail_when_check_does() {
     // The second time, a trace is there already.
     (0..2).for_each(|_| drop(test("passes").succeeded()));
     assert_eq!(Trace::at(build.join("commtrace-traces/pair%2Fpasses")).report().0["regions"][0]["name"], "a b;c");
-    for (name, reason) in [("deadlocks", "deadlock"), ("loses", "never received"), ("exits", "Failed")] {
+    for (name, reason) in [("deadlocks", "deadlock"), ("loses", "unmatched_message"), ("exits", "Failed")] {
         let ran = test(name);
         assert!(ran.code != 0 && ran.stdout.contains(reason) && !ran.stdout.contains("Timeout"), "{ran:#?}");
         assert!(name == "exits" || ran.stdout.contains("pair.c:"), "{ran:#?}");
