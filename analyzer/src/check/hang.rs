@@ -20,6 +20,8 @@ use crate::{model::Rank, trace::Ending, units::time};
 const LONG_NS: u64 = 1_000_000_000;
 /// A kill from outside takes all ranks within this.
 const HEAD_START_NS: u64 = 300_000_000;
+/// Deaths that are closer than this have no order.
+const TOGETHER_NS: u64 = 100_000_000;
 /// Illegal instruction, abort, bus error, arithmetic error and segmentation fault. Launchers give them plain or above 128.
 const FAULTS: [i32; 5] = [4, 6, 7, 8, 11];
 const MAX_STATES: usize = 6;
@@ -57,24 +59,16 @@ pub fn conclude(inspectors: &Inspectors, standings: &Standings, is_hung: bool, c
         vec![Some(Fate::NoFile).filter(|_| !is_live && !is_subset && !is_hung); inspectors.job.size as usize];
     let last_seen =
         standings.all.iter().filter(|it| it.is_waiting()).map(|it| it.life.known_until).max().unwrap_or_default();
+    let crashed = crashed_rank(standings);
     for standing in &standings.all {
         let (Standing { inspector, life, .. }, is_idle) = (standing, !standing.is_waiting());
         let died_first = life.died.is_some_and(|died| last_seen.since(died) >= HEAD_START_NS)
             || is_live && !life.is_running && life.died.is_some();
-        let has_crashed = is_idle && life.exit_code.is_some_and(|code| FAULTS.contains(&(code % 128)));
         fates[inspector.member.rank.0 as usize] = match inspector.member.trace.ending() {
             Ending::Aborted => Some(Fate::Aborted),
             Ending::Exited => Some(Fate::Exited),
             _ if inspector.has_finalized() => Some(Fate::Finished),
-            _ if died_first
-                || has_crashed
-                    && !standings
-                        .all
-                        .iter()
-                        .any(|it| it.life.died.zip(life.died).is_some_and(|(other, own)| other < own)) =>
-            {
-                Some(Fate::Died)
-            }
+            _ if died_first || crashed == Some(inspector.member.rank) => Some(Fate::Died),
             _ if is_idle && is_standstill && (is_hung || !is_live) => Some(Fate::NeverArrived),
             _ => None,
         };
@@ -113,6 +107,18 @@ pub fn conclude(inspectors: &Inspectors, standings: &Standings, is_hung: bool, c
         };
         check.notes.push(format!("At the end of the trace, {}. {why}.", diagnosis.states(&waits).0));
     }
+}
+
+/// The launcher's exit code tells of a fault, but not whose. Hydra ends the others so soon that the order of deaths is
+/// chance, which leaves the one rank that was running its own code while the rest had long been waiting.
+fn crashed_rank(standings: &Standings) -> Option<Rank> {
+    let first = standings.all.iter().filter_map(|it| it.life.died).min().unwrap_or_default();
+    let suspects: Vec<_> =
+        standings.all.iter().filter(|it| it.life.died.is_none_or(|died| died.since(first) < TOGETHER_NS)).collect();
+    let idle: Vec<_> = suspects.iter().filter(|it| !it.is_waiting()).collect();
+    let [only] = idle[..] else { return None };
+    let is_fault = only.life.exit_code.is_some_and(|code| FAULTS.contains(&(code % 128)));
+    (is_fault && (suspects.len() == 1 || standings.silence_ns >= TOGETHER_NS)).then_some(only.inspector.member.rank)
 }
 
 impl<'a> Diagnosis<'a> {

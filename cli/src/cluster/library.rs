@@ -1,7 +1,9 @@
 //! Finds the MPI library that goes with the launcher.
 
 use std::{
-    env, fs,
+    env,
+    ffi::OsStr,
+    fs, iter,
     os::unix::process::parent_id,
     path::{Path, PathBuf},
 };
@@ -20,14 +22,26 @@ pub fn launched_size() -> Option<usize> {
     names.into_iter().find_map(|name| env::var(name).ok()?.parse().ok())
 }
 
+/// Open MPI's or Hydra's. Wrappers such as `time` or a script may stand between it and us.
+fn launcher_daemon() -> Option<PathBuf> {
+    let parent_of = |pid: &u32| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
+    };
+    let is_daemon = |name: &str| ["orte", "prte", "hydra"].iter().any(|start| name.starts_with(start));
+    iter::successors(Some(parent_id()), parent_of)
+        .filter_map(|pid| fs::read_link(format!("/proc/{pid}/exe")).ok())
+        .find(|program| program.file_name().and_then(OsStr::to_str).is_some_and(is_daemon))
+}
+
 fn candidates() -> Vec<PathBuf> {
     let names = match ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"].map(|name| env::var_os(name).is_some()) {
         [true, _] => OPEN_MPI.to_vec(),
         [_, true] => [OTHERS, OPEN_MPI].concat(),
         _ => [OPEN_MPI, OTHERS].concat(),
     };
-    // The launcher's daemon is our parent, and its library lies beside it, on the loader's path or not.
-    let daemon = fs::read_link(format!("/proc/{}/exe", parent_id())).ok();
+    // The launcher's library lies beside it, on the loader's path or not.
+    let daemon = launcher_daemon();
     let prefix = daemon.as_deref().and_then(Path::parent).and_then(Path::parent);
     let beside = prefix.into_iter().flat_map(|prefix| ["lib", "lib64", "lib/release"].map(|dir| prefix.join(dir)));
     let beside = beside.flat_map(|dir| names.iter().map(move |name| dir.join(name))).filter(|path| path.exists());

@@ -81,6 +81,12 @@ fn a_hang_is_diagnosed_while_it_lasts_and_after_the_kill() {
             );
         }
 
+        let trace = Trace::at(dir.path().join("crashes_inside"));
+        assert_ne!(trace.record(mpi.launch(3, &program).arg("crashes_inside")).code, 0);
+        let findings = Findings::of(&trace.dir).0;
+        let blames_1 = |finding: &Value| finding["culprits"].as_array().unwrap().contains(&json!(1));
+        assert!(!findings["findings"].as_array().unwrap().iter().any(blames_1), "{findings:#}");
+
         let sleeper = dir.path().join("sleeps");
         let pid = format!("-{}-", status(&sleeper).unwrap()["ranks"][1]["pid"]);
         files(&sleeper, &["ctrace", "cbuf"])

@@ -189,6 +189,8 @@ impl Mpi {
                 r#"ip link set lo up && exec "$@""#,
                 "sh",
             ]);
+            // There libfabric sleeps for a second before it gives up.
+            command.env("OMPI_MCA_btl", "^ofi");
         }
         command.arg(self.tool(name));
         if self.is_open_mpi() {

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, process::Command};
 
-use crate::harness::{Mpi, Trace, mpi4py_job, mpi4py_tests, run, runtimes, scratch};
+use crate::harness::{Mpi, Trace, mpi4py_job, mpi4py_tests, run, runtimes_with, scratch};
 
 const RANKS: usize = 2;
 
@@ -43,7 +43,8 @@ fn verdicts(dir: &Path) -> Vec<String> {
 
 #[test]
 fn verdicts_are_the_same_traced_and_untraced() {
-    for mpi in runtimes() {
+    // It takes a minute on each, so each ABI has one turn.
+    for mpi in runtimes_with(|mpi| !matches!(mpi, Mpi::OpenMpi5 | Mpi::Mpich5)) {
         let (plain_dir, traced_dir) = (scratch(), scratch());
         let trace = Trace::at(traced_dir.path().join("trace"));
         let plain = run(&mut suite(mpi, plain_dir.path()));

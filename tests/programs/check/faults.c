@@ -108,6 +108,13 @@ static void crashes(void) {
     MPI_Barrier(WORLD); /* crashes */
 }
 
+/* Rank 0 crashes inside a call, and rank 1, for which the others wait, is merely computing. */
+static void crashes_inside(void) {
+    if (rank == 1 && wrong) sleep(30);
+    if (rank == 0 && wrong) usleep(300000), signal(SIGSEGV, SIG_DFL), MPI_Reduce_local(out, (void *)8, 1, MPI_INT, MPI_SUM);
+    MPI_Barrier(WORLD);
+}
+
 static void other_kind(void) {
     if (rank == 1 && wrong) MPI_Barrier(WORLD);
     else MPI_Allreduce(out, in, 1, MPI_INT, MPI_SUM, WORLD); /* other_kind */
@@ -227,7 +234,7 @@ int main(int argc, char **argv) {
 #define S(name) {#name, name}
     const struct { const char *name; void (*run)(void); } all[] = {
         S(receives_first), S(large_sends), S(all_of), S(polling), S(epoch), S(lock), S(sleeps), S(leaves), S(exits), S(crashes),
-        S(other_kind), S(other_reduction), S(other_root), S(other_size), S(other_block), S(unreceived), S(overflow),
+        S(crashes_inside), S(other_kind), S(other_reduction), S(other_root), S(other_size), S(other_block), S(unreceived), S(overflow),
         S(fatal_overflow), S(other_type), S(leak), S(buffered), S(bad_rank), S(aliased), S(past_window), S(in_flight),
         S(racing_puts), S(busy), S(checkpoint)};
     MPI_Init(&argc, &argv);

@@ -11,7 +11,13 @@ int main(int argc, char **argv) {
     MPI_Comm_get_parent(&inter);
     int child = inter != MPI_COMM_NULL, rank = rank_in(WORLD);
     if (child) {
-        MPI_Recv(buffer, 8, MPI_INT, MPI_ANY_SOURCE, 0, inter, MPI_STATUS_IGNORE);
+#ifdef OPEN_MPI
+        int source = MPI_ANY_SOURCE;
+#else
+        /* With a wildcard, MPICH 5 hangs here if the message has come already, also untraced. */
+        int source = 1 - rank;
+#endif
+        MPI_Recv(buffer, 8, MPI_INT, source, 0, inter, MPI_STATUS_IGNORE);
         if (rank == 0) MPI_Send(buffer, 3, MPI_INT, 1, 0, WORLD);
         if (rank == 1) MPI_Recv(buffer, 8, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
     } else {
