@@ -34,7 +34,9 @@ pub fn run(commtrace: &Path, sizes: Vec<(u32, u64)>, workers: &[usize], runs: us
     println!("| Task | Ranks | Calls | Trace, MiB | Clocks | Workers | Seconds | Peak MiB of a worker |");
     println!("|---|---|---|---|---|---|---|---|");
     for (ranks, millions) in sizes {
-        for has_hosts in [false, true] {
+        // The longest trace takes minutes for each reading.
+        let is_short = millions <= 100;
+        for has_hosts in [false].into_iter().chain(is_short.then_some(true)) {
             let scratch = tempfile::tempdir()?;
             let (dir, trace) = (scratch.path(), scratch.path().join("trace"));
             fs::create_dir(&trace)?;
@@ -57,7 +59,7 @@ pub fn run(commtrace: &Path, sizes: Vec<(u32, u64)>, workers: &[usize], runs: us
             for &workers in workers {
                 row("report", workers, &["report", "--json"], &|text| totals.are_in_report(text))?;
             }
-            if !has_hosts && millions <= 100 {
+            if !has_hosts && is_short {
                 let rows = format!("calls: {}; messages: {};", totals.calls, totals.messages);
                 let export = ["export", "--format", "parquet", "-o", "tables"];
                 row("Parquet", 1, &export, &|text| text.replace(',', "").contains(&rows))?;

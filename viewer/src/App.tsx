@@ -3,6 +3,7 @@ import type { ComponentChildren } from 'preact';
 import { useEffect, useMemo } from 'preact/hooks';
 import type { Summary } from './api';
 import { Excerpt } from './Excerpt';
+import type { PlaceOf } from './Findings';
 import { GraphPage } from './graph/GraphPage';
 import { Pending, useLoaded } from './loading';
 import { Overview } from './overview/Overview';
@@ -41,15 +42,19 @@ export function Standalone({ summary }: { summary: Summary }) {
       <Bar title={summary.program} theme={useTheme(usePlace())}>
         <span class="subject" />
       </Bar>
-      <SummaryView summary={summary} />
+      <SummaryView summary={summary} findings={{ value: summary.findings }} />
     </>
   );
 }
 
 function SummaryPage({ subject }: { subject: Subject }) {
   const summary = useLoaded('summary', subjectQuery(subject));
+  const findings = useLoaded('findings', subjectQuery(subject));
   if (!summary.value) return <Pending loaded={summary} what="the summary" />;
-  return <SummaryView summary={summary.value} placeOf={(finding, index) => placeOfFinding(subject, finding, index)} />;
+  // The verdict on a job that did not finish is likely to be among the findings.
+  if (!summary.value.complete && !findings.value) return <Pending loaded={findings} what="the findings" />;
+  const placeOf: PlaceOf = (finding, index) => placeOfFinding(subject, finding, index);
+  return <SummaryView summary={summary.value} findings={findings} placeOf={placeOf} />;
 }
 
 export function App() {

@@ -32,6 +32,18 @@ test('the summary names the late rank, and its finding leads to that call', asyn
   await factsBecome(page, { Rank: '2', Call: 'MPI_Allreduce' });
 });
 
+test('the pictures do not wait for the findings, unless the job did not finish', async (t) => {
+  const page = await visit(t);
+  await page.route('**/api/findings?*', () => {});
+  const open = (name) =>
+    page.evaluate((hash) => (location.hash = hash), `${new URLSearchParams({ page: 'summary', name })}`);
+  await open(NESTED);
+  await page.getByLabel('Heat map').waitFor();
+  await page.getByText('Reading the findings…').waitFor();
+  await open('deadlock');
+  await becomes(page.locator('.app > .notice'), 'Reading the findings…');
+});
+
 test('report --html is the same summary, and asks for nothing else', async (t) => {
   const page = await visit(t, {}, { url: pathToFileURL(process.env.SUMMARY_FILE), offline: true });
   await assertIsOfNested(page);
@@ -40,6 +52,7 @@ test('report --html is the same summary, and asks for nothing else', async (t) =
 
 test('LAMMPS has a heat map for each layer, and UCX’s ranges on its histogram', async (t) => {
   const page = await visit(t, { page: 'summary', name: 'melt' });
+  await page.locator('.verdict:not(.pending)').waitFor();
   const cells = card(page, 'MPI: rank to rank').getByLabel('Heat map');
   await cells.hover({ position: { x: 200, y: 50 } });
   // Open MPI's own count of this example is 30,074,996 bytes.

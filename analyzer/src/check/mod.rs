@@ -56,19 +56,24 @@ fn inspect<T>(job: &Job, progress: Progress, then: impl FnOnce(&Inspectors, &mut
     then(&Inspectors { job, all: replayed.observers }, &mut Messages::merge(replayed.sinks), &book)
 }
 
-impl Check {
+impl Depth {
     /// As far as an export can look without taking much longer: a long trace is looked at only if its job did not finish.
-    pub fn for_export(job: &Job, progress: Progress) -> Self {
+    pub(crate) fn for_export(job: &Job) -> Option<Self> {
         let calls = job
             .members
             .iter()
             .flat_map(|member| member.trace.headers())
             .fold(0, |sum, it| it.calls.saturating_add(sum));
         if calls <= MAX_EXPORTED_CALLS {
-            return Self::of(job, Depth::Everything, progress);
+            return Some(Self::Everything);
         }
-        let has_finished = job.members.iter().all(|member| member.trace.ending() == Ending::Finished);
-        if has_finished { Self::new() } else { Self::of(job, Depth::Calls, progress) }
+        job.members.iter().any(|member| member.trace.ending() != Ending::Finished).then_some(Self::Calls)
+    }
+}
+
+impl Check {
+    pub fn for_export(job: &Job, progress: Progress) -> Self {
+        Depth::for_export(job).map_or_else(Self::new, |depth| Self::of(job, depth, progress))
     }
 
     pub fn of(job: &Job, depth: Depth, progress: Progress) -> Self {

@@ -29,7 +29,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn report(args: Args, team: Team) -> anyhow::Result<ExitCode> {
     let job = args.input.load_in(team)?;
     if let Some(file) = args.html {
-        let page = page::standalone(&with_bar("reading", |progress| Summary::of(&job, progress)))?;
+        let mut summary = with_bar("reading", |progress| Summary::of(&job, progress));
+        summary.findings = with_bar("checking", |progress| summary.all_findings(&job, progress));
+        let page = page::standalone(&summary)?;
         write_whole(&file, |out| out.write_all(page.as_bytes()))?;
         say(format_args!("wrote {}", file.display()));
         return Ok(ExitCode::SUCCESS);

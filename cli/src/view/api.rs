@@ -38,6 +38,7 @@ struct Shelf {
     catalogue: Catalogue,
     subjects: Cache<Key, Subject>,
     summaries: Cache<Key, Summary>,
+    findings: Cache<Key, Vec<Finding>>,
     drawings: Cache<(Key, Choice), Drawing>,
 }
 
@@ -70,7 +71,13 @@ struct Request {
 }
 
 pub fn routes(catalogue: Catalogue) -> Router {
-    let shelf = Shelf { catalogue, subjects: Cache::new(2), summaries: Cache::new(64), drawings: Cache::new(3) };
+    let shelf = Shelf {
+        catalogue,
+        subjects: Cache::new(2),
+        summaries: Cache::new(64),
+        findings: Cache::new(64),
+        drawings: Cache::new(3),
+    };
     let list = |State(shelf): State<Arc<Shelf>>| {
         in_background(move || {
             Ok(Json(json!({"names": shelf.catalogue.names(), "searched": shelf.catalogue.searched()})).into_response())
@@ -155,10 +162,13 @@ impl Request {
     }
 
     fn findings(&self) -> Result<Response> {
-        Ok(match &*self.subject()? {
-            Subject::Trace(_) => Json(&self.summary()?.findings).into_response(),
-            Subject::Dataset(dataset) => Json(Finding::of_dataset(dataset)).into_response(),
-        })
+        let findings = self.shelf.findings.get_or_make(self.key.clone(), || {
+            anyhow::Ok(match &*self.subject()? {
+                Subject::Trace(job) => self.summary()?.all_findings(job, &|_, _| {}),
+                Subject::Dataset(dataset) => Finding::of_dataset(dataset),
+            })
+        })?;
+        Ok(Json(&*findings).into_response())
     }
 
     fn drawing(&self) -> Result<Arc<Drawing>> {

@@ -1,14 +1,15 @@
 // A job at a glance.
-import type { Summary } from '../api';
+import type { Finding, Summary } from '../api';
 import { Findings, type PlaceOf } from '../Findings';
+import { Pending, type Loaded } from '../loading';
 import { bytes, count, counted, percent, time } from '../units';
 import { HeatMap } from './HeatMap';
 import { Histogram } from './Histogram';
 import { RankBars } from './RankBars';
 
-function Verdict({ summary }: { summary: Summary }) {
+function Verdict({ summary, findings }: { summary: Summary; findings: Finding[] | undefined }) {
   const { program, runtime, efficiency } = summary;
-  const error = summary.findings.find((finding) => finding.severity === 'error');
+  const error = findings?.find((finding) => finding.severity === 'error');
   const figures: [name: string, value: string, meaning?: string][] = [
     ['Ranks', `${count(summary.ranks)} on ${counted(summary.hosts, 'host')}`],
     ['Duration', time(summary.duration_ns)],
@@ -26,7 +27,9 @@ function Verdict({ summary }: { summary: Summary }) {
     );
   }
   return (
-    <section class={`card wide verdict ${error ? 'error' : summary.healthy ? 'healthy' : 'slow'}`}>
+    <section
+      class={`card wide verdict ${error ? 'error' : !findings ? 'pending' : summary.healthy ? 'healthy' : 'slow'}`}
+    >
       <p class="faint wraps">
         {[program, runtime, summary.complete ? '' : 'the trace is incomplete'].filter(Boolean).join(' · ')}
       </p>
@@ -144,15 +147,24 @@ function Regions({ regions }: Pick<Summary, 'regions'>) {
   );
 }
 
-export function SummaryView({ summary, placeOf }: { summary: Summary; placeOf?: PlaceOf }) {
-  const { findings, traffic, notes, sites, regions } = summary;
+interface Props {
+  summary: Summary;
+  /** They come later than the rest. */
+  findings: Loaded<Finding[]>;
+  placeOf?: PlaceOf;
+}
+
+export function SummaryView({ summary, findings, placeOf }: Props) {
+  const { traffic, notes, sites, regions } = summary;
   return (
     <main class="page summary">
-      <Verdict summary={summary} />
+      <Verdict summary={summary} findings={findings.value} />
       <section class="card wide">
         <h2>Findings</h2>
-        {findings.length > 0 ? (
-          <Findings findings={findings} placeOf={placeOf} />
+        {!findings.value ? (
+          <Pending loaded={findings} what="the findings" />
+        ) : findings.value.length > 0 ? (
+          <Findings findings={findings.value} placeOf={placeOf} />
         ) : (
           <p class="faint">Nothing stands out.</p>
         )}

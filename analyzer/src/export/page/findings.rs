@@ -14,7 +14,7 @@ use crate::{
 const MAX_ISSUES: usize = 1000;
 
 /// Its nodes are the named ones, and those of its ranks at its sites.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Finding {
     severity: &'static str,
     kind: String,

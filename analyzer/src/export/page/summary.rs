@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Finding;
 use crate::{
     Job, Progress, Report,
-    check::Check,
+    check::{Check, Depth},
     report::{Efficiency, ProtocolRow, RegionRow, RootCause, SiteRow, SizeClass, Split},
 };
 
@@ -28,6 +28,7 @@ pub struct Summary {
     verdict: String,
     healthy: bool,
     efficiency: Option<Efficiency>,
+    /// At first only the report's, since `check` takes several times as long.
     pub findings: Vec<Finding>,
     waiting_ns: u64,
     root_causes: Vec<RootCause>,
@@ -102,7 +103,7 @@ fn main_protocols(mut rows: Vec<ProtocolRow>) -> Vec<ProtocolRow> {
 
 impl Summary {
     pub fn of(job: &Job, progress: Progress) -> Self {
-        let (report, check) = (Report::of(job, progress), Check::for_export(job, progress));
+        let report = Report::of(job, progress);
         let (ranks_per_cell, ranks_per_column) =
             (report.ranks.div_ceil(MAX_CELLS_ACROSS).max(1), report.per_rank.len().div_ceil(MAX_COLUMNS).max(1));
         let busiest = report
@@ -113,9 +114,8 @@ impl Summary {
         let traffic = traffic(&report, ranks_per_cell);
         let mut notes = report.notes;
         notes.extend(
-            check
-                .coverage
-                .is_empty()
+            Depth::for_export(job)
+                .is_none()
                 .then(|| "The trace is long, so it was not checked; `commtrace check` does that.".into()),
         );
         Self {
@@ -129,12 +129,7 @@ impl Summary {
             verdict: report.verdict,
             healthy: report.healthy,
             efficiency: report.efficiency,
-            findings: check
-                .findings
-                .iter()
-                .map(Finding::of_check)
-                .chain(report.findings.into_iter().map(Finding::of_report))
-                .collect(),
+            findings: report.findings.into_iter().map(Finding::of_report).collect(),
             waiting_ns: report.waiting_ns,
             root_causes: report.root_causes.into_iter().take(MAX_CAUSES).collect(),
             sites: report.sites.into_iter().filter(|row| !row.is_lifecycle).take(MAX_ROWS).collect(),
@@ -146,5 +141,11 @@ impl Summary {
             protocols: main_protocols(report.protocols),
             notes,
         }
+    }
+
+    /// Those of `check`, and then its own.
+    pub fn all_findings(&self, job: &Job, progress: Progress) -> Vec<Finding> {
+        let check = Check::for_export(job, progress);
+        check.findings.iter().map(Finding::of_check).chain(self.findings.iter().cloned()).collect()
     }
 }
