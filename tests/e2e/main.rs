@@ -10,6 +10,7 @@ mod harness;
 mod install;
 mod launch;
 mod mpi;
+mod perfetto_schema;
 mod reading;
 mod survival;
 mod tables;

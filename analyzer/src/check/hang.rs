@@ -79,6 +79,12 @@ pub fn conclude(inspectors: &Inspectors, standings: &Standings, is_hung: bool, c
     let before = check.findings.len();
     diagnosis.name_culprits(check);
 
+    let is_cut_off = |it: &&Standing| !it.inspector.has_finalized();
+    let fault = standings.all.iter().filter(is_cut_off).find_map(fault_code).filter(|_| check.findings.is_empty());
+    check.notes.extend(fault.map(|code| {
+        format!("The job ended with exit code {code}, which tells of a crash. The trace does not show on which rank.")
+    }));
+
     let blamed: BTreeSet<_> = check.findings[before..].iter().flat_map(|finding| &finding.ranks).copied().collect();
     let unexplained =
         standings.all.iter().filter(|it| it.is_waiting() && !blamed.contains(&it.inspector.member.rank.0));
@@ -117,8 +123,12 @@ fn crashed_rank(standings: &Standings) -> Option<Rank> {
         standings.all.iter().filter(|it| it.life.died.is_none_or(|died| died.since(first) < TOGETHER_NS)).collect();
     let idle: Vec<_> = suspects.iter().filter(|it| !it.is_waiting()).collect();
     let [only] = idle[..] else { return None };
-    let is_fault = only.life.exit_code.is_some_and(|code| FAULTS.contains(&(code % 128)));
+    let is_fault = fault_code(only).is_some();
     (is_fault && (suspects.len() == 1 || standings.silence_ns >= TOGETHER_NS)).then_some(only.inspector.member.rank)
+}
+
+fn fault_code(standing: &Standing) -> Option<i32> {
+    standing.life.exit_code.filter(|code| FAULTS.contains(&(code % 128)))
 }
 
 impl<'a> Diagnosis<'a> {

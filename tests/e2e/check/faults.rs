@@ -8,6 +8,7 @@ use crate::harness::{
     dataset::{Dataset, FILES, unpack},
     evidence::site_of,
     findings::Findings,
+    manual::write_example,
     runtimes, scratch,
 };
 
@@ -93,6 +94,17 @@ fn a_programs_own_collectives_are_verified_and_every_mutation_is_caught() {
             }
         }
     }
+}
+
+#[test]
+fn the_manuals_collective_is_verified() {
+    let mpi = runtimes()[0];
+    let job = Recording::of_job(format!("{mpi:?}"), |dir| {
+        write_example("check", "c", &dir.join("example.c"));
+        mpi.launch(4, mpi.compile("check/documented.c", &["-I."], dir))
+    });
+    let coverage = json!({"kind": "wrong_result", "checked": 4, "skipped": 0});
+    assert!(Findings::of(&job.trace.dir).0["coverage"].as_array().unwrap().contains(&coverage));
 }
 
 #[test]

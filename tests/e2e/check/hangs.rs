@@ -86,6 +86,7 @@ fn a_hang_is_diagnosed_while_it_lasts_and_after_the_kill() {
         let findings = Findings::of(&trace.dir).0;
         let blames_1 = |finding: &Value| finding["culprits"].as_array().unwrap().contains(&json!(1));
         assert!(!findings["findings"].as_array().unwrap().iter().any(blames_1), "{findings:#}");
+        assert!(findings.to_string().contains("crash"), "{findings:#}");
 
         let sleeper = dir.path().join("sleeps");
         let pid = format!("-{}-", status(&sleeper).unwrap()["ranks"][1]["pid"]);

@@ -4,14 +4,9 @@ use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
 use serde_json::json;
 
-use crate::harness::{Mpi, Report, Trace, commtrace, evidence::rows, repository, run, runtimes, scratch};
-
-/// Writes the manual's example in `language` to `file`.
-fn write_example(language: &str, file: &Path) {
-    let manual = fs::read_to_string(repository().join("docs/regions.md")).unwrap();
-    let (_, rest) = manual.split_once(&format!("```{language}\n")).unwrap();
-    fs::write(file, rest.split_once("```").unwrap().0).unwrap();
-}
+use crate::harness::{
+    Mpi, Report, Trace, commtrace, evidence::rows, manual::write_example, repository, run, runtimes, scratch,
+};
 
 /// How often each region was entered, and the calls inside it.
 fn regions(report: &Report) -> BTreeMap<&str, [u64; 2]> {
@@ -46,7 +41,7 @@ fn check_example(job: &mut Command, dir: &Path) {
 fn check_compiled_example(mpi: Mpi, language: &str, file: &str) {
     let dir = scratch();
     let source = dir.path().join(file);
-    write_example(language, &source);
+    write_example("regions", language, &source);
     check_example(&mut mpi.launch(2, mpi.compile(source.to_str().unwrap(), &[], dir.path())), dir.path());
 }
 
@@ -69,7 +64,7 @@ fn the_fortran_example_runs_with_and_without_the_library() {
 fn the_python_example_runs_with_and_without_the_library() {
     let dir = scratch();
     let script = dir.path().join("phases.py");
-    write_example("python", &script);
+    write_example("regions", "python", &script);
     // Debian builds mpi4py for its own Open MPI only.
     check_example(Mpi::OpenMpi4.launch(2, "/usr/bin/python3").arg(script), dir.path());
 }

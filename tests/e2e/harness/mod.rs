@@ -14,6 +14,7 @@ pub mod churn;
 pub mod dataset;
 pub mod evidence;
 pub mod findings;
+pub mod manual;
 pub mod namespace;
 pub mod standin;
 pub mod tables;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path, process::Command};
 
 use serde_json::{Value, json};
 
-use super::{Report, evidence::rows, repository, run, standin::tools};
+use super::{Report, evidence::rows, manual::examples, run, standin::tools};
 
 const ASK: &str = "
 import duckdb, json, sys
@@ -14,8 +14,7 @@ for query in sys.argv[1:]:
 
 /// The SQL in the manual, of which the first block makes a view of each table.
 pub fn documented_queries() -> Vec<String> {
-    let page = std::fs::read_to_string(repository().join("docs/parquet.md")).unwrap();
-    page.split("```sql").skip(1).map(|rest| rest.split("```").next().unwrap().into()).collect()
+    examples("parquet", "sql")
 }
 
 /// Answers each query with its rows, from the tables in `DIR/tables`.
