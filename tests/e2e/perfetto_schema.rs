@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::harness::{commtrace, repository, run, scratch, standin::tools};
 
 const LIST_FIELDS: &str = "
-import sys
+import gzip, sys
 from google.protobuf.unknown_fields import UnknownFieldSet
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
 
@@ -18,7 +18,7 @@ def fields(message):
             for part in value if field.is_repeated else [value]:
                 yield from fields(part)
 
-print(*sorted({name for file in sys.argv[1:] for name in fields(Trace.FromString(open(file, 'rb').read()))}))";
+print(*sorted({name for file in sys.argv[1:] for name in fields(Trace.FromString(gzip.open(file).read()))}))";
 
 const MEANT: [(&str, &str); 16] = [
     ("Clock", "clock_id is_incremental timestamp"),

@@ -64,7 +64,12 @@ fn a_hang_is_diagnosed_while_it_lasts_and_after_the_kill() {
             } else {
                 let (ran, findings) = hang(&trace, job.arg(name));
                 assert!(one_line(&ran).contains(&format!("Error: {kind}")) && one_line(&ran).contains(&site(name)));
-                assert_eq!(&each(&status(&trace.dir).unwrap(), "waiting_for"), awaited);
+                let status = status(&trace.dir).unwrap();
+                for (rank, awaited) in status["ranks"].as_array().unwrap().iter().zip(awaited.as_array().unwrap()) {
+                    // The launcher's death may let a rank out of `MPI_Finalize`.
+                    let is_let_out = *name == "leaves" && rank["rank"] != 0 && rank["state"] == "finished";
+                    assert!(rank["waiting_for"] == *awaited || is_let_out, "{status:#}");
+                }
                 assert_eq!(findings.kinds(), [*kind], "{:#}", findings.0);
                 findings
             };
