@@ -52,7 +52,8 @@ struct Diagnosis<'a> {
 pub fn conclude(inspectors: &Inspectors, standings: &Standings, is_hung: bool, check: &mut Check) {
     let longest_pause = inspectors.all.iter().map(|it| it.longest_pause_ns).max().unwrap_or(0);
     let was_hung = standings.all.iter().all(|it| it.life.was_hung);
-    let is_standstill = is_hung || was_hung || standings.silence_ns >= LONG_NS.max(2 * longest_pause);
+    let is_standstill_after = |silence_ns| is_hung || was_hung || silence_ns >= LONG_NS.max(2 * longest_pause);
+    let is_standstill = is_standstill_after(standings.silence_ns);
     let is_live = standings.all.iter().any(|it| it.life.is_running);
     let is_subset = inspectors.all.iter().any(|it| !it.member.trace.description.traced_ranks.is_empty());
     let mut fates =
@@ -61,7 +62,7 @@ pub fn conclude(inspectors: &Inspectors, standings: &Standings, is_hung: bool, c
         standings.all.iter().filter(|it| it.is_waiting()).map(|it| it.life.known_until).max().unwrap_or_default();
     let crashed = crashed_rank(standings);
     for standing in &standings.all {
-        let (Standing { inspector, life, .. }, is_idle) = (standing, !standing.is_waiting());
+        let Standing { inspector, life, .. } = standing;
         let died_first = life.died.is_some_and(|died| last_seen.since(died) >= HEAD_START_NS)
             || is_live && !life.is_running && life.died.is_some();
         fates[inspector.member.rank.0 as usize] = match inspector.member.trace.ending() {
@@ -69,9 +70,17 @@ pub fn conclude(inspectors: &Inspectors, standings: &Standings, is_hung: bool, c
             Ending::Exited => Some(Fate::Exited),
             _ if inspector.has_finalized() => Some(Fate::Finished),
             _ if died_first || crashed == Some(inspector.member.rank) => Some(Fate::Died),
-            _ if is_idle && is_standstill && (is_hung || !is_live) => Some(Fate::NeverArrived),
             _ => None,
         };
+    }
+    // The silence that follows the loss of a rank is no fault of those that were computing.
+    let index_of = |it: &Standing| it.inspector.member.rank.0 as usize;
+    let lost = standings.all.iter().filter(|it| fates[index_of(it)].is_some_and(|fate| fate != Fate::Finished));
+    let silence_ns = lost.map(|it| it.life.known_until.since(standings.progress)).fold(standings.silence_ns, u64::min);
+    if is_standstill_after(silence_ns) && (is_hung || !is_live) {
+        for idle in standings.all.iter().filter(|it| !it.is_waiting()) {
+            fates[index_of(idle)].get_or_insert(Fate::NeverArrived);
+        }
     }
     let (gates, lists) = (standings.gates.clone(), FxHashMap::default());
     let mut diagnosis = Diagnosis { inspectors, standings, gates, fates, lists, is_standstill, waiters: Vec::new() };

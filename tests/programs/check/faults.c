@@ -108,8 +108,9 @@ static void crashes(void) {
     MPI_Barrier(WORLD); /* crashes */
 }
 
-/* Rank 0 crashes inside a call, and rank 1, for which the others wait, is merely computing. */
+/* Rank 0 crashes inside a call. Rank 1, for which the others wait, is merely computing, and is slow to be ended. */
 static void crashes_inside(void) {
+    if (wrong) signal(SIGTERM, SIG_IGN);
     if (rank == 1 && wrong) sleep(30);
     if (rank == 0 && wrong) usleep(300000), signal(SIGSEGV, SIG_DFL), MPI_Reduce_local(out, (void *)8, 1, MPI_INT, MPI_SUM);
     MPI_Barrier(WORLD);
