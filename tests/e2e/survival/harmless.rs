@@ -69,15 +69,10 @@ fn check(source: &str, cases: &[Case], check_more: impl Fn(&str, &Report)) {
             assert_eq!(warnings(&traced), [""; 0]);
             if case.exit == Exit::Clean {
                 assert_eq!(sorted_lines(&traced.stdout), sorted_lines(&plain.stdout));
-                let expected = match case.name {
-                    // A forked child that marks regions is a process of its own.
-                    "fork" => 2..=4,
-                    // MPICH 5 kills the slower rank, which may not have emptied its buffer yet.
-                    "finalize_at_exit" => 2..=3,
-                    _ => 2..=2,
-                };
+                // A forked child that marks regions is a process of its own.
+                let processes = if case.name == "fork" { 2..=4 } else { 2..=2 };
                 let files = files(&trace.dir, &["ctrace", "cbuf"]);
-                assert!(expected.contains(&files.len()), "{files:?}");
+                assert!(processes.contains(&files.len()), "{files:?}");
             }
 
             let report = trace.report();

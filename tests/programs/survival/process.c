@@ -112,6 +112,8 @@ static void at_exit(void) {
     fclose(fopen(name, "w"));
     snprintf(name, sizeof name, "finalized.%d", peer);
     while (unlink(name) != 0) usleep(1000);
+    /* The launcher learns of an exit from a socket's end, which this child puts off until both ranks are gone. */
+    if (fork() == 0) usleep(300000), _exit(0);
 }
 
 static void finalize_at_exit(void) {
