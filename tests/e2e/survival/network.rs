@@ -9,6 +9,7 @@ use crate::harness::{
     evidence::{files, notes_mention, rows, try_report, warnings},
     namespace::{Namespace, words},
     run, runtimes, scratch,
+    standin::tools,
 };
 
 /// Starts a job in network mode whose spool, as on another node, is out of the test's reach.
@@ -92,6 +93,11 @@ fn a_stalled_directory_never_stalls_the_job() {
         let (churn, dir, node) = (Churn::build(mpi), scratch(), Namespace::new());
         let [served, mount] = ["served", "mount"].map(|name| dir.path().join(name));
         [&served, &mount].into_iter().for_each(|dir| fs::create_dir(dir).unwrap());
+        // `scripts/setup` makes it where only root may open the system's.
+        let own_device = tools().join("fuse");
+        if own_device.exists() {
+            node.run(&["mount", "--bind", own_device.to_str().unwrap(), "/dev/fuse"]);
+        }
         let mut server =
             Background::start(&mut node.enter(words(&["bindfs", "-f", "--no-allow-other"]).args([&served, &mount])));
         let mounts = format!("/proc/{}/mounts", node.pid());
