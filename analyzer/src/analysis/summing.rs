@@ -47,8 +47,9 @@ impl Report {
         let between_polls =
             between_polls.map(|(place, time_ns)| (waiting.places.get(place), Cost { time_ns, ..Cost::default() }));
         let waits = slowness.by_place().map(|(place, waiting_ns)| (place, Cost { waiting_ns, ..Cost::default() }));
+        let loops = presences.iter().flat_map(|it| &it.loops).map(|ends| ends.map(|id| waiting.places.get(id)));
         let total = |field: fn(&Profile) -> u64| sum(profiles.iter().map(field));
-        let (functions, sites) = costs(job, &profiles, between_polls.chain(waits));
+        let (functions, sites) = costs(job, &profiles, between_polls.chain(waits), &loops.collect());
         let per_rank: Vec<_> =
             profiles.iter().zip(&presences).map(|(profile, it)| rank_row(job, profile, it)).collect();
         let missing_ranks: Vec<_> = (0..job.size).filter(|&rank| job.member(Rank(rank)).is_none()).collect();
@@ -139,6 +140,7 @@ fn costs(
     job: &Job,
     profiles: &[Profile],
     more: impl Iterator<Item = (Arc<Place>, Cost)>,
+    loops: &BTreeSet<[Arc<Place>; 2]>,
 ) -> (Vec<FunctionRow>, Vec<SiteRow>) {
     let mut functions: BTreeMap<(&str, Layer, bool), [Cost; 2]> = BTreeMap::new();
     let mut sites: BTreeMap<(Source, &str, bool), Cost> = BTreeMap::new();
@@ -160,12 +162,23 @@ fn costs(
             sites.entry((job.line(member, site), &layout.name, is_lifecycle)).or_default().add(cost);
         }
     }
+    let mut change = |place: &Place, change: &dyn Fn(&mut Cost)| {
+        let (&(name, ..), [own, _]) = functions.iter_mut().find(|((name, ..), _)| *name == place.function)?;
+        let site = sites.get_mut(&(place.source.clone(), name, false))?;
+        let before = *site;
+        change(site);
+        own.time_ns = own.time_ns.saturating_sub(before.time_ns).saturating_add(site.time_ns);
+        own.waiting_ns = own.waiting_ns.saturating_sub(before.waiting_ns).saturating_add(site.waiting_ns);
+        Some(before)
+    };
     for (place, cost) in more {
-        let Some((&(name, ..), [own, _])) = functions.iter_mut().find(|((name, ..), _)| *name == place.function) else {
-            continue;
-        };
-        own.add(cost);
-        sites.entry((place.source.clone(), name, false)).and_modify(|sum| sum.add(cost));
+        change(&place, &|site| site.add(cost));
+    }
+    // A loop of polls waits at its last site, but spends much of that time at its first.
+    for [first, last] in loops {
+        let Some(last) = change(last, &|site| site.waiting_ns = site.waiting_ns.min(site.time_ns)) else { continue };
+        let excess_ns = last.waiting_ns.saturating_sub(last.time_ns);
+        change(first, &|site| site.waiting_ns += excess_ns.min(site.time_ns.saturating_sub(site.waiting_ns)));
     }
     let mut functions: Vec<_> = (functions.into_iter())
         .map(|((name, layer, is_lifecycle), [own, inner])| FunctionRow {

@@ -38,6 +38,7 @@ pub struct Presence {
     /// The strand on which the run's critical path may end, and when that had done its work.
     pub finish_line: (Nanos, StrandId),
     pub between_polls: Vec<(PlaceId, u64)>,
+    pub loops: Vec<[PlaceId; 2]>,
     pub regions: FxHashMap<String, Usage>,
 }
 
@@ -153,7 +154,8 @@ impl<'a> Attendance<'a> {
     pub fn into_presence(self) -> Presence {
         let between_polls =
             self.strands.iter().flat_map(|(occupation, _)| &occupation.between_polls).copied().collect();
-        Presence { usage: self.usage(), finish_line: self.finish_line(), between_polls, regions: self.regions }
+        let loops = self.strands.iter().flat_map(|(occupation, _)| &occupation.loops).copied().collect();
+        Presence { usage: self.usage(), finish_line: self.finish_line(), between_polls, loops, regions: self.regions }
     }
 
     #[inline(always)]

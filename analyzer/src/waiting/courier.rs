@@ -47,8 +47,10 @@ impl<'j> Courier<'j> {
         let mut all = Vec::new();
         let parts = self.job.team.gather((self.dictionary.news(), presences));
         for (worker, (places, mut presences)) in parts.into_iter().flatten().enumerate() {
-            let polled = presences.iter_mut().flat_map(|presence| &mut presence.between_polls);
-            self.dictionary.translate(worker, places, polled.map(|(place, _)| place));
+            let polled = presences.iter_mut().flat_map(|Presence { between_polls, loops, .. }| {
+                between_polls.iter_mut().map(|(place, _)| place).chain(loops.as_flattened_mut())
+            });
+            self.dictionary.translate(worker, places, polled);
             all.extend(presences);
         }
         all

@@ -47,6 +47,8 @@ pub struct Occupation {
     pub in_calls_ns: u64,
     /// For each place, the time between its polls that counts as time in it.
     pub between_polls: Vec<(PlaceId, u64)>,
+    /// The first and the last place of each loop that has two.
+    pub loops: Vec<[PlaceId; 2]>,
     /// `None` if nobody wants them.
     pub stretches: Option<Vec<Stretch>>,
 }
@@ -60,6 +62,7 @@ impl Occupation {
             has_nested_calls: false,
             in_calls_ns: 0,
             between_polls: Vec::new(),
+            loops: Vec::new(),
             stretches: wants_stretches.then(Vec::new),
         }
     }
@@ -113,6 +116,9 @@ impl Occupation {
         let ends_loop = has_polled && whole.is_tight() || span.begin.since(run.span.end) <= MAX_LOOP_EXIT_NS;
         self.polls = Some(if ends_loop { whole } else { run });
         self.count_polls();
+        if ends_loop && run.place != place && !self.loops.contains(&[run.place, place]) {
+            self.loops.push([run.place, place]);
+        }
         ends_loop.then_some(whole.span)
     }
 

@@ -100,6 +100,21 @@ fn every_kind_has_its_rank_its_line_and_its_amount() {
 }
 
 #[test]
+fn a_loop_of_polls_at_two_sites_waits_at_both_and_at_neither_for_longer_than_it_is_there() {
+    for mpi in runtimes() {
+        let job = Recording::of_job(format!("two_polls.c on {mpi:?}"), |dir| {
+            mpi.launch(2, mpi.compile("waiting/two_polls.c", &[], dir))
+        });
+        let polls: Vec<_> = rows(&job.report, "sites").iter().filter(|row| row["function"] == "MPI_Test").collect();
+        assert_eq!(polls.len(), 2);
+        assert!(polls.iter().all(|row| (1..=number(row, "time_ns")).contains(&number(row, "waiting_ns"))), "{polls:?}");
+        let waiting_in = |table, field| total(&job.report, table, field, |row| row["function"] == "MPI_Test");
+        let waits_ns = waiting_in("waits", "time_ns");
+        assert!(waiting_in("sites", "waiting_ns").abs_diff(waits_ns) <= waits_ns / 20, "{waits_ns} in {polls:?}");
+    }
+}
+
+#[test]
 fn ucx_beneath_mpi_adds_no_waiting() {
     for mpi in runtimes_with(Mpi::is_open_mpi) {
         let job = delays(mpi, |job| ucx::use_ucx(job).env("OMPI_MCA_osc", "^ucx"));
