@@ -162,6 +162,7 @@ fn costs(
             sites.entry((job.line(member, site), &layout.name, is_lifecycle)).or_default().add(cost);
         }
     }
+    // Changes a site and its function alike, and returns what the site was.
     let mut change = |place: &Place, change: &dyn Fn(&mut Cost)| {
         let (&(name, ..), [own, _]) = functions.iter_mut().find(|((name, ..), _)| *name == place.function)?;
         let site = sites.get_mut(&(place.source.clone(), name, false))?;
@@ -174,11 +175,16 @@ fn costs(
     for (place, cost) in more {
         change(&place, &|site| site.add(cost));
     }
-    // A loop of polls waits at its last site, but spends much of that time at its first.
-    for [first, last] in loops {
-        let Some(last) = change(last, &|site| site.waiting_ns = site.waiting_ns.min(site.time_ns)) else { continue };
-        let excess_ns = last.waiting_ns.saturating_sub(last.time_ns);
-        change(first, &|site| site.waiting_ns += excess_ns.min(site.time_ns.saturating_sub(site.waiting_ns)));
+    // A loop of polls waits at the site that ends it, but spends some of that time at its other sites.
+    for [other, last] in loops {
+        let excess_ns = change(last, &|_| {}).map_or(0, |site| site.waiting_ns.saturating_sub(site.time_ns));
+        let share_of = |site: &Cost| excess_ns.min(site.time_ns.saturating_sub(site.waiting_ns));
+        let moved_ns = change(other, &|site| site.waiting_ns += share_of(site)).map_or(0, |site| share_of(&site));
+        change(last, &|site| site.waiting_ns -= moved_ns);
+    }
+    // Other loops may have filled those sites.
+    for [_, last] in loops {
+        change(last, &|site| site.waiting_ns = site.waiting_ns.min(site.time_ns));
     }
     let mut functions: Vec<_> = (functions.into_iter())
         .map(|((name, layer, is_lifecycle), [own, inner])| FunctionRow {

@@ -1,5 +1,7 @@
 //! Cuts one strand's time into stays and the computation between them. A tight loop of polls is one stay.
 
+use rustc_hash::FxHashSet;
+
 use super::{PlaceId, Shape, Stay, StrandId, Stretch};
 use crate::model::{Nanos, Span};
 
@@ -43,12 +45,14 @@ pub struct Occupation {
     /// The end of its last stay.
     pub until: Option<Nanos>,
     polls: Option<Polls>,
+    /// Where those were.
+    polled_at: Vec<PlaceId>,
     pub has_nested_calls: bool,
     pub in_calls_ns: u64,
     /// For each place, the time between its polls that counts as time in it.
     pub between_polls: Vec<(PlaceId, u64)>,
-    /// The first and the last place of each loop that has two.
-    pub loops: Vec<[PlaceId; 2]>,
+    /// Each place at which a loop has polled, with another that ended the loop.
+    pub loops: FxHashSet<[PlaceId; 2]>,
     /// `None` if nobody wants them.
     pub stretches: Option<Vec<Stretch>>,
 }
@@ -59,10 +63,11 @@ impl Occupation {
             strand,
             until: None,
             polls: None,
+            polled_at: Vec::new(),
             has_nested_calls: false,
             in_calls_ns: 0,
             between_polls: Vec::new(),
-            loops: Vec::new(),
+            loops: FxHashSet::default(),
             stretches: wants_stretches.then(Vec::new),
         }
     }
@@ -70,9 +75,14 @@ impl Occupation {
     pub fn poll(&mut self, polls: Polls) {
         self.has_nested_calls = false;
         if let Some(longer) = self.polls.map(|run| run.and(&polls)).filter(|it| it.is_tight() && polls.is_tight()) {
+            if !self.polled_at.contains(&polls.place) {
+                self.polled_at.push(polls.place);
+            }
             return self.polls = Some(longer);
         }
         self.end_polls();
+        self.polled_at.clear();
+        self.polled_at.push(polls.place);
         match polls.is_tight() {
             true => self.polls = Some(polls),
             false => self.in_calls_ns = self.in_calls_ns.saturating_add(polls.busy_ns),
@@ -116,8 +126,8 @@ impl Occupation {
         let ends_loop = has_polled && whole.is_tight() || span.begin.since(run.span.end) <= MAX_LOOP_EXIT_NS;
         self.polls = Some(if ends_loop { whole } else { run });
         self.count_polls();
-        if ends_loop && run.place != place && !self.loops.contains(&[run.place, place]) {
-            self.loops.push([run.place, place]);
+        for &other in self.polled_at.iter().filter(|&&other| ends_loop && other != place) {
+            self.loops.insert([other, place]);
         }
         ends_loop.then_some(whole.span)
     }

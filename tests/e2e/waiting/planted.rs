@@ -101,9 +101,9 @@ fn every_kind_has_its_rank_its_line_and_its_amount() {
 
 #[test]
 fn a_loop_of_polls_at_two_sites_waits_at_both_and_at_neither_for_longer_than_it_is_there() {
-    for mpi in runtimes() {
-        let job = Recording::of_job(format!("two_polls.c on {mpi:?}"), |dir| {
-            mpi.launch(2, mpi.compile("waiting/two_polls.c", &[], dir))
+    for (mpi, ending) in runtimes().into_iter().flat_map(|mpi| [(mpi, "-DENDING=0"), (mpi, "-DENDING=1")]) {
+        let job = Recording::of_job(format!("two_polls.c {ending} on {mpi:?}"), |dir| {
+            mpi.launch(2, mpi.compile("waiting/two_polls.c", &[ending], dir))
         });
         let polls: Vec<_> = rows(&job.report, "sites").iter().filter(|row| row["function"] == "MPI_Test").collect();
         assert_eq!(polls.len(), 2);
