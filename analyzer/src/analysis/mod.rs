@@ -2,6 +2,7 @@
 
 mod arrivals;
 mod collectives;
+mod costs;
 mod device_profile;
 pub mod diff;
 mod findings;

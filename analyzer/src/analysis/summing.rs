@@ -1,14 +1,12 @@
 //! Makes the [`Report`] from the ranks' profiles.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use commtrace_format::{Action, Layer, Layers, SiteTotal};
+use commtrace_format::{Action, Layer, Layers};
 
 use super::{
     collectives,
+    costs::Costs,
     findings::findings,
     notes::notes,
     profile::{Profile, Totals},
@@ -19,8 +17,8 @@ use super::{
 };
 use crate::{
     Job, Progress,
-    model::{Rank, Replay, Source},
-    waiting::{Place, Presence, Waited, Waiting},
+    model::{Rank, Replay},
+    waiting::{Presence, Waited, Waiting},
 };
 
 fn sum(values: impl Iterator<Item = u64>) -> u64 {
@@ -43,13 +41,17 @@ impl Report {
             &mut slowness,
         );
         let (profiles, fates) = gather(job, observers, Fates::of(sinks, leftovers))?;
-        let between_polls = presences.iter().flat_map(|presence| presence.between_polls.iter().copied());
-        let between_polls =
-            between_polls.map(|(place, time_ns)| (waiting.places.get(place), Cost { time_ns, ..Cost::default() }));
-        let waits = slowness.by_place().map(|(place, waiting_ns)| (place, Cost { waiting_ns, ..Cost::default() }));
+        let mut costs = Costs::of(job, &profiles);
+        for &(place, time_ns) in presences.iter().flat_map(|presence| &presence.between_polls) {
+            costs.add(&waiting.places.get(place), Cost { time_ns, ..Cost::default() });
+        }
+        for (place, waiting_ns) in slowness.by_place() {
+            costs.add(&place, Cost { waiting_ns, ..Cost::default() });
+        }
         let loops = presences.iter().flat_map(|it| &it.loops).map(|ends| ends.map(|id| waiting.places.get(id)));
+        costs.share_waits(&loops.collect());
+        let (functions, sites) = costs.into_rows();
         let total = |field: fn(&Profile) -> u64| sum(profiles.iter().map(field));
-        let (functions, sites) = costs(job, &profiles, between_polls.chain(waits), &loops.collect());
         let per_rank: Vec<_> =
             profiles.iter().zip(&presences).map(|(profile, it)| rank_row(job, profile, it)).collect();
         let missing_ranks: Vec<_> = (0..job.size).filter(|&rank| job.member(Rank(rank)).is_none()).collect();
@@ -133,81 +135,6 @@ fn gather<'a>(job: &'a Job, own: Vec<Profile>, fates: Fates) -> Option<(Vec<Prof
         Profile::new(job, member, totals)
     });
     Some((profiles.collect(), fates.into_iter().fold(Fates::default(), Fates::plus)))
-}
-
-/// `more` is what only the study of waits knows.
-fn costs(
-    job: &Job,
-    profiles: &[Profile],
-    more: impl Iterator<Item = (Arc<Place>, Cost)>,
-    loops: &BTreeSet<[Arc<Place>; 2]>,
-) -> (Vec<FunctionRow>, Vec<SiteRow>) {
-    let mut functions: BTreeMap<(&str, Layer, bool), [Cost; 2]> = BTreeMap::new();
-    let mut sites: BTreeMap<(Source, &str, bool), Cost> = BTreeMap::new();
-    for profile @ Profile { member, .. } in profiles {
-        for (&SiteTotal { site, total, busy, errors, .. }, layout) in profile.sites_in_layouts() {
-            let cost = Cost {
-                calls: total.count,
-                bytes: total.bytes,
-                time_ns: member.clock.duration(busy),
-                waiting_ns: 0,
-                errors,
-            };
-            let is_lifecycle = layout.action == Action::Lifecycle;
-            functions.entry((&layout.name, layout.layer, is_lifecycle)).or_default()[usize::from(layout.is_inner)]
-                .add(cost);
-            if layout.is_inner {
-                continue;
-            }
-            sites.entry((job.line(member, site), &layout.name, is_lifecycle)).or_default().add(cost);
-        }
-    }
-    // Changes a site and its function alike, and returns what the site was.
-    let mut change = |place: &Place, change: &dyn Fn(&mut Cost)| {
-        let (&(name, ..), [own, _]) = functions.iter_mut().find(|((name, ..), _)| *name == place.function)?;
-        let site = sites.get_mut(&(place.source.clone(), name, false))?;
-        let before = *site;
-        change(site);
-        own.time_ns = own.time_ns.saturating_sub(before.time_ns).saturating_add(site.time_ns);
-        own.waiting_ns = own.waiting_ns.saturating_sub(before.waiting_ns).saturating_add(site.waiting_ns);
-        Some(before)
-    };
-    for (place, cost) in more {
-        change(&place, &|site| site.add(cost));
-    }
-    // A loop of polls waits at the site that ends it, but spends some of that time at its other sites.
-    for [other, last] in loops {
-        let excess_ns = change(last, &|_| {}).map_or(0, |site| site.waiting_ns.saturating_sub(site.time_ns));
-        let share_of = |site: &Cost| excess_ns.min(site.time_ns.saturating_sub(site.waiting_ns));
-        let moved_ns = change(other, &|site| site.waiting_ns += share_of(site)).map_or(0, |site| share_of(&site));
-        change(last, &|site| site.waiting_ns -= moved_ns);
-    }
-    // Other loops may have filled those sites.
-    for [_, last] in loops {
-        change(last, &|site| site.waiting_ns = site.waiting_ns.min(site.time_ns));
-    }
-    let mut functions: Vec<_> = (functions.into_iter())
-        .map(|((name, layer, is_lifecycle), [own, inner])| FunctionRow {
-            name: name.into(),
-            layer: layer.name(),
-            cost: own.plus(inner),
-            inner_calls: inner.calls,
-            only_enqueues: layer.enqueues() && !is_lifecycle,
-            own,
-            is_lifecycle,
-        })
-        .collect();
-    let mut sites: Vec<_> = (sites.into_iter())
-        .map(|((source, function, is_lifecycle), cost)| SiteRow {
-            site: source.to_string(),
-            function: function.into(),
-            cost,
-            is_lifecycle,
-        })
-        .collect();
-    functions.sort_by_key(|row| std::cmp::Reverse(row.cost.time_ns));
-    sites.sort_by_key(|row| std::cmp::Reverse(row.cost.time_ns));
-    (functions, sites)
 }
 
 fn rank_row(job: &Job, profile: &Profile, presence: &Presence) -> RankRow {
