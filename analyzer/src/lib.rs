@@ -30,7 +30,9 @@ pub use analysis::{
 };
 pub use commtrace_format::LOG_SUFFIX;
 pub use error::Error;
-pub use export::{PerfettoOptions, PerfettoSummary, insight::Dataset, pack, page, tables, write_perfetto, write_whole};
+pub use export::{
+    PerfettoOptions, PerfettoSummary, insight::Dataset, pack, page, tables, write_export, write_perfetto,
+};
 pub use model::{Job, Progress, Window, transport_of_lane};
 pub use team::{Network, Team};
 pub use trace::{Trace, WATCH_EXTENSION, Watch, newest_under, traces_under, unix_now};

@@ -15,10 +15,21 @@ use std::{
 pub use pack::pack;
 pub use perfetto::{PerfettoOptions, PerfettoSummary, write_perfetto};
 
-use crate::Error;
+use crate::{Error, trace::is_trace_file};
+
+/// As [`write_whole`], but it does not replace a trace.
+pub fn write_export<T>(path: &Path, write: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T, Error> {
+    if path.is_file() && is_trace_file(path) {
+        return Err(Error::Unwritable(
+            path.into(),
+            io::Error::other("it holds a trace, which would be lost; name another file"),
+        ));
+    }
+    write_whole(path, write)
+}
 
 /// Writes a file under another name first, so that a failure leaves nothing half-written.
-pub fn write_whole<T>(path: &Path, write: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T, Error> {
+pub(crate) fn write_whole<T>(path: &Path, write: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T, Error> {
     let attempt = || {
         // A pipe or a device such as /dev/stdout must be written to, not replaced.
         if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {

@@ -20,6 +20,7 @@ use rayon::prelude::*;
 
 pub use log::MAX_WARNINGS;
 pub use process::{Body, Ending, Footprint, Piece, ProcessTrace};
+pub(crate) use scan::is_trace_file;
 use scan::{Contents, Scanned};
 pub use search::{newest_under, traces_under};
 pub use stream::{Event, Gap, ProcessStream};

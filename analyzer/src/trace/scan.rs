@@ -69,6 +69,11 @@ pub fn scan_listed_file(path: &Path) -> Result<Option<Scanned>, Error> {
     }
 }
 
+pub fn is_trace_file(path: &Path) -> bool {
+    let is_ours = |start: &[u8]| start.starts_with(&MAGIC) || BufferSnapshot::version(start).is_some();
+    Window::open(path).is_ok_and(|mut window| window.at(0, HEAD_MAX).is_ok_and(is_ours))
+}
+
 /// `None` for a file that is not ours.
 pub fn scan_file(path: &Path) -> Result<Option<Scanned>, Error> {
     let unreadable = |error| Error::Unreadable(path.into(), error);

@@ -2,7 +2,7 @@
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
-use commtrace_analyzer::{Report, Team, page::Summary, write_whole};
+use commtrace_analyzer::{Report, Team, page::Summary, write_export};
 
 use crate::{cluster, input::Input, launch::job::say, progress::with_bar, text, view::page};
 
@@ -32,7 +32,7 @@ fn report(args: Args, team: Team) -> anyhow::Result<ExitCode> {
         let mut summary = with_bar("reading", |progress| Summary::of(&job, progress));
         summary.findings = with_bar("checking", |progress| summary.all_findings(&job, progress));
         let page = page::standalone(&summary)?;
-        write_whole(&file, |out| out.write_all(page.as_bytes()))?;
+        write_export(&file, |out| out.write_all(page.as_bytes()))?;
         say(format_args!("wrote {}", file.display()));
         return Ok(ExitCode::SUCCESS);
     }

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use serde_json::json;
 
 use crate::harness::{
-    Report, Trace,
+    Report, Trace, assert_refused,
     background::wait_for,
     churn::{Churn, Churning},
     commtrace,
@@ -106,4 +106,15 @@ fn a_rebuilt_programs_lines_are_never_used() {
     let report = read_after.report();
     assert!(site(&report, "MPI_Send").ends_with("(numbered)"), "{}", report.0);
     assert!(notes_mention(&report, "numbered"), "{}", report.0);
+}
+
+#[test]
+fn no_export_replaces_a_trace() {
+    let (dir, fixture) = (scratch(), repository().join("tests/fixtures/version-1.ctpack"));
+    let packed = dir.path().join("job.ctpack");
+    fs::copy(&fixture, &packed).unwrap();
+    for verb in ["report --html", "export -o", "export --format insight -o", "export --format parquet -o"] {
+        assert_refused(commtrace().args(verb.split(' ')).args([&packed, &packed]), "job.ctpack");
+        assert!(fs::read(&packed).unwrap() == fs::read(&fixture).unwrap(), "{verb}");
+    }
 }

@@ -21,7 +21,7 @@ use timeline::Timeline;
 use tracks::Track;
 use waits::Waits;
 
-use super::write_whole;
+use super::write_export;
 use crate::{
     Error, Job, Progress,
     check::Finding,
@@ -57,7 +57,7 @@ pub fn write_perfetto(
     let (ranks, window) = excerpt(job, options.ranks, options.window)?;
     let mut selection =
         Selection { ranks, window, shortest_ns: 0, summary_ns: 0, max_waits: u64::MAX, max_legs: u64::MAX };
-    let summary = write_whole(path, |file| {
+    let summary = write_export(path, |file| {
         if let Some(budget) = options.max_slices {
             selection.fit(job, budget, progress);
         }
