@@ -50,11 +50,22 @@ impl Input {
         self.load_in(Team::default())
     }
 
+    pub fn load_newest(self) -> anyhow::Result<Job> {
+        let trace = self.open(Team::default())?;
+        let newest = trace.attempt_count().max(1);
+        load(trace, Some(newest))
+    }
+
     pub fn load_in(self, team: Team) -> anyhow::Result<Job> {
+        let attempt = self.attempt;
+        load(self.open(team)?, attempt)
+    }
+
+    fn open(self, team: Team) -> anyhow::Result<Trace> {
         if let Some(dir) = self.dataset() {
             anyhow::bail!("{} is an Insight dataset, and this needs a trace", dir.display());
         }
-        load(Trace::open_in(team, &self.paths.resolve()?)?, self.attempt)
+        Ok(Trace::open_in(team, &self.paths.resolve()?)?)
     }
 }
 

@@ -144,6 +144,9 @@ impl Diff {
         let partial = [("A", a), ("B", b)].into_iter().filter(|(_, report)| !report.complete);
         let mut notes: Vec<_> =
             partial.map(|(name, _)| format!("The trace of {name} is incomplete; its report says how.")).collect();
+        for (name, report) in [("A", a), ("B", b)].into_iter().filter(|(_, report)| report.attempts.len() > 1) {
+            notes.push(format!("{name} is attempt {} of {}.", report.attempt, report.attempts.len()));
+        }
         notes.extend(
             (a.ranks != b.ranks)
                 .then(|| format!("A has {} ranks and B has {}; times are summed over ranks.", a.ranks, b.ranks)),

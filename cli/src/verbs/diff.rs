@@ -31,7 +31,8 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 }
 
 fn read(path: PathBuf) -> anyhow::Result<Report> {
-    let job = Input::at(path).load()?;
+    // After a requeue, the attempt that counts is the one that went on from the failure.
+    let job = Input::at(path).load_newest()?;
     Ok(with_bar("reading", |progress| Report::of(&job, progress)))
 }
 

@@ -6,7 +6,10 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::simulator::Simulator;
-use crate::harness::{assert_refused, commtrace, run, scratch};
+use crate::harness::{
+    Trace, assert_refused, commtrace, run, scratch,
+    standin::{Library, launch, torchrun},
+};
 
 /// Ten steps, of 10 ms and a message. Rank 1 takes `more_ns` longer for each.
 fn write(more_ns: u64, bytes: u64) -> TempDir {
@@ -81,4 +84,17 @@ fn a_run_that_was_killed_early_does_not_pass_for_a_faster_one() {
         ran.code == 2 && ran.stderr.contains("B did not finish") && ran.stdout.contains("B is incomplete"),
         "{ran:?}"
     );
+}
+
+#[test]
+fn of_several_attempts_the_last_is_compared_and_named() {
+    let dir = scratch();
+    let (trace, program) = (Trace::at(dir.path().join("trace")), Library::Nccl.compile("steps.c", dir.path()));
+    for (round, scenario) in [(0, "crash"), (1, "plain")] {
+        let mut job = launch(&program, 0..2);
+        job.args([scenario, "2", "3"]).envs(torchrun(2, round)).env("ROUND", round.to_string());
+        run(&mut trace.command(&["--no-export", "--append"], &job));
+    }
+    let text = run(diff(&trace.dir, &trace.dir).args(["--fail-above", "10%"])).succeeded().stdout;
+    assert!(text.contains("B is attempt 2 of 2"), "{text}");
 }
