@@ -231,4 +231,6 @@ pub enum Milestone {
     PackedInPart,
     /// Its exit status was not 0.
     Failed,
+    /// NCCL was asked for no more kernel events, for lack of shared memory.
+    ProfilerWithoutRoom,
 }

@@ -24,7 +24,9 @@ typedef struct ncclComm {
     /* By peer, for collectives and for messages. */
     uint64_t sent[2][MAX_RANKS], received[2][MAX_RANKS];
     void *context;
-    bool has_plugin;
+    bool has_plugin, lags;
+    /* The start and the end of the last kernel. */
+    uint64_t timers[2];
     Stream *proxy;
 } Comm;
 

@@ -32,6 +32,7 @@ static const char *plugin_name(void) {
 
 static void load(void) {
     const char *newest = getenv("STANDIN_PROFILER_VERSION");
+    if (getenv("STANDIN_VERSION") && atoi(getenv("STANDIN_VERSION")) < 22705 && strncmp(plugin_name(), "lib", 3)) return;
     if (!(library = dlopen(plugin_name(), RTLD_NOW | RTLD_LOCAL))) return;
     for (version = newest ? atoi(newest) : 6; version >= 4; version--) {
         char symbol[32];
@@ -172,9 +173,17 @@ static void on_proxy(void (*function)(void *), Moment moment) {
     standin_stream_synchronize(moment.tasks->comm->proxy);
 }
 
-void profiler_kernel_started(Task *tasks, int count, uint64_t timer) { on_proxy(start_channels, (Moment){tasks, count, timer}); }
+void profiler_kernel_started(Task *tasks, int count, uint64_t timer) {
+    Comm *comm = tasks->comm;
+    for (Task *task = tasks; task < tasks + count && getenv("STANDIN_LAGS"); task++)
+        comm->lags |= task->function == SEND && task->peer == comm->rank;
+    on_proxy(start_channels, (Moment){tasks, count, comm->lags ? comm->timers[0] : timer});
+    if (comm->lags) on_proxy(stop_channels, (Moment){tasks, count, comm->timers[1]});
+    comm->timers[0] = timer;
+}
 
 void profiler_kernel_stopped(Task *tasks, int count, uint64_t timer) {
-    Moment moment = {tasks, count, timer};
+    Moment moment = {tasks, count, tasks->comm->timers[1] = timer};
+    if (tasks->comm->lags) return;
     getenv("STANDIN_HOSTILE") ? stop_channels(&moment) : on_proxy(stop_channels, moment);
 }

@@ -96,7 +96,13 @@ pub fn communicators(job: &Job, profiles: &[Profile]) -> Vec<CommunicatorRow> {
             let Some(communicator) = member.group_index(*id).and_then(|index| job.communicators.get(&index)) else {
                 continue;
             };
-            let progress = device.progress.get(id).map_or([None; 3], |it| [it.enqueued, it.finished, it.running]);
+            let progress = device.progress.get(id).map_or([None; 3], |it| {
+                // What was last seen to finish may then be long past.
+                match it.is_out_of_step || member.trace.reached(commtrace_format::Milestone::ProfilerWithoutRoom) {
+                    true => [it.enqueued, None, None],
+                    false => [it.enqueued, it.finished, it.running],
+                }
+            });
             let [last_enqueued, last_finished, running] = progress.map(position);
             let (rank, local_rank, device) = (member.rank.0, own.group.rank, own.device);
             rows[communicator.number].ranks.push(RankProgress {

@@ -48,6 +48,7 @@ pub struct Progress {
     pub finished: Option<Milestone>,
     /// The first that was seen to start on the device, but not to end.
     pub running: Option<Milestone>,
+    pub is_out_of_step: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -59,6 +60,7 @@ pub struct DeviceProfile {
     pub timed: Layers,
     pub untimed_count: u64,
     pub untimed: Layers,
+    pub out_of_step: u64,
     pub captured_calls: u64,
     pub replays: u64,
     pub without_call: u64,
@@ -86,9 +88,14 @@ impl DeviceProfile {
         let is_replay = call.is_some_and(|call| call.is_captured);
         self.replays += u64::from(is_replay);
         self.without_call += u64::from(call.is_none() && work.sequence == 0);
-        self.untimed_count += u64::from(span.is_none());
+        let is_untimed = span.is_none() && !execution.is_out_of_step();
+        self.untimed_count += u64::from(is_untimed);
         self.timed.insert_if(span.is_some(), work.layer);
-        self.untimed.insert_if(span.is_none(), work.layer);
+        self.untimed.insert_if(is_untimed, work.layer);
+        if execution.is_out_of_step() {
+            self.out_of_step += 1;
+            self.progress.entry(work.group).or_default().is_out_of_step = true;
+        }
         span.inspect(|&span| self.add_busy_time(span));
 
         if let Some(new) = milestone(work, call.as_ref()) {

@@ -73,6 +73,11 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
     about(&|profile| profile.totals.assumed_sizes > 0, &|ranks| {
         format!("MPICH does not say what MPI_Isendrecv received, so for {ranks} the buffer's size is counted.")
     });
+    about(&|profile| profile.member.trace.reached(Milestone::ProfilerWithoutRoom), &|ranks| {
+        format!(
+            "Some or all kernels of {ranks} were not timed: this NCCL would crash unless /dev/shm has 40 MiB for each rank and communicator. Make that larger."
+        )
+    });
 
     notes.extend(device_notes(report, profiles));
     let unknown = job.members.iter().flat_map(|member| &member.trace.libraries).filter(|library| !library.is_known);
@@ -129,6 +134,7 @@ fn device_notes(report: &Report, profiles: &[Profile]) -> Vec<String> {
         let name = layer.name().to_uppercase();
         let why = match layer {
             Layer::Hccl => "It has no profiler interface.",
+            Layer::Rccl => "The profiler plugin needs version 2.27 or later, and under 2.27 must be switched on.",
             _ => "The profiler plugin needs version 2.27 or later, and must not be switched off.",
         };
         notes.push(match timed.contains(layer) {
@@ -139,12 +145,17 @@ fn device_notes(report: &Report, profiles: &[Profile]) -> Vec<String> {
             ),
         });
     }
+    if let count @ 1.. = total(|it| it.out_of_step) {
+        notes.push(format!(
+            "Only enqueue times are known for {count} operations: the library gave them the times of other kernels, as NCCL before 2.32 does once a communicator has had an all-to-all or another send to itself."
+        ));
+    }
     if report.collectives.iter().any(|row| row.timing == Timing::Observed) {
         notes.push("Times on the device are those at which the host noticed each kernel start and stop.".into());
     }
     if let captured @ 1.. = total(|it| it.captured_calls) {
         notes.push(format!(
-            "{captured} calls were captured into graphs, which ran them {} times. Collectives count the runs; functions and messages count the calls.",
+            "{captured} calls were captured into graphs, which ran them {} times. Collectives count the runs; functions and messages count the calls. Timing their kernels slows graphs down; --gpu-detail calls does not.",
             total(|it| it.replays)
         ));
     }

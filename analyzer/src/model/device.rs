@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use commtrace_format::{
-    Action, Call, CollectiveKind, Digest, Direction, Effect, Field, GroupId, Layer, Layout, Posting,
+    Action, Call, CollectiveKind, Digest, Direction, Effect, Field, GroupId, Layer, Layout, Library, Posting,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Arrival, Enqueue, Execution, Kind, Member, Nanos, Observer, Origin, Run, Span, Timing, Work,
@@ -42,6 +42,10 @@ pub struct Devices<'a> {
     member: &'a Member,
     has_profiler: bool,
     aligns_clocks: bool,
+    /// Its library counts a send to itself on the device but not on the host, and from then on gives each kernel the
+    /// timers of an earlier one.
+    miscounts_own_sends: bool,
+    out_of_step: FxHashSet<GroupId>,
     /// Each with how often it has run. Only captured work stays after the first time.
     waiting: FxHashMap<Key, (Work, Enqueue, u32)>,
     /// The keys of calls, oldest first. Some have been taken since.
@@ -62,8 +66,14 @@ pub struct Devices<'a> {
 
 impl<'a> Devices<'a> {
     pub fn new(member: &'a Member, aligns_clocks: bool) -> Self {
+        let is_before_2_32 = |library: &Library| {
+            let numbers = library.version.split('.').map_while(|number| number.parse::<u32>().ok());
+            library.layer.enqueues() && !library.version.is_empty() && numbers.lt([2, 32])
+        };
         Self {
             member,
+            miscounts_own_sends: member.trace.libraries.iter().any(is_before_2_32),
+            out_of_step: FxHashSet::default(),
             has_profiler: member.trace.functions.iter().any(|layout| layout.action == Action::Launch),
             aligns_clocks,
             waiting: FxHashMap::default(),
@@ -196,6 +206,10 @@ impl<'a> Devices<'a> {
                 (.., kind @ Kind::Collective(collective)) => (kind, collective.amounts(unit, size, root == rank)),
                 (.., kind) => (kind, [0; 2]),
             };
+        if self.miscounts_own_sends && kind == Kind::Send(rank as i64) {
+            self.out_of_step.insert(group);
+        }
+        let is_out_of_step = self.out_of_step.contains(&group);
         let first_part = (arg(Field::Part) != 0).then_some(kind);
         let kind = first_part.map_or(kind, |_| Kind::Collective(CollectiveKind::Unknown));
         let work = self.work(layout.layer, group, kind, amounts, root, result(Field::Sequence));
@@ -206,6 +220,7 @@ impl<'a> Devices<'a> {
         let same_run = number.and_then(|number| Some((number, self.flights.get_mut(&number)?)));
         if let Some((number, flight)) = same_run.filter(|(_, flight)| flight.first_part != first_part) {
             flight.run.channels = flight.run.channels.saturating_add(channels);
+            flight.run.is_out_of_step |= is_out_of_step;
             flight.events.push(event);
             self.by_event.insert(event, number);
             return;
@@ -214,7 +229,15 @@ impl<'a> Devices<'a> {
         self.by_event.insert(event, self.flights_made);
         self.in_parts.extend(first_part.map(|_| (key_of(&work), self.flights_made)));
         let [algorithm, protocol] = [Field::Algorithm, Field::Protocol].map(arg);
-        let run = Run { algorithm, protocol, channels, span: None, is_finished: false, timing: Timing::Enqueue };
+        let run = Run {
+            algorithm,
+            protocol,
+            channels,
+            span: None,
+            is_finished: false,
+            is_out_of_step,
+            timing: Timing::Enqueue,
+        };
         let flight = Flight {
             work,
             run,
@@ -259,6 +282,10 @@ impl<'a> Devices<'a> {
         }
         let end = end.filter(|_| is_over);
         let earliest = call.map_or(Nanos(0), |call| Nanos(call.span.begin.0 + 1));
+        if begin.is_some_and(|(timer, _)| timer != 0 && self.clock_of(work.group).is_before(timer, earliest)) {
+            self.lose_step(work.group, &mut run);
+        }
+        let (begin, end) = if run.is_out_of_step { (None, None) } else { (begin, end) };
         (run.is_finished, run.span, run.timing) = match begin.zip(end.or(begin)) {
             None => (false, None, Timing::Enqueue),
             Some(((first @ 1.., _), (last @ 1.., _))) => {
@@ -274,6 +301,15 @@ impl<'a> Devices<'a> {
         let bounds = not_before.zip(end).map(|(begin, (_, end))| Span { begin, end });
         let run = Run { span: run.span.or(call.is_none().then_some(Span { begin: launched, end: launched })), ..run };
         self.show(Execution { work, call, run: Some(run), replay }, bounds, out);
+    }
+
+    /// For a run that seems to begin before its call. Those that are in flight behind it are no better.
+    fn lose_step(&mut self, group: GroupId, run: &mut Run) {
+        run.is_out_of_step = true;
+        if self.out_of_step.insert(group) {
+            let others = self.flights.values_mut().filter(|flight| flight.work.group == group);
+            others.for_each(|flight| flight.run.is_out_of_step = true);
+        }
     }
 
     fn show(&mut self, execution: Execution, bounds: Option<Span>, out: &mut Out<impl Observer>) {

@@ -10,6 +10,8 @@ const DRIFT: i64 = 10_000;
 /// After so many readings, one has been prompt.
 const SETTLED_READINGS: u32 = 32;
 const SETTLED_RISE_NS: i128 = 2000;
+/// Far more than a timer's resolution, and than the host's cores disagree.
+const SLACK_NS: u64 = 200_000;
 
 #[derive(Default)]
 pub struct DeviceClock {
@@ -35,6 +37,14 @@ impl DeviceClock {
 
     pub fn is_settled(&self) -> bool {
         self.readings >= SETTLED_READINGS && !self.is_in_doubt
+    }
+
+    /// Whether the reading was taken before `time`, however the clocks have drifted.
+    pub fn is_before(&self, timer: u64, time: Nanos) -> bool {
+        self.known.is_some_and(|(offset, since)| {
+            let doubt_ns = time.0.abs_diff(since.0) / DRIFT as u64 + SLACK_NS;
+            i128::from(timer) + offset + i128::from(doubt_ns) < i128::from(time.0)
+        })
     }
 
     /// Both ends move alike, so a duration is the device's own. Work cannot begin before `earliest`.

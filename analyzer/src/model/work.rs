@@ -58,6 +58,8 @@ pub struct Run {
     /// `None` if it was not seen to start. If it did not finish, it ends where it begins.
     pub span: Option<Span>,
     pub is_finished: bool,
+    /// The profiler told of another kernel's start and end, so this one's are not known.
+    pub is_out_of_step: bool,
     pub timing: Timing,
 }
 
@@ -106,6 +108,10 @@ impl Execution {
     /// When it ran, if it was seen to the end.
     pub fn finished_span(&self) -> Option<Span> {
         self.run.filter(|run| run.is_finished)?.span
+    }
+
+    pub fn is_out_of_step(&self) -> bool {
+        self.run.is_some_and(|run| run.is_out_of_step)
     }
 
     pub fn variety(&self, group: GroupIndex) -> Variety {

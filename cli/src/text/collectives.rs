@@ -68,7 +68,6 @@ pub fn progress(report: &Report) -> String {
         let words = [Some(position.sequence.to_string()), position.collective.map(Into::into), site];
         words.into_iter().flatten().collect::<Vec<_>>().join(" ")
     };
-    let is_timed = report.per_rank.iter().any(|rank| rank.device_ns.is_some()) || ranks_run(report);
     let mut groups = Vec::new();
     for communicator in &report.communicators {
         let mut places: BTreeMap<_, Vec<u32>> = BTreeMap::new();
@@ -77,6 +76,7 @@ pub fn progress(report: &Report) -> String {
         }
         let is_stuck = places.len() > 1 || places.keys().any(|(.., running)| running.is_some());
         let is_used = places.keys().any(|(enqueued, finished, _)| enqueued.is_some() || finished.is_some());
+        let is_timed = places.keys().any(|(_, finished, running)| finished.is_some() || running.is_some());
         let rows = places.into_iter().filter(|_| is_used).map(|((enqueued, finished, running), ranks)| {
             vec![
                 format!("  {}", name(communicator)),
@@ -99,10 +99,6 @@ pub fn progress(report: &Report) -> String {
     let heading = ["Last collectives", "", "enqueued", "finished", "running"].map(String::from).to_vec();
     let more = and_more(rows.len(), MAX_PLACES, "places");
     table("{:<}  {:<}  {:<}  {:>}  {:<}", std::iter::once(heading).chain(rows.into_iter().take(MAX_PLACES))) + &more
-}
-
-fn ranks_run(report: &Report) -> bool {
-    report.communicators.iter().flat_map(|it| &it.ranks).any(|rank| rank.running.is_some())
 }
 
 /// The first warning is most often the cause of the others.

@@ -11,18 +11,19 @@ use std::{
     sync::Once,
 };
 
-use commtrace_format::LOG_SUFFIX;
+use commtrace_format::{LOG_SUFFIX, Layer};
 use commtrace_settings::GpuDetail;
 
 use super::library::library;
 use crate::{
     config::config,
-    link::own_path,
     record::{hash, is_off},
     shield::shielded,
 };
 
 const PLUGIN: &str = "NCCL_PROFILER_PLUGIN";
+/// NCCL 2.27.3 takes no path, and 2.32 splits one at its commas.
+const SONAME: &str = "libcommtrace.so";
 const LOG_FILE: &str = "NCCL_DEBUG_FILE";
 
 /// A setting as NCCL will see it.
@@ -48,8 +49,10 @@ pub fn prepare() {
 
 fn change_settings() {
     let mut changes: Vec<(&str, Vec<u8>)> = Vec::new();
-    if config().gpu_detail > GpuDetail::Calls && !is_off() && setting(PLUGIN).is_none() {
-        changes.extend(own_path().map(|path| (PLUGIN, path.into_bytes())));
+    // With any plugin, ROCm 7.1.0's crashes in an all-to-all. The one that mends it has the same version.
+    let may_crash = library().layer == Layer::Rccl && matches!(library().version(), Some([2, 27, _]));
+    if config().gpu_detail > GpuDetail::Calls && !is_off() && !may_crash && setting(PLUGIN).is_none() {
+        changes.push((PLUGIN, SONAME.into()));
     }
     // A name of ours is a parent process's.
     if config().keeps_nccl_log && !is_off() && setting(LOG_FILE).is_none_or(|file| file.ends_with(LOG_SUFFIX)) {

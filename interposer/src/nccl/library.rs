@@ -49,6 +49,10 @@ fn detect() -> Library {
 }
 
 impl Library {
+    pub fn version(&self) -> Option<[u32; 3]> {
+        self.runtime.as_ref().map(|runtime| runtime.version)
+    }
+
     pub fn is_known(&self) -> bool {
         self.runtime.as_ref().is_none_or(|runtime| runtime.version[0] == 2)
     }

@@ -6,6 +6,7 @@ mod plugin;
 mod python;
 mod real;
 mod timing;
+mod versions;
 
 use serde_json::Value;
 

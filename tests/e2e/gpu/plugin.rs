@@ -4,9 +4,7 @@ use std::{fs, process::Command};
 
 use super::{collectives, memberships, steps};
 use crate::harness::{
-    Recording, Timeline, Trace, compile_without_mpi,
-    evidence::library,
-    repository, run, scratch,
+    Recording, Timeline, Trace, commtrace, compile_without_mpi, repository, run, scratch,
     standin::{Library, includes, launch, sources},
 };
 
@@ -82,6 +80,24 @@ fn the_users_own_plugin_hears_what_it_would_hear_alone() {
 }
 
 #[test]
+fn of_a_list_of_plugins_only_one_is_chained() {
+    let dir = scratch();
+    let flags = [&includes()[2], "-shared", "-fPIC", "-DVERSION=5"];
+    let (plugin, copy) = (compile_without_mpi("gpu/plugin.c", &flags, dir.path()), dir.path().join("copy.so"));
+    fs::copy(&plugin, &copy).unwrap();
+    let (program, ours) = (compile_without_mpi("gpu/plugin_list.c", &[], dir.path()), "libcommtrace.so".into());
+    for (list, names) in [
+        ([&plugin, &copy], ["commtrace, chained", "user"]),
+        ([&ours, &plugin], ["commtrace", "user"]),
+        ([&plugin, &ours], ["commtrace, chained", "none"]),
+    ] {
+        let ran =
+            run(commtrace().args(["exec", "-o"]).arg(dir.path().join("trace")).arg("--").arg(&program).args(list));
+        assert_eq!(Vec::from_iter(ran.succeeded().stdout.lines()), names);
+    }
+}
+
+#[test]
 fn a_program_with_nccl_linked_in_has_its_kernels_recorded() {
     let Recording { report, dir: _dir, .. } = Recording::of_job("static".into(), |dir| {
         let (source, program) = (repository().join("tests/programs/gpu/steps.c"), dir.join("steps"));
@@ -95,7 +111,7 @@ fn a_program_with_nccl_linked_in_has_its_kernels_recorded() {
             .arg(&program))
         .succeeded();
         let mut job = launch(&program, 0..2);
-        job.args(["plain", "2", "5"]).env("NCCL_PROFILER_PLUGIN", library());
+        job.args(["plain", "2", "5"]).env("NCCL_PROFILER_PLUGIN", "libcommtrace.so");
         job
     });
     assert_eq!((report.number("/calls"), memberships(&report)), (0, vec![vec![0, 1]]));

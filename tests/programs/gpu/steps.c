@@ -88,6 +88,17 @@ static void crossed(void) {
     standin_stream_synchronize(stream);
 }
 
+/* Kernels that are well apart, of which the second sends to itself. With a number, rank 1 stops before the last. */
+static void lagging(void) {
+    for (int step = 0; step < 5; step++) {
+        if (number && rank == 1 && step == 4) pause();
+        if (step == 1) OK(ncclAlltoAll(in, out[1], 16, ncclInt32, comm, stream));
+        else reduce(step ? 1024 : 8);
+        standin_stream_synchronize(stream);
+        usleep(50000);
+    }
+}
+
 static void *plain_on_thread(void *unused) { return plain(), NULL; }
 
 /* As PyTorch's main thread and its backward pass do, threads take turns on one communicator. */
@@ -116,7 +127,7 @@ static void many(void) {
 int main(int argc, char **argv) {
     const struct { const char *name; void (*run)(void); } scenarios[] = {
         {"plain", plain}, {"late", late}, {"reordered", reordered}, {"graph", graph}, {"hang", hang}, {"crash", crash}, {"many", many},
-        {"turns", turns}, {"skip", skip}, {"crossed", crossed}, {"stages", stages}};
+        {"turns", turns}, {"skip", skip}, {"crossed", crossed}, {"stages", stages}, {"lagging", lagging}};
     rank = process_number(), number = argc > 3 ? atoi(argv[3]) : 0, stream = standin_stream_create();
     OK(ncclCommInitRank(&comm, atoi(argv[2]), shared_id("id"), rank));
     for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++)

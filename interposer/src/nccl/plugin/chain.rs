@@ -15,7 +15,7 @@ use std::{
 use commtrace_settings::GpuDetail;
 
 use super::{
-    Event, Start, WANTED,
+    COMMUNICATORS, Event, Start, WANTED,
     abi::{Descriptor, Handle, Table, collective, descriptor_size, kind, message},
     new_context,
     token::Token,
@@ -32,8 +32,8 @@ pub const PLUGIN_PREFIX: &str = "ncclProfiler_v";
 const MAX_HANDLES: usize = 1 << 18;
 
 static THEIRS: AtomicPtr<Table> = AtomicPtr::new(null_mut());
-/// The communicators that use it.
-static USERS: AtomicU32 = AtomicU32::new(0);
+/// The library in which NCCL has found us. From 2.32 on it takes a list, and we must be in only one of its places.
+static OFFERED_IN: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 /// Their plugin may change it at any time.
 static THEIR_MASK: AtomicU32 = AtomicU32::new(0);
 static NCCL_MASK: AtomicPtr<AtomicU32> = AtomicPtr::new(null_mut());
@@ -64,6 +64,10 @@ pub unsafe fn offer_plugin(handle: *mut c_void, version: u32) -> Option<usize> {
     // Safety: the caller vouches for its handle, and the other is from `dlopen`.
     let look_in = |handle, version| unsafe { find_in(handle, &name(version)?) };
     let in_place_of_theirs = look_in(handle, 5).is_some_and(is_ours);
+    if ![null_mut(), handle].contains(&OFFERED_IN.load(Ordering::Relaxed)) {
+        return in_place_of_theirs.then_some(0);
+    }
+    in_place_of_theirs.then(|| OFFERED_IN.store(handle, Ordering::Relaxed));
     // Without us NCCL would have tried a plugin of this name, and then its network plugin.
     let by_default = || open_library(&CString::new(format!("lib{}-profiler.so", library().layer.name())).ok()?);
     let default = in_place_of_theirs.then(by_default);
@@ -79,11 +83,17 @@ pub unsafe fn offer_plugin(handle: *mut c_void, version: u32) -> Option<usize> {
         _ => return Some(table),
     };
     // A plugin that chains others looks them up too, and is already behind us.
-    if USERS.load(Ordering::Relaxed) > 0 {
+    if COMMUNICATORS.load(Ordering::Relaxed) > 0 {
         return Some(table);
     }
+    OFFERED_IN.store(handle, Ordering::Relaxed);
     THEIRS.store(std::ptr::with_exposed_provenance_mut(table), Ordering::Release);
     Some(std::ptr::from_ref(ours).expose_provenance())
+}
+
+/// NCCL closes its plugins with its last communicator, and may load them anew.
+pub fn forget_offer() {
+    OFFERED_IN.store(null_mut(), Ordering::Relaxed);
 }
 
 fn theirs() -> &'static Table {
@@ -127,7 +137,6 @@ unsafe extern "C" fn init<const VERSION: u32>(
     logger: usize,
 ) -> c_int {
     let (start, mask) = (Start::of(VERSION, [a, b, c, d, e, f]), THEIR_MASK.as_ptr().expose_provenance());
-    USERS.fetch_add(1, Ordering::Relaxed);
     let [a, b] = if VERSION == 4 { [mask, b] } else { [a, mask] };
     // Safety: these are NCCL's own arguments, with another mask.
     unsafe {
@@ -195,7 +204,6 @@ unsafe extern "C" fn update(handle: Handle, state: c_int, argument: *const u64) 
 }
 
 unsafe extern "C" fn finalize(context: Handle) -> c_int {
-    USERS.fetch_sub(1, Ordering::Relaxed);
     // Safety: the context is theirs unless it is one of our tokens.
     unsafe {
         super::finalize(context);

@@ -6,6 +6,7 @@ mod contexts;
 mod kernels;
 mod names;
 mod proxy;
+mod room;
 mod token;
 
 use std::{
@@ -38,6 +39,8 @@ const fn table<const VERSION: u32>() -> Table {
 
 /// The events that we record. NCCL sends others for the user's plugin, and as their parents.
 static WANTED: AtomicU32 = AtomicU32::new(0);
+/// Those that use the plugin now.
+static COMMUNICATORS: AtomicU32 = AtomicU32::new(0);
 
 #[derive(Default)]
 pub struct ThreadState {
@@ -72,12 +75,16 @@ struct Start {
     hash: u64,
     rank: u32,
     size: u32,
+    nodes: u32,
 }
 
 impl Start {
-    fn of(version: u32, [first, second, third, _nodes, size, rank]: [usize; 6]) -> Self {
+    /// Counts the communicator.
+    fn of(version: u32, [first, second, third, nodes, size, rank]: [usize; 6]) -> Self {
         let (mask, hash) = if version == 4 { (first, third) } else { (second, first) };
-        Self { mask: std::ptr::with_exposed_provenance(mask), hash: hash as u64, rank: rank as u32, size: size as u32 }
+        let [rank, size, nodes] = [rank, size, nodes].map(|word| word as u32);
+        COMMUNICATORS.fetch_add(1, Ordering::Relaxed);
+        Self { mask: std::ptr::with_exposed_provenance(mask), hash: hash as u64, rank, size, nodes }
     }
 
     /// Returns the events that we want.
@@ -87,6 +94,7 @@ impl Start {
             let wanted = match config().gpu_detail {
                 _ if is_off() || !library().is_on || !library().is_known() => 0,
                 GpuDetail::Calls => 0,
+                _ if !room::suffices(COMMUNICATORS.load(Ordering::Relaxed), self.size.div_ceil(self.nodes.max(1))) => 0,
                 GpuDetail::Kernels => kind::CHANNEL,
                 GpuDetail::Proxy => kind::CHANNEL | kind::NETWORK | kind::PROXY_CONTROL,
             };
@@ -203,5 +211,6 @@ unsafe extern "C" fn update(handle: Handle, state: c_int, argument: *const u64) 
 
 unsafe extern "C" fn finalize(context: Handle) -> c_int {
     shielded(|| contexts::close(context));
+    (COMMUNICATORS.fetch_sub(1, Ordering::Relaxed) == 1).then(chain::forget_offer);
     0
 }
