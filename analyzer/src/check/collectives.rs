@@ -6,10 +6,12 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use commtrace_format::{Call, CollectiveKind, Field, IN_PLACE, Layer, Layout, Pattern, Reduction};
+use commtrace_format::{Call, CollectiveKind, Field, Layer, Layout, Pattern, Reduction};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{
+    blocks::Blocks,
+    datatypes::{Class, only_class},
     finding::{Check, Finding, Kind, Place, subject},
     inspector::Inspector,
 };
@@ -22,8 +24,6 @@ use crate::{
 const SHARDS: usize = 64;
 /// Collectives that some rank has yet to make are no longer kept beyond these, in each shard.
 const MAX_OPEN: usize = 1 << 14;
-/// Stands for every rank at one end of a block.
-const ANY: u32 = u32::MAX;
 
 /// What all ranks must agree on.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,14 +34,14 @@ struct Terms {
     reduction: Option<u64>,
     /// The bytes for or from each rank, as the two sides of the call give them.
     block: Option<[u64; 2]>,
+    /// Of the numbers that it gives and gets.
+    classes: [Option<Class>; 2],
 }
 
 #[derive(Default)]
 struct Entry {
     calls: Vec<(Terms, Rank, Origin, Nanos)>,
-    /// Of a v form, by the two ends' ranks in the group: the bytes, and the rank that says so.
-    blocks: FxHashMap<[u32; 2], (u64, Rank)>,
-    disagreement: Option<[(u64, Rank); 2]>,
+    blocks: Blocks,
 }
 
 pub struct Book<'a> {
@@ -54,8 +54,8 @@ pub struct Book<'a> {
 #[derive(Default)]
 struct Shard {
     open: FxHashMap<(GroupIndex, u64), Entry>,
-    /// The first of each group that is wrong. The later ones follow from it.
-    wrong: BTreeMap<GroupIndex, (u64, Entry)>,
+    /// The first of each group that is wrong, since the later ones follow from it; and the first that only mixes types.
+    wrong: BTreeMap<(GroupIndex, bool), (u64, Entry)>,
     checked: u64,
     skipped: u64,
 }
@@ -77,7 +77,12 @@ fn terms(member: &Member, layout: &Layout, call: &Call) -> Terms {
         _ => [side(Field::Count, Field::Datatype), side(Field::RecvCount, Field::RecvDatatype)],
     };
     let block = sides[0].or(sides[1]).zip(sides[1].or(sides[0])).map(<[u64; 2]>::from);
+    let class = |[bytes, datatype]: [Field; 2]| {
+        let all = Some(&member.trace.datatypes).filter(|_| layout.layer == Layer::Mpi && is_even && !is_inter)?;
+        only_class(all, all.get(&arg(datatype)).filter(|_| arg(bytes) > 0)?)
+    };
     Terms {
+        classes: [[Field::Bytes, Field::Datatype], [Field::RecvBytes, Field::RecvDatatype]].map(class),
         name: FxBuildHasher.hash_one(name),
         root: word(Field::Root).filter(|_| is_rooted && !is_inter).map(|root| root as i64),
         reduction: word(Field::Reduction),
@@ -85,49 +90,41 @@ fn terms(member: &Member, layout: &Layout, call: &Call) -> Terms {
     }
 }
 
-/// What a rank says of the blocks of one of MPI's v forms.
-fn blocks(member: &Member, layout: &Layout, call: &Call) -> Vec<([u32; 2], u64)> {
-    let name = layout.name.strip_suffix("_c").unwrap_or(&layout.name).to_lowercase();
-    let group = member.trace.groups.get(&layout.group(call)).filter(|group| group.remote_size == 0);
-    let Some(own) = group.filter(|_| layout.pattern != Pattern::Neighbours).map(|group| group.rank) else {
-        return Vec::new();
-    };
-    let (arg, is_paired) = (|field| layout.args.get(call.args, field), name.contains("alltoall"));
-    let mut blocks = Vec::new();
-    for item in layout.args.items(call.args) {
-        let get = |field| layout.args.get_in_item(item, field);
-        let (peer, own) = (get(Field::Target) as u32, if is_paired { own } else { ANY });
-        blocks.push(if get(Field::Bytes) > 0 {
-            ([own, peer], get(Field::Bytes))
-        } else {
-            ([peer, own], get(Field::RecvBytes))
-        });
-    }
-    blocks
-        .extend((name.ends_with("gatherv") && arg(Field::Buffer) != IN_PLACE).then(|| ([own, ANY], arg(Field::Bytes))));
-    blocks.extend(
-        (name.ends_with("scatterv") && arg(Field::RecvBuffer) != IN_PLACE).then(|| ([ANY, own], arg(Field::RecvBytes))),
-    );
-    blocks
-}
-
 impl Entry {
     fn is_wrong(&self) -> bool {
         let first = self.calls[0].0;
-        self.disagreement.is_some()
+        let agrees = |terms: &Terms| {
+            *terms == Terms { block: terms.block.and(first.block).or(terms.block), classes: terms.classes, ..first }
+        };
+        self.blocks.disagreement().is_some()
             || first.block.is_some_and(|[given, gotten]| given != gotten)
-            || self
-                .calls
-                .iter()
-                .any(|(terms, ..)| *terms != Terms { block: terms.block.and(first.block).or(terms.block), ..first })
+            || !self.calls.iter().all(|(terms, ..)| agrees(terms))
+    }
+
+    fn mixes_types(&self) -> bool {
+        let mut classes = self.calls.iter().flat_map(|(terms, ..)| terms.classes).flatten();
+        classes.next().is_some_and(|first| classes.any(|class| class != first))
     }
 }
 
 impl Shard {
-    fn keep_if_first(&mut self, (group, number): (GroupIndex, u64), entry: Entry) {
-        if self.wrong.get(&group).is_none_or(|&(first, _)| number < first) {
-            self.wrong.insert(group, (number, entry));
+    /// `is_left_out` says that some rank has finished without it.
+    fn keep_if_wrong(&mut self, (group, number): (GroupIndex, u64), entry: Entry, is_left_out: bool) {
+        let is_wrong = is_left_out || entry.is_wrong();
+        let key = (group, !is_wrong);
+        if (is_wrong || entry.mixes_types()) && self.wrong.get(&key).is_none_or(|&(first, _)| number < first) {
+            self.wrong.insert(key, (number, entry));
         }
+    }
+}
+
+fn name_numbers(classes: [Option<Class>; 2]) -> String {
+    let name = |(is_floating, size): Class| format!("{size}-byte {}", if is_floating { "floats" } else { "integers" });
+    match classes {
+        [Some(given), Some(gotten)] if given != gotten => {
+            format!(" giving {} and expecting {}", name(given), name(gotten))
+        }
+        [given, gotten] => given.or(gotten).map_or(String::new(), |class| format!(" with {}", name(class))),
     }
 }
 
@@ -155,28 +152,20 @@ impl<'a> Book<'a> {
         (origin, time): (Origin, Nanos),
     ) {
         let terms = terms(member, layout, call);
-        let blocks = if layout.layer == Layer::Mpi && terms.block.is_none() && !layout.args.repeated.is_empty() {
-            blocks(member, layout, call)
-        } else {
-            Vec::new()
-        };
         let shard = &mut *self.shards[key.0.0 as usize % SHARDS].lock().unwrap_or_else(PoisonError::into_inner);
         if shard.open.len() >= MAX_OPEN && !shard.open.contains_key(&key) {
             return shard.skipped += 1;
         }
         let entry = shard.open.entry(key).or_default();
         entry.calls.push((terms, member.rank, origin, time));
-        for (ends, bytes) in blocks {
-            let known = *entry.blocks.entry(ends).or_insert((bytes, member.rank));
-            if known.0 != bytes {
-                entry.disagreement.get_or_insert([known.min((bytes, member.rank)), known.max((bytes, member.rank))]);
-            }
+        if layout.layer == Layer::Mpi && terms.block.is_none() && !layout.args.repeated.is_empty() {
+            entry.blocks.add(member, layout, call);
         }
         if entry.calls.len() >= self.members.get(&key.0).map_or(0, |ranks| ranks.len())
             && let Some(entry) = shard.open.remove(&key)
         {
             shard.checked += 1;
-            entry.is_wrong().then(|| shard.keep_if_first(key, entry));
+            shard.keep_if_wrong(key, entry, false);
         }
     }
 
@@ -191,22 +180,24 @@ impl<'a> Book<'a> {
             for (key, entry) in std::mem::take(&mut shard.open) {
                 *(if all_whole { &mut shard.checked } else { &mut shard.skipped }) += 1;
                 let is_left_out = !is_full && self.members[&key.0].iter().all(|rank| over.contains(rank));
-                (is_left_out || entry.is_wrong()).then(|| shard.keep_if_first(key, entry));
+                shard.keep_if_wrong(key, entry, is_left_out);
             }
             check.cover(Kind::CollectiveMismatch, shard.checked, shard.skipped);
-            check.findings.extend(
-                shard.wrong.into_iter().filter_map(|(group, (number, entry))| self.describe(group, number, entry)),
-            );
+            check
+                .findings
+                .extend(shard.wrong.into_iter().filter_map(|(key, (number, entry))| self.describe(key, number, entry)));
         }
     }
 
-    fn describe(&self, group: GroupIndex, number: u64, mut entry: Entry) -> Option<Finding> {
-        let is_wrong = entry.is_wrong();
+    fn describe(&self, (group, is_of_types): (GroupIndex, bool), number: u64, mut entry: Entry) -> Option<Finding> {
+        let is_wrong = is_of_types || entry.is_wrong();
         entry.calls.sort_by_key(|&(_, rank, ..)| rank);
         let first = entry.calls[0].0;
         let differs = |same: &dyn Fn(&Terms) -> bool| !entry.calls.iter().all(|(terms, ..)| same(terms));
+        let disagreement = entry.blocks.disagreement().filter(|_| !differs(&|it| it.root == first.root));
         let detail = |terms: &Terms| match () {
-            () if differs(&|it| it.name == first.name) || !is_wrong || entry.disagreement.is_some() => String::new(),
+            () if is_of_types => name_numbers(terms.classes),
+            () if differs(&|it| it.name == first.name) || !is_wrong || disagreement.is_some() => String::new(),
             () if differs(&|it| it.root == first.root) => format!(" with root {}", terms.root.unwrap_or(-1)),
             () if differs(&|it| it.reduction == first.reduction) => {
                 format!(" with {}", terms.reduction.and_then(Reduction::from_repr).map_or("no reduction", Into::into))
@@ -235,7 +226,7 @@ impl<'a> Book<'a> {
         let all: BTreeSet<_> = self.members[&group].iter().map(|rank| rank.0).collect();
         let present: BTreeSet<_> = by_terms.values().flatten().copied().collect();
         let majority = by_terms.values().find(|ranks| 2 * ranks.len() > present.len() && ranks.len() < present.len());
-        let culprits = match entry.disagreement {
+        let culprits = match disagreement {
             Some([(less, one), (more, other)]) if by_terms.len() == 1 => {
                 parts.push(format!("a block that has {less} bytes on rank {} has {more} on rank {}", one.0, other.0));
                 [one.0, other.0].into()
@@ -255,10 +246,7 @@ impl<'a> Book<'a> {
         let message = format!("ranks disagree on collective {number} of {name}: {}.", parts.join("; "));
         let (time, places) =
             (entry.calls.iter().map(|&(.., time)| time).max()?, camps.iter().map(|((place, _), _)| place));
-        Some(Finding {
-            ranks: &present | &culprits,
-            culprits,
-            ..Finding::new(Kind::CollectiveMismatch, time, message, places.take(16))
-        })
+        let kind = if is_of_types { Kind::TypeMismatch } else { Kind::CollectiveMismatch };
+        Some(Finding { ranks: &present | &culprits, culprits, ..Finding::new(kind, time, message, places.take(16)) })
     }
 }

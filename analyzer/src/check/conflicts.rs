@@ -49,8 +49,8 @@ struct Search<'a> {
     tasks: &'a Tasks<'a>,
     /// Whether the graph has every edge between ranks.
     is_ordered: bool,
-    /// Atomics that fetch may be the program's own locks and flags, whose order no edge shows.
-    has_fetches: bool,
+    /// Atomics that fetch, and loads from a window, may be the program's own locks and flags, whose order no edge shows.
+    has_flags: bool,
     checked: u64,
     skipped: u64,
     found: Occurrences<(Place, Place)>,
@@ -63,12 +63,12 @@ pub fn check(tasks: &Tasks, is_ordered: bool, check: &mut Check) {
             if let Annotation::Remote { slice, is_atomic, .. } = it { Some((*slice, *is_atomic)) } else { None }
         })
     };
-    let has_fetches = remotes().any(|remote| remote == (0, true));
+    let has_flags = tasks.hints.loads_from_windows || remotes().any(|remote| remote == (0, true));
     let search = |across_ranks| {
         let mut search = Search {
             tasks,
             is_ordered,
-            has_fetches,
+            has_flags,
             checked: 0,
             skipped: 0,
             found: Occurrences::default(),
@@ -185,8 +185,12 @@ impl Search<'_> {
             let threads = nodes.map(|id| graph.lanes[graph.node(id).lane as usize].stream);
             let is_threaded = |rank| self.tasks.threaded.contains(&rank);
             let is_passive = one_lock.or(other_lock).is_some();
+            let has_mutex = [one_lock, other_lock] == [Some(Lock::Guarded); 2];
+            let has_contact = || self.tasks.hints.has_contact_between(nodes.map(|id| graph.node(id).span.begin));
             let is_unsure = ranks[0] != ranks[1]
-                && (!self.is_ordered || is_passive && self.has_fetches || ranks.into_iter().any(is_threaded));
+                && (!self.is_ordered
+                    || is_passive && (self.has_flags || has_mutex || has_contact())
+                    || ranks.into_iter().any(is_threaded));
             (!is_unsure && (ranks[0] != ranks[1] || threads[0] == threads[1])).then_some(())?;
         }
         let Some(shared) = self.shared_bytes(earlier, later)? else { return Some(()) };

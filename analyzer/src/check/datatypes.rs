@@ -141,7 +141,15 @@ pub fn signature<'a>(all: &'a Datatypes, datatype: &'a Datatype, depth: u32) -> 
 }
 
 /// Whether it is floating, and a number's size. Names for one and the same representation are not told apart.
-fn class(basic: &Datatype) -> Option<(bool, u64)> {
+pub type Class = (bool, u64);
+
+/// `None` unless all of the type's numbers are of one.
+pub fn only_class(all: &Datatypes, datatype: &Datatype) -> Option<Class> {
+    let runs = signature(all, datatype, 0)?;
+    class(runs[0].0).filter(|&first| runs[1..].iter().all(|(basic, _)| class(basic) == Some(first)))
+}
+
+fn class(basic: &Datatype) -> Option<Class> {
     let has = |words: &[&str]| words.iter().any(|word| basic.name.contains(word));
     let is_pair = basic.name.starts_with("MPI_2")
         || basic.name.ends_with("_INT") && basic.name != "MPI_INT" && !has(&["LONG_LONG"]);

@@ -44,6 +44,8 @@ struct Diagnosis<'a> {
     fates: Vec<Option<Fate>>,
     lists: FxHashMap<(*const Rank, bool, bool), Gate>,
     is_standstill: bool,
+    /// The job is dead, or has outlasted the user's timeout.
+    is_past_hope: bool,
     /// Each wait that counts, with its gate.
     waiters: Vec<(&'a Standing<'a>, &'a Wait, Gate)>,
 }
@@ -55,17 +57,19 @@ pub fn conclude(inspectors: &Inspectors, standings: &Standings, is_hung: bool, c
     let is_standstill_after = |silence_ns| is_hung || was_hung || silence_ns >= LONG_NS.max(2 * longest_pause);
     let is_standstill = is_standstill_after(standings.silence_ns);
     let is_live = standings.all.iter().any(|it| it.life.is_running);
+    let is_past_hope = is_hung || !is_live;
     let is_subset = inspectors.all.iter().any(|it| !it.member.trace.description.traced_ranks.is_empty());
     let mut fates =
         vec![Some(Fate::NoFile).filter(|_| !is_live && !is_subset && !is_hung); inspectors.job.size as usize];
     let last_seen =
         standings.all.iter().filter(|it| it.is_waiting()).map(|it| it.life.known_until).max().unwrap_or_default();
     let crashed = crashed_rank(standings);
+    let index_of = |it: &Standing| it.inspector.member.rank.0 as usize;
     for standing in &standings.all {
         let Standing { inspector, life, .. } = standing;
         let died_first = life.died.is_some_and(|died| last_seen.since(died) >= HEAD_START_NS)
             || is_live && !life.is_running && life.died.is_some();
-        fates[inspector.member.rank.0 as usize] = match inspector.member.trace.ending() {
+        fates[index_of(standing)] = match inspector.member.trace.ending() {
             Ending::Aborted => Some(Fate::Aborted),
             Ending::Exited => Some(Fate::Exited),
             _ if inspector.has_finalized() => Some(Fate::Finished),
@@ -74,16 +78,16 @@ pub fn conclude(inspectors: &Inspectors, standings: &Standings, is_hung: bool, c
         };
     }
     // The silence that follows the loss of a rank is no fault of those that were computing.
-    let index_of = |it: &Standing| it.inspector.member.rank.0 as usize;
     let lost = standings.all.iter().filter(|it| fates[index_of(it)].is_some_and(|fate| fate != Fate::Finished));
     let silence_ns = lost.map(|it| it.life.known_until.since(standings.progress)).fold(standings.silence_ns, u64::min);
-    if is_standstill_after(silence_ns) && (is_hung || !is_live) {
+    if is_standstill_after(silence_ns) && is_past_hope {
         for idle in standings.all.iter().filter(|it| !it.is_waiting()) {
             fates[index_of(idle)].get_or_insert(Fate::NeverArrived);
         }
     }
     let (gates, lists) = (standings.gates.clone(), FxHashMap::default());
-    let mut diagnosis = Diagnosis { inspectors, standings, gates, fates, lists, is_standstill, waiters: Vec::new() };
+    let mut diagnosis =
+        Diagnosis { inspectors, standings, gates, fates, lists, is_standstill, is_past_hope, waiters: Vec::new() };
     diagnosis.add_hosts();
     let before = check.findings.len();
     diagnosis.name_culprits(check);
@@ -114,7 +118,7 @@ pub fn conclude(inspectors: &Inspectors, standings: &Standings, is_hung: bool, c
     if !waits.is_empty() {
         let why = match () {
             () if skipped > 0 => "Nobody is blamed for that, since part of the job is not in this trace",
-            () if is_standstill && (is_hung || !is_live) => {
+            () if is_standstill && is_past_hope => {
                 "The trace shows no rank that holds them back, so the cause may lie inside the library or the network"
             }
             () if is_live => "The job is running, and the ranks that they wait for may only be slow",
@@ -186,7 +190,7 @@ impl<'a> Diagnosis<'a> {
             }
             // While the job moves, any thread that can go on may help. In a standstill none has, nor has a host that waits
             // for its stream.
-            match self.is_standstill {
+            match self.is_standstill && (self.is_past_hope || !standing.has_free_thread || !streams.is_empty()) {
                 true => self.gates.set(
                     rank,
                     false,

@@ -19,6 +19,7 @@ use crate::{
 
 /// A loop polls at most so many different things.
 const MAX_POLLS: usize = 256;
+const MAX_RIVALS: usize = 7;
 
 /// One end of a message that is under way.
 #[derive(Clone, Copy)]
@@ -47,6 +48,8 @@ pub struct Operation {
     pub span: Span,
     pub note: u32,
     pub handle: Option<u64>,
+    /// Of the requests that had the same handle while it was open. A call that names it may have meant any of them.
+    pub rivals: Vec<Origin>,
     pub send: Option<OpenEnd>,
     pub receive: Option<OpenEnd>,
     pub collective: Option<OpenCollective>,
@@ -64,6 +67,7 @@ pub struct Note {
 pub struct Inside {
     pub origin: Origin,
     pub span: Span,
+    pub count: u64,
     pub args: Vec<u64>,
     pub operations: Vec<u64>,
 }
@@ -127,6 +131,14 @@ impl<'a> Inspectors<'a> {
     }
 }
 
+impl Operation {
+    /// Its own origin comes first.
+    pub fn with_rivals(&self) -> Vec<Origin> {
+        let others = self.rivals.iter().copied().filter(|rival| rival.number != self.origin.number);
+        [self.origin].into_iter().chain(others.take(MAX_RIVALS)).collect()
+    }
+}
+
 impl OpenEnd {
     pub fn is_wildcard(&self) -> bool {
         self.envelope.has_wildcard()
@@ -141,7 +153,7 @@ impl OpenEnd {
 
 impl<'a> Inspector<'a> {
     pub fn new(job: &'a Job, book: &'a Book<'a>, member: &'a Member) -> Self {
-        let (operations, by_handle, posted, given_up, notes, note_ids, prepared, threads, streams, windows, arguments) =
+        let (operations, by_handle, posted, given_up, notes, note_ids, prepared, threads, windows, arguments) =
             Default::default();
         Self {
             job,
@@ -157,7 +169,7 @@ impl<'a> Inspector<'a> {
             counts: Some(FxHashMap::default()),
             ids: member.trace.groups.keys().filter_map(|&id| Some((member.group_index(id)?, id))).collect(),
             threads,
-            streams,
+            streams: Streams::new(member),
             windows,
             arguments,
             progress: member.span().0,
@@ -239,6 +251,7 @@ impl<'a> Inspector<'a> {
         Inside {
             origin: *view.origin,
             span: view.span,
+            count: call.count,
             args: call.args.to_vec(),
             operations: waited.chain(&self.posted).copied().collect(),
         }
@@ -286,13 +299,15 @@ impl Observer for Inspector<'_> {
         if !matches!(posting.completion, Completion::Now(_)) {
             let send = posting.send.map(|send| self.open_end(send, posting.bytes, serial));
             let receive = posting.receive.map(|receive| self.open_end(receive, room, by.operation));
-            self.by_handle.extend(handle.map(|handle| (handle, by.operation)));
+            let previous = handle.and_then(|handle| self.by_handle.insert(handle, by.operation));
+            let rivals = previous.and_then(|it| self.operations.get(&it)).map_or(Vec::new(), |it| it.with_rivals());
             let operation = Operation {
                 origin: *origin,
                 layer: layout.layer,
                 span: by.span,
                 note,
                 handle,
+                rivals,
                 send,
                 receive,
                 collective,
@@ -316,7 +331,9 @@ impl Observer for Inspector<'_> {
     fn finished(&mut self, finished: &Finished) {
         if finished.completed.is_none() {
             self.given_up.push(finished.operation);
-        } else if let Some(Operation { handle: Some(handle), .. }) = self.operations.remove(&finished.operation) {
+        } else if let Some(Operation { handle: Some(handle), .. }) = self.operations.remove(&finished.operation)
+            && self.by_handle.get(&handle) == Some(&finished.operation)
+        {
             self.by_handle.remove(&handle);
         }
     }
@@ -352,7 +369,10 @@ impl Observer for Inspector<'_> {
                 .iter()
                 .position(|it| (it.origin.number, &it.args) == (inside.origin.number, &inside.args))
             {
-                Some(known) => thread.polls[known].span.end = inside.span.end,
+                Some(known) => {
+                    let known = &mut thread.polls[known];
+                    (known.span.end, known.count) = (inside.span.end, known.count.saturating_add(inside.count));
+                }
                 None if thread.polls.len() < MAX_POLLS => thread.polls.push(inside),
                 None => {}
             },
@@ -385,6 +405,7 @@ impl Observer for Inspector<'_> {
     }
 
     fn executed(&mut self, execution: &Execution) {
+        self.streams.has_unseen_ends |= execution.is_out_of_step();
         if let Some(span) = execution.finished_span() {
             self.advance(span.end, true);
             self.streams.executed(execution);

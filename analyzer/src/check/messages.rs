@@ -146,10 +146,15 @@ impl Messages {
         }
         for ((channel, _), leftovers) in self.leftovers.iter().filter(|((_, is_send), _)| *is_send) {
             let Some(inspector) = inspectors.of(channel.to) else { continue };
-            for operation in inspector.operations.values().filter(|it| it.handle.is_none()) {
+            let fits_any = |send: &End| {
+                let mut open = inspector.operations.values().filter_map(|it| it.receive);
+                open.any(|open| open.is_wildcard() && open.takes(channel, send) && open.bytes >= send.bytes)
+            };
+            let awaited = inspector.threads.values().filter_map(|it| it.call.as_ref()).flat_map(|it| &it.operations);
+            for operation in awaited.filter_map(|id| inspector.operations.get(id)) {
                 let Some(open) = operation.receive.filter(|it| it.is_wildcard()) else { continue };
                 let first = leftovers.ends.iter().find(|(send, is_certain)| *is_certain && open.takes(channel, send));
-                if let Some((send, _)) = first.filter(|(send, _)| send.bytes > open.bytes) {
+                if let Some((send, _)) = first.filter(|(send, _)| send.bytes > open.bytes && !fits_any(send)) {
                     let receive = End { note: operation.note, call: operation.span, ..End::default() };
                     count(&mut self.truncated, [channel.from, channel.to], send, &receive);
                 }
@@ -209,11 +214,17 @@ fn find_leaks(
     let skipped = if inspector.is_whole { 0 } else { open().count() as u64 };
     check.cover(Kind::RequestLeak, inspector.requests.saturating_sub(skipped), skipped);
     for operation in open().filter(|_| is_known) {
-        let (rank, place) = ([inspector.member.rank], inspectors.place(inspector, operation.origin));
+        let places =
+            Vec::from_iter(operation.with_rivals().into_iter().map(|origin| inspectors.place(inspector, origin)));
+        let rank = [inspector.member.rank];
         found.add(
-            (Kind::RequestLeak, place.clone(), Place::default()),
-            Occurrence::new(Kind::RequestLeak, operation.span.begin, &rank, &[&place]),
-            || format!("rank {} neither completes nor frees the request from {place}.", rank[0].0),
+            (Kind::RequestLeak, places[0].clone(), Place::default()),
+            Occurrence::new(Kind::RequestLeak, operation.span.begin, &rank, &Vec::from_iter(&places)),
+            || {
+                let from = Vec::from_iter(places.iter().map(Place::to_string)).join(" or ");
+                let why = if places.len() > 1 { ", to which MPI gave one handle" } else { "" };
+                format!("rank {} neither completes nor frees the request from {from}{why}.", rank[0].0)
+            },
         );
     }
 }

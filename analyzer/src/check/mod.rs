@@ -4,6 +4,7 @@
 //! the task graph.
 
 mod arguments;
+mod blocks;
 mod buffering;
 mod collectives;
 mod conflicts;

@@ -55,8 +55,9 @@ impl<'a> Precedence<'a> {
         let (graph, count) = (tasks.graph, tasks.graph.nodes.len());
         let edges =
             graph.edges.iter().filter(|edge| across_ranks || graph.rank_of(edge.from) == graph.rank_of(edge.to));
-        let successors =
-            Successors::new(count, Vec::from_iter(edges.map(|edge| (edge.from, edge.to, ()))).iter().copied());
+        let hinted = tasks.hints.completions.iter().map(|&[from, to]| (from, to, ()));
+        let edges = Vec::from_iter(edges.map(|edge| (edge.from, edge.to, ())).chain(hinted));
+        let successors = Successors::new(count, edges.iter().copied());
         let (clocks, stamps, chains) = (vec![None; count], vec![NO_STAMP; count], vec![None; graph.lanes.len()]);
         Self { tasks, successors, clocks, stamps, chains, lengths: Vec::new(), current: Clock::default(), own: 0 }
     }

@@ -55,7 +55,12 @@ impl<'a> Standings<'a> {
                         .iter()
                         .any(|poll| life.known_until.since(poll.span.end) <= poll.span.end.since(poll.span.begin))
             };
-            let mut own: Vec<_> = threads.filter(is_current).filter_map(|thread| waits.of(inspector, thread)).collect();
+            let by_thread: Vec<_> =
+                threads.map(|thread| is_current(&thread).then(|| waits.of(inspector, thread))?).collect();
+            let is_first_free = by_thread.first().is_some_and(Option::is_none);
+            let mut own: Vec<_> = by_thread.into_iter().flatten().collect();
+            // A helper that listens for anyone, while the first thread works, holds nothing up.
+            own.iter_mut().for_each(|wait| wait.is_waiting &= !(is_first_free && wait.is_for_anyone()));
             own.sort_by_key(|wait| (!wait.is_waiting, wait.since));
             let has_free_thread = inspector.threads.len() > own.len() || own.is_empty();
             all.push(Standing { inspector, life, waits: own, has_free_thread, streams: Vec::new() });

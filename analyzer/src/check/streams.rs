@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use commtrace_format::{Action, LaneId, Layout, Pattern};
+use commtrace_format::{Action, LaneId, Layout, Milestone, Pattern};
 use rustc_hash::FxHashMap;
 
 use crate::model::{Enqueue, Execution, GroupIndex, Kind, Member, Work};
@@ -32,11 +32,17 @@ pub struct Streams {
     /// What is missing from `enqueued` may then have been in a gap.
     pub has_lost_count: bool,
     has_finished_any: bool,
+    /// Some work will never be seen to finish.
+    pub has_unseen_ends: bool,
     batch: u64,
     depths: FxHashMap<LaneId, u32>,
 }
 
 impl Streams {
+    pub fn new(member: &Member) -> Self {
+        Self { has_unseen_ends: member.trace.reached(Milestone::ProfilerWithoutRoom), ..Self::default() }
+    }
+
     #[inline]
     pub fn follow(&mut self, lane: LaneId, layout: &Layout) {
         if layout.layer.enqueues() && layout.action != Action::Lifecycle {
@@ -60,8 +66,9 @@ impl Streams {
             let pending = self.pending.entry(call.stream).or_default();
             pending.push_back(Pending { work: *work, call: *call, series, number, batch: self.batch });
             // With a profiler, the oldest is the one that hangs.
+            let is_oldest_open = self.has_finished_any && !self.has_unseen_ends;
             (pending.len() > MAX_PENDING)
-                .then(|| if self.has_finished_any { pending.remove(MAX_PENDING - 1) } else { pending.pop_front() });
+                .then(|| if is_oldest_open { pending.remove(MAX_PENDING - 1) } else { pending.pop_front() });
         }
     }
 
@@ -77,6 +84,7 @@ impl Streams {
     }
 
     pub fn lose_count(&mut self) {
-        *self = Self { has_lost_count: true, batch: self.batch, ..Self::default() };
+        *self =
+            Self { has_lost_count: true, batch: self.batch, has_unseen_ends: self.has_unseen_ends, ..Self::default() };
     }
 }

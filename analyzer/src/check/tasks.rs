@@ -12,6 +12,7 @@ use crate::{
     dag::{
         self, Graph, List, Memory, NodeId, Slice,
         annotation::Annotation,
+        hints::Hints,
         order::{Strength, positions},
         task,
     },
@@ -27,6 +28,7 @@ pub struct Tasks<'a> {
     /// `None` for a dataset.
     pub job: Option<&'a Job>,
     pub annotations: FxHashMap<NodeId, &'a Annotation>,
+    pub hints: Hints,
     /// Every edge points forwards in it.
     pub order: Vec<NodeId>,
     /// The ranks that made calls on several threads.
@@ -34,9 +36,12 @@ pub struct Tasks<'a> {
 }
 
 impl<'a> Tasks<'a> {
-    fn new(graph: &'a Graph, job: Option<&'a Job>, annotations: &'a [(NodeId, Annotation)]) -> Self {
+    fn new(graph: &'a Graph, job: Option<&'a Job>, annotations: &'a [(NodeId, Annotation)], mut hints: Hints) -> Self {
         let mut order = vec![0; graph.nodes.len()];
-        let positions = positions(graph, graph.edges.iter().map(|edge| (edge.from, edge.to, Strength::Certain)));
+        let edges = graph.edges.iter().map(|edge| (edge.from, edge.to, Strength::Certain));
+        let positions =
+            positions(graph, edges.chain(hints.completions.iter().map(|&[from, to]| (from, to, Strength::Partial))));
+        hints.completions.retain(|ends| ends.map(|id| positions[id as usize]).is_sorted());
         (0..).zip(positions).for_each(|(id, position)| order[position as usize] = id);
         let mut has_calls = vec![false; graph.lanes.len()];
         graph.nodes.iter().filter(|node| node.opens_call).for_each(|node| has_calls[node.lane as usize] = true);
@@ -47,6 +52,7 @@ impl<'a> Tasks<'a> {
             graph,
             job,
             threaded,
+            hints,
             annotations: annotations.iter().map(|(id, annotation)| (*id, annotation)).collect(),
             order,
         }
@@ -111,7 +117,7 @@ pub fn check_trace(job: &Job, is_whole: bool, progress: Progress, check: &mut Ch
     };
     let Ok(mut unfolded) = dag::build::build(job, &options, MAX_NODES, progress) else { return };
     let is_ordered = dag::break_cycles(&mut unfolded.graph) == 0 && unfolded.loose_operations == 0 && is_whole;
-    let tasks = Tasks::new(&unfolded.graph, Some(job), &unfolded.annotations);
+    let tasks = Tasks::new(&unfolded.graph, Some(job), &unfolded.annotations, unfolded.hints);
     buffering::check(&tasks, check);
     conflicts::check(&tasks, is_ordered, check);
     results::check_declared(&tasks, is_ordered, check);
@@ -124,7 +130,7 @@ pub fn check_trace(job: &Job, is_whole: bool, progress: Progress, check: &mut Ch
 
 impl Check {
     pub fn of_dataset(dataset: &Dataset) -> Self {
-        let (mut check, tasks) = (Self::new(), Tasks::new(&dataset.graph, None, &[]));
+        let (mut check, tasks) = (Self::new(), Tasks::new(&dataset.graph, None, &[], Hints::default()));
         if dataset.graph.nodes.iter().any(|node| node.label.is_own) {
             let count = tasks.order.len() as u64;
             [Kind::InvalidTask, Kind::MemoryConflict, Kind::WrongResult]

@@ -13,6 +13,8 @@ use crate::model::{Channel, End, GroupIndex, Nanos, Origin, Rank};
 
 /// No MPI buffers a send of this size by default.
 const UNBUFFERED_BYTES: u64 = 128 << 10;
+/// A thread whose polls are further apart on average is taken to work, and to look for news now and then.
+const MAX_POLL_GAP_NS: u64 = 20_000_000;
 
 /// What it takes to believe that a need holds a rank back.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,6 +68,21 @@ fn one(rank: Rank, proof: Proof) -> Need {
     Need { ranks: [rank].into(), is_any: false, proof }
 }
 
+/// Such a poll is recorded as one that failed, but nothing can come of it.
+fn has_only_null_requests(layout: &Layout, args: &[u64]) -> bool {
+    let mut items = layout.args.items(args);
+    layout.layer == Layer::Mpi
+        && items.len() > 0
+        && items.all(|item| layout.args.get_in_item(item, Field::Request) == 0)
+}
+
+impl Wait {
+    pub fn is_for_anyone(&self) -> bool {
+        let mut needs = self.operations.iter().flatten().peekable();
+        needs.peek().is_some() && needs.all(|need| need.is_any)
+    }
+}
+
 impl<'a> Waits<'a> {
     pub fn new(inspectors: &'a Inspectors<'a>, messages: &Messages) -> Self {
         let (mut unpaired, mut unreceived) = (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default());
@@ -107,8 +124,10 @@ impl<'a> Waits<'a> {
         }
         // A poll that was not repeated is no loop.
         let last = thread.polls.iter().map(|poll| poll.span.end).max()?;
-        let looping =
-            thread.polls.iter().filter(|poll| last.since(poll.span.end) <= poll.span.end.since(poll.span.begin));
+        let looping = thread.polls.iter().filter(|poll| {
+            (last.since(poll.span.end)..=poll.count.saturating_mul(MAX_POLL_GAP_NS)).contains(&poll.span.length())
+                && !inspector.layout(poll.origin).is_some_and(|layout| has_only_null_requests(layout, &poll.args))
+        });
         let mut waits = looping.filter_map(|poll| self.of_call(inspector, poll)).collect::<Vec<_>>().into_iter();
         let mut all = waits.next()?;
         let alternatives = |wait: Wait| if wait.is_any { wait.operations } else { vec![wait.operations.concat()] };

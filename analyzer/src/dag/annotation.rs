@@ -21,6 +21,8 @@ pub enum Annotation {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lock {
     Shared,
+    /// Shared, while its rank holds an exclusive one elsewhere, which may serve as a mutex.
+    Guarded,
     Exclusive,
 }
 

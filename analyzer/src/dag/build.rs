@@ -12,6 +12,7 @@ use super::{
     collectives::{self, Part},
     epochs,
     graph::places_of_kept,
+    hints::Hints,
     lanes::{Lanes, Owner},
     tasks::{Scope, Tasks},
 };
@@ -26,6 +27,7 @@ pub struct Unfolded {
     pub partners: Vec<[NodeId; 2]>,
     /// In the order of their nodes.
     pub annotations: Vec<(NodeId, Annotation)>,
+    pub hints: Hints,
     /// Where it ends early, calls from this time on are left out.
     pub cut: Option<Nanos>,
     /// The collectives and accesses that lack some of their edges to other ranks.
@@ -114,8 +116,8 @@ fn assemble(job: &Job, ranks: Vec<Tasks>, messages: &[[(Rank, u64); 2]]) -> Unfo
     graph.nodes.reserve_exact(total(|lanes| lanes.nodes.len()));
     graph.edges.reserve(total(|lanes| lanes.edges.len()) + messages.len());
     let (mut ends, mut parts, mut all_epochs, mut loose_operations) = (FxHashMap::default(), Vec::new(), Vec::new(), 0);
-    let mut annotations = Vec::new();
-    for (member, Tasks { mut operations, .. }) in job.members.iter().zip(ranks) {
+    let (mut annotations, mut hints) = (Vec::new(), Hints::default());
+    for (member, Tasks { mut operations, hinter, .. }) in job.members.iter().zip(ranks) {
         // One that a probe posted has its node only later.
         operations.waits.sort_unstable();
         let offset = graph.nodes.len() as NodeId;
@@ -127,6 +129,7 @@ fn assemble(job: &Job, ranks: Vec<Tasks>, messages: &[[(Rank, u64); 2]]) -> Unfo
             ..it
         }));
         annotations.extend(operations.annotations.into_iter().map(|(id, annotation)| (id + offset, annotation)));
+        hints.append(hinter.hints, offset);
         loose_operations += operations.unnumbered + operations.epochs.uncounted;
         all_epochs.push((member.rank, offset, operations.epochs));
     }
@@ -143,10 +146,14 @@ fn assemble(job: &Job, ranks: Vec<Tasks>, messages: &[[(Rank, u64); 2]]) -> Unfo
     parts.par_sort_by_key(|part| part.turn);
     for parts in parts.chunk_by_mut(|one, other| one.turn == other.turn) {
         partners.extend(parts[1..].iter().map(|part| [parts[0].first, part.first]));
+        if parts[0].has_no_edges() {
+            hints.contacts.extend(parts.iter().map(|part| graph.node(part.first).span.begin).max());
+        }
         loose_operations += u64::from(!collectives::join(&mut graph, parts));
     }
     epochs::join(&mut graph, &all_epochs, &mut partners);
-    Unfolded { graph, partners, annotations, cut: None, loose_operations }
+    hints.contacts.sort_unstable();
+    Unfolded { graph, partners, annotations, hints, cut: None, loose_operations }
 }
 
 fn append(graph: &mut Graph, rank: Rank, Lanes { nodes, edges, keys, .. }: Lanes) {
@@ -205,6 +212,7 @@ impl Unfolded {
         self.graph.nodes.retain(|_| each.next() == Some(&true));
         self.graph.edges.retain_mut(|edge| moved([&mut edge.from, &mut edge.to]));
         self.partners.retain_mut(|ends| moved(ends.each_mut()));
+        self.hints.completions.retain_mut(|ends| moved(ends.each_mut()));
         self.annotations.retain_mut(|(id, _)| is_kept[std::mem::replace(id, places[*id as usize]) as usize]);
         self.cut = Some(time);
     }

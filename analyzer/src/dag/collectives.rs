@@ -61,6 +61,11 @@ pub struct Part {
 }
 
 impl Part {
+    /// Of a constructor, say.
+    pub fn has_no_edges(&self) -> bool {
+        self.flow.pattern == Pattern::None
+    }
+
     fn hub(&self) -> Option<NodeId> {
         (self.last - self.first == 2).then_some(self.first + 1)
     }

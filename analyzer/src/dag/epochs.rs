@@ -48,6 +48,7 @@ pub struct Epochs {
     /// After a gap the epochs cannot be counted.
     pub is_lost: bool,
     pub uncounted: u64,
+    exclusive_locks: usize,
     unflushed: BTreeMap<(Layer, GroupId, i64), Vec<NodeId>>,
     /// The base and the displacement unit of each of its own windows.
     bases: Vec<(GroupIndex, u64, u64)>,
@@ -106,10 +107,12 @@ impl Epochs {
             }
             Pattern::Lock => {
                 let lock = if arg(Field::Exclusive) == 0 { Lock::Shared } else { Lock::Exclusive };
+                self.exclusive_locks += usize::from(lock == Lock::Exclusive);
                 state.locks.insert(layout.args.has(Field::Target).then(|| arg(Field::Target) as i64), lock);
             }
             Pattern::Unlock => {
-                state.locks.remove(&layout.args.has(Field::Target).then(|| arg(Field::Target) as i64));
+                let lock = state.locks.remove(&layout.args.has(Field::Target).then(|| arg(Field::Target) as i64));
+                self.exclusive_locks -= usize::from(lock == Some(Lock::Exclusive));
             }
             _ if layout.action == Action::FreeGroup => drop(self.windows.remove(&id)),
             _ => {}
@@ -131,7 +134,8 @@ impl Epochs {
 
     pub fn lock_on(&self, window: GroupId, target: i64) -> Option<Lock> {
         let locks = &self.windows.get(&window)?.locks;
-        locks.get(&Some(target)).or(locks.get(&None)).copied()
+        let lock = *locks.get(&Some(target)).or(locks.get(&None))?;
+        Some(if lock == Lock::Shared && self.exclusive_locks > 0 { Lock::Guarded } else { lock })
     }
 
     pub fn displace(&mut self, node: NodeId, slice: usize, window: GroupIndex, displacement: u64) {

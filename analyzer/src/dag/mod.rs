@@ -7,6 +7,7 @@ mod collectives;
 mod epochs;
 mod fold;
 mod graph;
+pub(crate) mod hints;
 mod labels;
 mod lanes;
 mod layout;

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Edge, EdgeKind, List, Node, NodeId, State,
+    hints::Hinter,
     labels::{Role, Subject},
     lanes::{Cursor, Owner},
     memory::Buffer,
@@ -78,6 +79,7 @@ pub struct Tasks<'a> {
     member: &'a Member,
     scope: Scope<'a>,
     pub operations: Operations<'a>,
+    pub hinter: Hinter,
     streams: Streams,
     threads: FxHashMap<LaneId, Thread>,
     posted: Vec<Posted>,
@@ -104,6 +106,7 @@ impl<'a> Tasks<'a> {
             member,
             scope,
             operations,
+            hinter: Hinter::default(),
             streams,
             threads,
             posted,
@@ -174,6 +177,7 @@ impl<'a> Tasks<'a> {
                 None
             }
         });
+        self.hinter.call(view, first);
         if layout.action == Action::Batch {
             self.streams.open_group(lane);
         }
@@ -211,7 +215,10 @@ impl<'a> Tasks<'a> {
                         && layout.pattern != Pattern::Blocking
                         && !matches!(posting.completion, Completion::Later(_)) => {}
                 Some(ending) => self.finish(flight, ending, &mut thread.joins),
-                None => drop(self.in_flight.insert(operation, flight)),
+                None => {
+                    self.hinter.posted(layout, operation, &posting, flight.nodes.end - 1);
+                    self.in_flight.insert(operation, flight);
+                }
             }
         }
         self.posted = posted;
@@ -286,6 +293,7 @@ impl Observer for Tasks<'_> {
             self.operations.follow_epochs(view, (first < self.operations.lanes.next_id()).then_some(first));
         }
         self.threads.insert(*lane, thread);
+        self.hinter.end_call();
         self.posted.clear();
         self.enqueued.clear();
     }
@@ -325,6 +333,7 @@ impl Observer for Tasks<'_> {
         if let Some(posted) = self.posted.last_mut().filter(|posted| posted.operation == finished.operation) {
             posted.ending = Some(ending);
         } else if let Some(flight) = self.in_flight.remove(&finished.operation) {
+            self.hinter.finished(finished, flight.nodes.end - 1);
             let lane = finished.lane.unwrap_or(LaneId(0));
             let mut joins = std::mem::take(&mut self.threads.entry(lane).or_default().joins);
             self.finish(flight, ending, &mut joins);

@@ -14,11 +14,13 @@ use crate::harness::{
 
 #[test]
 fn each_fault_is_named_and_its_twin_is_clean() {
-    let expected: [(&str, &str, &[u32], &str); 14] = [
+    let expected: [(&str, &str, &[u32], &str); 16] = [
         ("other_reduction", "collective_mismatch", &[2], "with max"),
         ("other_root", "collective_mismatch", &[2], "with root 1"),
         ("other_size", "collective_mismatch", &[1], "with 4 bytes"),
         ("other_block", "collective_mismatch", &[0, 2], "4 bytes on rank 2 has 12 on rank 0"),
+        ("empty_block", "collective_mismatch", &[1, 2], "0 bytes on rank 1 has 4 on rank 2"),
+        ("other_numbers", "type_mismatch", &[1], "with 4-byte floats"),
         ("unreceived", "unmatched_message", &[0, 2], "tag 9"),
         ("overflow", "truncation", &[0, 1], "sends 32 bytes"),
         ("other_type", "type_mismatch", &[0, 1], "MPI_DOUBLE at byte 8"),
@@ -50,16 +52,18 @@ fn each_fault_is_named_and_its_twin_is_clean() {
         let issues = &unpack(&graph.dir.join(FILES[3]))["issues"];
         let leak = issues.as_array().unwrap().iter().find(|issue| issue["code"] == "request_leak").unwrap();
         let node: usize = leak["detail"]["related_node"][0]["node_id"].as_str().unwrap().parse().unwrap();
-        assert_eq!((&graph.own(node)["site"], &graph.manifest["error_count"]), (&json!(site("leak")), &json!(13)));
+        assert_eq!((&graph.own(node)["call"], &graph.manifest["error_count"]), (&json!("MPI_Isend"), &json!(15)));
         let query =
             "SELECT name, EXTRACT_ARG(arg_set_id, 'debug.message') AS message FROM slice WHERE category = 'finding'";
         let marks = trace.sql(&[], &[query]).remove(0);
         assert_eq!(marks.len(), expected.len());
         assert!(findings.all().iter().all(|it| marks.contains(&json!({"name": it["kind"], "message": it["message"]}))));
 
-        let fatal = Trace::at(twins.dir.path().join("fatal"));
-        assert_ne!(fatal.record(mpi.launch(3, &program).arg("fatal_overflow")).code, 0);
-        assert_eq!(Findings::of(&fatal.dir).at("truncation", &site("overflow"))["culprits"], json!([0, 1]));
+        for (name, line) in [("fatal_overflow", "overflow"), ("fatal_wildcard", "fatal_wildcard")] {
+            let fatal = Trace::at(twins.dir.path().join(name));
+            assert_ne!(fatal.record(mpi.launch(3, &program).arg(name)).code, 0);
+            assert_eq!(Findings::of(&fatal.dir).at("truncation", &site(line))["culprits"], json!([0, 1]));
+        }
     }
 }
 

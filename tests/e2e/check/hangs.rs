@@ -39,11 +39,12 @@ fn hang(trace: &Trace, job: &Command) -> (Ran, Findings) {
 
 #[test]
 fn a_hang_is_diagnosed_while_it_lasts_and_after_the_kill() {
-    let cases: [(&str, &str, &[u32], Value); 9] = [
+    let cases: [(&str, &str, &[u32], Value); 10] = [
         ("receives_first", "deadlock", &[0, 1], json!([[1], [0], [0, 1]])),
         ("large_sends", "deadlock", &[0, 1, 2], json!([[1], [2], [0]])),
         ("all_of", "deadlock", &[0, 1], json!([[1], [0], []])),
         ("polling", "deadlock", &[0], json!([[1, 2], [0], [0]])),
+        ("half_polled", "deadlock", &[0, 1, 2], json!([[2], [0], [1]])),
         ("epoch", "deadlock", &[0, 1], json!([[1], [0], [0, 1]])),
         ("lock", "deadlock", &[0, 1], json!([[1], [0], [0, 1]])),
         ("sleeps", "missing_rank", &[1], json!([[1], [], [1]])),
@@ -65,6 +66,7 @@ fn a_hang_is_diagnosed_while_it_lasts_and_after_the_kill() {
                 let (ran, findings) = hang(&trace, job.arg(name));
                 assert!(one_line(&ran).contains(&format!("Error: {kind}")) && one_line(&ran).contains(&site(name)));
                 let status = status(&trace.dir).unwrap();
+                assert_eq!(each(&status, "rank"), json!([0, 1, 2]));
                 for (rank, awaited) in status["ranks"].as_array().unwrap().iter().zip(awaited.as_array().unwrap()) {
                     // The launcher's death may let a rank out of `MPI_Finalize`.
                     let is_let_out = *name == "leaves" && rank["rank"] != 0 && rank["state"] == "finished";

@@ -3,6 +3,7 @@
 mod datasets;
 mod faults;
 mod hangs;
+mod legal;
 mod scale;
 
 use crate::harness::evidence::site_of;

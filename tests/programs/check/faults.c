@@ -52,6 +52,14 @@ static void polling(void) {
     MPI_Barrier(WORLD);
 }
 
+/* One of the loop's two requests is long over. */
+static void half_polled(void) {
+    int done[2] = {0};
+    MPI_Irecv(in, 1, MPI_INT, (rank + 2) % 3, 0, WORLD, requests);
+    MPI_Isend(out, 1, MPI_INT, (rank + 1) % 3, wrong, WORLD, requests + 1);
+    while (!done[0] || !done[1]) usleep(1000), MPI_Test(requests, done, IGNORE), MPI_Test(requests + 1, done + 1, IGNORE); /* half_polled */
+}
+
 static void epoch(void) {
     MPI_Group world, peer;
     open_window();
@@ -144,6 +152,17 @@ static void other_block(void) {
     MPI_Gatherv(out, rank == 2 && wrong ? 1 : rank + 1, MPI_INT, in, counts, places, MPI_INT, 0, own()); /* other_block */
 }
 
+static void empty_block(void) {
+    const int counts[] = {1, 1, wrong ? 0 : 1}, places[] = {0, 4, 8}, ones[] = {1, 1, 1};
+    MPI_Comm comm = own();
+    MPI_Alltoallv(out, rank == 0 ? counts : ones, places, MPI_INT, in, rank == 2 ? (int[]){!wrong, 1, 1} : ones, places, MPI_INT, comm);
+    MPI_Gatherv(rank == 1 ? MPI_IN_PLACE : out, 1, MPI_INT, in, counts, places, MPI_INT, 1, comm); /* empty_block */
+}
+
+static void other_numbers(void) {
+    MPI_Bcast(in, 4, rank != 1 ? MPI_INT : wrong ? MPI_FLOAT : MPI_INT32_T, 0, own()); /* other_numbers */
+}
+
 static void unreceived(void) {
     MPI_Comm comm = own();
     if (rank == 0) MPI_Send(out, 1, MPI_INT, 2, 9, comm); /* unreceived */
@@ -157,6 +176,12 @@ static void overflow_on(MPI_Comm comm) {
 static void overflow(void) { overflow_on(own()); }
 static void fatal_overflow(void) { overflow_on(WORLD); }
 
+static void fatal_wildcard(void) {
+    if (rank == 0) MPI_Send(out, 8, MPI_INT, 1, 0, WORLD);
+    if (rank == 1) MPI_Irecv(in, wrong ? 4 : 9, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, requests); /* fatal_wildcard */
+    if (rank == 1) MPI_Wait(requests, IGNORE);
+}
+
 static void other_type(void) {
     MPI_Datatype sent, received;
     const MPI_Aint at[] = {0, 8};
@@ -169,7 +194,8 @@ static void other_type(void) {
 
 static void leak(void) {
     if (rank == 1) MPI_Isend(out, 1, MPI_INT, 0, 0, WORLD, requests); /* leak */
-    if (rank == 0) MPI_Recv(in, 1, MPI_INT, 1, 0, WORLD, IGNORE);
+    if (rank == 1) MPI_Isend(out, 1, MPI_INT, 0, 0, WORLD, requests + 1), MPI_Wait(requests + 1, IGNORE);
+    for (int i = 0; i < 2 && rank == 0; i++) MPI_Recv(in, 1, MPI_INT, 1, 0, WORLD, IGNORE);
     if (rank == 1 && !wrong) MPI_Request_free(requests);
 }
 
@@ -237,7 +263,7 @@ int main(int argc, char **argv) {
         S(receives_first), S(large_sends), S(all_of), S(polling), S(epoch), S(lock), S(sleeps), S(leaves), S(exits), S(crashes),
         S(crashes_inside), S(other_kind), S(other_reduction), S(other_root), S(other_size), S(other_block), S(unreceived), S(overflow),
         S(fatal_overflow), S(other_type), S(leak), S(buffered), S(bad_rank), S(aliased), S(past_window), S(in_flight),
-        S(racing_puts), S(busy), S(checkpoint)};
+        S(racing_puts), S(half_polled), S(empty_block), S(other_numbers), S(fatal_wildcard), S(busy), S(checkpoint)};
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
     wrong = argc > 1;
