@@ -27,6 +27,7 @@ pub struct Usage {
     pub in_calls_ns: u64,
     /// The part of the time of which only totals are left.
     pub dropped_ns: u64,
+    pub loose_polls_ns: u64,
 }
 
 /// What is left of a rank's attendance at the end.
@@ -140,6 +141,7 @@ impl<'a> Attendance<'a> {
             time_ns,
             in_calls_ns: occupation.in_calls_ns.min(time_ns),
             dropped_ns: thread.dropped_ns.min(time_ns),
+            loose_polls_ns: occupation.loose_polls_ns.min(time_ns),
         })
     }
 

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Point, Stay, Strands, WaitKind,
     log::{Need, Needs, Proof},
+    sequencer::MIN_STALL_NS,
     turns::{Occasion, Turn},
 };
 use crate::{
@@ -69,6 +70,9 @@ impl<'a> Meetings<'a> {
 
     fn resolve(&self, parts: &mut [Part], needs: &mut Needs) {
         let (pattern, group) = (parts[0].0.pattern, parts[0].0.occasion.group);
+        if pattern != Pattern::Neighbours {
+            wait_for_progress(parts, needs);
+        }
         match pattern {
             Pattern::Prefix => return wait_for_lower_ranks(parts, needs),
             Pattern::Neighbours => return self.wait_for_neighbours(parts, needs),
@@ -118,6 +122,24 @@ impl<'a> Meetings<'a> {
 
 fn certain(turn: &Turn, stay: Stay, cause: Point, kind: WaitKind) -> Need {
     Need { stay, cause, kind, proof: Proof::Certain, bytes: turn.bytes, meeting: None }
+}
+
+/// Many runtimes move a nonblocking collective on only inside a call, so a member that posted in time still holds the others
+/// up until it comes to wait.
+fn wait_for_progress(parts: &mut [Part], needs: &mut Needs) {
+    let Some(posted) = parts.iter().map(|(turn, _)| turn.arrival.time).max() else { return };
+    let is_late = |stay: &Stay| stay.span.begin.since(posted) > MIN_STALL_NS;
+    if !parts.iter().any(|(_, stay)| is_late(stay)) {
+        return;
+    }
+    parts.sort_unstable_by_key(|(_, stay)| order(&stay.start()));
+    for &(ref turn, stay) in &*parts {
+        let entered = parts.partition_point(|(_, other)| other.span.begin < stay.span.end);
+        if let Some((_, last)) = parts[..entered].last().filter(|(_, last)| is_late(last)) {
+            let (kind, meeting) = (WaitKind::WaitAtCollective, (entered == parts.len()).then_some(turn.occasion.group));
+            needs.add(Need { stay, cause: last.start(), kind, proof: Proof::Stalled, bytes: turn.bytes, meeting });
+        }
+    }
 }
 
 /// All that can be said without every member's part.

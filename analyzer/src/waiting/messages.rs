@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Point, Stay, Transit, WaitKind,
+    Point, Shape, Stay, Transit, WaitKind,
     log::{Log, Need, Needs, Post, Proof},
+    sequencer::MIN_STALL_NS,
 };
 use crate::model::{End, Job, MessageSink, Nanos, Rank};
 
@@ -59,6 +60,9 @@ struct Operations {
     first: u32,
     /// Those that outlived the ones around them.
     old: FxHashMap<u32, Operation>,
+    /// The posts that came after a pause, and the time of the last of all.
+    returns: VecDeque<Point>,
+    last_post: Nanos,
 }
 
 impl Operation {
@@ -85,6 +89,7 @@ impl Operations {
             }
             self.first = self.first.wrapping_add(1);
         }
+        while self.returns.pop_front_if(|point| point.time < time).is_some() {}
     }
 }
 
@@ -112,6 +117,12 @@ impl<'a> Messages<'a> {
 
     pub fn follow(&mut self, log: &Log, needs: &mut Needs) {
         let Some(operations) = self.job.member_index(log.rank).map(|index| &mut self.ranks[index]) else { return };
+        for &Post { arrival, .. } in &log.posts {
+            if arrival.time.since(operations.last_post) > MIN_STALL_NS {
+                operations.returns.push_back(arrival);
+            }
+            operations.last_post = operations.last_post.max(arrival.time);
+        }
         operations.recent.extend(log.posts.iter().map(|&Post { arrival, ends, is_synchronous }| Operation {
             posted: arrival,
             is_synchronous,
@@ -151,8 +162,24 @@ impl<'a> Messages<'a> {
             true => wait_after_sending(&send, &receive, bytes, needs),
             false => _ = self.receivers.insert(pair.send, (receive, bytes)),
         }
+        if let Some(stay) = send.stay.filter(|it| it.span.length() > MIN_STALL_NS && it.span.end <= receive.posted.time)
+        {
+            self.wait_for_room(stay, pair, needs);
+        }
         let under_way = send.posted.time.max(receive.posted.time);
         Some(Transit { sender: send.posted.strand, under_way, stay: receive.stay?, bytes })
+    }
+
+    /// A small send that found the runtime's buffers full ends when its receiver is back for the earlier ones.
+    #[cold]
+    fn wait_for_room(&self, stay: Stay, &Pair { receive: (receiver, _), bytes, .. }: &Pair, needs: &mut Needs) {
+        let Some(returns) = self.job.member_index(receiver).map(|index| &self.ranks[index].returns) else { return };
+        let back = returns.get(returns.partition_point(|point| point.time <= stay.span.begin));
+        let ends_it = |back: &&Point| stay.span.end.since(back.time) <= stay.span.length() / 4;
+        if let Some(&cause) = back.filter(ends_it).filter(|_| bytes <= MAX_EAGER_BYTES && stay.shape != Shape::Assumed)
+        {
+            needs.add(Need { stay, cause, kind: WaitKind::LateReceiver, proof: Proof::Stalled, bytes, meeting: None });
+        }
     }
 
     pub fn trim(&mut self, rank: Rank, time: Nanos) {
@@ -181,7 +208,7 @@ fn wait_after_sending(send: &Operation, receive: &Operation, bytes: u64, needs: 
         false => (receiving, sending, WaitKind::LateSender),
     };
     let under_way = early.span.begin.max(send.posted.time).max(receive.posted.time);
-    if late.span.begin.since(under_way) > super::sequencer::MIN_STALL_NS {
+    if late.span.begin.since(under_way) > MIN_STALL_NS {
         add(early, late.start(), kind, Proof::Stalled);
     }
 }

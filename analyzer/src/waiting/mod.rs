@@ -26,7 +26,7 @@ pub use critical_path::{PathLog, PathStep};
 use messages::Pairs;
 pub use places::{Place, PlaceId, Places};
 use sequencer::Sequencer;
-pub use sequencer::Unblamed;
+pub use sequencer::{MIN_STALL_NS, Unblamed};
 use serde::{Deserialize, Serialize};
 pub use strands::{StrandId, Strands};
 

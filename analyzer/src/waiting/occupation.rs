@@ -49,6 +49,9 @@ pub struct Occupation {
     polled_at: Vec<PlaceId>,
     pub has_nested_calls: bool,
     pub in_calls_ns: u64,
+    /// The time that polls with work or sleep between them spanned, and where the last such run ended.
+    pub loose_polls_ns: u64,
+    loose_until: Nanos,
     /// For each place, the time between its polls that counts as time in it.
     pub between_polls: Vec<(PlaceId, u64)>,
     /// Each place at which a loop has polled, with another that ended the loop.
@@ -66,6 +69,8 @@ impl Occupation {
             polled_at: Vec::new(),
             has_nested_calls: false,
             in_calls_ns: 0,
+            loose_polls_ns: 0,
+            loose_until: Nanos(-Nanos::LIMIT),
             between_polls: Vec::new(),
             loops: FxHashSet::default(),
             stretches: wants_stretches.then(Vec::new),
@@ -83,10 +88,12 @@ impl Occupation {
         self.end_polls();
         self.polled_at.clear();
         self.polled_at.push(polls.place);
-        match polls.is_tight() {
-            true => self.polls = Some(polls),
-            false => self.in_calls_ns = self.in_calls_ns.saturating_add(polls.busy_ns),
+        if polls.is_tight() {
+            return self.polls = Some(polls);
         }
+        self.in_calls_ns = self.in_calls_ns.saturating_add(polls.busy_ns);
+        self.loose_polls_ns += polls.span.end.since(polls.span.begin.max(self.loose_until));
+        self.loose_until = self.loose_until.max(polls.span.end);
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! Waits, root causes, the critical path, the verdict, and `diff`.
 
 mod diff;
+mod hidden;
 mod planted;
 mod simulated;
 mod simulator;

@@ -81,6 +81,53 @@ fn many_overloaded_ranks_are_an_imbalance() {
 }
 
 #[test]
+fn a_few_overloaded_ranks_that_take_turns_at_being_last_are_an_imbalance() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let report = report_of(8, 30, |job, _| {
+        job.compute(0x100, |rank| random.u64(..MS / 10) + if (1..4).contains(&rank) { 50 * MS } else { 10 * MS });
+        job.allreduce();
+    });
+    assert_eq!(kinds(&report), ["imbalance"]);
+    assert!(
+        verdict(&report).contains("ranks 1-3,") && verdict(&report).ends_with("50% of the run."),
+        "{}",
+        verdict(&report)
+    );
+}
+
+#[test]
+fn ranks_that_are_through_early_count_as_idle() {
+    let report = report_of(4, 1, |job, _| {
+        job.compute(0x100, |rank| if rank == 2 { 800 * MS } else { 0 });
+        job.bcast(0);
+    });
+    assert!(verdict(&report).ends_with("That costs 75% of the run."), "{}", verdict(&report));
+}
+
+#[test]
+fn each_finding_has_the_cost_and_the_pace_of_its_own_delays() {
+    let late = |job: &mut Simulator, site, delay| {
+        job.compute(site, |rank| 10 * MS + if rank == 1 { delay } else { 0 });
+        job.allreduce();
+    };
+    // Of 1,110 ms, 480 go to the steps' delays and 500 to the first.
+    let report =
+        report_of(4, 13, |job, step| if step == 0 { late(job, 0x100, 500 * MS) } else { late(job, 0x200, 40 * MS) });
+    assert_eq!(kinds(&report), ["passing_delay", "straggler"]);
+    for (finding, part) in [(0, "45%"), (1, "43%")] {
+        assert!(report.0["findings"][finding]["message"].as_str().unwrap().contains(part), "{}", report.0["findings"]);
+    }
+    let report = report_of(4, 30, |job, step| late(job, 0x100 * (1 + step as u64 % 3), 40 * MS));
+    assert!(verdict(&report).contains(", and also at 2 other sites. That costs"), "{}", verdict(&report));
+    let report = report_of(4, 30, |job, step| late(job, 0x100, if step % 10 == 9 { 300 * MS } else { 0 }));
+    assert!(
+        verdict(&report).starts_with("Rank 1 is late by 300 ms at intervals, 3 times in all,"),
+        "{}",
+        verdict(&report)
+    );
+}
+
+#[test]
 fn tiny_messages_count_only_where_they_could_have_been_one() {
     let stream = report_of(2, 5000, |job, _| job.message(0, 1));
     assert_eq!(kinds(&stream), ["small_messages"]);

@@ -4,7 +4,10 @@ use commtrace_format::{GroupId, Posting};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Origin, Poster};
+use crate::{
+    model::{Origin, Poster},
+    waiting::MIN_STALL_NS,
+};
 
 pub const TINY_BYTES: u64 = 256;
 const MAX_PEERS: usize = 1 << 12;
@@ -35,7 +38,8 @@ impl Bursts {
         let (origin, phase, has_room) = (*by.origin, self.phase, self.by_peer.len() < MAX_PEERS);
         match self.by_peer.get_mut(&(send.group, send.peer)) {
             Some(burst) if burst.phase == phase => {
-                let time_ns = burst.time_ns.saturating_add(by.span.length());
+                // One that takes longer is waiting, and would also if it were packed with others.
+                let time_ns = burst.time_ns.saturating_add(by.span.length().min(MIN_STALL_NS));
                 *burst = Burst { origin, count: burst.count + 1, bytes: burst.bytes + posting.bytes, time_ns, phase };
             }
             Some(burst) => burst.phase = phase,

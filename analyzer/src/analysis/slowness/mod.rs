@@ -4,6 +4,7 @@ mod blame;
 mod bursts;
 mod debts;
 mod efficiency;
+mod lateness;
 mod links;
 mod path;
 pub mod rows;
@@ -98,6 +99,6 @@ impl<'a> Slowness<'a> {
                         request completes, if that is soon after its partner came.";
             report.notes.push(note.into());
         }
-        verdict::give(report, &verdict::Evidence { job, profiles, blame: &blame, links: &links, seen_ns });
+        verdict::give(report, &verdict::Evidence { job, profiles, presences, blame: &blame, links: &links, seen_ns });
     }
 }

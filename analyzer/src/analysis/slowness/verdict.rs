@@ -2,9 +2,13 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use commtrace_format::{Action, Milestone};
+
 use super::{
     Profile,
-    blame::{Blame, PERIODS},
+    blame::Blame,
+    bursts::TINY_BYTES,
+    lateness::{Delays, Lateness},
     links::Links,
     rows::{RootCause, Split, WaitKind},
 };
@@ -13,6 +17,7 @@ use crate::{
     model::Rank,
     report::{Ending, Finding, Report, name_ranks},
     units::{bytes, counted, share, time, whole_percent},
+    waiting::Presence,
 };
 
 const MAX_FINDINGS: usize = 5;
@@ -24,12 +29,12 @@ const FAULT: f64 = 0.05;
 const DISTURBANCE: f64 = 0.10;
 const BURDEN: f64 = 0.25;
 const MIN_BALANCE: f64 = 0.85;
-const MIN_STEADY_DELAYS: u64 = 3;
 const MIN_BURST: u64 = 1000;
 
 pub struct Evidence<'a> {
     pub job: &'a Job,
     pub profiles: &'a [Profile<'a>],
+    pub presences: &'a [Presence],
     pub blame: &'a Blame<'a>,
     pub links: &'a Links<'a>,
     /// The time, over all ranks, in which waits could be seen.
@@ -45,7 +50,7 @@ struct Judge<'a> {
     findings: Vec<Finding>,
 }
 
-fn sum(values: impl Iterator<Item = u64>) -> u64 {
+pub fn sum(values: impl Iterator<Item = u64>) -> u64 {
     values.fold(0, u64::saturating_add)
 }
 
@@ -57,9 +62,9 @@ pub fn give(report: &mut Report, evidence: &Evidence) {
             .map(|part| sum(splits().map(part)).min(u64::MAX / 3));
     let whole = Split { computing_ns, transfer_ns, waiting_ns };
     let mut judge = Judge { report, evidence, whole, ranks: splits().count() as u64, findings: Vec::new() };
-    judge.late_ranks();
+    let taking_turns = judge.late_ranks();
     judge.slow_hosts();
-    judge.scattered_waiting();
+    judge.scattered_waiting(taking_turns);
     judge.blocked_sends();
     judge.small_messages();
     judge.transfer();
@@ -92,47 +97,66 @@ impl Judge<'_> {
         waiting_ns.min(self.whole.waiting_ns)
     }
 
-    fn late_ranks(&mut self) {
-        let (periods, report) = (&self.evidence.blame.periods, self.report);
-        let totals: [u64; PERIODS] = std::array::from_fn(|period| sum(periods.iter().map(|costs| costs[period])));
-        let total = sum(totals.into_iter());
-        let stands_out = |cost: u64, all: u64| share(cost, all) >= (1.5 / self.ranks as f64).min(0.75);
-        let extent =
-            |periods: &[usize]| periods.last().zip(periods.first()).map_or(0, |(last, first)| last - first + 1);
-        let with_more_than = |least: u64| (0..PERIODS).filter(|&period| totals[period] > least).collect::<Vec<_>>();
-        let (busy, all) = (with_more_than(total / PERIODS as u64 / 10), with_more_than(0));
-        let mut found = Vec::new();
-        for (row, costs) in report.per_rank.iter().zip(periods) {
-            let cost = sum(costs.iter().copied());
-            let cause = || report.root_causes.iter().find(|cause| cause.rank == row.rank && !cause.inside_call);
-            let matters = |least| self.matters(self.stake(cost), self.ranks.saturating_sub(1), least);
-            let Some((part, cause)) =
-                matters(FAULT).filter(|_| stands_out(cost, total)).and_then(|part| Some((part, cause()?)))
-            else {
-                continue;
+    /// The mean time of computing, the greatest, and the ranks that are nearer to that.
+    fn load(&self) -> (u64, u64, Vec<u32>) {
+        let (rows, mean) = (&self.report.per_rank, self.whole.computing_ns / self.ranks.max(1));
+        let most = rows.iter().map(|row| row.split.computing_ns).max().unwrap_or(0);
+        (
+            mean,
+            most,
+            rows.iter().filter(|row| row.split.computing_ns > mean.midpoint(most)).map(|row| row.rank).collect(),
+        )
+    }
+
+    fn is_uneven(&self) -> bool {
+        self.report.efficiency.is_some_and(|it| it.load_balance < MIN_BALANCE)
+    }
+
+    /// Returns whether several overloaded ranks take turns at being the last.
+    fn late_ranks(&mut self) -> bool {
+        let (lateness, (.., heavy)) = (Lateness::new(self.report, self.evidence.blame, self.ranks), self.load());
+        let taking_turns = self.is_uneven() && heavy.len() > 1 && lateness.is_steady(&heavy);
+        let others = if self.ranks == 2 { "the other rank" } else { "the other ranks" };
+        for (rank, causes) in lateness.late_ranks() {
+            let part_of = |judge: &Self, delays: &Delays, least| {
+                judge.matters(judge.stake(delays.cost_ns), judge.ranks.saturating_sub(1), least)
             };
-            let own: Vec<_> =
-                busy.iter().copied().filter(|&period| stands_out(costs[period], totals[period])).collect();
-            let is_steady = cause.delays >= MIN_STEADY_DELAYS
-                && 3 * own.len() >= 2 * busy.len()
-                && 2 * extent(&own) >= extent(&all);
-            let (rank, delay, place) = (row.rank, time(cause.delay_ns), cause.place());
-            let others = if self.ranks == 2 { "the other rank" } else { "the other ranks" };
-            if is_steady {
+            let (recurring, rare): (Vec<_>, Vec<_>) = causes.iter().partition(|cause| Lateness::recurs(cause));
+            let steady = Delays::of(&recurring).filter(|_| lateness.is_steady(&[rank]));
+            let steady = steady.and_then(|delays| Some((part_of(self, &delays, FAULT)?, delays)));
+            let passing = Delays::of(if steady.is_some() { &rare } else { causes });
+            if let Some((part, Delays { first, cost_ns, place })) = steady {
+                let pace = match self.comes_each_step(first) {
+                    true => "per step".into(),
+                    false => format!("at intervals, {} in all", counted(first.delays, "time")),
+                };
+                let delay = time(first.delay_ns);
                 let message =
-                    format!("Rank {rank} is late by {delay} per step, {place}. That costs {others} {part} of the run.");
-                found.push(("straggler", self.stake(cost), cause, message));
-            } else if matters(DISTURBANCE).is_some() {
-                let times = if cause.delays == 1 { "once".into() } else { counted(cause.delays, "time") };
+                    format!("Rank {rank} is late by {delay} {pace}, {place}. That costs {others} {part} of the run.");
+                self.add("straggler", self.stake(cost_ns), vec![rank], Some(&first.site), message);
+            }
+            let passing = passing
+                .filter(|it| !(taking_turns && heavy.binary_search(&rank).is_ok() && Lateness::recurs(it.first)));
+            if let Some((part, Delays { first, cost_ns, place })) =
+                passing.and_then(|delays| Some((part_of(self, &delays, DISTURBANCE)?, delays)))
+            {
+                let times = if first.delays == 1 { "once".into() } else { counted(first.delays, "time") };
                 let message = format!(
-                    "Rank {rank} was late {times}, by {delay}, {place}, but not steadily. That cost {others} {part} of the run."
+                    "Rank {rank} was late {times}, by {}, {place}, but not steadily. That cost {others} {part} of the run.",
+                    time(first.delay_ns)
                 );
-                found.push(("passing_delay", self.stake(cost), cause, message));
+                self.add("passing_delay", self.stake(cost_ns), vec![rank], Some(&first.site), message);
             }
         }
-        for (kind, cost, cause, message) in found {
-            self.add(kind, cost, vec![cause.rank], Some(&cause.site), message);
-        }
+        taking_turns
+    }
+
+    /// Whether the rank makes some call about as often as it is late. The one after the delay may come several times a step.
+    fn comes_each_step(&self, cause: &RootCause) -> bool {
+        let Evidence { job, profiles, .. } = self.evidence;
+        let about_as_often = cause.delays - cause.delays / 4..=cause.delays.saturating_mul(2);
+        let own = job.member_index(Rank(cause.rank)).into_iter().flat_map(|index| profiles[index].sites_in_layouts());
+        own.filter(|(_, layout)| layout.is_own()).any(|(site, _)| about_as_often.contains(&site.total.count))
     }
 
     fn slow_hosts(&mut self) {
@@ -159,7 +183,7 @@ impl Judge<'_> {
     }
 
     /// What no one rank and no link explains.
-    fn scattered_waiting(&mut self) {
+    fn scattered_waiting(&mut self, taking_turns: bool) {
         let report = self.report;
         let explained = sum(self.findings.iter().filter_map(|finding| finding.time_ns));
         let left = self.whole.waiting_ns.saturating_sub(explained);
@@ -173,16 +197,12 @@ impl Judge<'_> {
         let (site, mostly) =
             (worst.map(|it| &*it.site), worst.map_or(String::new(), |it| format!(", most of all {}", it.place())));
 
-        let mean = self.whole.computing_ns / self.ranks.max(1);
-        let most = report.per_rank.iter().map(|row| row.split.computing_ns).max().unwrap_or(0);
+        let (mean, most, ranks) = self.load();
         let idle = most.saturating_sub(mean).saturating_mul(self.ranks);
-        let is_uneven = report.efficiency.is_some_and(|it| it.load_balance < MIN_BALANCE)
-            && !self.has(&["straggler", "passing_delay"]);
-        // Ranks of which different parts were dropped still have all of their totals.
-        let idle_share = share(idle, self.whole.total_ns());
+        let is_uneven = taking_turns || self.is_uneven() && !self.has(&["straggler", "passing_delay"]);
+        // A rank that is through idles until the last is.
+        let idle_share = share(idle, report.active_ns.saturating_mul(self.ranks));
         if is_uneven && idle >= MIN_STAKE_NS && idle_share >= DISTURBANCE {
-            let heavy = report.per_rank.iter().filter(|row| row.split.computing_ns > mean.midpoint(most));
-            let ranks: Vec<_> = heavy.map(|row| row.rank).collect();
             let message = format!(
                 "The load is uneven: it is highest on {}, at up to {} of computing against a mean of {}. That costs {} of the run.",
                 name_ranks(&ranks),
@@ -222,6 +242,9 @@ impl Judge<'_> {
         let Some(part) = self.matters(self.stake(time_ns), self.ranks, FAULT) else { return };
         let why = match function.to_lowercase().contains("ssend") {
             true => "as a synchronous send must".into(),
+            false if size <= TINY_BYTES => {
+                "as small ones do that are synchronous or find the runtime's buffers full".into()
+            }
             false => format!("as messages do that go by rendezvous; these have up to {}", bytes(size)),
         };
         let message = format!(
@@ -286,13 +309,38 @@ impl Judge<'_> {
         self.add("transfer", transfer_ns, Vec::new(), worst.map(|row| &*row.site), message);
     }
 
+    /// Where much of the run may be waiting that cannot be seen.
+    fn blind_spot(&self) -> Option<String> {
+        let Evidence { profiles, presences, .. } = self.evidence;
+        let part = |time_ns| {
+            Some(share(time_ns, self.whole.total_ns()).min(1.0)).filter(|&it| it >= DISTURBANCE).map(whole_percent)
+        };
+        let in_files =
+            profiles.iter().map(|it| it.member.clock.duration(it.busy(|action| action == Action::FileAccess)));
+        let polling = presences.iter().filter_map(|it| it.usage).map(|usage| usage.loose_polls_ns);
+        let is_untimed =
+            |it: &Profile| it.totals.device.out_of_step > 0 || it.member.trace.reached(Milestone::ProfilerWithoutRoom);
+        [
+            profiles
+                .iter()
+                .any(is_untimed)
+                .then(|| "some work on the GPUs has only enqueue times, so its waits cannot be seen".into()),
+            part(sum(in_files)).map(|part| format!("{part} of the run is file I/O, in which waits cannot be seen")),
+            part(sum(polling))
+                .map(|part| format!("for {part} of the run the ranks poll with pauses, which may be work or waiting")),
+        ]
+        .into_iter()
+        .flatten()
+        .next()
+    }
+
     /// With whether the job is healthy.
     fn without_findings(&self) -> (String, bool) {
         let (report, Split { computing_ns, transfer_ns, waiting_ns }) = (self.report, self.whole);
         let [computing, transfer, waiting] =
             [computing_ns, transfer_ns, waiting_ns].map(|it| whole_percent(share(it, self.whole.total_ns())));
         let split = format!("spend {computing} of the run computing, {transfer} in transfer and {waiting} waiting");
-        let doubt = match () {
+        let doubt = match self.blind_spot() {
             _ if report.per_rank.iter().any(|row| row.ending != Ending::Finished) => {
                 "The job has not finished in order; `commtrace check` says why it hangs or stopped.".into()
             }
@@ -300,6 +348,7 @@ impl Judge<'_> {
             _ if report.efficiency.is_none() => {
                 "Only enqueue times are known, so waiting on the GPUs cannot be seen.".into()
             }
+            Some(spot) => format!("Nothing stands out, but {spot}."),
             _ if !report.complete => format!("Nothing stands out in the part that was traced: its ranks {split}."),
             _ if share(computing_ns, self.whole.total_ns()) < 1.0 - BURDEN - DISTURBANCE => {
                 let time = time(transfer_ns + waiting_ns);
