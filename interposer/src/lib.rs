@@ -25,6 +25,20 @@ mod shmem;
 mod ucc;
 mod ucx;
 
+use std::{
+    ffi::c_char,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+/// Whether our constructor has run.
+static IS_LOADED: AtomicBool = AtomicBool::new(false);
+
+/// AddressSanitizer refuses to start behind a preloaded library, lest that replace `malloc`. This one does not.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}
+
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = {
@@ -33,6 +47,7 @@ static ON_LOAD: extern "C" fn() = {
             record::on_load();
             link::withdraw_from_probes();
         });
+        IS_LOADED.store(true, Ordering::Relaxed);
     }
     on_load
 };

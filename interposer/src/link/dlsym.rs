@@ -1,14 +1,17 @@
 //! Our `dlsym`, for callers that take functions from a library handle, as ctypes and Julia do. Such a look-up
 //! would pass the preloaded wrappers by.
 
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::{
+    ffi::{CStr, CString, c_char, c_void},
+    sync::atomic::Ordering,
+};
 
 use super::{
     SavedArguments, detour, find_function,
     lookup::{is_provided, look_up, look_up_in, real_dlsym},
     own_path, withdraw_from_probes,
 };
-use crate::{config::hooks_dlsym, shield::shielded};
+use crate::{IS_LOADED, config::hooks_dlsym, shield::shielded};
 
 const PREFIXES: [&str; 7] = ["MPI_", "PMPI_", "shmem_", "ucc_", "ucp_", "nccl", "Hccl"];
 
@@ -20,9 +23,11 @@ extern "C" fn choose(saved: &mut SavedArguments) -> usize {
         address
     }
     let (handle, name) = (saved.integers[0] as *mut c_void, saved.integers[1] as *const c_char);
-    // Allocators and sanitizers use `RTLD_NEXT` before anything is set up, so that path does nothing else.
-    if handle != libc::RTLD_NEXT
-        && !name.is_null()
+    // Allocators and sanitizers look functions up before anything is set up, when we must call nothing of the C library.
+    let is_set_up = handle != libc::RTLD_NEXT && IS_LOADED.load(Ordering::Relaxed);
+    if !name.is_null()
+        // Safety: the name is a C string.
+        && (is_set_up || unsafe { has_our_prefix(name) })
         // Safety: these are the program's own arguments to `dlsym`.
         && let Some(Some(answer)) = shielded(|| unsafe { answer(handle, CStr::from_ptr(name)) })
     {
@@ -32,17 +37,28 @@ extern "C" fn choose(saved: &mut SavedArguments) -> usize {
     real_dlsym()
 }
 
+/// # Safety
+/// `name` is a C string.
+unsafe fn has_our_prefix(name: *const c_char) -> bool {
+    // Safety: the comparison ends at the NUL, if not before. Volatile reads do not become a call of `memcmp`.
+    let byte = |index| unsafe { name.cast::<u8>().add(index).read_volatile() };
+    PREFIXES.iter().any(|prefix| prefix.bytes().enumerate().all(|(index, wanted)| byte(index) == wanted))
+}
+
 /// `None` leaves the answer to the real `dlsym`.
 ///
 /// # Safety
 /// `handle` is one that `dlsym` accepts.
 unsafe fn answer(handle: *mut c_void, name: &CStr) -> Option<usize> {
-    if handle != libc::RTLD_DEFAULT {
+    let is_library = ![libc::RTLD_DEFAULT, libc::RTLD_NEXT].contains(&handle);
+    if is_library {
         // A look-up in a handle is the first sign we get that a library was loaded.
         withdraw_from_probes();
     }
     let bytes = name.to_bytes();
-    if let Some(version) = name.to_str().ok().and_then(|name| name.strip_prefix(crate::nccl::PLUGIN_PREFIX)) {
+    if let Some(version) = name.to_str().ok().and_then(|name| name.strip_prefix(crate::nccl::PLUGIN_PREFIX))
+        && handle != libc::RTLD_NEXT
+    {
         // Safety: the caller vouches for the handle.
         return unsafe { crate::nccl::offer_plugin(handle, version.parse().ok()?) };
     }
@@ -50,7 +66,7 @@ unsafe fn answer(handle: *mut c_void, name: &CStr) -> Option<usize> {
         return None;
     }
     wrapper(name)?;
-    if handle == libc::RTLD_DEFAULT {
+    if !is_library {
         // A probe must not find a wrapper with nothing behind it. Failing the look-up also sets `dlerror`.
         // Safety: `RTLD_NEXT` is always a valid handle.
         return (!is_provided(name)).then(|| unsafe { look_up(libc::RTLD_NEXT, name) });

@@ -49,6 +49,7 @@ pub(super) fn look_up_in(path: &CStr, name: &CStr) -> usize {
 
 /// The next function of that name after ours. Its library is pinned, so the address stays valid.
 pub fn find_function(name: &CStr) -> Option<usize> {
+    let _error = PendingError::set_aside();
     // Safety: `RTLD_NEXT` is always a valid handle.
     let address = find(unsafe { look_up(libc::RTLD_NEXT, name) }, name)?;
     let path = object_at(address, |object| CString::from(object.path()))?;
@@ -66,6 +67,7 @@ pub(super) fn is_provided(name: &CStr) -> bool {
 
 /// A variable's address. The program's own copy comes first, because a copy relocation makes that the real one.
 pub fn find_data(name: &CStr) -> Option<usize> {
+    let _error = PendingError::set_aside();
     // Safety: `RTLD_DEFAULT` is always a valid handle.
     find(unsafe { look_up(libc::RTLD_DEFAULT, name) }, name)
 }
@@ -79,35 +81,34 @@ pub fn find_global(name: &CStr) -> Option<usize> {
 /// # Safety
 /// `handle` is one that `dlsym` accepts.
 pub unsafe fn find_in(handle: *mut c_void, name: &CStr) -> Option<usize> {
+    let _error = PendingError::set_aside();
     // Safety: the caller vouches for the handle.
     let address = unsafe { look_up(handle, name) };
-    forget_failures();
     Some(address).filter(|&address| address != 0)
 }
 
 /// Loads a library for good, if there is one of that name.
 pub fn open_library(name: &CStr) -> Option<*mut c_void> {
+    let _error = PendingError::set_aside();
     // Safety: the name ends in a NUL. The handle is never closed.
     let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) };
-    forget_failures();
     Some(handle).filter(|handle| !handle.is_null())
 }
 
 /// The function that the code at `caller` would reach without us, where libraries in local scopes have several.
 pub(super) fn find_function_for(caller: usize, name: &CStr) -> Option<usize> {
+    let _error = PendingError::set_aside();
     // Safety: `RTLD_NEXT` is always a valid handle.
     let address = match unsafe { look_up(libc::RTLD_NEXT, name) } {
         0 => look_up_in(&object_at(caller, |object| CString::from(object.path()))?, name),
         in_global_scope => in_global_scope,
     };
-    forget_failures();
     Some(address).filter(|&address| address != 0 && !is_ours(address))
 }
 
 pub(super) fn count_providers(name: &CStr) -> usize {
-    let found: BTreeSet<_> = in_local_scopes(name).collect();
-    forget_failures();
-    found.len()
+    let _error = PendingError::set_aside();
+    in_local_scopes(name).collect::<BTreeSet<_>>().len()
 }
 
 /// The global scope misses libraries that were loaded with `RTLD_LOCAL`, as Python loads its modules.
@@ -133,4 +134,34 @@ fn in_local_scopes(name: &CStr) -> impl Iterator<Item = usize> {
 fn forget_failures() {
     // Safety: it has no preconditions.
     unsafe { libc::dlerror() };
+}
+
+/// What the program has yet to read from `dlerror`, which any look-up clears. Dropping it puts that in place of ours.
+struct PendingError(Option<CString>);
+
+impl PendingError {
+    fn set_aside() -> Self {
+        const PREFIX: &[u8] = b"undefined symbol: ";
+        // Safety: it gives null or a C string, which is copied before the next call.
+        let text = unsafe { libc::dlerror().as_ref().map(|text| CStr::from_ptr(text).to_bytes()) };
+        let without_prefix = |text: &[u8]| {
+            let start = text.windows(PREFIX.len()).position(|it| it == PREFIX).map(|at| at + PREFIX.len());
+            CString::new(start.and_then(|start| text[start..].strip_prefix(Self::MARK)).unwrap_or(text)).ok()
+        };
+        Self(text.and_then(without_prefix))
+    }
+
+    /// It tells a message that has been put back before.
+    const MARK: &[u8] = b"(none; the earlier error is) ";
+}
+
+impl Drop for PendingError {
+    /// The only way to set the error is to fail, here with a name that holds the message.
+    fn drop(&mut self) {
+        match self.0.take().and_then(|text| CString::new([Self::MARK, text.as_bytes()].concat()).ok()) {
+            // Safety: `RTLD_NEXT` is always a valid handle.
+            Some(name) => _ = unsafe { look_up(libc::RTLD_NEXT, &name) },
+            None => forget_failures(),
+        }
+    }
 }

@@ -40,6 +40,28 @@ fn a_plugin_finds_its_sibling_through_origin() {
 }
 
 #[test]
+fn the_loader_tells_the_program_what_it_would_untraced() {
+    let (dir, mpi) = (scratch(), runtimes()[0]);
+    let mut job = mpi.launch(2, mpi.compile("survival/lookups.c", &["-ldl"], dir.path()));
+    assert_prints_either_way(&mut job, &Trace::at(dir.path().join("trace")), &["error 1, then 0; next 1 0"; 2]);
+}
+
+#[test]
+fn programs_with_sanitizers_run_and_are_traced() {
+    for flags in [&["-fsanitize=address"][..], &["-fsanitize=address", "-static-libasan"], &["-fsanitize=thread"]] {
+        let (dir, mpi) = (scratch(), runtimes()[0]);
+        // ThreadSanitizer does not know the address layout of every kernel.
+        let mut job = mpi.launch(2, "setarch");
+        job.arg("--addr-no-randomize").arg(mpi.compile("survival/numbered.c", flags, dir.path())).arg("10");
+        // MPI has leaks and races of its own.
+        job.envs([("ASAN_OPTIONS", "detect_leaks=0"), ("TSAN_OPTIONS", "report_bugs=0")]);
+        let trace = Trace::at(dir.path().join("trace"));
+        assert_prints_either_way(&mut job, &trace, &["55 bytes"]);
+        assert_eq!(trace.report().matching(), [10, 0, 0, 0], "{flags:?}");
+    }
+}
+
+#[test]
 fn a_multiprocessing_pool_leaves_its_parents_trace_alone() {
     let dir = scratch();
     let trace = Trace::at(dir.path().join("trace"));
