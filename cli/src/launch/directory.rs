@@ -47,12 +47,23 @@ pub fn holds_another_job(dir: &Path, job_id: Option<&str>) -> bool {
     trace.is_some_and(|trace| trace.job_ids().any(|id| id != job_id))
 }
 
+/// `HOST-PID-1a2b3c4d.nccl.log`, and not the user's own `train.nccl.log`.
+fn is_our_log(file: &Path) -> bool {
+    let name = file.to_string_lossy();
+    let parts = name.strip_suffix(commtrace_analyzer::LOG_SUFFIX).map(|stem| Vec::from_iter(stem.rsplitn(3, '-')));
+    matches!(parts.as_deref(), Some([unique, pid, _])
+        if unique.len() == 8 && u32::from_str_radix(unique, 16).is_ok() && pid.parse::<u32>().is_ok())
+}
+
 /// Removes a trace, and leaves the user's other files.
 pub fn remove_trace(dir: &Path) -> Result<()> {
     let is_ours = |file: &PathBuf| {
-        let is_log = file.as_os_str().as_encoded_bytes().ends_with(commtrace_analyzer::LOG_SUFFIX.as_bytes());
         let is_watch = file.extension().is_some_and(|extension| extension == commtrace_analyzer::WATCH_EXTENSION);
-        is_recorded(file) || is_log || is_watch || file.ends_with(TIMELINE) || file.ends_with("sources.clines")
+        is_recorded(file)
+            || is_our_log(file)
+            || is_watch
+            || file.ends_with(TIMELINE)
+            || file.ends_with("sources.clines")
     };
     for file in files(dir).filter(is_ours) {
         fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display()))?;

@@ -35,8 +35,7 @@ const DELIVERY_TIME: Duration = Duration::from_millis(100);
 pub fn run_to_end(command: &mut Command, started: impl FnOnce(Pid)) -> io::Result<ExitStatus> {
     let awaited: SigSet = PASSED_ON.into_iter().chain([Signal::SIGCHLD]).collect();
     let users_mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    // With SIGCHLD ignored, the kernel would discard the job's exit code.
-    set_action(Signal::SIGCHLD, SigHandler::SigDfl);
+    super::ignored::pass_on(command);
     // Safety: setting the signal mask is async-signal-safe.
     unsafe { command.pre_exec(move || Ok(users_mask.thread_set_mask()?)) };
     let status = command

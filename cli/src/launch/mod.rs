@@ -7,6 +7,7 @@ pub mod empty;
 pub mod forward;
 pub mod hang;
 pub mod heartbeat;
+pub mod ignored;
 pub mod job;
 pub mod program;
 pub mod recording;

@@ -25,7 +25,7 @@ const OTHER_LIBRARIES: [(&str, &str); 4] =
     [("libucp", "UCX"), ("libnccl.", "NCCL"), ("librccl.", "RCCL"), ("libhccl.", "HCCL")];
 
 pub const STATIC_NCCL: &str = "has NCCL linked in statically, where its calls cannot be caught; set \
-    NCCL_PROFILER_PLUGIN=$(commtrace lib) to record its kernels";
+    NCCL_PROFILER_PLUGIN=libcommtrace.so to record its kernels";
 
 pub enum Program {
     Script,

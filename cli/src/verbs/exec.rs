@@ -9,7 +9,7 @@ use std::{
 
 use commtrace_settings::DEFAULT_DIR;
 
-use crate::launch::{embedded, job, recording};
+use crate::launch::{embedded, ignored, job, recording};
 
 /// Trace one process, inside any launcher: srun commtrace exec -o DIR -- ./app
 #[derive(clap::Args)]
@@ -31,6 +31,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         // One node's full disk must not take the whole job down.
         Err(error) => job::say(format_args!("warning: this process runs untraced: {error:#}")),
     }
-    let error = program.exec();
+    let error = ignored::pass_on(&mut program).exec();
     Ok(job::not_started(&args.command[0], &error))
 }

@@ -187,3 +187,18 @@ fn a_failed_export_leaves_the_exit_code_alone() {
     assert!(ran.stderr.contains("commtrace: the trace is in"), "{ran:?}");
     assert_ring(&trace, 2);
 }
+
+#[test]
+fn signals_that_were_ignored_stay_so() {
+    let dir = scratch();
+    for ignored in [&["--ignore-signal=PIPE,CHLD"][..], &["--default-signal=PIPE,CHLD"]] {
+        let mask = |prefix: &[&str]| {
+            let mut job = Command::new("env");
+            job.args(ignored).args(prefix).args(["grep", "SigIgn", "/proc/self/status"]);
+            run(job.current_dir(&dir)).succeeded().stdout
+        };
+        for verb in ["run", "exec"] {
+            assert_eq!(mask(&[env!("CARGO_BIN_EXE_commtrace"), verb, "--"]), mask(&[]), "{verb} {ignored:?}");
+        }
+    }
+}
