@@ -17,15 +17,29 @@ pub use perfetto::{PerfettoOptions, PerfettoSummary, write_perfetto};
 
 use crate::{Error, trace::is_trace_file};
 
-/// As [`write_whole`], but it does not replace a trace.
+/// Writes the file that the user named, unless that is a trace.
 pub fn write_export<T>(path: &Path, write: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T, Error> {
-    if path.is_file() && is_trace_file(path) {
-        return Err(Error::Unwritable(
-            path.into(),
-            io::Error::other("it holds a trace, which would be lost; name another file"),
-        ));
+    refuse_to_lose_trace(path, || false)?;
+    write_through_links(path, write)
+}
+
+fn refuse_to_lose_trace(path: &Path, is_superseded: impl FnOnce() -> bool) -> Result<(), Error> {
+    if path.is_file() && is_trace_file(path) && !is_superseded() {
+        let why = "it holds a trace, which would be lost; remove it, or name another file";
+        return Err(Error::Unwritable(path.into(), io::Error::other(why)));
     }
-    write_whole(path, write)
+    Ok(())
+}
+
+fn write_through_links<T>(path: &Path, write: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T, Error> {
+    match path.is_symlink().then(|| path.canonicalize()) {
+        None => write_whole(path, write),
+        Some(Ok(target)) => write_whole(&target, write),
+        // It leads to a pipe, or to no file yet.
+        Some(Err(_)) => File::create(path)
+            .and_then(|mut file| write(&mut file))
+            .map_err(|error| Error::Unwritable(path.into(), error)),
+    }
 }
 
 /// Writes a file under another name first, so that a failure leaves nothing half-written.

@@ -9,8 +9,9 @@ use std::{
 use commtrace_format::{BlockKind, ClockSample, Definition, Milestone, write_block};
 use flate2::{Compression, write::DeflateEncoder};
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
-use super::write_whole;
+use super::{refuse_to_lose_trace, write_through_links};
 use crate::{
     Error, Job, Progress, Report, Trace,
     trace::{Piece, ProcessTrace},
@@ -33,8 +34,9 @@ pub fn pack(paths: &[PathBuf], output: &Path, progress: Progress) -> Result<Vec<
     }
     let trace = Trace::open_with_definitions(paths)?;
     let total = trace.processes.iter().flat_map(|process| &process.lanes).map(|lane| lane.pieces.len() as u64).sum();
+    refuse_to_lose_trace(output, || is_earlier_pack_of(&trace, output))?;
     let mut done = 0;
-    write_whole(output, |file| {
+    write_through_links(output, |file| {
         let mut out = BufWriter::new(file);
         out.write_all(&sources)?;
         trace.watches.iter().try_for_each(|watch| out.write_all(&watch.block()))?;
@@ -50,6 +52,12 @@ pub fn pack(paths: &[PathBuf], output: &Path, progress: Progress) -> Result<Vec<
         out.flush()
     })?;
     Ok(trace.processes.iter().flat_map(ProcessTrace::damage).chain(trace.notes).collect())
+}
+
+fn is_earlier_pack_of(trace: &Trace, file: &Path) -> bool {
+    let ids: FxHashSet<_> = trace.processes.iter().map(|process| process.id).collect();
+    let is_packed = |it: &ProcessTrace| it.reached(Milestone::PackedWhole) || it.reached(Milestone::PackedInPart);
+    Trace::open(&[file.into()]).is_ok_and(|old| old.processes.iter().all(|it| is_packed(it) && ids.contains(&it.id)))
 }
 
 fn definition_blocks(process: &ProcessTrace) -> Vec<u8> {

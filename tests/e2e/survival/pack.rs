@@ -1,6 +1,6 @@
 //! A trace outlives its directory and its program, and never borrows the lines of another build.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, process::Command};
 
 use serde_json::json;
 
@@ -116,5 +116,32 @@ fn no_export_replaces_a_trace() {
     for verb in ["report --html", "export -o", "export --format insight -o", "export --format parquet -o"] {
         assert_refused(commtrace().args(verb.split(' ')).args([&packed, &packed]), "job.ctpack");
         assert!(fs::read(&packed).unwrap() == fs::read(&fixture).unwrap(), "{verb}");
+    }
+}
+
+#[test]
+fn a_pack_replaces_only_an_earlier_pack_of_its_own_job() {
+    let dir = scratch();
+    for name in ["version-1", "version-1-gpu"] {
+        run(Command::new("cp").arg("-r").arg(repository().join("tests/fixtures").join(name)).arg(dir.path()))
+            .succeeded();
+    }
+    let [own, other, packed] = ["version-1", "version-1-gpu", "job.ctpack"].map(|name| dir.path().join(name));
+    (0..2).for_each(|_| _ = pack(&[&own], &packed));
+    for (trace, output) in [(&other, &packed), (&own, &files(&own, &["ctrace"])[0])] {
+        assert_refused(commtrace().arg("pack").arg(trace).arg("-o").arg(output), "it holds a trace");
+    }
+}
+
+#[test]
+fn output_is_written_through_a_link() {
+    let dir = scratch();
+    let [trace, link, target] = ["job.ctpack", "link", "target"].map(|name| dir.path().join(name));
+    fs::copy(repository().join("tests/fixtures/version-1.ctpack"), &trace).unwrap();
+    std::os::unix::fs::symlink(&target, &link).unwrap();
+    for verb in ["report --html", "export -o", "pack -o"] {
+        let before = fs::read(&target).unwrap_or_default();
+        run(commtrace().args(verb.split(' ')).args([&link, &trace])).succeeded();
+        assert!(link.is_symlink() && fs::read(&target).unwrap() != before, "{verb}");
     }
 }
