@@ -1,6 +1,9 @@
 //! The communicator behind each of the plugin's contexts, for launches that no call accounts for.
 
-use std::{collections::BTreeMap, sync::Mutex};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Mutex,
+};
 
 use commtrace_format::{Communicator, Definition, Group, GroupId, Lineage};
 
@@ -14,6 +17,7 @@ use crate::{
 
 #[derive(Default)]
 struct Context {
+    hash: u64,
     group: GroupId,
     /// Of a communicator that only the plugin knows: its collectives so far.
     collectives: Option<u64>,
@@ -26,7 +30,7 @@ static CONTEXTS: Mutex<BTreeMap<Handle, Context>> = Mutex::new(BTreeMap::new());
 pub fn open(context: Handle, &Start { hash, rank, size, .. }: &Start) {
     // A library that is loaded anew has its names elsewhere.
     forget_handles();
-    let mut new = Context::default();
+    let mut new = Context { hash, ..Context::default() };
     if !communicators::have_been_made()
         && let Some(_recording) = Aside::begin()
     {
@@ -46,6 +50,11 @@ pub fn open(context: Handle, &Start { hash, rank, size, .. }: &Start) {
     lock(&CONTEXTS).entry(context).and_modify(|known| known.is_shared = true).or_insert(new);
 }
 
+/// The communicators with this one, however many of each one's ranks the process has.
+pub fn count_with(hash: u64) -> u32 {
+    lock(&CONTEXTS).values().map(|context| context.hash).chain([hash]).collect::<BTreeSet<_>>().len() as u32
+}
+
 pub fn close(context: Handle) {
     let mut contexts = lock(&CONTEXTS);
     if contexts.get(&context).is_some_and(|known| !known.is_shared) {
@@ -60,7 +69,9 @@ pub fn bind(context: Handle, group: GroupId) {
 /// Its sequence number is 0 unless the plugin does the counting.
 pub fn ticket(context: Handle, is_collective: bool) -> Ticket {
     let mut contexts = lock(&CONTEXTS);
-    let Some(Context { group, collectives, is_shared: false }) = contexts.get_mut(&context) else { return Ticket(0) };
+    let Some(Context { group, collectives, is_shared: false, .. }) = contexts.get_mut(&context) else {
+        return Ticket(0);
+    };
     let sequence = collectives.as_mut().filter(|_| is_collective).map(|count| {
         *count += 1;
         *count
