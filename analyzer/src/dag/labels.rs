@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use commtrace_format::{CollectiveKind, Field, FunctionId, Layer, Reduction};
+use commtrace_format::{CollectiveKind, Field, FunctionId, Layer, Layout, Reduction};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Label, task};
@@ -38,8 +38,18 @@ impl Subject {
         let kind = word(Field::Collective).filter(|_| layout.layer == Layer::Ucc).and_then(CollectiveKind::from_repr);
         let position =
             layout.args.fixed.iter().take(call.args.len()).position(|&field| field == Some(Field::Reduction));
-        Self { origin: **origin, prepared_by: None, kind, reduction: position.map(|at| call.args[at]) }
+        let reduction = position.map(|at| call.args[at]).or_else(|| reduction_in_name(layout));
+        Self { origin: **origin, prepared_by: None, kind, reduction }
     }
+}
+
+/// OpenSHMEM has a routine for each, such as `shmem_int_sum_to_all`.
+fn reduction_in_name(layout: &Layout) -> Option<u64> {
+    use commtrace_format::Reduction::{Band, Bor, Bxor, Max, Min, Prod, Sum};
+    let name = Some(&layout.name).filter(|_| layout.layer == Layer::Shmem)?;
+    let (_, word) = name.strip_suffix("_to_all").or(name.strip_suffix("_reduce"))?.rsplit_once('_')?;
+    let all = [("sum", Sum), ("prod", Prod), ("min", Min), ("max", Max), ("and", Band), ("or", Bor), ("xor", Bxor)];
+    all.into_iter().find(|&(known, _)| known == word).map(|(_, reduction)| reduction as u64)
 }
 
 type Key = (usize, Option<FunctionId>, Option<CollectiveKind>, Option<u64>, Role);

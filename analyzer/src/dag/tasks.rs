@@ -88,6 +88,8 @@ pub struct Tasks<'a> {
     enqueued: Vec<Work>,
     in_flight: FxHashMap<u64, InFlight>,
     has_finished: bool,
+    /// No runtime lies above UCX, so an active message arrives in a handler of the program's.
+    has_own_handlers: bool,
     pub has_seen_region: bool,
 }
 
@@ -114,6 +116,11 @@ impl<'a> Tasks<'a> {
             enqueued,
             in_flight,
             has_finished,
+            has_own_handlers: member
+                .trace
+                .layers()
+                .iter()
+                .all(|it| matches!(it, Layer::Ucx | Layer::Uct | Layer::Program)),
             has_seen_region: false,
         }
     }
@@ -269,7 +276,8 @@ impl Observer for Tasks<'_> {
         if call.depth == 0 {
             thread.inner.clear();
         }
-        if Scope::includes(self.scope.layer, layout) {
+        let is_own_delivery = self.has_own_handlers && self.scope.layer.is_none() && layout.pattern == Pattern::Active;
+        if is_own_delivery || Scope::includes(self.scope.layer, layout) {
             let (subject, first) = (Subject::of(view), self.operations.lanes.next_id());
             let is_shown =
                 self.shows(&thread, if view.is_last { Span { end: Nanos(Nanos::LIMIT), ..*span } } else { *span });

@@ -120,9 +120,21 @@ fn describe_world(abi: &Abi, world: World, session: Option<SessionPtr>, begin: T
     if lock(&RUNNING).len() == 1 {
         mark_milestone(Milestone::Initialized);
     }
-    if session.is_some() {
-        return;
+    if session.is_none() {
+        describe_predefined(abi, rank, size, begin);
     }
+}
+
+/// For an MPI that another runtime has started without `MPI_Init`, as Open MPI's OpenSHMEM does.
+pub fn adopt_running() -> Option<()> {
+    let mut has_started: c_int = 0;
+    // Safety: it takes a pointer to an `int`, and may be called at any time.
+    unsafe { ask!(Initialized(&raw mut has_started)) }?;
+    let abi = (has_started != 0 && !is_running()).then(runtime::abi)??;
+    join_world(abi, None).map(|world| describe_predefined(abi, world.rank, world.size, clock::now()))
+}
+
+fn describe_predefined(abi: &Abi, rank: u32, size: u32, begin: Ticks) {
     let predefined = [
         (abi.comm_world, "MPI_COMM_WORLD", 0, Members::world(size)),
         (abi.comm_self, "MPI_COMM_SELF", hash(("self", rank)), [rank].into_iter().collect()),

@@ -25,6 +25,7 @@ mod status;
 mod header_test;
 
 use commtrace_format::{Action, Layer};
+pub use lifecycle::adopt_running;
 
 use crate::{link::Spec, record::HandleCache};
 

@@ -35,6 +35,8 @@ pub enum Kind {
         for_each_member: bool,
     },
     Allocate,
+    /// With a null pointer it does nothing, and is no collective.
+    Free,
     /// It names only its group.
     OnGroup,
     Wait,
@@ -142,7 +144,7 @@ pub static TEAM_SPLIT: Family = collective(Pattern::None, false, &[Team]);
 pub static MALLOC: Family = allocate(&[Count]);
 pub static CALLOC: Family = allocate(&[Count, Count]);
 pub static REALLOC: Family = allocate(&[Other, Count]);
-pub static FREE: Family = allocate(&[]);
+pub static FREE: Family = family(Kind::Free, Action::Collective, "comm", &[Local]);
 
 pub static START: Family = family(Kind::Start, Action::Lifecycle, "", &[]);
 pub static FINALIZE: Family = family(Kind::Finalize, Action::Lifecycle, "", &[]);

@@ -3,7 +3,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::CStr,
-    sync::Mutex,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use commtrace_format::{Definition, Group, GroupId, Layer, Lineage, Milestone};
@@ -27,6 +30,7 @@ pub struct World {
 }
 
 static WORLD: OnceBox<World> = OnceBox::new();
+static HAS_FINALIZED: AtomicBool = AtomicBool::new(false);
 static CONTEXTS_OF_OTHER_TEAMS: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
 #[inline(always)]
@@ -37,7 +41,9 @@ pub fn world() -> World {
 #[inline(always)]
 pub fn may_record(kind: Kind) -> bool {
     let start = || config().layers.contains(Layer::Shmem).then(admit_by_launcher);
-    WORLD.get().is_some() || kind == Kind::Start && shielded(start).flatten().is_some()
+    // Open MPI finalizes again at the exit.
+    let is_over = kind == Kind::Finalize && HAS_FINALIZED.load(Ordering::Relaxed);
+    WORLD.get().is_some() && !is_over || kind == Kind::Start && shielded(start).flatten().is_some()
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -104,7 +110,9 @@ pub fn after(routine: &Routine, status: i32, team: GroupId, context_at: usize) {
         // Only this form can fail.
         Kind::Start if name == "shmem_init_thread" && status != 0 => {}
         Kind::Start => {
+            HAS_FINALIZED.store(false, Ordering::Relaxed);
             join_world();
+            crate::mpi::adopt_running();
             // A program that starts in the old way need not finalize.
             (name != "start_pes").then(|| mark_milestone(Milestone::Initialized));
         }
@@ -113,7 +121,10 @@ pub fn after(routine: &Routine, status: i32, team: GroupId, context_at: usize) {
             lock(&CONTEXTS_OF_OTHER_TEAMS).insert(unsafe { read(context_at) });
             forget_handles();
         }
-        Kind::Finalize => mark_milestone(Milestone::Finalized),
+        Kind::Finalize => {
+            HAS_FINALIZED.store(true, Ordering::Relaxed);
+            mark_milestone(Milestone::Finalized);
+        }
         _ => {}
     });
 }

@@ -151,3 +151,5 @@ routine!(["shmalloc"] MALLOC Element::integer(1), false, usize);
 routine!(["shmemalign"] REALLOC Element::integer(1), false, usize);
 routine!(["shrealloc"] REALLOC Element::integer(1), false, usize);
 routine!(["shfree"] FREE Element::integer(1), false, usize);
+// What Open MPI calls at the exit of a program that has not finalized.
+routine!(["oshmem_shmem_finalize"] FINALIZE Element::integer(1), false, usize);

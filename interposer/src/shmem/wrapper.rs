@@ -98,7 +98,9 @@ pub unsafe extern "C-unwind" fn wrapper<R: Returned>(
     // Safety: only the stubs of routines lead here, and they pass the address of a whole one.
     let routine: &Routine = unsafe { &*std::ptr::with_exposed_provenance(std::ptr::from_ref(entry.symbol).addr()) };
     let kind = routine.family.kind;
-    let recording = lifecycle::may_record(kind).then(|| Recording::begin_in(Layer::Shmem, entry)).flatten();
+    let does_nothing = kind == Kind::Free && w0 == 0;
+    let recording =
+        (!does_nothing && lifecycle::may_record(kind)).then(|| Recording::begin_in(Layer::Shmem, entry)).flatten();
     let Some(mut recording) = recording else { return real() };
     let arguments = Arguments::of(routine, &[w0, w1, w2, w3, w4, w5, w6, w7, w8, w9]);
     let (words, length) = arguments.words(routine, &mut recording);
@@ -181,7 +183,7 @@ impl Arguments {
                 ([group, bytes(count), local, remote, rank(self.root.unwrap_or(0))], length)
             }
             Kind::Allocate => ([group, self.count.unwrap_or(0), 0, 0, 0], 1 + usize::from(self.count.is_some())),
-            Kind::OnGroup | Kind::CreateContext => ([group, 0, 0, 0, 0], 1),
+            Kind::OnGroup | Kind::CreateContext | Kind::Free => ([group, 0, 0, 0, 0], 1),
             Kind::Wait | Kind::Poll { .. } => ([remote, 0, 0, 0, 0], 1),
             Kind::Exit => ([self.count.unwrap_or(0), 0, 0, 0, 0], 1),
             Kind::Start | Kind::Finalize | Kind::DestroyContext => ([0; 5], 0),

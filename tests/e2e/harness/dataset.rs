@@ -54,7 +54,10 @@ pub fn assert_every_layer_exports(trace: &Trace, report: &Report) {
     let mut dirs = Vec::new();
     for (layer, folds) in layers.iter().map(|&layer| (Some(layer), true)).chain([(None, false)]) {
         let of_layer = functions.iter().filter(|row| layer.is_none_or(|layer| row["layer"] == layer));
-        let inner = |row: &Value| if layer.is_some() { 0 } else { number(&row["inner_calls"]) };
+        let is_own_handler = |row: &Value| {
+            row["name"] == "ucp_am_recv_callback" && layers.iter().all(|it| it.starts_with("uc") && *it != "ucc")
+        };
+        let inner = |row: &Value| if layer.is_some() || is_own_handler(row) { 0 } else { number(&row["inner_calls"]) };
         let calls: u64 = of_layer.map(|row| number(&row["calls"]) - inner(row)).sum();
         if calls == 0 {
             continue;
