@@ -11,7 +11,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{
     blocks::Blocks,
-    datatypes::{Class, only_class},
+    datatypes::{Class, Classes},
     finding::{Check, Finding, Kind, Place, subject},
     inspector::Inspector,
 };
@@ -60,7 +60,7 @@ struct Shard {
     skipped: u64,
 }
 
-fn terms(member: &Member, layout: &Layout, call: &Call) -> Terms {
+fn terms(member: &Member, layout: &Layout, call: &Call, classes: &mut Classes) -> Terms {
     let position = |field| layout.args.fixed.iter().take(call.args.len()).position(|&it| it == Some(field));
     let (word, arg) = (|field| position(field).map(|at| call.args[at]), |field| layout.args.get(call.args, field));
     let kind = word(Field::Collective).and_then(CollectiveKind::from_repr);
@@ -78,8 +78,8 @@ fn terms(member: &Member, layout: &Layout, call: &Call) -> Terms {
     };
     let block = sides[0].or(sides[1]).zip(sides[1].or(sides[0])).map(<[u64; 2]>::from);
     let class = |[bytes, datatype]: [Field; 2]| {
-        let all = Some(&member.trace.datatypes).filter(|_| layout.layer == Layer::Mpi && is_even && !is_inter)?;
-        only_class(all, all.get(&arg(datatype)).filter(|_| arg(bytes) > 0)?)
+        let is_compared = layout.layer == Layer::Mpi && is_even && !is_inter && arg(bytes) > 0;
+        is_compared.then(|| classes.of(&member.trace.datatypes, arg(datatype)))?
     };
     Terms {
         classes: [[Field::Bytes, Field::Datatype], [Field::RecvBytes, Field::RecvDatatype]].map(class),
@@ -150,8 +150,9 @@ impl<'a> Book<'a> {
         layout: &Layout,
         call: &Call,
         (origin, time): (Origin, Nanos),
+        classes: &mut Classes,
     ) {
-        let terms = terms(member, layout, call);
+        let terms = terms(member, layout, call, classes);
         let shard = &mut *self.shards[key.0.0 as usize % SHARDS].lock().unwrap_or_else(PoisonError::into_inner);
         if shard.open.len() >= MAX_OPEN && !shard.open.contains_key(&key) {
             return shard.skipped += 1;

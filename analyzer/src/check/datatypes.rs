@@ -143,10 +143,18 @@ pub fn signature<'a>(all: &'a Datatypes, datatype: &'a Datatype, depth: u32) -> 
 /// Whether it is floating, and a number's size. Names for one and the same representation are not told apart.
 pub type Class = (bool, u64);
 
-/// `None` unless all of the type's numbers are of one.
-pub fn only_class(all: &Datatypes, datatype: &Datatype) -> Option<Class> {
-    let runs = signature(all, datatype, 0)?;
-    class(runs[0].0).filter(|&first| runs[1..].iter().all(|(basic, _)| class(basic) == Some(first)))
+/// Those of one process's datatypes that have been asked for.
+#[derive(Default)]
+pub struct Classes(FxHashMap<u64, Option<Class>>);
+
+impl Classes {
+    /// `None` unless all of the type's numbers are of one.
+    pub fn of(&mut self, all: &Datatypes, id: u64) -> Option<Class> {
+        *self.0.entry(id).or_insert_with(|| {
+            let runs = signature(all, all.get(&id)?, 0)?;
+            class(runs[0].0).filter(|&first| runs[1..].iter().all(|(basic, _)| class(basic) == Some(first)))
+        })
+    }
 }
 
 fn class(basic: &Datatype) -> Option<Class> {

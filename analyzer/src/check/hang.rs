@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use commtrace_format::Layer;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -52,6 +53,10 @@ struct Diagnosis<'a> {
 
 /// With `is_hung`, the user's own timeout has run out, and ranks that left no file may be on other nodes.
 pub fn conclude(inspectors: &Inspectors, standings: &Standings, is_hung: bool, check: &mut Check) {
+    if let Some(rank) = inspectors.all.iter().find(|it| it.has_ended_job_in_order()).map(|it| it.member.rank.0) {
+        return check.notes.push(format!("Rank {rank} ended the job with shmem_global_exit(0), so no rank is missed."));
+    }
+    check.notes.extend(open_ucx_requests(inspectors, standings));
     let longest_pause = inspectors.all.iter().map(|it| it.longest_pause_ns).max().unwrap_or(0);
     let was_hung = standings.all.iter().all(|it| it.life.was_hung);
     let is_standstill_after = |silence_ns| is_hung || was_hung || silence_ns >= LONG_NS.max(2 * longest_pause);
@@ -126,6 +131,23 @@ pub fn conclude(inspectors: &Inspectors, standings: &Standings, is_hung: bool, c
         };
         check.notes.push(format!("At the end of the trace, {}. {why}.", diagnosis.states(&waits).0));
     }
+}
+
+/// Such a rank seems to compute, but may be calling `ucp_worker_progress` in vain.
+fn open_ucx_requests(inspectors: &Inspectors, standings: &Standings) -> Option<String> {
+    let unfinished =
+        standings.all.iter().filter(|it| !it.is_waiting() && it.inspector.member.trace.ending() == Ending::Unfinished);
+    let newest = unfinished.filter_map(|Standing { inspector, .. }| {
+        let open =
+            inspector.operations.iter().filter(|(_, it)| it.layer == Layer::Ucx).max_by_key(|(number, _)| **number)?;
+        Some((inspector.member.rank.0, inspectors.place(inspector, open.1.origin)))
+    });
+    let (ranks, places): (BTreeSet<_>, Vec<_>) = newest.unzip();
+    Some(format!(
+        "At the end of the trace, {} UCX requests open, such as that of {}. Progress calls are not recorded, so a hang in them cannot be seen.",
+        subject(&ranks, "has", "have"),
+        places.first()?
+    ))
 }
 
 /// The launcher's exit code tells of a fault, but not whose. Hydra ends the others so soon that the order of deaths is

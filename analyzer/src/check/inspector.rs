@@ -7,7 +7,9 @@ use commtrace_format::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{arguments::Arguments, collectives::Book, finding::Place, streams::Streams, windows::Windows};
+use super::{
+    arguments::Arguments, collectives::Book, datatypes::Classes, finding::Place, streams::Streams, windows::Windows,
+};
 use crate::{
     Job,
     model::{
@@ -96,6 +98,7 @@ pub struct Inspector<'a> {
     /// Of each group's collectives. One is `None` once it is in doubt, and all are after lost calls.
     counts: Option<FxHashMap<GroupId, Option<u64>>>,
     ids: FxHashMap<GroupIndex, GroupId>,
+    classes: Classes,
     pub threads: BTreeMap<LaneId, Thread>,
     pub streams: Streams,
     pub windows: Windows,
@@ -168,6 +171,7 @@ impl<'a> Inspector<'a> {
             prepared,
             counts: Some(FxHashMap::default()),
             ids: member.trace.groups.keys().filter_map(|&id| Some((member.group_index(id)?, id))).collect(),
+            classes: Classes::default(),
             threads,
             streams: Streams::new(member),
             windows,
@@ -208,6 +212,11 @@ impl<'a> Inspector<'a> {
             || calls.any(is_finalizing) && self.member.trace.reached(Milestone::Initialized)
     }
 
+    pub fn has_ended_job_in_order(&self) -> bool {
+        let is_exit = |call: &Inside| self.layout(call.origin).is_some_and(|it| it.name == "shmem_global_exit");
+        self.threads.values().filter_map(|thread| thread.call.as_ref()).any(|call| is_exit(call) && call.args == [0])
+    }
+
     pub fn open_end(&self, envelope: Envelope, bytes: u64, serial: u64) -> OpenEnd {
         let peer = self.job.peer_rank(self.member, envelope.group, envelope.peer);
         OpenEnd { envelope, group: self.member.group_index(envelope.group), peer, bytes, serial }
@@ -225,7 +234,7 @@ impl<'a> Inspector<'a> {
         let count = self.counts.as_mut().map(|counts| counts.entry(group).or_insert(Some(0)));
         let number = count.and_then(|count| Some(*count.insert(count.as_ref()?.saturating_add(1))));
         match index.zip(number) {
-            Some(key) => self.book.add(self.member, key, layout, call, (*by.origin, by.span.begin)),
+            Some(key) => self.book.add(self.member, key, layout, call, (*by.origin, by.span.begin), &mut self.classes),
             None => self.unnumbered += 1,
         }
         let root = self.job.peer_rank(self.member, group, layout.args.get(call.args, Field::Root) as i64);
@@ -361,6 +370,9 @@ impl Observer for Inspector<'_> {
         }
         let inside = (view.is_last || is_poll).then(|| self.inside(view));
         let thread = self.threads.entry(lane).or_default();
+        if !view.is_last {
+            thread.last = Some((*view.origin, span.end));
+        }
         match inside {
             // The innermost comes first.
             Some(inside) if view.is_last => _ = thread.call.get_or_insert(inside),
@@ -376,7 +388,7 @@ impl Observer for Inspector<'_> {
                 None if thread.polls.len() < MAX_POLLS => thread.polls.push(inside),
                 None => {}
             },
-            None => (thread.last, thread.polls) = (Some((*view.origin, span.end)), Vec::new()),
+            None => thread.polls = Vec::new(),
         }
         let arg = |field| layout.args.get(call.args, field);
         match layout.action {

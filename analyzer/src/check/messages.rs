@@ -154,7 +154,18 @@ impl Messages {
             for operation in awaited.filter_map(|id| inspector.operations.get(id)) {
                 let Some(open) = operation.receive.filter(|it| it.is_wildcard()) else { continue };
                 let first = leftovers.ends.iter().find(|(send, is_certain)| *is_certain && open.takes(channel, send));
-                if let Some((send, _)) = first.filter(|(send, _)| send.bytes > open.bytes && !fits_any(send)) {
+                let may_have_another = || {
+                    let others = self
+                        .leftovers
+                        .iter()
+                        .filter(|((other, is_send), _)| *is_send && other.to == channel.to && other != channel);
+                    let mut firsts =
+                        others.filter_map(|((other, _), it)| it.ends.iter().find(|(send, _)| open.takes(other, send)));
+                    firsts.any(|(send, _)| send.bytes <= open.bytes)
+                };
+                if let Some((send, _)) =
+                    first.filter(|(send, _)| send.bytes > open.bytes && !fits_any(send) && !may_have_another())
+                {
                     let receive = End { note: operation.note, call: operation.span, ..End::default() };
                     count(&mut self.truncated, [channel.from, channel.to], send, &receive);
                 }

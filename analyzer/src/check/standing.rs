@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use commtrace_format::Action;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -57,7 +58,10 @@ impl<'a> Standings<'a> {
             };
             let by_thread: Vec<_> =
                 threads.map(|thread| is_current(&thread).then(|| waits.of(inspector, thread))?).collect();
-            let is_first_free = by_thread.first().is_some_and(Option::is_none);
+            // A first thread that has only started the runtime may be waiting for the others to end.
+            let last_of_first = inspector.threads.values().next().and_then(|it| inspector.layout(it.last?.0));
+            let is_first_free = by_thread.first().is_some_and(Option::is_none)
+                && last_of_first.is_some_and(|layout| layout.action != Action::Lifecycle);
             let mut own: Vec<_> = by_thread.into_iter().flatten().collect();
             // A helper that listens for anyone, while the first thread works, holds nothing up.
             own.iter_mut().for_each(|wait| wait.is_waiting &= !(is_first_free && wait.is_for_anyone()));

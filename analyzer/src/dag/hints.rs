@@ -37,7 +37,9 @@ pub(super) struct Hinter {
     by_handle: FxHashMap<u64, Vec<NodeId>>,
     /// Those that the current call may have completed.
     completed: Vec<NodeId>,
+    /// The operations in flight that are synchronous sends, and the handles of the persistent ones.
     synchronous: FxHashSet<u64>,
+    prepared_synchronous: FxHashSet<u64>,
 }
 
 fn is_synchronous(layout: &Layout) -> bool {
@@ -48,7 +50,9 @@ impl Hinter {
     pub fn posted(&mut self, layout: &Layout, operation: u64, posting: &Posting, last: NodeId) {
         if let (Layer::Mpi, Completion::Later(handle)) = (layout.layer, posting.completion) {
             self.by_handle.entry(Layer::raw_handle(handle)).or_default().push(last);
-            self.synchronous.extend(is_synchronous(layout).then_some(operation));
+            let starts_one =
+                layout.action == Action::Start && self.prepared_synchronous.contains(&Layer::raw_handle(handle));
+            self.synchronous.extend((starts_one || is_synchronous(layout)).then_some(operation));
         }
     }
 
@@ -70,6 +74,11 @@ impl Hinter {
                 self.hints.contacts.push(span.end);
                 let handles = layout.args.items(call.args).map(|item| layout.args.get_in_item(item, Field::Request));
                 self.completed.extend(handles.filter_map(|it| self.by_handle.remove(&Layer::raw_handle(it))).flatten());
+            }
+            Action::Prepare => {
+                let handle = Layer::raw_handle(layout.results.get(call.results, Field::Request));
+                self.prepared_synchronous.remove(&handle);
+                self.prepared_synchronous.extend(is_synchronous(layout).then_some(handle));
             }
             _ if is_synchronous(layout) => self.hints.contacts.push(span.end),
             _ => self.hints.loads_from_windows |= layout.name == "MPI_Win_sync",

@@ -70,7 +70,8 @@ impl<'a> Meetings<'a> {
 
     fn resolve(&self, parts: &mut [Part], needs: &mut Needs) {
         let (pattern, group) = (parts[0].0.pattern, parts[0].0.occasion.group);
-        if pattern != Pattern::Neighbours {
+        // In the other patterns, a late member may be one that nobody needs.
+        if pattern.is_barrier() || pattern == Pattern::AllToAll {
             wait_for_progress(parts, needs);
         }
         match pattern {

@@ -61,7 +61,9 @@ fn each_fault_is_named_and_its_twin_is_clean() {
 
         for (name, line) in [("fatal_overflow", "overflow"), ("fatal_wildcard", "fatal_wildcard")] {
             let fatal = Trace::at(twins.dir.path().join(name));
-            assert_ne!(fatal.record(mpi.launch(3, &program).arg(name)).code, 0);
+            // Its exit code says nothing: MPICH 5's is now and then 0, also untraced.
+            fatal.record(mpi.launch(3, &program).arg(name));
+            assert_eq!(fatal.report().0["complete"], false);
             assert_eq!(Findings::of(&fatal.dir).at("truncation", &site(line))["culprits"], json!([0, 1]));
         }
     }

@@ -51,8 +51,7 @@ fn a_hang_is_diagnosed_while_it_lasts_and_after_the_kill() {
         ("leaves", "missing_rank", &[2], json!([[2], [0], [0]])),
         ("other_kind", "collective_mismatch", &[1], json!([[], [], []])),
     ];
-    // Each case takes seconds, and none depends on the ABI.
-    for mpi in runtimes().into_iter().take(2) {
+    for mpi in runtimes() {
         let dir = scratch();
         let program = mpi.compile(FAULTS, &[], dir.path());
         for (name, kind, culprits, awaited) in &cases {

@@ -54,3 +54,15 @@ fn a_running_job_with_a_free_thread_on_each_rank_is_in_no_deadlock() {
     });
     assert_eq!(Findings::of(&trace.dir).kinds(), [""; 0]);
 }
+
+#[test]
+fn their_likes_that_hang_get_the_right_finding_and_no_other() {
+    let (dir, mpi) = (scratch(), runtimes()[0]);
+    let program = mpi.compile(LEGAL, &[], dir.path());
+    for (name, kind) in [("delegate", "deadlock"), ("crowd", "missing_rank")] {
+        let (trace, options) =
+            (Trace::at(dir.path().join(name)), ["--no-export", "--hang-timeout", "1300ms", "--kill-on-hang"]);
+        assert_eq!(run(&mut trace.command(&options, mpi.launch(3, &program).arg(name))).code, 124);
+        assert_eq!(Findings::of(&trace.dir).kinds(), [kind]);
+    }
+}

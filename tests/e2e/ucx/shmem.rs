@@ -1,7 +1,9 @@
 //! A real `oshrun` job.
 
 use super::{accesses, assert_counts};
-use crate::harness::{Recording, Timeline, evidence::site_of, ucx};
+use crate::harness::{
+    Recording, Timeline, Trace, dataset::Dataset, evidence::site_of, findings::Findings, scratch, ucx,
+};
 
 #[test]
 fn every_family_of_routines() {
@@ -57,6 +59,10 @@ fn every_family_of_routines() {
     assert_eq!(accesses(&job.report, "shmem"), expected);
     assert!(job.report.0["sites"].to_string().contains(&site_of("shmem/routines.c", "shmem_long_put")));
 
+    let graph = Dataset::export(&job.trace, &[]);
+    let mut sums = (0..graph.nodes.len()).filter(|&node| graph.own(node)["call"] == "shmem_int_sum_to_all");
+    assert!(sums.any(|node| graph.nodes[node]["task_type"] == "REDUCE"));
+
     let timeline = Timeline::export(&job.trace, &[]);
     for rank in 0..3 {
         let totals =
@@ -72,4 +78,22 @@ fn every_family_of_routines() {
     let beneath =
         timeline.category("ucx").find(|inner| inner.rank == 2 && (put.begin..put.end).contains(&inner.begin)).unwrap();
     beneath.assert_args("peer=0 bytes=800");
+}
+
+#[test]
+fn unusual_starts_and_ends_are_recorded_as_the_program_means_them() {
+    let (dir, mpi) = (scratch(), ucx::open_mpi());
+    let program = mpi.compile("shmem/edges.c", &[], dir.path());
+    for name in ["mpi", "return", "exit"] {
+        let trace = Trace::at(dir.path().join(name));
+        trace.record(mpi.launch_shmem(3, &program).arg(name));
+        let report = trace.report();
+        assert_eq!(Findings::of(&trace.dir).kinds(), [""; 0], "{name}");
+        match name {
+            "mpi" => assert_eq!((report.matching(), report.number("/undecoded_calls")), ([3, 0, 0, 0], 0)),
+            // Each starts, has two barriers and a put, and is finalized.
+            "return" => assert_eq!(report.number("/calls"), 3 * 5),
+            _ => assert_eq!(report.function("shmem_global_exit").0, 1),
+        }
+    }
 }

@@ -58,6 +58,11 @@ static void by_synchronous_send(void) {
     if (rank == 1) MPI_Issend(other, 1, MPI_INT, 0, 0, WORLD, requests), MPI_Wait(requests, IGNORE);
 }
 
+static void by_persistent_send(void) {
+    if (rank == 0) MPI_Recv(other, 1, MPI_INT, 1, 0, WORLD, IGNORE);
+    if (rank == 1) MPI_Start(requests + 1), MPI_Wait(requests + 1, IGNORE), MPI_Request_free(requests + 1);
+}
+
 static void by_probe(void) {
     if (rank == 0) MPI_Send(other, 1, MPI_INT, 1, 0, WORLD);
     if (rank == 1) MPI_Probe(0, 0, WORLD, IGNORE);
@@ -95,21 +100,40 @@ static void listener(int source, int microseconds) {
     pthread_join(helper, NULL);
 }
 
+/* The first thread leaves all communication to another. */
+static void delegate(void) {
+    pthread_t worker;
+    pthread_create(&worker, NULL, listen_to, &(int){MPI_ANY_SOURCE});
+    pthread_join(worker, NULL);
+}
+
+/* Rank 0's small receive has had rank 1's message, and rank 2's large one is for later. */
+static void crowd(void) {
+    if (rank == 0) MPI_Irecv(in, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, requests), MPI_Irecv(in + 1, 1, MPI_INT, 1, 1, WORLD, requests + 1);
+    if (rank == 1) MPI_Ssend(one, 1, MPI_INT, 0, 0, WORLD);
+    MPI_Barrier(WORLD);
+    if (rank == 2) MPI_Send(one, 4, MPI_INT, 0, 0, WORLD);
+    rank == 0 ? MPI_Waitall(2, requests, MPI_STATUSES_IGNORE) : pause();
+}
+
 int main(int argc, char **argv) {
 #define IS(name) (!strcmp(argv[1], #name))
     int provided;
-    MPI_Init_thread(&argc, &argv, IS(listener) || IS(receiver) ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
+    MPI_Init_thread(&argc, &argv, IS(listener) || IS(receiver) || IS(delegate) ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
     rank = rank_in(WORLD), next = (rank + 1) % 3, before = (rank + 2) % 3;
     if (IS(requests)) shared_handle(), look();
     if (IS(flag)) hand_over(by_flag);
     if (IS(meetings)) {
-        hand_over(by_synchronous_send), hand_over(by_split), mutex(), hand_over(by_probe);
+        if (rank == 1) MPI_Ssend_init(other, 1, MPI_INT, 0, 0, WORLD, requests + 1);
+        hand_over(by_persistent_send), hand_over(by_synchronous_send), hand_over(by_split), mutex(), hand_over(by_probe);
         if (rank == 1) MPI_Recv(other, 1, MPI_INT, 0, 0, WORLD, IGNORE);
     }
-    /* The one that is at fault. */
-    if (IS(race)) hand_over(by_nothing);
     if (IS(glances)) glances();
     if (IS(listener)) listener(MPI_ANY_SOURCE, 1500000);
     if (IS(receiver)) listener(before, 30000000);
+    /* Their likes that are at fault. */
+    if (IS(race)) hand_over(by_nothing);
+    if (IS(delegate)) delegate();
+    if (IS(crowd)) crowd();
     return MPI_Finalize();
 }

@@ -115,7 +115,8 @@ impl Judge<'_> {
     /// Returns whether several overloaded ranks take turns at being the last.
     fn late_ranks(&mut self) -> bool {
         let (lateness, (.., heavy)) = (Lateness::new(self.report, self.evidence.blame, self.ranks), self.load());
-        let taking_turns = self.is_uneven() && heavy.len() > 1 && lateness.is_steady(&heavy);
+        let taking_turns =
+            self.is_uneven() && lateness.is_steady(&heavy) && !heavy.iter().any(|&rank| lateness.is_steady(&[rank]));
         let others = if self.ranks == 2 { "the other rank" } else { "the other ranks" };
         for (rank, causes) in lateness.late_ranks() {
             let part_of = |judge: &Self, delays: &Delays, least| {
