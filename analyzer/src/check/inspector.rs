@@ -100,6 +100,8 @@ pub struct Inspector<'a> {
     ids: FxHashMap<GroupIndex, GroupId>,
     classes: Classes,
     pub threads: BTreeMap<LaneId, Thread>,
+    /// Requests that got more than they had room for, by sender and note: how many, and the most bytes.
+    pub overflows: FxHashMap<(Rank, u32), (u64, u64)>,
     pub streams: Streams,
     pub windows: Windows,
     pub arguments: Arguments,
@@ -172,6 +174,7 @@ impl<'a> Inspector<'a> {
             counts: Some(FxHashMap::default()),
             ids: member.trace.groups.keys().filter_map(|&id| Some((member.group_index(id)?, id))).collect(),
             classes: Classes::default(),
+            overflows: FxHashMap::default(),
             threads,
             streams: Streams::new(member),
             windows,
@@ -339,11 +342,19 @@ impl Observer for Inspector<'_> {
     #[inline]
     fn finished(&mut self, finished: &Finished) {
         if finished.completed.is_none() {
-            self.given_up.push(finished.operation);
-        } else if let Some(Operation { handle: Some(handle), .. }) = self.operations.remove(&finished.operation)
-            && self.by_handle.get(&handle) == Some(&finished.operation)
-        {
+            return self.given_up.push(finished.operation);
+        }
+        let Some(operation) = self.operations.remove(&finished.operation) else { return };
+        if let Some(handle) = operation.handle.filter(|it| self.by_handle.get(it) == Some(&finished.operation)) {
             self.by_handle.remove(&handle);
+        }
+        // A room of 0 may be that of a datatype that is not known.
+        let room = operation.receive.map(|it| it.bytes).filter(|&room| room > 0 && operation.layer == Layer::Mpi);
+        if let Some((Some(peer), bytes)) = finished.received.map(|it| (it.peer, it.bytes))
+            && room.is_some_and(|room| bytes > room)
+        {
+            let (count, most) = self.overflows.entry((peer, operation.note)).or_default();
+            (*count, *most) = (*count + 1, bytes.max(*most));
         }
     }
 

@@ -85,6 +85,7 @@ impl Messages {
     pub fn conclude(&mut self, inspectors: &Inspectors, check: &mut Check) {
         let mut found = Occurrences::default();
         self.find_overflows_that_were_fatal(inspectors);
+        self.find_overflows_that_went_unnoticed(inspectors);
         let places = |route: Route| Some([inspectors.place_of_note(route[0])?, inspectors.place_of_note(route[1])?]);
         for (route @ [(from, _), (to, _)], traffic) in BTreeMap::from_iter(self.truncated.clone()) {
             let Some([send, receive]) = places(route) else { continue };
@@ -134,6 +135,16 @@ impl Messages {
         check.cover(Kind::UnmatchedMessage, paired + unpaired, unknown);
         inspectors.all.iter().for_each(|inspector| find_leaks(inspectors, inspector, &mut found, check));
         check.findings.extend(found.into_findings());
+    }
+
+    /// MPICH 5 gives no error if the message came before its wildcard receive was posted.
+    fn find_overflows_that_went_unnoticed(&mut self, inspectors: &Inspectors) {
+        for (route @ [(from, _), (to, note)], traffic) in &self.traffic {
+            let overflows = inspectors.of(*to).and_then(|it| it.overflows.get(&(*from, *note)));
+            if let Some(&(count, _)) = overflows.filter(|(_, most)| *most == traffic.max_bytes) {
+                self.truncated.entry(*route).or_insert(Traffic { count: count.min(traffic.count), ..*traffic });
+            }
+        }
     }
 
     /// By default MPI ends the job inside the receive, which then has no status to say why.

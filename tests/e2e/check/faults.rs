@@ -59,11 +59,13 @@ fn each_fault_is_named_and_its_twin_is_clean() {
         assert_eq!(marks.len(), expected.len());
         assert!(findings.all().iter().all(|it| marks.contains(&json!({"name": it["kind"], "message": it["message"]}))));
 
-        for (name, line) in [("fatal_overflow", "overflow"), ("fatal_wildcard", "fatal_wildcard")] {
+        for (name, line) in
+            [("fatal_overflow", "overflow"), ("early_wildcard", "wildcard"), ("late_wildcard", "wildcard")]
+        {
             let fatal = Trace::at(twins.dir.path().join(name));
-            // Its exit code says nothing: MPICH 5's is now and then 0, also untraced.
-            fatal.record(mpi.launch(3, &program).arg(name));
-            assert_eq!(fatal.report().0["complete"], false);
+            let code = fatal.record(mpi.launch(3, &program).arg(name)).code;
+            // MPICH 5 overlooks it if the message comes first, also untraced.
+            assert!(code != 0 || line == "wildcard");
             assert_eq!(Findings::of(&fatal.dir).at("truncation", &site(line))["culprits"], json!([0, 1]));
         }
     }

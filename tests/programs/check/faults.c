@@ -176,11 +176,16 @@ static void overflow_on(MPI_Comm comm) {
 static void overflow(void) { overflow_on(own()); }
 static void fatal_overflow(void) { overflow_on(WORLD); }
 
-static void fatal_wildcard(void) {
-    if (rank == 0) MPI_Send(out, 8, MPI_INT, 1, 0, WORLD);
-    if (rank == 1) MPI_Irecv(in, wrong ? 4 : 9, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, requests); /* fatal_wildcard */
-    if (rank == 1) MPI_Wait(requests, IGNORE);
+static void wildcard_after(int sender_sleeps, int receiver_sleeps) {
+    int found;
+    if (rank == 0) usleep(sender_sleeps), MPI_Send(out, 8, MPI_INT, 1, 0, WORLD);
+    if (rank != 1) return;
+    usleep(receiver_sleeps), MPI_Iprobe(0, 1, WORLD, &found, IGNORE);
+    MPI_Irecv(in, wrong ? 4 : 9, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, requests); /* wildcard */
+    MPI_Wait(requests, IGNORE);
 }
+static void early_wildcard(void) { wildcard_after(50000, 0); }
+static void late_wildcard(void) { wildcard_after(0, 50000); }
 
 static void other_type(void) {
     MPI_Datatype sent, received;
@@ -263,7 +268,7 @@ int main(int argc, char **argv) {
         S(receives_first), S(large_sends), S(all_of), S(polling), S(epoch), S(lock), S(sleeps), S(leaves), S(exits), S(crashes),
         S(crashes_inside), S(other_kind), S(other_reduction), S(other_root), S(other_size), S(other_block), S(unreceived), S(overflow),
         S(fatal_overflow), S(other_type), S(leak), S(buffered), S(bad_rank), S(aliased), S(past_window), S(in_flight),
-        S(racing_puts), S(half_polled), S(empty_block), S(other_numbers), S(fatal_wildcard), S(busy), S(checkpoint)};
+        S(racing_puts), S(half_polled), S(empty_block), S(other_numbers), S(early_wildcard), S(late_wildcard), S(busy), S(checkpoint)};
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
     wrong = argc > 1;
