@@ -67,6 +67,18 @@ fn worst_error_ns(hosts: &[Host], report: &Report) -> f64 {
     errors.fold(0.0, f64::max)
 }
 
+#[test]
+fn drifts_along_a_chain_of_hosts_compound() {
+    let hosts = Vec::from_iter((0..).zip([-100e-6, 100e-6, -100e-6]).map(|(number, drift)| Host {
+        number,
+        offset_ns: 0,
+        drift,
+    }));
+    let report = report_of(&hosts, 1, &[(0, 1), (1, 0), (1, 2), (2, 1)]);
+    // The fastest messages of the two directions differ by less than 100 ns.
+    assert!(worst_error_ns(&hosts, &report) <= 200.0, "{}", worst_error_ns(&hosts, &report));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(48))]
 

@@ -142,12 +142,16 @@ fn drifts(hulls: &BTreeMap<(usize, usize), Hull>, clocks: usize, heed_one_way: b
     for ((drift, _), from, to) in edges {
         if tree[from] != tree[to] {
             // The tree with the earlier clock stays as it is, so the first clock is never corrected.
-            let change = corrections[from].drift + drift - corrections[to].drift;
-            let (kept, moved, change) =
-                if tree[from] < tree[to] { (tree[from], tree[to], change) } else { (tree[to], tree[from], -change) };
+            // Rates multiply. Adding the drifts would lose microseconds a minute between poor crystals.
+            let factor = (1.0 + corrections[from].drift) * (1.0 + drift) / (1.0 + corrections[to].drift);
+            let (kept, moved, factor) = if tree[from] < tree[to] {
+                (tree[from], tree[to], factor)
+            } else {
+                (tree[to], tree[from], 1.0 / factor)
+            };
             for clock in 0..clocks {
                 if tree[clock] == moved {
-                    (tree[clock], corrections[clock].drift) = (kept, corrections[clock].drift + change);
+                    (tree[clock], corrections[clock].drift) = (kept, (1.0 + corrections[clock].drift) * factor - 1.0);
                 }
             }
         }
