@@ -52,12 +52,16 @@ fn each_fault_is_named_and_its_twin_is_clean() {
         let issues = &unpack(&graph.dir.join(FILES[3]))["issues"];
         let leak = issues.as_array().unwrap().iter().find(|issue| issue["code"] == "request_leak").unwrap();
         let node: usize = leak["detail"]["related_node"][0]["node_id"].as_str().unwrap().parse().unwrap();
-        assert_eq!((&graph.own(node)["call"], &graph.manifest["error_count"]), (&json!("MPI_Isend"), &json!(15)));
+        assert_eq!((&graph.own(node)["site"], &graph.manifest["error_count"]), (&json!(site("leak")), &json!(15)));
         let query =
             "SELECT name, EXTRACT_ARG(arg_set_id, 'debug.message') AS message FROM slice WHERE category = 'finding'";
         let marks = trace.sql(&[], &[query]).remove(0);
         assert_eq!(marks.len(), expected.len());
         assert!(findings.all().iter().all(|it| marks.contains(&json!({"name": it["kind"], "message": it["message"]}))));
+
+        let shared = Trace::at(twins.dir.path().join("shared"));
+        shared.record(mpi.launch(3, &program).arg("shared_leak")).succeeded();
+        assert_eq!(Findings::of(&shared.dir).at("request_leak", &site("shared_leak"))["culprits"], json!([1]));
 
         for (name, line) in
             [("fatal_overflow", "overflow"), ("early_wildcard", "wildcard"), ("late_wildcard", "wildcard")]

@@ -4,7 +4,9 @@ use std::{fs, process::Command};
 
 use super::{collectives, memberships, steps};
 use crate::harness::{
-    Recording, Timeline, Trace, commtrace, compile_without_mpi, repository, run, scratch,
+    Recording, Timeline, Trace, commtrace, compile_without_mpi,
+    evidence::library,
+    repository, run, scratch,
     standin::{Library, includes, launch, sources},
 };
 
@@ -111,7 +113,7 @@ fn a_program_with_nccl_linked_in_has_its_kernels_recorded() {
             .arg(&program))
         .succeeded();
         let mut job = launch(&program, 0..2);
-        job.args(["plain", "2", "5"]).env("NCCL_PROFILER_PLUGIN", "libcommtrace.so");
+        job.args(["plain", "2", "5"]).env("NCCL_PROFILER_PLUGIN", library());
         job
     });
     assert_eq!((report.number("/calls"), memberships(&report)), (0, vec![vec![0, 1]]));

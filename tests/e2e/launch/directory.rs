@@ -34,7 +34,8 @@ fn a_trace_is_replaced_or_added_to_only_when_asked() {
     let ring = mpi.compile(RING, &[], dir.path());
     let trace = Trace::at(dir.path().join("trace"));
     fs::create_dir(&trace.dir).unwrap();
-    fs::write(trace.dir.join("train.nccl.log"), "mine").unwrap();
+    let own_files = ["notes.txt", "train.nccl.log"].map(|name| trace.dir.join(name));
+    own_files.iter().for_each(|file| fs::write(file, "mine").unwrap());
     run(&mut trace.command(&[], &mpi.launch(2, &ring))).succeeded();
 
     assert_refused(&mut trace.command(&[], &mpi.launch(3, &ring)), "--overwrite");
@@ -49,7 +50,7 @@ fn a_trace_is_replaced_or_added_to_only_when_asked() {
     assert_eq!(attempts(&trace), 1);
     assert_ring(&trace, 2);
     assert!(!trace.dir.join("trace.pftrace").exists());
-    assert_eq!(fs::read_to_string(trace.dir.join("train.nccl.log")).unwrap(), "mine");
+    assert_eq!(own_files.map(|file| fs::read_to_string(file).unwrap()), ["mine"; 2]);
 }
 
 #[test]

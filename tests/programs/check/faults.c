@@ -199,6 +199,13 @@ static void other_type(void) {
 
 static void leak(void) {
     if (rank == 1) MPI_Isend(out, 1, MPI_INT, 0, 0, WORLD, requests); /* leak */
+    if (rank == 0) MPI_Recv(in, 1, MPI_INT, 1, 0, WORLD, IGNORE);
+    if (rank == 1 && !wrong) MPI_Request_free(requests);
+}
+
+/* Both sends have one handle, and the second is completed. */
+static void shared_leak(void) {
+    if (rank == 1) MPI_Isend(out, 1, MPI_INT, 0, 0, WORLD, requests); /* shared_leak */
     if (rank == 1) MPI_Isend(out, 1, MPI_INT, 0, 0, WORLD, requests + 1), MPI_Wait(requests + 1, IGNORE);
     for (int i = 0; i < 2 && rank == 0; i++) MPI_Recv(in, 1, MPI_INT, 1, 0, WORLD, IGNORE);
     if (rank == 1 && !wrong) MPI_Request_free(requests);
@@ -268,7 +275,7 @@ int main(int argc, char **argv) {
         S(receives_first), S(large_sends), S(all_of), S(polling), S(epoch), S(lock), S(sleeps), S(leaves), S(exits), S(crashes),
         S(crashes_inside), S(other_kind), S(other_reduction), S(other_root), S(other_size), S(other_block), S(unreceived), S(overflow),
         S(fatal_overflow), S(other_type), S(leak), S(buffered), S(bad_rank), S(aliased), S(past_window), S(in_flight),
-        S(racing_puts), S(half_polled), S(empty_block), S(other_numbers), S(early_wildcard), S(late_wildcard), S(busy), S(checkpoint)};
+        S(racing_puts), S(half_polled), S(shared_leak), S(empty_block), S(other_numbers), S(early_wildcard), S(late_wildcard), S(busy), S(checkpoint)};
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
     wrong = argc > 1;
