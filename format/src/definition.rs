@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockKind, ClockSample, Communicator, Connection, Function, Layer, LogLine, Mailbox, Members, Ticks, Transport,
-    block::serialize, write_block,
+    BlockKind, ClockSample, Communicator, Connection, Function, Layer, LogLine, Mailbox, Members, ProfilerEvent,
+    StorageEvent, Ticks, Transport, block::serialize, write_block,
 };
 
 /// Random, because hosts share pids and containers share host names.
@@ -51,6 +51,8 @@ pub enum Definition {
     Log(Vec<LogLine>),
     /// The ranks that a group's topology has this process receive from, in their order. `u32::MAX` is none.
     Neighbours(GroupId, Vec<u32>),
+    Storage(StorageEvent),
+    Profiler(ProfilerEvent),
 }
 
 impl Definition {

@@ -19,6 +19,13 @@ pub struct Communicator {
     pub alias: Option<u64>,
 }
 
+/// What a process tells of its use of a library's profiler interface.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ProfilerEvent {
+    /// It did not ask for kernels to be timed.
+    TimersOff,
+}
+
 /// A warning from a library's own log.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LogLine {

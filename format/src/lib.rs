@@ -37,6 +37,7 @@ mod outline;
 mod record;
 mod requests;
 mod signatures;
+mod storage;
 mod transport;
 
 pub use block::{Block, BlockKind, BlockProblem, HEAD_MAX, MAGIC, frame_head, write_block};
@@ -48,7 +49,7 @@ pub use definition::{
     Datatype, Definition, Group, GroupId, Library, Lineage, Link, LinkRole, Milestone, Module, ModuleId, Process,
     ProcessId, Script, Spool, World,
 };
-pub use device::{Communicator, LogLine};
+pub use device::{Communicator, LogLine, ProfilerEvent};
 pub use digest::{
     ChannelSum, Digest, Direction, OpenRequest, RegionMark, SiteTotal, SpanningCall, Tally, Total, size_class,
 };
@@ -64,6 +65,7 @@ pub use members::Members;
 pub use outline::Outline;
 pub use record::{Malformed, pack_text, unpack_text};
 pub use requests::RequestTable;
+pub use storage::StorageEvent;
 pub use transport::{Connection, Mailbox, Mode, Remote, Transport, port};
 
 /// The version that this crate writes, and the newest that it reads.

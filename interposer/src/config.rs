@@ -54,7 +54,7 @@ impl Config {
             storage: read(variable::STORAGE, settings::parse_choice, &mut problems).unwrap_or(Storage::Auto),
             spool_dir: path(variable::SPOOL_DIR, settings::DEFAULT_SPOOL_DIR),
             clock: read(variable::CLOCK, settings::parse_choice, &mut problems).unwrap_or(ClockChoice::Auto),
-            gpu_detail: read(variable::GPU_DETAIL, settings::parse_choice, &mut problems).unwrap_or(GpuDetail::Kernels),
+            gpu_detail: read(variable::GPU_DETAIL, settings::parse_choice, &mut problems).unwrap_or(GpuDetail::Auto),
             keeps_nccl_log: read(variable::NCCL_LOG, settings::parse_switch, &mut problems).unwrap_or(false),
             python_sites: read(variable::PYTHON_SITES, settings::parse_switch, &mut problems).unwrap_or(true),
             debug: read(variable::DEBUG, settings::parse_choice, &mut problems),

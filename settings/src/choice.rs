@@ -34,6 +34,8 @@ pub enum ClockChoice {
 pub enum GpuDetail {
     /// The profiler plugin stays off.
     Calls,
+    /// `Kernels` where this version of the library is safe, cheap and right with it, and else the most that is.
+    Auto,
     Kernels,
     Proxy,
 }

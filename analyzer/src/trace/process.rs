@@ -12,7 +12,7 @@ use std::{
 use commtrace_format::{
     Block, BlockKind, ChunkHeader, ClockSample, Communicator, Connection, Datatype, Definition, Function, FunctionId,
     FunctionTable, Group, GroupId, LaneId, Layer, Layers, Layout, Library, Link, LogLine, Mailbox, Milestone, Module,
-    ModuleId, Process, ProcessId, Script, Ticks, Transport, World,
+    ModuleId, Process, ProcessId, ProfilerEvent, Script, StorageEvent, Ticks, Transport, World,
 };
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -153,6 +153,8 @@ pub struct ProcessTrace {
     pub footprints: FxHashMap<u64, Footprint>,
     pub neighbours: FxHashMap<GroupId, Vec<u32>>,
     pub milestones: Vec<(Milestone, ClockSample)>,
+    pub storage_events: Vec<StorageEvent>,
+    pub profiler_events: Vec<ProfilerEvent>,
     pub lanes: Vec<Lane>,
     unsorted: (Vec<Piece>, Vec<commtrace_format::BufferSnapshot>),
     /// As they were read. Kept only for packing.
@@ -212,6 +214,8 @@ impl ProcessTrace {
             footprints: FxHashMap::default(),
             neighbours: FxHashMap::default(),
             milestones: Vec::new(),
+            storage_events: Vec::new(),
+            profiler_events: Vec::new(),
             lanes: Vec::new(),
             unsorted: Default::default(),
             definitions: if keep_definitions { definitions.clone() } else { Vec::new() },
@@ -249,7 +253,13 @@ impl ProcessTrace {
             Definition::Transport(transport) if !self.transports.contains(&transport) => {
                 self.transports.push(transport)
             }
-            Definition::Link(_) | Definition::Library(_) | Definition::Transport(_) => {}
+            Definition::Storage(event) if !self.storage_events.contains(&event) => self.storage_events.push(event),
+            Definition::Profiler(event) if !self.profiler_events.contains(&event) => self.profiler_events.push(event),
+            Definition::Link(_)
+            | Definition::Library(_)
+            | Definition::Transport(_)
+            | Definition::Storage(_)
+            | Definition::Profiler(_) => {}
             Definition::Mailbox(mailbox) => drop(self.mailboxes.insert(mailbox.id, mailbox)),
             Definition::Connection(connection) => {
                 if self.connections.get(&connection.id).is_none_or(|known| known.revision < connection.revision) {

@@ -26,7 +26,7 @@ pub struct Flags {
     /// Trace only these world ranks, such as 0-7,12 [COMMTRACE_RANKS]
     #[arg(long, value_name = "LIST")]
     ranks: Option<OsString>,
-    /// Keep only this much of each process's newest data, such as 64m; 16 GiB by default [COMMTRACE_MAX_SIZE]
+    /// Keep only this much of each process's newest data, such as 64m; by default the job shares a part of the free space [COMMTRACE_MAX_SIZE]
     #[arg(long, value_name = "SIZE")]
     max_size: Option<OsString>,
     /// A name for this launch, the same on every node [COMMTRACE_JOB_ID]
@@ -35,7 +35,7 @@ pub struct Flags {
     /// What to record: some of mpi, nccl, rccl, hccl, shmem, ucc, ucx and uct, or all or none; all but uct by default [COMMTRACE_LAYERS]
     #[arg(long, value_name = "LIST")]
     layers: Option<OsString>,
-    /// What to record of NCCL's and RCCL's work: calls, kernels or proxy; kernels by default [COMMTRACE_GPU_DETAIL]
+    /// What to record of NCCL's and RCCL's work: auto, calls, kernels or proxy; auto by default [COMMTRACE_GPU_DETAIL]
     #[arg(long, value_name = "LEVEL")]
     gpu_detail: Option<OsString>,
     /// Keep NCCL's own log of each process in the trace directory [COMMTRACE_NCCL_LOG]

@@ -95,7 +95,7 @@ impl Start {
                 _ if is_off() || !library().is_on || !library().is_known() => 0,
                 GpuDetail::Calls => 0,
                 _ if !room::suffices(contexts::count_with(self.hash), self.size.div_ceil(self.nodes.max(1))) => 0,
-                GpuDetail::Kernels => kind::CHANNEL,
+                GpuDetail::Auto | GpuDetail::Kernels => kind::CHANNEL,
                 GpuDetail::Proxy => kind::CHANNEL | kind::NETWORK | kind::PROXY_CONTROL,
             };
             if wanted != 0 {
