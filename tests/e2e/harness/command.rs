@@ -12,9 +12,11 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
+pub(super) const SCRATCH_PREFIX: &str = "commtrace-test-";
+
 /// An empty directory that is removed when dropped.
 pub fn scratch() -> TempDir {
-    tempfile::Builder::new().prefix("commtrace-test-").tempdir().unwrap()
+    tempfile::Builder::new().prefix(SCRATCH_PREFIX).tempdir().unwrap()
 }
 
 /// The command under test.

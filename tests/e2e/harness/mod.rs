@@ -10,6 +10,7 @@ mod trace;
 
 pub mod assortment;
 pub mod background;
+pub mod cache;
 pub mod churn;
 pub mod dataset;
 pub mod evidence;

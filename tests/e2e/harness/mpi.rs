@@ -3,10 +3,14 @@
 use std::{
     ffi::OsStr,
     path::{Path, PathBuf},
-    process::Command,
+    process::{self, Command},
+    sync::atomic::{AtomicU32, Ordering},
 };
 
-use super::{repository, run};
+use super::{
+    cache::{compile_into, compiled},
+    repository, run,
+};
 
 const JOB_TIMEOUT_SECONDS: &str = "120";
 
@@ -39,6 +43,18 @@ pub fn runtimes_with(feature: impl Fn(Mpi) -> bool) -> Vec<Mpi> {
 /// The directory that holds the `openmpi` and `mpich` environments of the extended suite.
 pub(super) fn conda_root() -> Option<PathBuf> {
     std::env::var_os("COMMTRACE_TEST_CONDA").map(PathBuf::from)
+}
+
+/// Makes MPICH 4's ranks give up their core while they wait.
+fn throttle_library() -> PathBuf {
+    let source = repository().join("tests/programs/mpi/throttle.c");
+    compiled(Command::new("gcc").args(["-shared", "-fPIC", "-O1"]).arg(source), "libthrottle.so")
+}
+
+/// Open MPI's launchers race to make and remove a directory that they would all share.
+fn own_session_directory() -> PathBuf {
+    static LAUNCHERS: AtomicU32 = AtomicU32::new(0);
+    std::env::temp_dir().join(format!("ompi.{}.{}", process::id(), LAUNCHERS.fetch_add(1, Ordering::Relaxed)))
 }
 
 impl Mpi {
@@ -100,15 +116,16 @@ impl Mpi {
             "cpp" => "mpicxx",
             _ => "mpifort",
         };
-        let program = dir.join(source.file_stem().unwrap());
         let mut command = self.compiler(wrapper);
-        command.args(["-g", "-O1", "-pthread", "-I"]).arg(repository().join("include"));
-        command.arg(&source).arg("-o").arg(&program).args(flags).current_dir(dir);
+        command.args(["-g", "-O1", "-pthread"]).arg(format!("-I{}/include", repository().display()));
+        command.arg(&source).args(flags);
         if let Some(prefix) = self.conda_prefix() {
             command.arg(format!("-Wl,-rpath,{}/lib", prefix.display()));
         }
-        run(&mut command).succeeded();
-        program
+        if self == Self::Mpich4 && !flags.contains(&"-shared") {
+            command.arg("-Wl,--push-state,--no-as-needed").arg(throttle_library()).arg("-Wl,--pop-state");
+        }
+        compile_into(&mut command, &source, dir)
     }
 
     /// `mpicc`, `mpicxx` or `mpifort`, set to use compilers that are installed.
@@ -195,11 +212,17 @@ impl Mpi {
         command.arg(self.tool(name));
         if self.is_open_mpi() {
             command.args(["--allow-run-as-root", "--oversubscribe"]);
+            command.env("OMPI_MCA_orte_top_session_dir", own_session_directory());
+            // These are for other hardware, and their libraries sleep for a fifth of a second when they are loaded.
+            command.env("OMPI_MCA_mtl", "^ofi,psm,psm2");
             command.envs([("OMPI_MCA_btl_tcp_if_include", "lo"), ("OMPI_MCA_oob_tcp_if_include", "lo")]);
         } else {
             command.args(["-iface", "lo", "-hosts", "127.0.0.1", "-launcher", "fork"]);
             // With more than two ranks and UCX's TCP, Debian's MPICH may hang in `MPI_Finalize`, also untraced.
             command.env("UCX_TLS", "sm,self");
+            // MPICH 5's ranks then give up their core while they wait.
+            command.env("MPIR_CVAR_CH4_PROGRESS_THROTTLE", "1");
+            command.env("MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT", "1000");
         }
         command
     }

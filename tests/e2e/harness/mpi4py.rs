@@ -1,13 +1,12 @@
 //! mpi4py and its test suite, fetched from PyPI on first use and kept in Cargo's directory for test data.
 
 use std::{
-    fs,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::Command,
 };
 
-use super::{Mpi, run};
+use super::{Mpi, cache::cached, run};
 
 const VERSION: &str = "4.1.2";
 const PYTHON: &str = "/usr/bin/python3";
@@ -55,18 +54,4 @@ fn pip(python: &Path, verb: &str) -> Command {
     let mut command = Command::new(python);
     command.args(["-m", "pip", verb, "--quiet", "--no-deps", &format!("mpi4py=={VERSION}")]);
     command
-}
-
-/// A directory that `fill` has filled, in this run or an earlier one. It appears whole or not at all.
-fn cached(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
-    let root = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let dir = root.join(name);
-    let lock = fs::File::create(root.join(format!("{name}.lock"))).unwrap();
-    lock.lock().unwrap();
-    if !dir.exists() {
-        let partial = tempfile::tempdir_in(root).unwrap();
-        fill(partial.path());
-        fs::rename(partial.keep(), &dir).unwrap();
-    }
-    dir
 }

@@ -5,14 +5,12 @@ use std::{
     process::Command,
 };
 
-use super::{repository, run};
+use super::{cache::compile_into, repository, run};
 
 /// Builds `tests/programs/SOURCE` into `dir` with the C compiler alone.
 pub fn compile_without_mpi(source: &str, flags: &[&str], dir: &Path) -> PathBuf {
     let source = repository().join("tests/programs").join(source);
-    let program = dir.join(source.file_stem().unwrap());
-    run(Command::new("gcc").arg(&source).arg("-o").arg(&program).args(flags)).succeeded();
-    program
+    compile_into(Command::new("gcc").arg(&source).args(flags), &source, dir)
 }
 
 /// Checks for exit code 2, no output, and one line on stderr that holds `reason`.

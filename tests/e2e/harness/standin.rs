@@ -1,13 +1,12 @@
 //! Jobs on the test double of NCCL, RCCL and HCCL.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     process::Command,
     sync::OnceLock,
 };
 
-use super::{compile_without_mpi, repository, run};
+use super::{cache::compiled, compile_without_mpi, repository};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Library {
@@ -55,24 +54,17 @@ impl Library {
         format!("{self:?}").to_lowercase()
     }
 
-    /// Built once in each run of the tests.
     pub fn path(self) -> &'static Path {
         static BUILT: [OnceLock<PathBuf>; 3] = [const { OnceLock::new() }; 3];
         BUILT[self as usize].get_or_init(|| {
-            let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("standin");
-            fs::create_dir_all(&dir).unwrap();
             let (front, flags): (_, &[_]) = match self {
                 Self::Nccl => ("nccl.c", &[]),
                 Self::Rccl => ("nccl.c", &["-DRCCL", "-DDEFAULT_PLUGIN=\"librccl-profiler.so\""]),
                 Self::Hccl => ("hccl.c", &["-DWITHOUT_PROFILER", "-Wno-unused-function"]),
             };
-            let (path, unfinished) =
-                (dir.join(format!("lib{}.so", self.layer())), dir.join(std::process::id().to_string()));
             let mut gcc = Command::new("gcc");
             gcc.args(["-shared", "-fPIC", "-g", "-O1", "-Wall", "-Werror", "-pthread"]).args(includes()).args(flags);
-            run(gcc.args(sources(front)).arg("-o").arg(&unfinished)).succeeded();
-            fs::rename(unfinished, &path).unwrap();
-            path
+            compiled(gcc.args(sources(front)), &format!("lib{}.so", self.layer()))
         })
     }
 

@@ -10,15 +10,15 @@ use std::{
 use super::{
     QUICK_BUILD, assert_traces_lammps_and_opens_the_viewer, glibc_needed, oldest_rust, path_starting_with, snapshot,
 };
-use crate::harness::{Mpi, namespace::words, run, scratch};
+use crate::harness::{Mpi, cache::cached_for_this_run, namespace::words, run, scratch};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// It holds the packages, a tree that was installed elsewhere as `moved`, and what CMake and CTest printed.
-static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
-    let (work, kept) = (scratch(), Path::new(env!("CARGO_TARGET_TMPDIR")).join("packages"));
-    let _ = fs::remove_dir_all(&kept);
-    fs::create_dir(&kept).unwrap();
+static BUILT: LazyLock<PathBuf> = LazyLock::new(|| cached_for_this_run("packages", build));
+
+fn build(kept: &Path) {
+    let work = scratch();
     let (checkout, path) = (work.path().join("my checkout"), path_starting_with(&oldest_rust()));
     snapshot(&checkout);
     let step = |command: &mut Command| {
@@ -40,8 +40,7 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     fs::write(kept.join("ctest"), step(Mpi::OpenMpi4.ctest().arg("--test-dir").arg(&build))).unwrap();
     step(words(&["cmake", "--install"]).arg(&build).arg("--prefix").arg(kept.join("first")));
     fs::rename(kept.join("first"), kept.join("moved")).unwrap();
-    kept
-});
+}
 
 pub fn moved_tree() -> PathBuf {
     BUILT.join("moved")
