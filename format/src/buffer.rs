@@ -171,7 +171,9 @@ impl BufferSnapshot {
         };
         let used = usize::try_from(word(offset_of!(Header, used))?).ok().filter(|&used| used <= CAPACITY)?;
         let process = ProcessId(word(offset_of!(Header, process))?);
-        (word(0)? == MAGIC).then_some((Self { process, header, records: Vec::new(), is_cut_off: false }, used))
+        (1..=VERSION)
+            .contains(&Self::version(bytes)?)
+            .then_some((Self { process, header, records: Vec::new(), is_cut_off: false }, used))
     }
 
     /// Fills in the header's `calls` and `end` from the records.

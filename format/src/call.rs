@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FunctionId, ModuleId, Ticks};
+use crate::{FunctionId, ModuleId, RequestLists, Ticks};
 
 /// Where a call returns to: an address in a module's file, or in memory if the module is unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -28,4 +28,6 @@ pub struct Call<'a> {
     pub busy: Ticks,
     pub args: &'a [u64],
     pub results: &'a [u64],
+    /// The lane's, as they were when the call ended.
+    pub request_lists: &'a RequestLists,
 }

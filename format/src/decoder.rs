@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Call, FunctionId, Malformed, ModuleId, Outline, Site, SpanningCall, Ticks,
+    Call, FunctionId, Malformed, ModuleId, Outline, RequestLists, Site, SpanningCall, Ticks,
     record::{POLL_COUNT_BITS, RecordReader, SLOT_BITS, Span, kind},
 };
 
@@ -61,13 +61,15 @@ pub struct CallReader {
     arena: Vec<u64>,
     open: Vec<Entry>,
     current: (Entry, Exit),
+    request_lists: RequestLists,
 }
 
 impl CallReader {
     /// Moves on to a chunk. Calls that are still open exit in it; after a gap, end them first with [`Self::abandon`].
     pub fn load(&mut self, start: Ticks, records: Vec<u8>) {
-        let spanning = self.spanning_calls();
+        let (spanning, request_lists) = (self.spanning_calls(), std::mem::take(&mut self.request_lists));
         self.resume(&spanning);
+        self.request_lists = request_lists;
         self.input = RecordReader { bytes: records, at: 0 };
         (self.clock, self.last_poll_end) = (start, start);
     }
@@ -110,7 +112,7 @@ impl CallReader {
         self.open.iter().map(carry).collect()
     }
 
-    /// Leaves the chunk, with these calls open.
+    /// Leaves the chunk for one after a gap, with these calls open.
     pub fn resume(&mut self, spanning: &[SpanningCall]) {
         self.input = RecordReader::default();
         self.sites.clear();
@@ -118,6 +120,7 @@ impl CallReader {
         self.signatures.clear();
         self.arena.clear();
         self.open.clear();
+        self.request_lists = RequestLists::default();
         for &SpanningCall { function, site, begin, ref args } in spanning {
             let span = Span { start: self.arena.len() as u32, length: args.len() as u32 };
             self.arena.extend(args);
@@ -141,6 +144,7 @@ impl CallReader {
             busy: exit.busy,
             args: &self.arena[entry.args.range()],
             results: &self.arena[exit.results.range()],
+            request_lists: &self.request_lists,
         }
     }
 
@@ -229,7 +233,8 @@ impl CallReader {
             }
             kind::POLLS => return self.polls(),
             kind::THREAD => self.thread = self.input.number()?,
-            kind::FIRST_SKIPPABLE.. => {
+            kind::REQUEST_LIST => self.request_lists.read_edit(&mut self.input)?,
+            _ if first >= kind::FIRST_SKIPPABLE => {
                 let length = self.input.number()?;
                 self.input.skip(length)?;
             }

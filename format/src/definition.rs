@@ -235,4 +235,7 @@ pub enum Milestone {
     Failed,
     /// NCCL was asked for no more kernel events, for lack of shared memory.
     ProfilerWithoutRoom,
+    /// Recording ended here, while the process went on.
+    StoppedWithoutMemory,
+    StoppedByPanic,
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Call, Direction, Field, GroupId, Layer, Layout, Mode, Pattern, port, unpack_text};
+use crate::{Action, Call, Direction, Field, GroupId, Layer, Layout, ListReference, Mode, Pattern, port, unpack_text};
 
 /// Ranks and tags that stand for no single value, whatever number the runtime uses for them.
 pub mod peer {
@@ -155,6 +155,12 @@ impl Layout {
         self.results.get(call.results, Field::Error)
     }
 
+    /// Where the call's requests are, if they are too many to be among its arguments.
+    #[inline(always)]
+    pub fn request_list(&self, args: &[u64]) -> Option<ListReference> {
+        ListReference::from_word(self.args.get(args, Field::List))
+    }
+
     /// Whether the call is a poll that found nothing.
     pub fn is_failed_poll(&self, call: &Call) -> bool {
         call.returned && call.results.is_empty() && self.results.has(Field::Found)
@@ -188,9 +194,15 @@ impl Layout {
             Action::Complete => {
                 for item in self.results.items(call.results) {
                     let get = |field| self.results.get_in_item(item, field);
-                    if let Some(request) = self.args.items(call.args).nth(get(Field::Index) as usize) {
-                        let handle = handle(self.args.get_in_item(request, Field::Request));
-                        emit(Effect::Complete { handle, status: Status::read(get) });
+                    let request = match self.request_list(call.args) {
+                        Some(_) => Some(get(Field::Index)),
+                        None => {
+                            let request = self.args.items(call.args).nth(get(Field::Index) as usize);
+                            request.map(|request| self.args.get_in_item(request, Field::Request))
+                        }
+                    };
+                    if let Some(request) = request {
+                        emit(Effect::Complete { handle: handle(request), status: Status::read(get) });
                     }
                 }
             }

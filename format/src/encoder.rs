@@ -6,11 +6,12 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Buffer, ChunkHeader, ClockSample, FunctionId, LaneId, ModuleId, ProcessId, Site, Ticks,
+    Buffer, ChunkHeader, ClockSample, FunctionId, LaneId, ListEdit, ModuleId, ProcessId, Site, Ticks,
     buffer::CAPACITY,
     record::{
         POLL_COUNT_BITS, RecordWriter, SHORT_ENTER_TICKS, SHORT_EXIT_TICKS, SLOT_BITS, Span, kind, worst_case_length,
     },
+    request_list::{MAX_EDIT, write_edit},
     signatures::{Signatures, Vacancy},
 };
 
@@ -287,6 +288,33 @@ impl<S: ChunkSink> Encoder<S> {
         self.exit(call, &[], now);
     }
 
+    /// Changes one of the lane's lists of requests, for the calls that follow.
+    pub fn edit_request_list(
+        &mut self,
+        number: u8,
+        mut edit: ListEdit,
+        handles: impl Iterator<Item = u64>,
+        now: Ticks,
+    ) {
+        self.start_clock(now);
+        let mut handles = handles.peekable();
+        while edit == ListEdit::Replace || handles.peek().is_some() {
+            if !self.has_room() {
+                self.seal();
+            }
+            let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
+            write_edit(&mut out, number, edit, handles.by_ref().take(MAX_EDIT));
+            let used = out.at;
+            self.publish(used);
+            edit = if edit == ListEdit::Remove { edit } else { ListEdit::Add };
+        }
+    }
+
+    /// Whether the last record is that of a poll that found nothing.
+    pub fn follows_failed_poll(&self) -> bool {
+        !self.poll_run.is_empty() && self.poll_run.end as usize == self.used
+    }
+
     /// Names the thread that makes the calls from here on.
     pub fn set_thread(&mut self, thread: u32) {
         self.thread = thread;
@@ -453,7 +481,10 @@ impl<S: ChunkSink> Encoder<S> {
 
     /// Sends a record that is larger than the buffer, which must be empty, straight to the sink.
     fn append_own_chunk(&mut self, words: usize, write: impl FnOnce(&mut RecordWriter)) {
-        let mut bytes = vec![0; worst_case_length(words)];
+        // Unlike a failed allocation, a panic can be caught.
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(worst_case_length(words)).expect("no memory");
+        bytes.resize(worst_case_length(words), 0);
         let mut out = RecordWriter { bytes: &mut bytes, at: 0 };
         write(&mut out);
         let length = out.at;

@@ -242,7 +242,9 @@ pub enum Field {
     Text,
     /// The runtime's own code; 0 is success.
     Error,
-    /// A position in the call's list of requests.
+    /// 0, or the lane's list that has the call's requests.
+    List,
+    /// A position among the call's requests. Where those are a `list`, it is the request's handle.
     Index,
     ActualSource,
     ActualTag,

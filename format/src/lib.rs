@@ -35,6 +35,7 @@ mod ledger;
 mod members;
 mod outline;
 mod record;
+mod request_list;
 mod requests;
 mod signatures;
 mod storage;
@@ -64,12 +65,13 @@ pub use ledger::Ledger;
 pub use members::Members;
 pub use outline::Outline;
 pub use record::{Malformed, pack_text, unpack_text};
+pub use request_list::{ListEdit, ListReference, MAX_REQUEST_LISTS, RequestList, RequestLists};
 pub use requests::RequestTable;
 pub use storage::StorageEvent;
 pub use transport::{Connection, Mailbox, Mode, Remote, Transport, port};
 
 /// The version that this crate writes, and the newest that it reads.
-pub const VERSION: u16 = 1;
+pub const VERSION: u16 = 2;
 
 /// Extensions that the library gives its files. Readers go by content.
 pub const FILE_EXTENSION: &str = "ctrace";

@@ -19,6 +19,7 @@ pub(crate) mod kind {
     pub const THREAD: u8 = 7 << 2;
     /// Kinds from here on start with their length, so that a reader can skip the ones it does not know.
     pub const FIRST_SKIPPABLE: u8 = 32 << 2;
+    pub const REQUEST_LIST: u8 = FIRST_SKIPPABLE;
 }
 
 /// The most bytes that the records of one entry or one exit take, given its number of words.
@@ -49,6 +50,12 @@ impl RecordWriter<'_> {
             value >>= 7;
         }
         self.byte(value as u8);
+    }
+
+    /// A zigzag varint.
+    #[inline(always)]
+    pub fn signed(&mut self, value: u64) {
+        self.varint(value << 1 ^ ((value as i64) >> 63) as u64);
     }
 
     pub fn word(&mut self, value: u64) {
@@ -82,7 +89,7 @@ impl RecordWriter<'_> {
         for (bit, difference) in differences.enumerate() {
             if difference != 0 {
                 mask |= 1 << bit;
-                self.varint(difference << 1 ^ ((difference as i64) >> 63) as u64);
+                self.signed(difference);
             }
         }
         self.bytes[mask_at] = mask;
@@ -122,6 +129,12 @@ impl RecordReader {
     }
 
     #[inline(always)]
+    pub fn signed(&mut self) -> Result<u64, Malformed> {
+        let zigzag = self.varint()?;
+        Ok(zigzag >> 1 ^ (zigzag & 1).wrapping_neg())
+    }
+
+    #[inline(always)]
     pub fn number<T: TryFrom<u64>>(&mut self) -> Result<T, Malformed> {
         self.varint()?.try_into().map_err(|_| Malformed)
     }
@@ -158,8 +171,7 @@ impl RecordReader {
             let [mut mask] = self.array()?;
             while mask != 0 {
                 let word = words.get_mut(mask.trailing_zeros() as usize).ok_or(Malformed)?;
-                let zigzag = self.varint()?;
-                *word = word.wrapping_add(zigzag >> 1 ^ (zigzag & 1).wrapping_neg());
+                *word = word.wrapping_add(self.signed()?);
                 mask &= mask - 1;
             }
         }

@@ -38,27 +38,31 @@ struct Collective {
 }
 
 unsafe extern "C" fn declare(a: Registers, b: Registers, c: Registers, d: Registers, it: Option<&Collective>) {
-    let Some((mut recording, it)) = Recording::begin(Entry::new([a, b, c, d])).zip(it) else { return };
-    let words = shielded(|| {
-        let mut words = [&it.numbers.map(|number| number as u64)[..], &it.buffers_and_bytes].concat();
-        let (size, mut ends) = (it.numbers[2] as usize, [0u64; 2]);
-        let is_irregular = it.blocks.as_flattened().iter().any(|list| !list.is_null());
-        for peer in (0..size).take_while(|_| is_irregular && size <= MAX_RANKS) {
-            for ([lengths, offsets], end) in it.blocks.into_iter().zip(&mut ends) {
-                // Safety: the header asks for lists that are null or have an entry for each rank.
-                let entry = |list: *const u64| (!list.is_null()).then(|| unsafe { *list.add(peer) });
-                let length = entry(lengths).unwrap_or(it.buffers_and_bytes[2]);
-                words.extend([length, entry(offsets).unwrap_or(*end)]);
-                *end = end.wrapping_add(length);
+    crate::panics::caught(|| {
+        let Some((mut recording, it)) = Recording::begin(Entry::new([a, b, c, d])).zip(it) else { return };
+        let words = shielded(|| {
+            let mut words = [&it.numbers.map(|number| number as u64)[..], &it.buffers_and_bytes].concat();
+            let (size, mut ends) = (it.numbers[2] as usize, [0u64; 2]);
+            let is_irregular = it.blocks.as_flattened().iter().any(|list| !list.is_null());
+            for peer in (0..size).take_while(|_| is_irregular && size <= MAX_RANKS) {
+                for ([lengths, offsets], end) in it.blocks.into_iter().zip(&mut ends) {
+                    // Safety: the header asks for lists that are null or have an entry for each rank.
+                    let entry = |list: *const u64| (!list.is_null()).then(|| unsafe { *list.add(peer) });
+                    let length = entry(lengths).unwrap_or(it.buffers_and_bytes[2]);
+                    words.extend([length, entry(offsets).unwrap_or(*end)]);
+                    *end = end.wrapping_add(length);
+                }
             }
-        }
-        words
+            words
+        });
+        words.inspect(|words| recording.mark(words, clock::now()));
     });
-    words.inspect(|words| recording.mark(words, clock::now()));
 }
 
 unsafe extern "C" fn mark_move(a: Registers, b: Registers, c: Registers, d: Registers, words: Option<&[u64; 3]>) {
-    if let Some(mut recording) = Recording::begin(Entry::new([a, b, c, d])) {
-        recording.mark(words.map_or(&[], |words| words), clock::now());
-    }
+    crate::panics::caught(|| {
+        if let Some(mut recording) = Recording::begin(Entry::new([a, b, c, d])) {
+            recording.mark(words.map_or(&[], |words| words), clock::now());
+        }
+    });
 }

@@ -10,6 +10,7 @@ compile_error!("recording needs Linux with glibc, on x86-64 or aarch64");
 #[macro_use]
 mod log;
 
+mod allocator;
 mod config;
 mod declarations;
 mod device;
@@ -17,11 +18,13 @@ mod hccl;
 mod link;
 mod mpi;
 mod nccl;
+mod panics;
 mod python;
 mod record;
 mod regions;
 mod shield;
 mod shmem;
+mod stack;
 mod ucc;
 mod ucx;
 

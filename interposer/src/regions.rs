@@ -18,11 +18,18 @@ export!("commtrace_region_begin", BEGIN, mark);
 export!("commtrace_region_end", END, mark);
 
 unsafe extern "C" fn mark(a: Registers, b: Registers, c: Registers, d: Registers, name: *const c_char) {
-    let Some(mut recording) = Recording::begin(Entry::new([a, b, c, d])).filter(|_| !name.is_null()) else { return };
-    // Safety: the header asks for a C string.
-    let name = unsafe { CStr::from_ptr(name) }.to_bytes();
-    let mut words = [0; MAX_NAME_LENGTH.div_ceil(8)];
-    let length =
-        words.iter_mut().zip(pack_text(&name[..name.len().min(MAX_NAME_LENGTH)])).map(|(to, word)| *to = word).count();
-    recording.mark(&words[..length], clock::now());
+    crate::panics::caught(|| {
+        let Some(mut recording) = Recording::begin(Entry::new([a, b, c, d])).filter(|_| !name.is_null()) else {
+            return;
+        };
+        // Safety: the header asks for a C string.
+        let name = unsafe { CStr::from_ptr(name) }.to_bytes();
+        let mut words = [0; MAX_NAME_LENGTH.div_ceil(8)];
+        let length = words
+            .iter_mut()
+            .zip(pack_text(&name[..name.len().min(MAX_NAME_LENGTH)]))
+            .map(|(to, word)| *to = word)
+            .count();
+        recording.mark(&words[..length], clock::now());
+    });
 }

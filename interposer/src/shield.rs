@@ -1,4 +1,4 @@
-//! Keeps our slow paths from showing in the job: through `errno`, a panic, a signal or a thread's cancellation.
+//! Keeps our slow paths from showing in the job: through `errno`, a panic, a deep stack, a signal or a thread's cancellation.
 
 use std::{
     mem::MaybeUninit,
@@ -7,13 +7,32 @@ use std::{
     thread::JoinHandle,
 };
 
-/// Runs `work`, and leaves `errno` as it was. `None` if it panicked.
+/// Runs `work` with enough stack, and leaves `errno` as it was. `None` if it panicked.
 pub fn shielded<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let (mut work, mut result) = (Some(work), None);
+    run_shielded(&mut || result = work.take().map(|work| work()));
+    result
+}
+
+#[inline(never)]
+fn run_shielded(work: &mut dyn FnMut()) {
+    let mut caught = || {
+        crate::panics::install_hook();
+        let _ = catch_unwind(AssertUnwindSafe(|| {
+            crate::panics::injection_point("slow_path");
+            work();
+        }));
+    };
+    keeping_errno(|| without_cancellation(|| crate::stack::with_room(&mut caught)));
+}
+
+#[inline(always)]
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     // Safety: the call has no preconditions, and its result is this thread's own `errno`.
     let errno = unsafe { libc::__errno_location() };
     // Safety: as above.
     let saved = unsafe { *errno };
-    let result = without_cancellation(|| catch_unwind(AssertUnwindSafe(work)).ok());
+    let result = work();
     // Safety: as above.
     unsafe { *errno = saved };
     result

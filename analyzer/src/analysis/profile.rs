@@ -126,7 +126,9 @@ impl Observer for Profile<'_> {
             self.totals.nested = self.totals.nested.plus(call.busy);
         }
         if view.is_last && layout.is_own() {
-            self.totals.open_calls.push((call.function, call.site));
+            self.totals
+                .open_calls
+                .extend((!self.member.trace.has_stopped_recording()).then_some((call.function, call.site)));
         }
     }
 

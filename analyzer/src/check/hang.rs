@@ -86,7 +86,9 @@ pub fn conclude(inspectors: &Inspectors, standings: &Standings, is_hung: bool, c
     let lost = standings.all.iter().filter(|it| fates[index_of(it)].is_some_and(|fate| fate != Fate::Finished));
     let silence_ns = lost.map(|it| it.life.known_until.since(standings.progress)).fold(standings.silence_ns, u64::min);
     if is_standstill_after(silence_ns) && is_past_hope {
-        for idle in standings.all.iter().filter(|it| !it.is_waiting()) {
+        for idle in
+            standings.all.iter().filter(|it| !it.is_waiting() && !it.inspector.member.trace.has_stopped_recording())
+        {
             fates[index_of(idle)].get_or_insert(Fate::NeverArrived);
         }
     }
@@ -109,7 +111,7 @@ pub fn conclude(inspectors: &Inspectors, standings: &Standings, is_hung: bool, c
     let waits: Vec<_> = unexplained
         .filter_map(|it| Some((it, it.streams.first().map(|(wait, _)| wait).or(it.waits.first())?)))
         .collect();
-    let is_unseen = |rank: &Rank| inspectors.of(*rank).is_none();
+    let is_unseen = |rank: &Rank| inspectors.of(*rank).is_none_or(|it| it.member.trace.has_stopped_recording());
     let skipped = waits
         .iter()
         .filter(|(it, wait)| {
@@ -158,7 +160,8 @@ fn crashed_rank(standings: &Standings) -> Option<Rank> {
         standings.all.iter().filter(|it| it.life.died.is_none_or(|died| died.since(first) < TOGETHER_NS)).collect();
     let idle: Vec<_> = suspects.iter().filter(|it| !it.is_waiting()).collect();
     let [only] = idle[..] else { return None };
-    let is_fault = fault_code(only).is_some();
+    let is_fault =
+        fault_code(only).is_some() && (suspects.len() == 1 || !only.inspector.member.trace.has_stopped_recording());
     (is_fault && (suspects.len() == 1 || standings.silence_ns >= TOGETHER_NS)).then_some(only.inspector.member.rank)
 }
 

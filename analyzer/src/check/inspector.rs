@@ -1,9 +1,9 @@
 //! Follows one rank to the end of its trace: what it has in flight, and what its threads are inside.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use commtrace_format::{
-    Action, Completion, Envelope, Field, GroupId, LaneId, Layer, Layout, Milestone, Pattern, Posting,
+    Action, Completion, Envelope, Field, GroupId, LaneId, Layer, Layout, Milestone, Pattern, Posting, RequestList,
 };
 use rustc_hash::FxHashMap;
 
@@ -71,7 +71,9 @@ pub struct Inside {
     pub span: Span,
     pub count: u64,
     pub args: Vec<u64>,
-    pub operations: Vec<u64>,
+    operations: Vec<u64>,
+    /// The requests of a call that has a long list, unless the trace lacks them.
+    pub list: Option<Arc<RequestList>>,
 }
 
 #[derive(Default)]
@@ -266,7 +268,16 @@ impl<'a> Inspector<'a> {
             count: call.count,
             args: call.args.to_vec(),
             operations: waited.chain(&self.posted).copied().collect(),
+            list: layout.request_list(call.args).and_then(|list| call.request_lists.get(list)).cloned(),
         }
+    }
+
+    /// The operations that the call waits for and that are still open, oldest first in a long list.
+    pub fn waited_for(&self, inside: &Inside) -> Vec<&Operation> {
+        let handles = inside.list.iter().flat_map(|list| list.handles());
+        let mut listed: Vec<_> = handles.filter_map(|handle| self.by_handle.get(&Layer::raw_handle(handle))).collect();
+        listed.sort_unstable();
+        inside.operations.iter().chain(listed).filter_map(|operation| self.operations.get(operation)).collect()
     }
 
     fn advance(&mut self, time: Nanos, counts_as_pause: bool) {
@@ -395,6 +406,7 @@ impl Observer for Inspector<'_> {
                 Some(known) => {
                     let known = &mut thread.polls[known];
                     (known.span.end, known.count) = (inside.span.end, known.count.saturating_add(inside.count));
+                    known.list = inside.list;
                 }
                 None if thread.polls.len() < MAX_POLLS => thread.polls.push(inside),
                 None => {}
@@ -432,6 +444,16 @@ impl Observer for Inspector<'_> {
         if let Some(span) = execution.finished_span() {
             self.advance(span.end, true);
             self.streams.executed(execution);
+        }
+    }
+
+    fn end(&mut self) {
+        if self.member.trace.has_stopped_recording() {
+            self.threads.clear();
+            self.operations.clear();
+            self.streams = Streams::default();
+            self.streams.lose_count();
+            self.counts = None;
         }
     }
 

@@ -161,8 +161,8 @@ impl Messages {
                 let mut open = inspector.operations.values().filter_map(|it| it.receive);
                 open.any(|open| open.is_wildcard() && open.takes(channel, send) && open.bytes >= send.bytes)
             };
-            let awaited = inspector.threads.values().filter_map(|it| it.call.as_ref()).flat_map(|it| &it.operations);
-            for operation in awaited.filter_map(|id| inspector.operations.get(id)) {
+            let awaited = inspector.threads.values().filter_map(|it| it.call.as_ref());
+            for operation in awaited.flat_map(|call| inspector.waited_for(call)) {
                 let Some(open) = operation.receive.filter(|it| it.is_wildcard()) else { continue };
                 let first = leftovers.ends.iter().find(|(send, is_certain)| *is_certain && open.takes(channel, send));
                 let may_have_another = || {

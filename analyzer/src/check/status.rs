@@ -19,6 +19,8 @@ const TAIL_BYTES: usize = 8 << 20;
 pub enum State {
     InCall,
     Computing,
+    /// It has stopped recording.
+    Unknown,
     Finished,
 }
 
@@ -120,6 +122,7 @@ impl Status {
                 let (call, site) =
                     at.map(|(origin, _)| inspectors.place(inspector, origin)).map(|it| (it.call, it.site)).unzip();
                 let state = match process.ending() {
+                    Ending::Unfinished if process.has_stopped_recording() => State::Unknown,
                     Ending::Unfinished if wait.is_some() => State::InCall,
                     Ending::Unfinished => State::Computing,
                     _ => State::Finished,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use commtrace_format::{Action, Call, Envelope, Field, GroupId, Layer, Layout, Pattern, Site, Ticks};
+use commtrace_format::{Action, Call, Envelope, Field, GroupId, Layer, Layout, Pattern, RequestLists, Site, Ticks};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
@@ -69,11 +69,11 @@ fn one(rank: Rank, proof: Proof) -> Need {
 }
 
 /// Such a poll is recorded as one that failed, but nothing can come of it.
-fn has_only_null_requests(layout: &Layout, args: &[u64]) -> bool {
-    let mut items = layout.args.items(args);
+fn has_only_null_requests(layout: &Layout, poll: &Inside) -> bool {
+    let mut items = layout.args.items(&poll.args);
+    let is_null = |item| layout.args.get_in_item(item, Field::Request) == 0;
     layout.layer == Layer::Mpi
-        && items.len() > 0
-        && items.all(|item| layout.args.get_in_item(item, Field::Request) == 0)
+        && poll.list.as_ref().map_or(items.len() > 0 && items.all(is_null), |list| list.handles().len() == 0)
 }
 
 impl Wait {
@@ -126,7 +126,7 @@ impl<'a> Waits<'a> {
         let last = thread.polls.iter().map(|poll| poll.span.end).max()?;
         let looping = thread.polls.iter().filter(|poll| {
             (last.since(poll.span.end)..=poll.count.saturating_mul(MAX_POLL_GAP_NS)).contains(&poll.span.length())
-                && !inspector.layout(poll.origin).is_some_and(|layout| has_only_null_requests(layout, &poll.args))
+                && !inspector.layout(poll.origin).is_some_and(|layout| has_only_null_requests(layout, poll))
         });
         let mut waits = looping.filter_map(|poll| self.of_call(inspector, poll)).collect::<Vec<_>>().into_iter();
         let mut all = waits.next()?;
@@ -139,7 +139,8 @@ impl<'a> Waits<'a> {
 
     fn of_call(&mut self, inspector: &Inspector, inside: &Inside) -> Option<Wait> {
         let layout = inspector.layout(inside.origin)?;
-        let open = || inside.operations.iter().filter_map(|operation| inspector.operations.get(operation));
+        let waited_for = inspector.waited_for(inside);
+        let open = || waited_for.iter().copied();
         let mut operations: Vec<_> = open().map(|operation| self.of_operation(inspector, operation)).collect();
         // Where the trace is partial, an operation may be through for all we know. But if none is known to wait, one does.
         if operations.iter().flatten().any(|(_, is_known)| *is_known) {
@@ -261,12 +262,16 @@ impl<'a> Waits<'a> {
             busy: time,
             args,
             results: &[],
+            request_lists: RequestLists::NONE,
         };
         let (arg, group) = (|field| layout.args.get(args, field), layout.group(&call));
         let all = |ranks: Arc<[Rank]>, proof| {
             Vec::from_iter((!ranks.is_empty()).then_some(Need { ranks, is_any: false, proof }))
         };
         match layout.action {
+            _ if layout.request_list(args).is_some() && inside.list.is_none() => {
+                vec![self.anyone(inspector, group, Proof::Standstill)]
+            }
             Action::Probe | Action::Claim if layout.args.has(Field::RecvTag) => {
                 let (peer, tag) = (
                     if layout.args.has(Field::Source) { arg(Field::Source) as i64 } else { -1 },

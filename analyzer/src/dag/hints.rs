@@ -72,6 +72,10 @@ impl Hinter {
             _ if layout.layer != Layer::Mpi => {}
             Action::Probe | Action::Claim => {
                 self.hints.contacts.push(span.end);
+                // Any request may be in a long list.
+                if layout.request_list(call.args).is_some() {
+                    self.completed.extend(std::mem::take(&mut self.by_handle).into_values().flatten());
+                }
                 let handles = layout.args.items(call.args).map(|item| layout.args.get_in_item(item, Field::Request));
                 self.completed.extend(handles.filter_map(|it| self.by_handle.remove(&Layer::raw_handle(it))).flatten());
             }

@@ -329,6 +329,11 @@ impl ProcessTrace {
         self.milestones.iter().any(|&(reached, _)| reached == milestone)
     }
 
+    /// Whether it went on without recording. What it was last seen to do then says nothing of its end.
+    pub fn has_stopped_recording(&self) -> bool {
+        self.reached(Milestone::StoppedWithoutMemory) || self.reached(Milestone::StoppedByPanic)
+    }
+
     /// Whether its file says that no buffer is left.
     fn is_closed(&self) -> bool {
         (self.reached(Milestone::Exited) || self.reached(Milestone::PackedWhole))
@@ -341,9 +346,9 @@ impl ProcessTrace {
             _ if self.reached(Milestone::Aborted) => Ending::Aborted,
             Some(Milestone::Finalized) => Ending::Finished,
             _ if !self.reached(Milestone::Exited) => Ending::Unfinished,
-            Some(_) => Ending::Exited,
-            None if self.reached(Milestone::Failed) => Ending::Exited,
-            None => Ending::Finished,
+            Some(_) if !self.has_stopped_recording() => Ending::Exited,
+            _ if self.reached(Milestone::Failed) => Ending::Exited,
+            _ => Ending::Finished,
         }
     }
 
@@ -351,7 +356,8 @@ impl ProcessTrace {
     pub fn has_tail(&self) -> bool {
         let lanes_are_numbered = (0..).zip(&self.lanes).all(|(number, lane)| lane.id == LaneId(number));
         let has_lanes = self.is_closed() || !self.lanes.is_empty() && lanes_are_numbered;
-        has_lanes && self.lanes.iter().all(|lane| lane.has_tail) && !self.reached(Milestone::ThreadUnrecorded)
+        let has_unrecorded = self.reached(Milestone::ThreadUnrecorded) || self.has_stopped_recording();
+        has_lanes && self.lanes.iter().all(|lane| lane.has_tail) && !has_unrecorded
     }
 
     pub fn headers(&self) -> impl Iterator<Item = &ChunkHeader> {

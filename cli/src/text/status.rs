@@ -20,6 +20,7 @@ fn doing(rank: &RankStatus) -> String {
         (State::InCall, _) if rank.on_device => format!("on the GPU{}", with("in")),
         (State::InCall, _) => with("in").trim_start().into(),
         (State::Computing, _) => format!("computing{}", with("after")),
+        (State::Unknown, _) => "no longer recording".into(),
         (_, Ending::Aborted) => format!("aborted{}", with("in")),
         (_, Ending::Exited) => format!("exited{}", with("after")),
         _ => "finished".into(),

@@ -7,7 +7,10 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering},
 };
 
-use super::objects::{is_ours, object_at, visit_objects};
+use super::{
+    dlerror::{PendingError, forget_failures},
+    objects::{is_ours, object_at, visit_objects},
+};
 
 /// The C library's `dlsym`. The plain name would find our own.
 pub(super) fn real_dlsym() -> usize {
@@ -57,6 +60,11 @@ pub fn find_function(name: &CStr) -> Option<usize> {
     unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOLOAD | libc::RTLD_LAZY | libc::RTLD_NODELETE) };
     debug!(Info, Link, "{} is in {}", name.to_string_lossy(), path.to_string_lossy());
     Some(address)
+}
+
+/// As [`find_function`]. The job's call depends on the answer, so a panic is followed by a second try.
+pub(super) fn find_function_shielded(name: &CStr) -> Option<usize> {
+    (0..2).find_map(|_| crate::shield::shielded(|| find_function(name)))?
 }
 
 /// Whether any object but ours has the function.
@@ -128,40 +136,4 @@ fn in_local_scopes(name: &CStr) -> impl Iterator<Item = usize> {
         ControlFlow::Continue(())
     });
     paths.into_iter().map(|path| look_up_in(&path, name)).filter(|&address| address != 0 && !is_ours(address))
-}
-
-/// Ours must not be taken for the program's.
-fn forget_failures() {
-    // Safety: it has no preconditions.
-    unsafe { libc::dlerror() };
-}
-
-/// What the program has yet to read from `dlerror`, which any look-up clears. Dropping it puts that in place of ours.
-struct PendingError(Option<CString>);
-
-impl PendingError {
-    fn set_aside() -> Self {
-        const PREFIX: &[u8] = b"undefined symbol: ";
-        // Safety: it gives null or a C string, which is copied before the next call.
-        let text = unsafe { libc::dlerror().as_ref().map(|text| CStr::from_ptr(text).to_bytes()) };
-        let without_prefix = |text: &[u8]| {
-            let start = text.windows(PREFIX.len()).position(|it| it == PREFIX).map(|at| at + PREFIX.len());
-            CString::new(start.and_then(|start| text[start..].strip_prefix(Self::MARK)).unwrap_or(text)).ok()
-        };
-        Self(text.and_then(without_prefix))
-    }
-
-    /// It tells a message that has been put back before.
-    const MARK: &[u8] = b"(none; the earlier error is) ";
-}
-
-impl Drop for PendingError {
-    /// The only way to set the error is to fail, here with a name that holds the message.
-    fn drop(&mut self) {
-        match self.0.take().and_then(|text| CString::new([Self::MARK, text.as_bytes()].concat()).ok()) {
-            // Safety: `RTLD_NEXT` is always a valid handle.
-            Some(name) => _ = unsafe { look_up(libc::RTLD_NEXT, &name) },
-            None => forget_failures(),
-        }
-    }
 }

@@ -2,7 +2,9 @@
 
 pub mod ask;
 mod copies;
+mod dlerror;
 mod dlsym;
+mod dynamic;
 mod entry;
 #[cfg(test)]
 pub mod headers;

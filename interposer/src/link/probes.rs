@@ -5,21 +5,18 @@
 //! null.
 
 use std::{
-    ffi::{CStr, CString},
+    ffi::CString,
     ops::{ControlFlow, Range},
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use libc::Elf64_Sym;
-
 use super::{
     Object,
+    dynamic::words,
     lookup::is_provided,
     objects::{object_at, visit_objects},
 };
 
-const DT_STRTAB: u64 = 5;
-const DT_SYMTAB: u64 = 6;
 const DT_RELA: u64 = 7;
 const DT_RELASZ: u64 = 8;
 const DT_RELACOUNT: u64 = 0x6fff_fff9;
@@ -67,28 +64,16 @@ pub fn withdraw_from_probes() {
     }
 }
 
-fn words<const N: usize>(bytes: &[u8]) -> [u64; N] {
-    std::array::from_fn(|index| u64::from_ne_bytes(bytes.as_chunks().0[index]))
-}
-
 fn weak_references(object: &Object, own_code: &Range<usize>, found: &mut Vec<Reference>) -> Option<()> {
-    let (dynamic, _) = object.segments(libc::PT_DYNAMIC).next()?;
-    let entries = object.bytes_from(dynamic.start)?.get(..dynamic.len())?.chunks_exact(16).map(words::<2>);
-    let value = |tag| {
-        entries.clone().take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag).map(|entry| entry[1] as usize)
-    };
-    // glibc has already turned these entries into addresses in memory.
-    let table = |tag| object.bytes_from(value(tag)?);
-    let (names, symbols) = (table(DT_STRTAB)?, table(DT_SYMTAB)?);
+    let (symbols, value) = (object.symbols()?, |tag| object.dynamic_value(tag));
     // Relative relocations come first and name no symbol. In large libraries they are nearly all.
-    let relocations = table(DT_RELA)?.get(value(DT_RELACOUNT).unwrap_or(0) * RELOCATION_SIZE..value(DT_RELASZ)?)?;
+    let relocations =
+        object.dynamic_table(DT_RELA)?.get(value(DT_RELACOUNT).unwrap_or(0) * RELOCATION_SIZE..value(DT_RELASZ)?)?;
     for [offset, info] in relocations.chunks_exact(RELOCATION_SIZE).map(words::<2>) {
         if !ADDRESS_RELOCATIONS.contains(&(info as u32)) {
             continue;
         }
-        let symbol = symbols.get((info >> 32) as usize * size_of::<Elf64_Sym>()..)?.get(..size_of::<Elf64_Sym>())?;
-        // Safety: the bytes are as long as the type, and any bits are a valid value of it.
-        let symbol = unsafe { symbol.as_ptr().cast::<Elf64_Sym>().read_unaligned() };
+        let symbol = symbols.get((info >> 32) as usize)?;
         if symbol.st_info >> 4 != STB_WEAK || symbol.st_shndx != 0 {
             continue;
         }
@@ -98,7 +83,7 @@ fn weak_references(object: &Object, own_code: &Range<usize>, found: &mut Vec<Ref
             range.contains(&slot) && header.p_flags & libc::PF_W != 0
         };
         if own_code.contains(&(target as usize)) && object.segments(libc::PT_LOAD).any(writable) {
-            let name = CStr::from_bytes_until_nul(names.get(symbol.st_name as usize..)?).ok()?.into();
+            let name = symbols.name(&symbol)?.into();
             let protected = |(range, _): (Range<usize>, _)| (page_of(range.start)..page_of(range.end)).contains(&slot);
             found.push(Reference { name, slot, read_only: object.segments(libc::PT_GNU_RELRO).any(protected) });
         }

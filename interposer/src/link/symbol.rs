@@ -8,8 +8,7 @@ use std::{
 
 use commtrace_format::{Action, Function, FunctionId, Layer, Pattern};
 
-use super::find_function;
-use crate::shield::shielded;
+use super::lookup::find_function_shielded;
 
 /// What a function does, and what its recorded words mean.
 pub struct Spec {
@@ -91,13 +90,14 @@ impl Symbol {
 
     #[cold]
     fn resolve(&self) -> Option<usize> {
-        let real = shielded(|| find_function(self.name))??;
+        let real = find_function_shielded(self.name)?;
         self.real.store(real, Ordering::Release);
         Some(real)
     }
 
     #[inline(always)]
     pub fn id(&'static self, is_inner: bool) -> FunctionId {
+        crate::panics::injection_point("function");
         let id = match self.id.load(Ordering::Acquire) {
             0 => self.assign_id(),
             id => id,

@@ -6,7 +6,8 @@
 //! the handler is to run. The C types are for the test against the headers.
 //!
 //! A row may end in `, first short_cut`. That is tried first with the same arguments, in a function of its own that is
-//! small enough to keep all in registers. It answers only for a call that the handler has recorded before.
+//! small enough to keep all in registers. It answers only for a call that the handler has recorded before, and
+//! catches its own panics.
 
 /// A function's name, the C types of its parameters, and that of its result.
 #[cfg(test)]
@@ -17,6 +18,13 @@ pub enum Route {
     Pass(usize),
     /// There is no such function, so the call fails with this.
     Fail(usize),
+}
+
+/// After a panic the call is passed on.
+#[inline(always)]
+pub fn route_caught(entry: &super::Entry, route: impl FnOnce(&super::Entry) -> Route) -> Route {
+    crate::panics::caught(|| route(entry))
+        .unwrap_or_else(|| entry.symbol.real().map_or(Route::Fail(usize::MAX), Route::Pass))
 }
 
 macro_rules! word_wrappers {
@@ -41,8 +49,11 @@ macro_rules! word_wrappers {
         ) -> usize {
             let entry = $crate::link::Entry::new([a, b, c, d]);
             let real = $crate::link::table::word_wrappers!(@real ($($parameter)*) [$($replaced)*]);
-            match route(&entry) {
-                Route::Record(address) => $handler(entry, move |replaced| real(address, replaced), $($argument),*),
+            match $crate::link::table::route_caught(&entry, route) {
+                Route::Record(address) => $crate::panics::contained(
+                    move |answer| $handler(entry, move |replaced| answer.keep(real(address, replaced)), $($argument),*),
+                    move || real(address, [$($replaced),*]),
+                ),
                 Route::Pass(address) => real(address, [$($replaced),*]),
                 Route::Fail(error) => error,
             }

@@ -141,6 +141,7 @@ impl Used {
                 first_datatype = datatype;
             }
             if bytes > 0 && matches!(self.blocks, Blocks::All(..)) {
+                crate::allocator::or_give_up(peers.try_reserve(5));
                 peers.extend(if receives {
                     [index as u64, 0, 0, bytes, offset]
                 } else {
@@ -220,6 +221,7 @@ pub fn describe(cx: &mut Context, comm: Comm, shape: Shape, args: &mut Vec<u64>,
     let gets = gets.map(|gets| gets.words(cx, true, peers));
     args.extend(gives.into_iter().chain(gets.into_iter().flatten()));
     args.extend(root.into_iter().chain(op.map(|op| cx.abi.reduction_word(op.0))));
+    crate::allocator::or_give_up(args.try_reserve(peers.len()));
     args.append(peers);
     gives[3].max(gets.map_or(0, |gets| gets[3]))
 }

@@ -9,7 +9,9 @@ use super::{
     datatypes::{self, TypeInfo},
     groups::{self, GroupInfo},
     parameters::{Buf, Count, Rank, RequestPtr, Statuses, Tag, Type},
+    request_lists::RequestLists,
     runtime,
+    status::OwnStatuses,
 };
 use crate::{
     link::Entry,
@@ -25,7 +27,8 @@ impl<F: Fn(Statuses) -> c_int> Real for F {}
 pub struct Scratch {
     pub args: Vec<u64>,
     pub results: Vec<u64>,
-    pub statuses: Vec<u64>,
+    pub statuses: OwnStatuses,
+    pub lists: Option<Box<RequestLists>>,
 }
 
 pub struct Context {

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     link::Entry,
+    panics::caught,
     record::{Again, clock},
 };
 
@@ -48,19 +49,22 @@ pub fn again(entry: Entry, real: impl FnOnce(usize, Statuses) -> c_int, call: im
     let mut own = BLANK;
     let status = call.status().map_or(Statuses::NONE, |given| abi.statuses_or(given, &mut own));
     let code = again.forward(|| real(entry.symbol.resolved_real(), status));
-    let end = clock::counter();
-    if code == 0
-        && !call.may_fail_as_poll()
-        // Safety: the call succeeded.
-        && let Some(outputs) = unsafe { call.outputs(abi, status) }
-    {
-        if !again.exit_as_before(outputs.as_ref(), end) {
-            call.exit(abi, key.as_ref(), Returned { code: 0, end, exit: again.exit() }, status);
-            again.remember(outputs.as_ref());
+    caught(|| {
+        let end = clock::counter();
+        if code == 0
+            && !call.may_fail_as_poll()
+            // Safety: the call succeeded.
+            && let Some(outputs) = unsafe { call.outputs(abi, status) }
+        {
+            if !again.exit_as_before(outputs.as_ref(), end) {
+                call.exit(abi, key.as_ref(), Returned { code: 0, end, exit: again.exit() }, status);
+                again.remember(outputs.as_ref());
+            }
+        } else {
+            call.exit(abi, key.as_ref(), Returned { code, end, exit: again.exit() }, status);
         }
-        return Some(0);
-    }
-    Some(call.exit(abi, key.as_ref(), Returned { code, end, exit: again.exit() }, status))
+    });
+    Some(code)
 }
 
 /// The handler for a call that is not known to repeat.

@@ -194,11 +194,13 @@ extern "C" fn pcontrol<const PROFILING: bool>(saved: &mut SavedArguments) -> usi
         set_paused(false);
     }
     // The call is not open while it is forwarded, so one that another tool passes on would be recorded twice.
-    if let Some(mut cx) = Context::begin(saved.entry(symbol))
-        && (!PROFILING || cx.recording.comes_from_binding())
-    {
-        cx.record(&[level.word()], &|_| 0, None);
-    }
+    crate::panics::caught(|| {
+        if let Some(mut cx) = Context::begin(saved.entry(symbol))
+            && (!PROFILING || cx.recording.comes_from_binding())
+        {
+            cx.record(&[level.word()], &|_| 0, None);
+        }
+    });
     set_paused(level.get() == 0);
     real
 }

@@ -15,9 +15,11 @@ mod groups;
 mod hot;
 mod lifecycle;
 mod one_sided;
+mod open_mpi_waitall;
 mod parameters;
 mod persistent;
 mod point_to_point;
+mod request_lists;
 mod runtime;
 mod status;
 
@@ -47,5 +49,10 @@ impl ThreadState {
         self.groups.clear();
         self.datatypes.clear();
         self.prepared.clear();
+    }
+
+    /// A reader does not follow them through a pause.
+    pub fn forget_request_lists(&mut self) {
+        self.scratch.lists = None;
     }
 }

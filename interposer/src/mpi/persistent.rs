@@ -20,6 +20,7 @@ use super::{
     spec,
 };
 use crate::{
+    allocator::or_give_up,
     link::Spec,
     record::{count_repeat, forget_handles},
     shield::{lock, shielded},
@@ -134,6 +135,7 @@ fn prepare_message(
 fn start(mut cx: Context, real: &dyn Real, count: Int, requests: RequestPtr) -> c_int {
     let mut scratch = cx.take_scratch();
     read_requests(&cx, count, requests, &mut scratch.results);
+    or_give_up(scratch.args.try_reserve(8 * scratch.results.len()));
     for &handle in &scratch.results {
         let prepared = cx.recording.lane().mpi.prepared.get(handle as usize, || lock(&PREPARED).get(&handle).copied());
         scratch.args.push(handle);

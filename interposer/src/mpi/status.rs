@@ -12,6 +12,7 @@ use super::{
     parameters::{Statuses, element},
     runtime::error_class,
 };
+use crate::allocator::or_give_up;
 
 /// Runtimes may leave a send's status untouched, so its cancelled flag is believed only in a program that cancels.
 static ANY_CANCELLED: AtomicBool = AtomicBool::new(false);
@@ -27,20 +28,36 @@ pub type StatusSpace = [u64; 4];
 /// in MPICH's layout. Open MPI always fills its statuses.
 pub const BLANK: StatusSpace = [0xffff_fffe_ffff_fffe; 4];
 
+/// Statuses for the calls on lists that ignore theirs. Only those that were filled are made blank again, so a call that
+/// completes one request of many costs one.
+#[derive(Default)]
+pub struct OwnStatuses {
+    words: Vec<u64>,
+    filled_words: usize,
+}
+
+impl OwnStatuses {
+    #[inline(always)]
+    pub fn blank(&mut self, abi: &Abi, count: usize) -> Statuses {
+        self.words[..std::mem::take(&mut self.filled_words)].fill(BLANK[0]);
+        let length = (count * abi.status_size).div_ceil(8);
+        if length > self.words.len() {
+            or_give_up(self.words.try_reserve(length - self.words.len()));
+            self.words.resize(length, BLANK[0]);
+        }
+        Statuses(self.words.as_mut_ptr().expose_provenance())
+    }
+
+    #[inline(always)]
+    pub fn mark_filled(&mut self, abi: &Abi, count: usize) {
+        self.filled_words = (count * abi.status_size).div_ceil(8).min(self.words.len());
+    }
+}
+
 impl Abi {
     #[inline(always)]
     pub fn statuses_or(&self, given: Statuses, own: &mut [u64]) -> Statuses {
         if given.0 == self.status_ignore { Statuses(own.as_mut_ptr().expose_provenance()) } else { given }
-    }
-
-    /// As `statuses_or`, for `count` statuses.
-    #[inline(always)]
-    pub fn status_array_or(&self, given: Statuses, count: usize, own: &mut Vec<u64>) -> Statuses {
-        if given.0 == self.status_ignore {
-            own.clear();
-            own.resize((count * self.status_size).div_ceil(8), BLANK[0]);
-        }
-        self.statuses_or(given, own)
     }
 
     /// Every byte of a status that [`Self::status_words`] reads.
@@ -77,7 +94,7 @@ impl Abi {
         [self.rank_word(source), self.tag_word(tag), if source < 0 { 0 } else { bytes }, outcome as u64]
     }
 
-    /// A status's `MPI_ERROR`, which is defined only after `MPI_ERR_IN_STATUS`.
+    /// A status's `MPI_ERROR`, which the standard defines only after `MPI_ERR_IN_STATUS`.
     ///
     /// # Safety
     /// The array has that status.

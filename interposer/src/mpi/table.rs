@@ -33,15 +33,17 @@ macro_rules! wrappers {
                 let Some(real) = entry.symbol.real() else { return $crate::mpi::table::NO_RUNTIME };
                 // Safety: it is the next function of this name, and the header test checks its parameters.
                 let real = unsafe { std::mem::transmute::<usize, unsafe extern "C-unwind" fn($($type),*) -> std::ffi::c_int>(real) };
-                let Some(context) = wrappers!(@context $handler entry) else {
-                    // Safety: the program's own call, unchanged.
-                    return unsafe { real($($parameter),*) };
+                // Safety: the program's own call, unchanged.
+                let forward = move || unsafe { real($($parameter),*) };
+                let record = move |answer: &$crate::panics::Answer<_>| {
+                    let Some(context) = wrappers!(@context $handler entry) else { return forward() };
+                    // Safety: the program's own call, but for statuses that it had asked to ignore.
+                    let real = move |_statuses| answer.keep(unsafe {
+                        real($($crate::mpi::parameters::Parameter::with_statuses($parameter, _statuses)),*)
+                    });
+                    $handler(context, &real, $($argument),*)
                 };
-                // Safety: the program's own call, but for statuses that it had asked to ignore.
-                let real = move |_statuses| unsafe {
-                    real($($crate::mpi::parameters::Parameter::with_statuses($parameter, _statuses)),*)
-                };
-                $handler(context, &real, $($argument),*)
+                $crate::panics::contained(record, forward)
             }
 
             wrappers!(@entry $handler wrapper ($($parameter: $type),*) ($($argument),*));

@@ -7,10 +7,10 @@ use commtrace_format::{Layer, OpenCall, Ticks};
 use super::{
     Exit, clock,
     lane::{Lane, activity},
-    recording::forward,
+    recording::{Outer, activity_of, forward},
     repeats::{OUTPUTS, Repeat},
 };
-use crate::link::Entry;
+use crate::{link::Entry, panics::caught};
 
 /// A call that repeats one that was entered with `Recording::enter_noting_repeat`. It has been
 /// entered, and must be forwarded and then exit.
@@ -18,8 +18,8 @@ pub struct Again {
     lane: NonNull<Lane>,
     repeat: NonNull<Repeat>,
     call: OpenCall,
-    /// The lane's activity before the call, and while it is forwarded.
-    outer: usize,
+    outer: Outer,
+    /// The lane's activity while the call is forwarded.
     forwarding: usize,
     /// The lane's activity when the real function returned.
     activity: usize,
@@ -28,24 +28,18 @@ pub struct Again {
 impl Again {
     #[inline(always)]
     pub fn enter(entry: Entry, key: &[usize], may_fail_as_poll: bool) -> Option<Self> {
-        let mut pointer = Lane::attached()?;
-        // Safety: the lane is this thread's, and an outer call holds no reference to it while it is forwarded.
-        (unsafe { pointer.as_mut() }.activity == activity::IDLE).then_some(())?;
+        let pointer = Lane::attached().filter(|&lane| activity_of(lane) == activity::IDLE)?;
         Self::enter_on(pointer, entry, key, may_fail_as_poll, (activity::IDLE, 0))
     }
 
     /// Also for a call that another layer makes.
     #[inline(always)]
     pub fn enter_in(layer: Layer, entry: Entry, key: &[usize]) -> Option<Self> {
-        let mut pointer = Lane::attached()?;
-        // Safety: as in `enter`.
-        let outer = unsafe { pointer.as_mut() }.activity;
-        let is_beneath = || {
-            outer != activity::RECORDING
-                && !activity::is_in(outer, layer)
-                && !activity::is_in(outer, Layer::Program)
-                && entry.stack_pointer < outer & activity::STACK_POINTER
-        };
+        let pointer = Lane::attached()?;
+        let outer = activity_of(pointer);
+        // The repeat also has to match in its distance from that call.
+        let is_beneath =
+            || outer < activity::MOVED && !activity::is_in(outer, layer) && !activity::is_in(outer, Layer::Program);
         let inner = if outer == activity::IDLE { 0 } else { is_beneath().then_some(activity::INNER)? };
         Self::enter_on(pointer, entry, key, false, (outer, activity::of(layer) | inner))
     }
@@ -58,12 +52,15 @@ impl Again {
         may_fail_as_poll: bool,
         (outer, marks): (usize, usize),
     ) -> Option<Self> {
-        // Safety: as in `enter`.
+        // Safety: the lane is this thread's, and an outer call holds no reference to it while it is forwarded.
         let lane = unsafe { pointer.as_mut() };
         let (stamp, is_inner) = (lane.encoder.has_room().then(|| lane.stamp())?, outer != activity::IDLE);
-        let repeat = lane.repeats.find(&entry, is_inner, key, stamp)?;
+        let repeat = lane.repeats.find(&entry, outer, key, stamp)?;
         lane.activity = activity::RECORDING;
-        let call = lane.encoder.enter_slot(repeat.slot, may_fail_as_poll, clock::counter());
+        let Some(call) = caught(|| lane.encoder.enter_slot(repeat.slot, may_fail_as_poll, clock::counter())) else {
+            lane.activity = outer;
+            return None;
+        };
         if is_inner {
             lane.nested += 1;
             lane.encoder.disown();
@@ -72,7 +69,7 @@ impl Again {
             lane: pointer,
             repeat: repeat.into(),
             call,
-            outer,
+            outer: Outer(outer),
             forwarding: entry.stack_pointer | marks,
             activity: 0,
         })
@@ -80,7 +77,7 @@ impl Again {
 
     #[inline(always)]
     pub fn lane(&mut self) -> &mut Lane {
-        // Safety: as in `enter`. The borrow of `self` keeps the reference from living across `forward`.
+        // Safety: as in `enter_on`. The borrow of `self` keeps the reference from living across `forward`.
         unsafe { self.lane.as_mut() }
     }
 
@@ -99,7 +96,7 @@ impl Again {
     #[inline(always)]
     pub fn forward<T>(&mut self, real: impl FnOnce() -> T) -> T {
         let result;
-        (result, self.activity) = forward(self.lane, self.forwarding, real);
+        (result, self.activity) = forward(self.lane, self.forwarding, &mut self.outer, real);
         result
     }
 
@@ -143,7 +140,6 @@ impl Again {
 impl Drop for Again {
     #[inline(always)]
     fn drop(&mut self) {
-        let outer = self.outer;
-        self.lane().return_to(outer);
+        self.outer.restore(self.lane);
     }
 }

@@ -1,10 +1,14 @@
 //! What happens between or inside calls: a runtime's callbacks, and the events that they tell of.
 
-use std::ptr::NonNull;
+use std::{ptr::NonNull, sync::atomic::Ordering};
 
 use commtrace_format::{Layer, OpenCall, Ticks};
 
-use super::lane::{Lane, activity};
+use super::{
+    lane::{Lane, activity},
+    recording::activity_of,
+    suspended::shared_activity,
+};
 use crate::link::Symbol;
 
 /// The right to write records that are no calls of the program's. No other code may run while it lives.
@@ -27,21 +31,31 @@ impl Aside {
 
     #[inline(always)]
     fn on(mut pointer: NonNull<Lane>) -> Option<Self> {
-        // Safety: the lane is this thread's, and an outer call holds no reference to it while it is forwarded.
-        let lane = unsafe { pointer.as_mut() };
-        let outer = std::mem::replace(&mut lane.activity, activity::RECORDING);
-        if outer == activity::RECORDING {
-            return None;
+        let mut outer = Some(activity_of(pointer)).filter(|&outer| outer != activity::RECORDING)?;
+        // Safety: the field does not change while the lane is this thread's.
+        if outer != activity::IDLE && !unsafe { (*pointer.as_ptr()).stack }.holds(outer & activity::STACK_POINTER) {
+            (pointer, outer) = Self::beside_user_level_thread(pointer, outer)?;
         }
-        if !lane.is_current() {
-            lane.refresh(None, outer == activity::IDLE);
+        let mut aside = Self { lane: pointer, outer };
+        let lane = aside.lane();
+        lane.activity = activity::RECORDING;
+        (lane.is_current() || lane.refresh(None, outer == activity::IDLE)).then_some(aside)
+    }
+
+    /// The open call may be returning on another thread just now.
+    #[cold]
+    fn beside_user_level_thread(lane: NonNull<Lane>, outer: usize) -> Option<(NonNull<Lane>, usize)> {
+        let take =
+            || shared_activity(lane).compare_exchange(outer, activity::RECORDING, Ordering::Acquire, Ordering::Relaxed);
+        match outer != activity::MOVED && take().is_ok() {
+            true => Some((lane, outer)),
+            false => Some((Lane::exchange(lane)?, activity::IDLE)),
         }
-        Some(Self { lane: pointer, outer })
     }
 
     #[inline(always)]
     pub fn lane(&mut self) -> &mut Lane {
-        // Safety: as in `on`.
+        // Safety: the lane is this thread's, and an outer call holds no reference to it while it is forwarded.
         unsafe { self.lane.as_mut() }
     }
 
@@ -84,17 +98,17 @@ impl Aside {
 impl Drop for Aside {
     #[inline(always)]
     fn drop(&mut self) {
-        self.lane().activity = self.outer;
+        shared_activity(self.lane).store(self.outer, Ordering::Release);
     }
 }
 
 /// Runs a callback that a runtime of `layer` makes. Its calls to that layer are not the runtime's calls to itself.
 #[inline(always)]
 pub fn as_program<T>(layer: Layer, callback: impl FnOnce() -> T) -> T {
+    let lane = Lane::attached();
     let relabel = |from: Layer, to: Layer| {
-        // Safety: the lane is this thread's, and the reference does not live across the callback.
-        let activity = &mut unsafe { Lane::attached()?.as_mut() }.activity;
-        activity::is_in(*activity, from).then(|| *activity ^= activity::of(from) ^ activity::of(to))
+        let relabelled = |open| activity::is_in(open, from).then(|| open ^ activity::of(from) ^ activity::of(to));
+        shared_activity(lane?).fetch_update(Ordering::Relaxed, Ordering::Relaxed, relabelled).ok()
     };
     let was_in_layer = relabel(layer, Layer::Program).is_some();
     let result = callback();

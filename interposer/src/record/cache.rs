@@ -27,6 +27,7 @@ impl<T: Copy + Default> HandleCache<T> {
     /// The default if `fetch` has no answer, which is not remembered.
     #[inline(always)]
     pub fn get(&mut self, key: usize, fetch: impl FnOnce() -> Option<T>) -> &T {
+        crate::panics::injection_point("handle");
         let index = front_index(key);
         if self.front[index].0 != key {
             self.refill(index, key, fetch);
@@ -45,6 +46,7 @@ impl<T: Copy + Default> HandleCache<T> {
     fn refill(&mut self, index: usize, key: usize, fetch: impl FnOnce() -> Option<T>) {
         let value = self.back.get(&key).copied().or_else(|| {
             let value = crate::shield::shielded(fetch)??;
+            crate::allocator::or_give_up(self.back.try_reserve(1));
             self.back.insert(key, value);
             Some(value)
         });

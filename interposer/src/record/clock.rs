@@ -31,6 +31,7 @@ pub fn uses_counter() -> bool {
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 pub fn counter() -> Ticks {
+    crate::panics::injection_point("clock");
     // Safety: every x86-64 processor has the instruction.
     Ticks(unsafe { std::arch::x86_64::_rdtsc() })
 }
@@ -38,6 +39,7 @@ pub fn counter() -> Ticks {
 #[cfg(target_arch = "aarch64")]
 #[inline(always)]
 pub fn counter() -> Ticks {
+    crate::panics::injection_point("clock");
     let ticks;
     // Safety: Linux lets user code read the virtual counter.
     unsafe { std::arch::asm!("mrs {}, cntvct_el0", out(reg) ticks, options(nomem, nostack)) };
@@ -46,6 +48,7 @@ pub fn counter() -> Ticks {
 
 #[inline(never)]
 fn nanoseconds(clock: libc::clockid_t) -> u64 {
+    crate::panics::injection_point("clock");
     let mut time = libc::timespec::default();
     // Safety: `time` is valid for writing.
     unsafe { libc::clock_gettime(clock, &mut time) };

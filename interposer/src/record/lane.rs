@@ -12,13 +12,14 @@ use std::{
 use commtrace_format::{ChunkHeader, ChunkSink, ClockSample, Encoder, FunctionId, Site};
 
 use super::{
+    HandleCache,
     caller::Callers,
     clock, identity,
     process::{self, Process},
     repeats::Repeats,
-    thread_slot,
+    stop, suspended, thread_slot,
 };
-use crate::{config::config, link::Symbol, shield::shielded};
+use crate::{config::config, link::Symbol, panics::injection_point, shield::shielded, stack::ThreadStack};
 
 /// Values of the thread's slot that are not a lane.
 const NO_LANE_YET: usize = 0;
@@ -46,6 +47,8 @@ pub(super) mod activity {
     pub const IDLE: usize = 0;
     /// Running our own code, which must not be entered again.
     pub const RECORDING: usize = usize::MAX;
+    /// As `RECORDING`, for a call that has returned on a thread whose lane this is not.
+    pub const MOVED: usize = usize::MAX - 1;
     /// Added to a stack pointer when the call is one that runtimes build out of their other public calls.
     pub const OPAQUE: usize = 1;
     /// Added to a stack pointer once another call has been recorded inside this one.
@@ -72,6 +75,11 @@ pub struct Lane {
     /// Open calls beyond the outermost.
     pub(super) nested: u32,
     generation: u64,
+    pub(super) stack: ThreadStack,
+    /// Calls that are known to lie inside another, on a stack that is not the thread's.
+    pub(super) nestings: HandleCache<bool>,
+    /// Whether either its thread or a suspended call is done with the lane.
+    pub(super) is_half_released: AtomicBool,
     pub(super) encoder: Encoder<Sink>,
     pub(super) callers: Callers,
     pub(super) repeats: Repeats,
@@ -88,10 +96,12 @@ pub(super) struct Sink(&'static Process);
 
 impl ChunkSink for Sink {
     fn locate(&mut self, function: FunctionId, address: u64) -> Site {
+        injection_point("site");
         shielded(|| self.0.locate(function, address as usize)).unwrap_or_default()
     }
 
     fn append(&mut self, header: &ChunkHeader, records: &[u8]) {
+        injection_point("chunk");
         shielded(|| self.0.append_chunk(header, records));
     }
 
@@ -125,9 +135,44 @@ impl Lane {
         Self::attached().is_some_and(|lane| unsafe { (*lane.as_ptr()).activity } == activity::RECORDING)
     }
 
+    /// Whether the lane is the calling thread's.
+    #[inline(always)]
+    pub(super) fn is_attached(lane: NonNull<Self>) -> bool {
+        thread_slot::get() == lane.addr().get()
+    }
+
+    /// The calling thread records nothing more.
+    pub(super) fn abandon() {
+        thread_slot::set(NOT_RECORDING);
+    }
+
+    /// Leaves this thread's lane to the suspended call that is open on it, and takes another.
+    #[cold]
+    pub(super) fn exchange(lane: NonNull<Self>) -> Option<NonNull<Self>> {
+        thread_slot::set(NOT_RECORDING);
+        suspended::be_done_with(lane);
+        Self::attach()
+    }
+
+    /// # Safety
+    /// No thread and no call has the lane.
+    pub(super) unsafe fn make_idle(lane: NonNull<Self>) {
+        shielded(|| {
+            // Safety: it is a leaked box, and the caller vouches that this is its only user.
+            let mut lane = unsafe { Box::from_raw(lane.as_ptr()) };
+            lane.encoder.sink().0.idle_lanes.push(lane);
+        });
+    }
+
     #[cold]
     fn attach() -> Option<NonNull<Self>> {
         thread_slot::set(NOT_RECORDING);
+        let lane = Self::take_idle_or_new();
+        stop::announce();
+        lane
+    }
+
+    fn take_idle_or_new() -> Option<NonNull<Self>> {
         shielded(|| {
             let Some(process) = process::get_or_start() else {
                 thread_slot::set(if process::is_off() { NOT_RECORDING } else { NO_LANE_YET });
@@ -137,6 +182,7 @@ impl Lane {
             lane.encoder.set_thread(identity::thread_id());
             // Repeats point into the last thread's stack.
             lane.repeats.clear();
+            lane.stack = ThreadStack::find();
             let lane = NonNull::from(Box::leak(lane));
             release_at_thread_exit(lane);
             thread_slot::set(lane.as_ptr().expose_provenance());
@@ -149,6 +195,9 @@ impl Lane {
             activity: activity::IDLE,
             nested: 0,
             generation: 0,
+            stack: ThreadStack::default(),
+            nestings: HandleCache::default(),
+            is_half_released: AtomicBool::new(false),
             encoder: Encoder::new(process.new_buffer()?, Sink(process)),
             callers: Callers::default(),
             repeats: Repeats::default(),
@@ -184,10 +233,15 @@ impl Lane {
         generation + self.encoder.sequence()
     }
 
-    /// Catches up with the process, before a call to `symbol`.
+    /// Catches up with the process, before a call to `symbol`. False if recording has stopped.
     #[cold]
-    pub(super) fn refresh(&mut self, symbol: Option<&Symbol>, outermost: bool) {
+    pub(super) fn refresh(&mut self, symbol: Option<&Symbol>, outermost: bool) -> bool {
         let generation = GENERATION.load(Ordering::Acquire);
+        if stop::has_stopped() {
+            Self::abandon();
+            stop::announce();
+            return false;
+        }
         self.device.forget_handles();
         self.nccl.forget_handles();
         self.mpi.forget_handles();
@@ -197,6 +251,7 @@ impl Lane {
         // A call must not be half paused.
         if outermost && self.encoder.is_paused() != paused {
             self.encoder.set_paused(paused, clock::now());
+            self.mpi.forget_request_lists();
         }
         // Staying out of date is what brings each call here, at no cost to the hot path.
         if config().logs_calls() {
@@ -204,6 +259,7 @@ impl Lane {
         } else if self.encoder.is_paused() == paused {
             self.generation = generation;
         }
+        true
     }
 }
 
@@ -211,14 +267,18 @@ impl Lane {
 fn release_at_thread_exit(lane: NonNull<Lane>) {
     unsafe extern "C" fn release(lane: *mut c_void) {
         // In a forked child the slot has been cleared, and the lane is the parent's.
-        if thread_slot::get() == lane.addr() {
-            thread_slot::set(NO_LANE_YET);
-            // Safety: the value is the leaked box that this thread alone has used.
-            let mut lane = unsafe { Box::from_raw(lane.cast::<Lane>()) };
-            shielded(|| {
-                lane.close_abandoned_calls();
-                lane.encoder.sink().0.idle_lanes.push(lane);
-            });
+        let Some(mut lane) = NonNull::new(lane.cast()).filter(|&lane| Lane::is_attached(lane)) else { return };
+        thread_slot::set(NO_LANE_YET);
+        let open = suspended::shared_activity(lane).load(Ordering::Relaxed);
+        // Safety: the field does not change while the lane is this thread's.
+        if open != activity::IDLE && !unsafe { (*lane.as_ptr()).stack }.holds(open & activity::STACK_POINTER) {
+            return suspended::be_done_with(lane);
+        }
+        // Safety: the lane is this thread's alone, and any call that is open on it has ended with the thread.
+        unsafe {
+            if shielded(|| lane.as_mut().close_abandoned_calls()).is_some() {
+                Lane::make_idle(lane);
+            }
         }
     }
     static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();

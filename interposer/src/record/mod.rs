@@ -17,7 +17,9 @@ mod repeats;
 mod retirement;
 mod runtime;
 mod spool;
+pub mod stop;
 mod store;
+mod suspended;
 mod thread_slot;
 
 pub use again::Again;

@@ -69,6 +69,9 @@ pub fn on_load() {
         fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
     }
     extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+        if !Lane::is_interrupted() {
+            super::stop::announce();
+        }
         shielded(|| running().filter(|process| process.is_own()).map(|process| process.finish(status)));
     }
     extern "C" fn in_child() {
@@ -94,7 +97,7 @@ fn running() -> Option<&'static Process> {
 }
 
 /// From now on, threads that have no lane get none.
-fn switch_off() {
+pub(super) fn switch_off() {
     OFF.store(true, Ordering::Relaxed);
 }
 

@@ -1,13 +1,15 @@
 //! One call on its way through a wrapper.
 
-use std::ptr::NonNull;
+use std::{ptr::NonNull, sync::atomic::Ordering};
 
-use commtrace_format::{FunctionId, Layer, OpenCall, Ticks, UNWOUND};
+use commtrace_format::{FunctionId, Layer, ListEdit, OpenCall, Ticks, UNWOUND};
 
 use super::{
     caller::UserFrame,
     clock,
     lane::{Lane, activity},
+    stop,
+    suspended::{self, Relation},
 };
 use crate::link::{Entry, Symbol};
 
@@ -16,8 +18,7 @@ pub struct Recording {
     lane: NonNull<Lane>,
     entry: Entry,
     user_frame: Option<UserFrame>,
-    /// The lane's activity before this call.
-    outer: usize,
+    outer: Outer,
     /// What is added to the stack pointer while the call is forwarded.
     marks: usize,
 }
@@ -32,6 +33,7 @@ pub struct Exit {
 impl Exit {
     #[inline(always)]
     pub fn with_results(mut self, results: &[u64], now: Ticks) {
+        crate::panics::injection_point("exit");
         // Safety: the lane is this thread's, and its recording holds no reference to it.
         unsafe { self.lane.as_mut() }.encoder.exit(self.call, results, now);
     }
@@ -48,36 +50,71 @@ impl Recording {
     #[inline(always)]
     pub fn begin(entry: Entry) -> Option<Self> {
         let mut pointer = Lane::current()?;
+        if activity_of(pointer) != activity::IDLE {
+            pointer = Self::lane_while_busy(pointer, entry)?;
+        }
+        let mut recording = Self::start(pointer, entry, 0)?;
+        recording.user_frame = recording.lane().callers.user_frame(&entry);
+        Some(recording)
+    }
+
+    /// Decides about a call that arrives while another is open. Runtimes and other tools call through the profiling
+    /// names. A callback of the user's, such as an error handler, uses the plain ones or a language binding.
+    #[cold]
+    fn lane_while_busy(mut pointer: NonNull<Lane>, entry: Entry) -> Option<NonNull<Lane>> {
+        let open = Some(activity_of(pointer)).filter(|&open| open != activity::RECORDING)?;
+        let relation = suspended::relation(pointer, open, &entry);
+        if relation == Relation::Beside {
+            return Lane::exchange(pointer);
+        }
         // Safety: the lane is this thread's, and an outer call holds no reference to it while it is forwarded.
         let lane = unsafe { pointer.as_mut() };
-        if lane.activity != activity::IDLE && !lane.admits_nested(entry) {
-            return None;
+        let is_users = !entry.symbol.is_profiling_name() || lane.callers.user_frame(&entry).is_some();
+        if relation == Relation::Above && is_users {
+            lane.close_abandoned_calls();
+            return Some(pointer);
         }
-        let outer = lane.start_recording(entry.symbol);
-        Some(Self { lane: pointer, entry, user_frame: lane.callers.user_frame(&entry), outer, marks: 0 })
+        let admitted = is_users && open & activity::OPAQUE == 0;
+        lane.nested += u32::from(admitted);
+        admitted.then_some(pointer)
     }
 
     /// For a layer that others may be built on.
     #[inline(always)]
     pub fn begin_in(layer: Layer, entry: Entry) -> Option<Self> {
         let mut pointer = Lane::current()?;
-        // Safety: as in `begin`.
-        let lane = unsafe { pointer.as_mut() };
         let mut marks = activity::of(layer);
-        if lane.activity != activity::IDLE {
-            if lane.activity == activity::RECORDING {
-                return None;
-            } else if entry.stack_pointer >= lane.activity & activity::STACK_POINTER {
-                lane.close_abandoned_calls();
-            } else if activity::is_in(lane.activity, layer) {
-                return None;
-            } else {
-                let is_callback = activity::is_in(lane.activity, Layer::Program);
-                marks |= if is_callback { lane.activity & activity::INNER } else { activity::INNER };
-                lane.nested += 1;
-            }
+        match activity_of(pointer) {
+            activity::IDLE => {}
+            activity::RECORDING => return None,
+            open => match suspended::relation(pointer, open, &entry) {
+                Relation::Beside => pointer = Lane::exchange(pointer)?,
+                // Safety: as in `lane_while_busy`.
+                Relation::Above => unsafe { pointer.as_mut() }.close_abandoned_calls(),
+                Relation::Inside if activity::is_in(open, layer) => return None,
+                Relation::Inside => {
+                    let is_callback = activity::is_in(open, Layer::Program);
+                    marks |= if is_callback { open & activity::INNER } else { activity::INNER };
+                    // Safety: as above.
+                    unsafe { pointer.as_mut() }.nested += 1;
+                }
+            },
         }
-        Some(Self { lane: pointer, entry, user_frame: None, outer: lane.start_recording(entry.symbol), marks })
+        Self::start(pointer, entry, marks)
+    }
+
+    #[inline(always)]
+    fn start(mut pointer: NonNull<Lane>, entry: Entry, marks: usize) -> Option<Self> {
+        // Safety: as in `lane_while_busy`.
+        let outer = std::mem::replace(&mut unsafe { pointer.as_mut() }.activity, activity::RECORDING);
+        let mut recording = Self { lane: pointer, entry, user_frame: None, outer: Outer(outer), marks };
+        let lane = recording.lane();
+        (lane.is_current() || lane.refresh(Some(entry.symbol), outer == activity::IDLE)).then_some(recording)
+    }
+
+    /// Whether another call is open around this one.
+    pub fn is_nested(&self) -> bool {
+        self.outer.0 != activity::IDLE
     }
 
     /// Whether a library makes the call on the program's behalf.
@@ -109,7 +146,7 @@ impl Recording {
 
     #[inline(always)]
     pub fn lane(&mut self) -> &mut Lane {
-        // Safety: as in `begin`. The borrow of `self` keeps the reference from living across `forward`.
+        // Safety: as in `lane_while_busy`. The borrow of `self` keeps the reference from living across `forward`.
         unsafe { self.lane.as_mut() }
     }
 
@@ -128,14 +165,15 @@ impl Recording {
     #[inline(always)]
     pub fn enter_noting_repeat(&mut self, args: &[u64], key: &[usize], note: u8) -> OpenCall {
         let ((function, site), entry, user_frame) = (self.origin(), self.entry, self.user_frame);
-        let (is_inner, lane) = (self.is_inner(), self.lane());
+        let (is_inner, outer, lane) = (self.is_inner(), self.outer.0, self.lane());
         // Under Python, one return address stands for many sites.
         let has_fixed_site = is_inner || lane.python.is_none();
         let (stamp, may_skip_checks) = (lane.own_stamp(), lane.is_current() && clock::uses_counter() && has_fixed_site);
         let repeats = &mut lane.repeats;
         let on_repeat = |slot| {
             if may_skip_checks {
-                repeats.insert(&entry, is_inner, (key, note), stamp, slot, user_frame);
+                let outer = if is_inner { outer } else { activity::IDLE };
+                repeats.insert(&entry, outer, (key, note), stamp, slot, user_frame);
             }
         };
         let call = lane.encoder.enter_noting_repeat(function, site, args, on_repeat, clock::now);
@@ -150,7 +188,7 @@ impl Recording {
     #[inline(always)]
     pub fn forward<T>(&mut self, call: OpenCall, opaque: bool, real: impl FnOnce() -> T) -> (T, Option<Exit>) {
         let forwarding = self.entry.stack_pointer | self.marks | if opaque { activity::OPAQUE } else { 0 };
-        let (result, activity) = forward(self.lane, forwarding, real);
+        let (result, activity) = forward(self.lane, forwarding, &mut self.outer, real);
         (result, (activity & !activity::HAD_NESTED == forwarding).then_some(Exit { lane: self.lane, call }))
     }
 
@@ -159,7 +197,7 @@ impl Recording {
     pub fn pass<T>(&mut self, real: impl FnOnce() -> T) -> T {
         self.lane().activity = self.entry.stack_pointer | self.marks;
         let result = real();
-        self.lane().activity = activity::RECORDING;
+        resume(self.lane, &mut self.outer);
         result
     }
 
@@ -202,6 +240,18 @@ impl Recording {
         returned
     }
 
+    pub fn edit_request_list(&mut self, number: u8, edit: ListEdit, handles: impl Iterator<Item = u64>) {
+        self.lane().encoder.edit_request_list(number, edit, handles, clock::now());
+    }
+
+    pub fn follows_failed_poll(&mut self) -> bool {
+        self.lane().encoder.follows_failed_poll()
+    }
+
+    pub fn chunk_number(&mut self) -> u64 {
+        self.lane().encoder.sequence()
+    }
+
     /// Records a call that has already returned.
     pub fn record_late(&mut self, begin: Ticks, end: Ticks) {
         let (function, site) = self.origin();
@@ -215,81 +265,96 @@ impl Recording {
     }
 }
 
+#[inline(always)]
+pub(super) fn activity_of(lane: NonNull<Lane>) -> usize {
+    suspended::shared_activity(lane).load(Ordering::Relaxed)
+}
+
+/// The lane's activity before a call, which it gets back afterwards.
+#[derive(Clone, Copy)]
+pub(super) struct Outer(pub usize);
+
+impl Outer {
+    /// Added once the call has returned on a thread whose lane is another.
+    const MOVED: usize = 1 << 63;
+
+    #[inline(always)]
+    pub fn restore(self, mut lane: NonNull<Lane>) {
+        match self.0 {
+            // Safety: the lane is the call's, which holds no other reference to it.
+            activity::IDLE => unsafe { lane.as_mut() }.activity = activity::IDLE,
+            Self::MOVED => suspended::be_done_with(lane),
+            outer => {
+                // Safety: as above.
+                let nested = &mut unsafe { lane.as_mut() }.nested;
+                *nested = nested.saturating_sub(1);
+                suspended::shared_activity(lane).store(outer & !Self::MOVED | activity::HAD_NESTED, Ordering::Release);
+            }
+        }
+    }
+}
+
+/// Takes the lane for our own code after the real function, and returns what its activity had become.
+#[inline(always)]
+fn resume(mut lane: NonNull<Lane>, outer: &mut Outer) -> usize {
+    if Lane::is_attached(lane) {
+        // Safety: the lane is this thread's, and no reference to it lives across the real function.
+        return std::mem::replace(&mut unsafe { lane.as_mut() }.activity, activity::RECORDING);
+    }
+    outer.0 |= Outer::MOVED;
+    resume_elsewhere(lane)
+}
+
+#[cold]
+fn resume_elsewhere(lane: NonNull<Lane>) -> usize {
+    let open = suspended::take_back(lane);
+    // After a panic the lane may lack an exit.
+    if stop::has_stopped() { activity::IDLE } else { open }
+}
+
 /// Runs the real function, and returns with its result what the lane's activity had become.
 #[inline(always)]
-pub(super) fn forward<T>(mut lane: NonNull<Lane>, forwarding: usize, real: impl FnOnce() -> T) -> (T, usize) {
+pub(super) fn forward<T>(
+    mut lane: NonNull<Lane>,
+    forwarding: usize,
+    outer: &mut Outer,
+    real: impl FnOnce() -> T,
+) -> (T, usize) {
     /// Closes the call if an exception from the program's error handler passes through.
-    struct OnUnwind(NonNull<Lane>);
-    impl Drop for OnUnwind {
+    struct OnUnwind<'a>(NonNull<Lane>, &'a mut Outer);
+    impl Drop for OnUnwind<'_> {
+        #[inline(always)]
         fn drop(&mut self) {
-            // Safety: the lane is this thread's, and the real function has been left.
-            let lane = unsafe { self.0.as_mut() };
-            lane.activity = activity::RECORDING;
-            lane.encoder.exit_abandoned(&[UNWOUND], clock::now());
+            if resume(self.0, self.1) != activity::IDLE {
+                exit_unwound(self.0);
+            }
         }
+    }
+    #[cold]
+    fn exit_unwound(mut lane: NonNull<Lane>) {
+        // Safety: the lane is the call's, and the real function has been left.
+        crate::panics::caught(|| unsafe { lane.as_mut() }.encoder.exit_abandoned(&[UNWOUND], clock::now()));
     }
     // Safety: the lane is this thread's, and no reference to it lives across the real function.
     unsafe { lane.as_mut() }.activity = forwarding;
-    let guard = OnUnwind(lane);
+    let guard = OnUnwind(lane, outer);
     let result = real();
     std::mem::forget(guard);
-    // Safety: as above.
-    (result, std::mem::replace(&mut unsafe { lane.as_mut() }.activity, activity::RECORDING))
+    (result, resume(lane, outer))
 }
 
 impl Drop for Recording {
     #[inline(always)]
     fn drop(&mut self) {
-        let outer = self.outer;
-        self.lane().return_to(outer);
+        self.outer.restore(self.lane);
     }
 }
 
 impl Lane {
-    /// Ends a call that began while the activity was `outer`.
-    #[inline(always)]
-    pub(super) fn return_to(&mut self, outer: usize) {
-        self.activity = outer;
-        if outer != activity::IDLE {
-            self.activity |= activity::HAD_NESTED;
-            self.nested = self.nested.saturating_sub(1);
-        }
-    }
-
-    /// Returns the activity before.
-    #[inline(always)]
-    fn start_recording(&mut self, symbol: &Symbol) -> usize {
-        let outer = std::mem::replace(&mut self.activity, activity::RECORDING);
-        if !self.is_current() {
-            self.refresh(Some(symbol), outer == activity::IDLE);
-        }
-        outer
-    }
-
-    /// Decides about a call that arrives while another is open. Runtimes and other tools call through the profiling
-    /// names. A callback of the user's, such as an error handler, uses the plain ones or a language binding.
-    #[cold]
-    fn admits_nested(&mut self, entry: Entry) -> bool {
-        if self.activity == activity::RECORDING {
-            return false;
-        }
-        // Stacks grow down, so a call from as high as the open one's caller means that a `longjmp` has left it. Only a
-        // tool's tail call comes from exactly there, through a profiling name.
-        let outer = self.activity & activity::STACK_POINTER;
-        let is_users = !entry.symbol.is_profiling_name() || self.callers.user_frame(&entry).is_some();
-        if entry.stack_pointer >= outer && is_users {
-            self.close_abandoned_calls();
-            return true;
-        }
-        let admitted = is_users && self.activity & activity::OPAQUE == 0;
-        self.nested += u32::from(admitted);
-        admitted
-    }
-
     pub(super) fn close_abandoned_calls(&mut self) {
         if std::mem::replace(&mut self.activity, activity::RECORDING) != activity::IDLE {
             for _ in 0..=std::mem::take(&mut self.nested) {
-                self.encoder.exit_abandoned(&[UNWOUND], clock::now());
+                crate::panics::caught(|| self.encoder.exit_abandoned(&[UNWOUND], clock::now()));
             }
         }
         self.activity = activity::IDLE;

@@ -3,7 +3,7 @@
 
 use commtrace_format::Slot;
 
-use super::caller::UserFrame;
+use super::{caller::UserFrame, lane::activity};
 use crate::link::Entry;
 
 const INDEX_BITS: u32 = 8;
@@ -41,26 +41,35 @@ impl Default for Repeats {
     }
 }
 
+/// How far beneath the open call an inner one is made. At the same distance it is inside that call, as it was before,
+/// and not another user-level thread's.
 #[inline(always)]
-fn index(entry: &Entry, key: &[usize]) -> usize {
+fn depth(entry: &Entry, outer: usize) -> usize {
+    if outer == activity::IDLE { 0 } else { (outer & activity::STACK_POINTER).wrapping_sub(entry.stack_pointer) }
+}
+
+#[inline(always)]
+fn index(entry: &Entry, depth: usize, key: &[usize]) -> usize {
     // Each word gets another weight, by steps that are one instruction each.
-    let sum =
-        key.iter().take(HASHED_WORDS).fold(entry.return_address, |sum, word| sum.wrapping_mul(9).wrapping_add(*word));
+    let first = entry.return_address.wrapping_add(depth);
+    let sum = key.iter().take(HASHED_WORDS).fold(first, |sum, word| sum.wrapping_mul(9).wrapping_add(*word));
     sum.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - INDEX_BITS)
 }
 
 #[inline(always)]
-fn symbol_word(entry: &Entry, is_inner: bool) -> usize {
-    std::ptr::from_ref(entry.symbol).addr() | usize::from(is_inner)
+fn symbol_word(entry: &Entry, depth: usize) -> usize {
+    std::ptr::from_ref(entry.symbol).addr() ^ depth.rotate_left(32)
 }
 
 impl Repeats {
+    /// `outer` is the activity that an inner call is made in, and else idle.
     #[inline(always)]
-    pub fn find(&mut self, entry: &Entry, is_inner: bool, key: &[usize], stamp: u64) -> Option<&mut Repeat> {
-        let repeat = &mut self.0[index(entry, key)];
+    pub fn find(&mut self, entry: &Entry, outer: usize, key: &[usize], stamp: u64) -> Option<&mut Repeat> {
+        let depth = depth(entry, outer);
+        let repeat = &mut self.0[index(entry, depth, key)];
         let is_same = repeat.stamp == stamp
             && repeat.return_address == entry.return_address
-            && repeat.symbol == symbol_word(entry, is_inner)
+            && repeat.symbol == symbol_word(entry, depth)
             && key.iter().zip(&repeat.words).all(|(new, known)| new == known)
             // Safety: with the same stack pointer, the frame's word lies in the live part of this thread's stack.
             && repeat.binding.is_none_or(|(stack_pointer, frame)| stack_pointer == entry.stack_pointer && unsafe { frame.is_unchanged() });
@@ -74,16 +83,17 @@ impl Repeats {
     pub fn insert(
         &mut self,
         entry: &Entry,
-        is_inner: bool,
+        outer: usize,
         (key, note): (&[usize], u8),
         stamp: u64,
         slot: Slot,
         frame: Option<UserFrame>,
     ) {
-        self.0[index(entry, key)] = Repeat {
+        let depth = depth(entry, outer);
+        self.0[index(entry, depth, key)] = Repeat {
             stamp,
             return_address: entry.return_address,
-            symbol: symbol_word(entry, is_inner),
+            symbol: symbol_word(entry, depth),
             words: std::array::from_fn(|index| key.get(index).copied().unwrap_or(0)),
             slot,
             note,

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     link::{Entry, Spec, Symbol, table::Real},
+    panics::caught,
     record::{Again, Aside, Exit, Recording, clock},
 };
 
@@ -77,12 +78,15 @@ pub fn again(
     let outer = how.may_call_back_at_once(kind).then(|| again.lane().ucx.posting.replace(open));
     let argument = how.relayed(Some(relay));
     let returned = again.forward(|| real([argument]));
-    let end = clock::counter();
-    let exit = again.exit();
-    let state = &mut again.lane().ucx;
-    let has_exited = state.close(outer);
-    let ending = Ending { returned, kind, is_relayed: true, packed_bytes: None, end };
-    Some(ending.write(state, exit.filter(|_| !has_exited), |_| arrived))
+    caught(|| {
+        let end = clock::counter();
+        let exit = again.exit();
+        let state = &mut again.lane().ucx;
+        let has_exited = state.close(outer);
+        let ending = Ending { returned, kind, is_relayed: true, packed_bytes: None, end };
+        ending.write(state, exit.filter(|_| !has_exited), |_| arrived)
+    });
+    Some(returned)
 }
 
 struct Ending {

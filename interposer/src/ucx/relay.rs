@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     link::{ask::call_with_words, table::read},
+    panics::caught,
     record::{Aside, as_program},
 };
 
@@ -99,9 +100,7 @@ unsafe extern "C-unwind" fn dispatch(a: usize, b: usize, c: usize, d: usize, Rel
     let run = || unsafe { call_with_words(callback, [a, b, c, d]) };
     if kind == Kind::PackedSize as usize {
         let bytes = run();
-        if let Some(mut aside) = Aside::resume() {
-            aside.lane().ucx.packed_bytes.get_or_insert(bytes as u64);
-        }
+        caught(|| Aside::resume().map(|mut aside| *aside.lane().ucx.packed_bytes.get_or_insert(bytes as u64)));
         return bytes;
     }
     let arrived = match kind {
@@ -110,6 +109,6 @@ unsafe extern "C-unwind" fn dispatch(a: usize, b: usize, c: usize, d: usize, Rel
         _ if kind == Kind::Sized as usize => Some(TagInfo { tag: 0, length: c as u64 }),
         _ => None,
     };
-    posting::complete(Some(Relay(index)), a, Status::of(b), arrived);
+    caught(|| posting::complete(Some(Relay(index)), a, Status::of(b), arrived));
     if callback == 0 { 0 } else { as_program(Layer::Ucx, run) }
 }

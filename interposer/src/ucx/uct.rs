@@ -187,9 +187,18 @@ unsafe fn operate(index: usize, arguments: [usize; 8]) -> usize {
     let Some(patched) = entry_for(unsafe { read(arguments[0]) }).and_then(patched) else {
         return Status::UNSUPPORTED.0 as usize;
     };
-    let ((symbol, length), begin) = (&OPERATIONS[index], clock::now());
     // Safety: it is the call that UCX made.
-    let returned = unsafe { call_with_words(patched.real[index], arguments) };
+    let real = || unsafe { call_with_words(patched.real[index], arguments) };
+    // Safety: the caller vouches for the arguments.
+    crate::panics::contained(|answer| unsafe { record(patched, index, arguments, || answer.keep(real())) }, real)
+}
+
+/// # Safety
+/// As for [`operate`].
+#[inline(always)]
+unsafe fn record(patched: &Patched, index: usize, arguments: [usize; 8], real: impl FnOnce() -> usize) -> usize {
+    let ((symbol, length), begin) = (&OPERATIONS[index], clock::now());
+    let returned = real();
     let end = clock::now();
     let pieces = |at: usize| {
         // Safety: the operation has accepted this list, which is still its caller's.

@@ -140,9 +140,10 @@ fn failing_calls_return_their_own_errors() {
         Case { failing: true, ..case("invalid", 0, invalid) },
         Case { failing: true, except: Some(Mpi::Mpich5Abi), ..case("null_pointers", 0, null_pointers) },
         Case { failing: true, ..case("truncated", 2, &[("MPI_Waitall", 1, 0)]) },
+        case("truncated_early", 2, &[("MPI_Waitall", 1, 0)]),
     ];
     check("arguments.c", &cases, |name, report| {
-        if name == "truncated" {
+        if name.starts_with("truncated") {
             assert_eq!([report.function("MPI_Send"), report.function("MPI_Irecv")], [(2, 4 + 16), (2, 4)]);
         }
     });
@@ -189,11 +190,26 @@ fn the_process_remains_the_programs_own() {
         case("fork", 0, &[("MPI_Barrier", 2, 0), ("MPI_Send", 400_000, 0)]),
         case("system", 0, &[("MPI_Barrier", 2, 0)]),
         case("threads", 10_000, &[("MPI_Sendrecv_replace", 10_000, 80_000)]),
-        case("small_stack", 0, &[("MPI_Send", 400_000, 0)]),
         case("cancelled_thread", 0, &[("MPI_Send", 400_000, 0)]),
         case("descriptors", 0, &[("MPI_Send", 800_000, 0)]),
     ];
     check("process.c", &cases, |_, report| assert_eq!(rows(report, "attempts").len(), 1));
+}
+
+#[test]
+fn a_small_stack_is_enough() {
+    let cases =
+        [case("small_threads", 0, &[("MPI_Send", 300_000, 0)]), case("small_contexts", 0, &[("MPI_Send", 200_000, 0)])];
+    check("stacks.c", &cases, |_, _| ());
+}
+
+#[test]
+fn user_level_threads_may_be_suspended_in_a_call_and_move() {
+    let calls = &[("MPI_Reduce_local", 1200, 4800), ("MPI_Send", 1200 * 51, 0)];
+    check("stacks.c", &[case("interleaved", 0, calls), case("moving", 0, calls)], |_, report| {
+        assert_eq!(column(report, "per_rank", "open_calls"), json!([[], []]));
+        assert!(rows(report, "functions").iter().all(|row| row["errors"] == 0), "no call counts as left by a jump");
+    });
 }
 
 #[test]

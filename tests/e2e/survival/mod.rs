@@ -3,9 +3,11 @@
 mod attempts;
 mod damage;
 mod disk;
+mod failures;
 mod harmless;
 mod hosts;
 mod kills;
+mod lists;
 mod loading;
 mod network;
 mod pack;

@@ -172,6 +172,28 @@ static void truncated(void) {
     }
 }
 
+/* Both receives are over before the wait, and Open MPI 5 then overlooks that one failed. */
+static void truncated_early(void) {
+    int data[4] = {0}, is_over = 0;
+    MPI_Request requests[2];
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    if (rank == 1) {
+        MPI_Irecv(&data[0], 2, MPI_INT, 0, 0, WORLD, &requests[0]);
+        MPI_Irecv(&data[2], 1, MPI_INT, 0, 0, WORLD, &requests[1]);
+    }
+    MPI_Barrier(WORLD);
+    if (rank == 0) {
+        MPI_Send(data, 4, MPI_INT, 1, 0, WORLD);
+        MPI_Send(data, 1, MPI_INT, 1, 0, WORLD);
+        return;
+    }
+    while (!is_over) MPI_Request_get_status(requests[1], &is_over, MPI_STATUS_IGNORE);
+    say_error("truncation", MPI_Waitall(2, requests, MPI_STATUSES_IGNORE));
+    say("freed: %d", requests[0] == MPI_REQUEST_NULL);
+    if (requests[1] != MPI_REQUEST_NULL) MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+}
+
 /* Rank 0 sends itself 50,000 messages, and completes all 100,000 requests at once. */
 static void many_requests(void) {
     enum { MESSAGES = 50000 };
@@ -198,6 +220,7 @@ int main(int argc, char **argv) {
         {"freed_datatype", freed_datatype},
         {"freed_communicator", freed_communicator},
         {"truncated", truncated},
+        {"truncated_early", truncated_early},
         {"many_requests", many_requests},
     };
     return play(scenarios, LENGTH(scenarios), argv[argc - 1]);

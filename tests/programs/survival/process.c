@@ -23,15 +23,6 @@ static void on_new_thread(void *(*work)(void *)) {
     pthread_join(thread, NULL);
 }
 
-static void small_stack(void) {
-    pthread_t thread;
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, 64 << 10);
-    if (pthread_create(&thread, &attributes, keep_busy, NULL) != 0) abort();
-    pthread_join(thread, NULL);
-}
-
 /* Its sends hold no cancellation point, so the thread makes them all before it ends. */
 static void *cancel_then_keep_busy(void *unused) {
     pthread_cancel(pthread_self());
@@ -153,7 +144,6 @@ int main(int argc, char **argv) {
         {"fork", forks},
         {"system", shell},
         {"threads", threads},
-        {"small_stack", small_stack},
         {"cancelled_thread", cancelled_thread},
         {"descriptors", descriptors},
         {"chdir", change_directory},

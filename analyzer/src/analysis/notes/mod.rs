@@ -1,6 +1,7 @@
 //! The report's sentences about whatever is missing, damaged or estimated.
 
 mod device;
+mod stop;
 mod storage;
 
 use std::collections::BTreeSet;
@@ -41,10 +42,13 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
     ] {
         let is_chosen = |Profile { member, .. }: &Profile| {
             let own = [Layer::Shmem, Layer::Mpi].into_iter().find(|&layer| member.trace.layers().contains(layer));
+            // Whether such a process finalized is not known.
+            let own = own.filter(|_| ending != Ending::Exited || !member.trace.has_stopped_recording());
             member.trace.ending() == ending && runtime.is_none_or(|it| it == own.unwrap_or(Layer::Program))
         };
         notes.about(is_chosen, |ranks| format!("{what} {ranks}."));
     }
+    stop::add(&mut notes);
     storage::add(&mut notes, report);
     notes.about(
         |profile| profile.totals.paused_calls > 0,

@@ -14,7 +14,9 @@ pub fn add(notes: &mut Notes, report: &Report) {
     });
     let lacks_thread = |profile: &Profile| profile.member.trace.reached(Milestone::ThreadUnrecorded);
     notes.about(lacks_thread, |ranks| format!("Calls of {ranks} were lost: there was no room for a thread's buffer."));
-    let lacks_tail = |profile: &Profile| !profile.member.trace.has_tail() && !lacks_thread(profile);
+    let lacks_tail = |profile: &Profile| {
+        !profile.member.trace.has_tail() && !lacks_thread(profile) && !profile.member.trace.has_stopped_recording()
+    };
     let is_spooled = |profile: &Profile| profile.member.trace.description.spool.is_some();
     notes.about(|profile| lacks_tail(profile) && is_spooled(profile), |ranks| {
         format!(

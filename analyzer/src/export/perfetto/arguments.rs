@@ -72,9 +72,11 @@ impl<'a> Arguments<'a> {
         let failed =
             layout.error(call) != 0 && layout.results.get(call.results, Field::Outcome) != Outcome::Truncated as u64;
         let results = if failed { &call.results[..call.results.len().min(1)] } else { call.results };
+        let list = layout.request_list(call.args);
         for (shape, words, is_result) in [(&layout.args, call.args, false), (&layout.results, results, true)] {
             for (field, &word) in shape.fixed.iter().zip(words) {
                 match field {
+                    Some(Field::List) => list.into_iter().for_each(|list| out.annotate_number("length", list.length)),
                     Some(Field::Request) if is_result && word == 0 && layout.layer != Layer::Mpi => {}
                     Some(Field::Bytes) if !is_result && layout.results.get(results, Field::Bytes) != 0 => {}
                     Some(field @ (Field::Tag | Field::RecvTag | Field::ActualTag))
@@ -97,8 +99,10 @@ impl<'a> Arguments<'a> {
                     (length > 1 || shape.repeated.iter().flatten().any(|&field| shape.has(field))).then_some(position);
                 for (field, &word) in shape.repeated.iter().zip(item) {
                     let is_status = matches!(field, Some(Field::ActualSource | Field::ActualTag | Field::ActualBytes));
+                    let field =
+                        if list.is_some() && *field == Some(Field::Index) { Some(Field::Request) } else { *field };
                     if is_receive || !is_status {
-                        self.add(out, *field, position, word);
+                        self.add(out, field, position, word);
                     }
                 }
             }

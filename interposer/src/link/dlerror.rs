@@ -1,0 +1,90 @@
+//! Our `dlerror`. Each look-up of ours clears the C library's error and frees its text, and the job must see neither.
+
+use std::{
+    ffi::{CStr, CString, c_char, c_void},
+    ops::ControlFlow,
+    sync::{
+        OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use super::{lookup::look_up, objects::visit_objects};
+
+/// Comes before a message that [`PendingError`] has put back.
+const MARK: &[u8] = b"undefined symbol: (none; the earlier error is) ";
+
+/// The text lasts until the thread's next call, which is as long as POSIX promises.
+#[unsafe(no_mangle)]
+extern "C" fn dlerror() -> *const c_char {
+    static COPY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    // Safety: the text is copied or handed on before the next look-up.
+    let Some(text) = (unsafe { take_error() }) else { return std::ptr::null() };
+    let key = COPY.get_or_init(|| {
+        let mut key = 0;
+        // Safety: `key` is valid for writing, and its values come from `strdup`.
+        (unsafe { libc::pthread_key_create(&mut key, Some(libc::free)) } == 0).then_some(key)
+    });
+    // Safety: the key's value is null or this thread's last copy.
+    let copy = key.and_then(|key| unsafe {
+        let (last, copy) = (libc::pthread_getspecific(key), libc::strdup(text.as_ptr()));
+        let is_kept = libc::pthread_setspecific(key, copy.cast::<c_void>()) == 0;
+        libc::free(if is_kept { last } else { copy.cast() });
+        (is_kept && !copy.is_null()).then_some(copy.cast_const())
+    });
+    copy.unwrap_or(text.as_ptr())
+}
+
+/// # Safety
+/// The text is not used after the thread's next look-up.
+unsafe fn take_error<'a>() -> Option<&'a CStr> {
+    // Safety: the address is that of `dlerror`, which gives null or a C string.
+    let text = unsafe {
+        CStr::from_ptr(std::mem::transmute::<usize, extern "C" fn() -> *const c_char>(real_dlerror()?)().as_ref()?)
+    };
+    let mark = text.to_bytes().windows(MARK.len()).position(|it| it == MARK);
+    Some(&text[mark.map_or(0, |at| at + MARK.len())..])
+}
+
+/// It is found without the dynamic linker, which would clear the very error that is asked for.
+fn real_dlerror() -> Option<usize> {
+    static REAL: AtomicUsize = AtomicUsize::new(0);
+    if REAL.load(Ordering::Relaxed) == 0 {
+        let mut is_after_ours = false;
+        let found = visit_objects(|object| {
+            let found = is_after_ours.then(|| object.function(c"dlerror")).flatten();
+            is_after_ours |= object.contains(real_dlerror as *const () as usize);
+            found.map_or(ControlFlow::Continue(()), ControlFlow::Break)
+        });
+        REAL.store(found?, Ordering::Relaxed);
+    }
+    Some(REAL.load(Ordering::Relaxed))
+}
+
+/// Ours must not be taken for the program's.
+pub(super) fn forget_failures() {
+    // Safety: the text is not used.
+    unsafe { take_error() };
+}
+
+/// What the program has yet to read from `dlerror`. Dropping it puts that in place of our own errors.
+pub(super) struct PendingError(Option<CString>);
+
+impl PendingError {
+    pub fn set_aside() -> Self {
+        let name = &MARK[b"undefined symbol: ".len()..];
+        // Safety: the text is copied at once.
+        Self(unsafe { take_error() }.and_then(|text| CString::new([name, text.to_bytes()].concat()).ok()))
+    }
+}
+
+impl Drop for PendingError {
+    /// The only way to set the error is to fail, here with a name that holds the message.
+    fn drop(&mut self) {
+        match &self.0 {
+            // Safety: `RTLD_NEXT` is always a valid handle.
+            Some(name) => _ = unsafe { look_up(libc::RTLD_NEXT, name) },
+            None => forget_failures(),
+        }
+    }
+}
