@@ -45,7 +45,7 @@ pub(super) fn conda_root() -> Option<PathBuf> {
     std::env::var_os("COMMTRACE_TEST_CONDA").map(PathBuf::from)
 }
 
-/// Makes MPICH 4's ranks give up their core while they wait.
+/// Gives MPICH 4 the setting by which later versions give up their core while they wait.
 fn throttle_library() -> PathBuf {
     let source = repository().join("tests/programs/mpi/throttle.c");
     compiled(Command::new("gcc").args(["-shared", "-fPIC", "-O1"]).arg(source), "libthrottle.so")
@@ -220,7 +220,7 @@ impl Mpi {
             command.args(["-iface", "lo", "-hosts", "127.0.0.1", "-launcher", "fork"]);
             // With more than two ranks and UCX's TCP, Debian's MPICH may hang in `MPI_Finalize`, also untraced.
             command.env("UCX_TLS", "sm,self");
-            // MPICH 5's ranks then give up their core while they wait.
+            // The ranks then give up their core while they wait.
             command.env("MPIR_CVAR_CH4_PROGRESS_THROTTLE", "1");
             command.env("MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT", "1000");
         }

@@ -55,7 +55,8 @@ impl Trace {
 #[track_caller]
 pub fn perfetto_sql(file: &Path, queries: &[&str]) -> Vec<Vec<Value>> {
     let tool = repository().join("tests/tools/perfetto-oracle/perfetto-sql");
-    let ran = run(Command::new(tool).arg(file).args(queries)).succeeded();
+    // Node would read all of these certificates at each start.
+    let ran = run(Command::new(tool).arg(file).args(queries).env_remove("NODE_EXTRA_CA_CERTS")).succeeded();
     ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 

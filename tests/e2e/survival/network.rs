@@ -85,6 +85,24 @@ fn a_lost_spool_is_reported_as_a_missing_tail() {
     }
 }
 
+/// One of the files in /proc of each of a process's threads.
+fn of_threads(pid: u32, file: &str) -> Vec<String> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+    threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join(file)).ok()).collect()
+}
+
+/// FUSE, unlike NFS, cannot abandon a request that its server has taken, so the job could not end.
+fn stop_between_two_copies(server: u32, job: u32) {
+    wait_for("a pause in the copying", || {
+        signal(server, libc::SIGCONT);
+        sleep(Duration::from_millis(400));
+        signal(server, libc::SIGSTOP);
+        wait_for("the stop", || of_threads(server, "stat").iter().all(|it| it.contains(") T ")).then_some(()));
+        let is_asking = |place: &String| place.contains("fuse") || place.contains("request_wait_answer");
+        (!of_threads(job, "wchan").iter().any(is_asking)).then_some(())
+    });
+}
+
 /// The directory is a FUSE mount whose server is stopped, so every system call that needs it hangs.
 #[test]
 fn a_stalled_directory_never_stalls_the_job() {
@@ -115,9 +133,7 @@ fn a_stalled_directory_never_stalls_the_job() {
         job.advance(1000);
         if !from_the_start {
             wait_for("the first copy", || files(&served.join("trace"), &["ctrace"]).pop());
-            // Between two copies, because FUSE, unlike NFS, cannot abandon a request that its server has taken.
-            sleep(Duration::from_millis(400));
-            signal(server.pid(), libc::SIGSTOP);
+            stop_between_two_copies(server.pid(), job.ledger().pid);
         }
         for _ in 0..3 {
             job.advance(20_000);

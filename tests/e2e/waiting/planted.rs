@@ -1,6 +1,6 @@
 //! Real programs of two ranks with planted delays, against their own clocks.
 
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, fs, path::PathBuf, process::Command};
 
 use serde_json::Value;
 
@@ -58,11 +58,18 @@ fn wrong_waits(job: &Recording) -> Vec<String> {
     wrong
 }
 
-fn delays(mpi: Mpi, prepare: fn(&mut std::process::Command) -> &mut std::process::Command) -> Recording {
+/// These tests run alone, so each rank has a core, and no poll need take longer than the others.
+fn launch_spinning(mpi: Mpi, program: PathBuf) -> Command {
+    let mut job = mpi.launch(2, program);
+    job.env("MPIR_CVAR_CH4_PROGRESS_THROTTLE", "0");
+    job
+}
+
+fn delays(mpi: Mpi, prepare: fn(&mut Command) -> &mut Command) -> Recording {
     record_with_the_planted_waits(23 + usize::from(mpi.has_mpi_4()), || {
         Recording::of_job(format!("delays.c on {mpi:?}"), |dir| {
             let flags: &[_] = if mpi.has_mpi_4() { &["-DHAS_MPI_4"] } else { &[] };
-            let mut job = mpi.launch(2, mpi.compile("waiting/delays.c", flags, dir));
+            let mut job = launch_spinning(mpi, mpi.compile("waiting/delays.c", flags, dir));
             prepare(&mut job);
             job
         })
@@ -103,7 +110,7 @@ fn every_kind_has_its_rank_its_line_and_its_amount() {
 fn a_loop_of_polls_at_two_sites_waits_at_both_and_at_neither_for_longer_than_it_is_there() {
     for (mpi, ending) in runtimes().into_iter().flat_map(|mpi| [(mpi, "-DENDING=0"), (mpi, "-DENDING=1")]) {
         let job = Recording::of_job(format!("two_polls.c {ending} on {mpi:?}"), |dir| {
-            mpi.launch(2, mpi.compile("waiting/two_polls.c", &[ending], dir))
+            launch_spinning(mpi, mpi.compile("waiting/two_polls.c", &[ending], dir))
         });
         let polls: Vec<_> = rows(&job.report, "sites").iter().filter(|row| row["function"] == "MPI_Test").collect();
         assert_eq!(polls.len(), 2);
