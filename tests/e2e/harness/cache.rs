@@ -1,4 +1,4 @@
-//! What tests share. Each test is a process of its own, so it lies in Cargo's directory for test data, under a lock.
+//! What tests share. Each test is a process of its own, so it lies on disk, under a lock.
 
 use std::{
     env,
@@ -9,21 +9,23 @@ use std::{
     sync::LazyLock,
 };
 
-use super::{command::SCRATCH_PREFIX, repository, run};
+use super::{command::SCRATCH_PREFIX, repository, run, standin::tools};
 
 /// A directory that `fill` has filled, in this run or an earlier one. It appears whole or not at all.
 pub fn cached(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
-    let (dir, _lock) = lock(name);
-    if !dir.exists() {
-        fill_whole(&dir, fill);
-    }
-    dir
+    fill_once(entry(name), fill)
+}
+
+/// As [`cached`], for other people's packages. They lie beside the tools, for every checkout.
+pub fn downloaded(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
+    fill_once(tools().join("downloads").join(name), fill)
 }
 
 /// As [`cached`], for what depends on the whole checkout. It replaces that of an earlier run, and is tried only once.
 pub fn cached_for_this_run(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
     let this_run = env::var("NEXTEST_RUN_ID").unwrap_or_else(|_| process::id().to_string());
-    let (dir, _lock) = lock(name);
+    let dir = entry(name);
+    let _lock = lock(&dir);
     let last_run = dir.with_added_extension("run");
     if fs::read_to_string(&last_run).ok().as_ref() != Some(&this_run) {
         let _ = fs::remove_dir_all(&dir);
@@ -34,13 +36,24 @@ pub fn cached_for_this_run(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
     dir
 }
 
-/// An entry's directory, and the file that keeps other tests from it until it is closed.
-fn lock(name: &str) -> (PathBuf, File) {
-    let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache").join(name);
+fn entry(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache").join(name)
+}
+
+/// Keeps other tests from `dir` until the file is closed.
+fn lock(dir: &Path) -> File {
     fs::create_dir_all(dir.parent().unwrap()).unwrap();
     let file = File::create(dir.with_added_extension("lock")).unwrap();
     file.lock().unwrap();
-    (dir, file)
+    file
+}
+
+fn fill_once(dir: PathBuf, fill: impl FnOnce(&Path)) -> PathBuf {
+    let _lock = lock(&dir);
+    if !dir.exists() {
+        fill_whole(&dir, fill);
+    }
+    dir
 }
 
 fn fill_whole(dir: &Path, fill: impl FnOnce(&Path)) {

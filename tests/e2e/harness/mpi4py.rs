@@ -1,4 +1,4 @@
-//! mpi4py and its test suite, fetched from PyPI on first use and kept in Cargo's directory for test data.
+//! mpi4py and its test suite, fetched from PyPI on first use.
 
 use std::{
     os::unix::fs::symlink,
@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use super::{Mpi, cache::cached, run};
+use super::{Mpi, cache::downloaded, run};
 
 const VERSION: &str = "4.1.2";
 const PYTHON: &str = "/usr/bin/python3";
@@ -18,7 +18,7 @@ pub fn mpi4py_job(mpi: Mpi, ranks: usize) -> Command {
 
 pub fn mpi4py_job_of(python: &Path, mpi: Mpi, ranks: usize) -> Command {
     let version = run(Command::new(python).arg("--version")).succeeded().stdout.trim().replace(' ', "-");
-    let package = cached(&format!("mpi4py-{VERSION}-{mpi:?}-{version}"), |dir| {
+    let package = downloaded(&format!("mpi4py-{VERSION}-{mpi:?}-{version}"), |dir| {
         let mut install = pip(python, "install");
         if mpi == Mpi::Mpich5Abi {
             // No wheel has the standard ABI. Optimising would take minutes.
@@ -43,7 +43,7 @@ pub fn mpi4py_job_of(python: &Path, mpi: Mpi, ranks: usize) -> Command {
 
 /// The `test` directory of mpi4py's source package.
 pub fn mpi4py_tests() -> PathBuf {
-    let source = cached(&format!("mpi4py-{VERSION}-source"), |dir| {
+    let source = downloaded(&format!("mpi4py-{VERSION}-source"), |dir| {
         run(pip(Path::new(PYTHON), "download").args(["--no-binary=mpi4py", "--dest"]).arg(dir)).succeeded();
         run(Command::new("tar").arg("xf").arg(format!("mpi4py-{VERSION}.tar.gz")).current_dir(dir)).succeeded();
     });

@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::Command};
 
-use super::{QUICK_BUILD, glibc_needed, oldest_rust, path_starting_with, script_output};
+use super::{QUICK_LIBRARY, at_low_priority, glibc_needed, oldest_rust, path_starting_with, script_output};
 use crate::{
     harness::{Mpi, Recording, repository, run},
     mpi::bindings::{RING, RING_PAIRS},
@@ -16,10 +16,10 @@ fn calls_are_forwarded_and_recorded_with_their_lines() {
     let (tools, root) = (oldest_rust(), script_output("arm64-mpich", &[]));
     let (gcc, build) =
         (tools.join("aarch64-conda-linux-gnu-gcc"), Path::new(env!("CARGO_TARGET_TMPDIR")).join("aarch64"));
-    let mut cargo = Command::new(tools.join("cargo"));
+    let mut cargo = at_low_priority(tools.join("cargo"));
     cargo.args(["build", "--locked", "--package", "commtrace-interposer", "--profile", "preload", "--target", TARGET]);
     cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", &gcc).env("PATH", path_starting_with(&tools));
-    run(cargo.envs(QUICK_BUILD).env("CARGO_TARGET_DIR", &build).current_dir(repository())).succeeded();
+    run(cargo.envs(QUICK_LIBRARY).env("CARGO_TARGET_DIR", &build).current_dir(repository())).succeeded();
     let library = build.join(TARGET).join("preload/libcommtrace.so");
     assert!(glibc_needed(&library) <= 28);
 

@@ -6,7 +6,7 @@ mod packages;
 mod tree;
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     fs,
     path::{Path, PathBuf},
     process::Command,
@@ -32,13 +32,16 @@ fn snapshot(into: &Path) {
 }
 
 /// For builds that are only run, not measured.
-const QUICK_BUILD: [(&str, &str); 5] = [
-    ("CARGO_INCREMENTAL", "0"),
-    ("CARGO_PROFILE_DEV_OPT_LEVEL", "0"),
-    ("CARGO_PROFILE_DEV_DEBUG", "false"),
-    ("CARGO_PROFILE_PRELOAD_OPT_LEVEL", "0"),
-    ("CARGO_PROFILE_PRELOAD_LTO", "off"),
-];
+const QUICK_LIBRARY: [(&str, &str); 3] =
+    [("CARGO_INCREMENTAL", "0"), ("CARGO_PROFILE_PRELOAD_OPT_LEVEL", "0"), ("CARGO_PROFILE_PRELOAD_LTO", "off")];
+const QUICK_COMMAND: [(&str, &str); 2] = [("CARGO_PROFILE_DEV_OPT_LEVEL", "0"), ("CARGO_PROFILE_DEV_DEBUG", "false")];
+
+/// For a long build, to which the waiting ranks of other tests would otherwise yield a time slice for each message.
+fn at_low_priority(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new("nice");
+    command.arg(program);
+    command
+}
 
 fn path_starting_with(dir: &Path) -> OsString {
     let rest = std::env::var_os("PATH").unwrap();
@@ -47,6 +50,11 @@ fn path_starting_with(dir: &Path) -> OsString {
 
 fn script_output(script: &str, arguments: &[&str]) -> PathBuf {
     run(Command::new(repository().join("scripts").join(script)).args(arguments)).succeeded().stdout.trim_end().into()
+}
+
+/// So that cargo builds only our own crates again.
+fn copy_dependencies(from: &Path, to: &Path) {
+    run(Command::new(repository().join("scripts/copy-dependencies")).args([from, to])).succeeded();
 }
 
 /// The folder with the oldest `cargo` that is supported, and with a C compiler for aarch64.

@@ -8,9 +8,10 @@ use std::{
 };
 
 use super::{
-    QUICK_BUILD, assert_traces_lammps_and_opens_the_viewer, glibc_needed, oldest_rust, path_starting_with, snapshot,
+    QUICK_COMMAND, QUICK_LIBRARY, assert_traces_lammps_and_opens_the_viewer, at_low_priority, copy_dependencies,
+    glibc_needed, oldest_rust, path_starting_with, snapshot,
 };
-use crate::harness::{Mpi, cache::cached_for_this_run, namespace::words, run, scratch};
+use crate::harness::{Mpi, cache::cached_for_this_run, namespace::words, run, scratch, standin::tools};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -21,14 +22,17 @@ fn build(kept: &Path) {
     let work = scratch();
     let (checkout, path) = (work.path().join("my checkout"), path_starting_with(&oldest_rust()));
     snapshot(&checkout);
+    let (build, dependencies) = (checkout.join("target/package"), tools().join("dependencies/package"));
+    copy_dependencies(&dependencies, &build.join("cargo"));
     let step = |command: &mut Command| {
-        command.current_dir(&checkout).env("PATH", &path).env_remove("CARGO_TARGET_DIR").envs(QUICK_BUILD);
+        command.current_dir(&checkout).env("PATH", &path).env_remove("CARGO_TARGET_DIR");
+        command.envs(QUICK_COMMAND).envs(QUICK_LIBRARY);
         run(command).succeeded().stdout
     };
     let without_ucx = ["-DCMAKE_BUILD_TYPE=Debug", "-DBUILD_TESTING=ON", "-DCMAKE_IGNORE_PATH=/usr/include;/include"];
-    fs::write(kept.join("without-ucx"), step(Command::new(checkout.join("scripts/package")).args(without_ucx)))
+    fs::write(kept.join("without-ucx"), step(at_low_priority(checkout.join("scripts/package")).args(without_ucx)))
         .unwrap();
-    let build = checkout.join("target/package");
+    copy_dependencies(&build.join("cargo"), &dependencies);
     for file in fs::read_dir(&build).unwrap().map(Result::unwrap) {
         if file.path().extension().is_some_and(|it| ["gz", "deb", "whl"].iter().any(|wanted| it == *wanted)) {
             fs::copy(file.path(), kept.join(file.file_name())).unwrap();
