@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CollectiveKind, Group, GroupId, Layer};
+use crate::{CollectiveKind, Group, GroupId, Layer, TimersOff};
 
 /// A group whose members know only their own places. Its lineage's root is a hash of the id that the program handed round.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,7 +23,9 @@ pub struct Communicator {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ProfilerEvent {
     /// It did not ask for kernels to be timed.
-    TimersOff,
+    TimersOff(TimersOff),
+    /// A call that the library did not catch was a broadcast, or went into a graph. Some versions mix up their timers then.
+    UncaughtRiskyCall,
 }
 
 /// A warning from a library's own log.

@@ -39,6 +39,7 @@ mod request_list;
 mod requests;
 mod signatures;
 mod storage;
+mod timers;
 mod transport;
 
 pub use block::{Block, BlockKind, BlockProblem, HEAD_MAX, MAGIC, frame_head, write_block};
@@ -68,6 +69,7 @@ pub use record::{Malformed, pack_text, unpack_text};
 pub use request_list::{ListEdit, ListReference, MAX_REQUEST_LISTS, RequestList, RequestLists};
 pub use requests::RequestTable;
 pub use storage::StorageEvent;
+pub use timers::{TimerFaults, TimersOff};
 pub use transport::{Connection, Mailbox, Mode, Remote, Transport, port};
 
 /// The version that this crate writes, and the newest that it reads.

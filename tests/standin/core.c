@@ -142,11 +142,11 @@ static void run_kernel(void *argument) {
     Comm *comm = kernel->tasks[0].comm;
     if (kernel->is_launched_by_graph) profiler_launch(kernel->tasks, kernel->count);
     uint64_t begin = device_timer(comm);
-    profiler_kernel_started(kernel->tasks, kernel->count, begin);
+    timers_kernel_started(kernel->tasks, kernel->count, begin, kernel->is_launched_by_graph);
     for (int i = 0; i < kernel->count; i++) send_all(&kernel->tasks[i]);
     for (int i = 0; i < kernel->count; i++) receive_all(&kernel->tasks[i]);
     uint64_t end = device_timer(comm) + CHANNELS;
-    profiler_kernel_stopped(kernel->tasks, kernel->count, end);
+    timers_kernel_stopped(kernel->tasks, kernel->count, end);
     char name[40];
     snprintf(name, sizeof name, "kernels.%d", getpid());
     FILE *file = fopen(name, "a");
@@ -166,7 +166,11 @@ static void launch(Comm *comm, Stream *stream) {
         kernel->tasks[at] = tasks[i];
         tasks[i].comm = NULL;
     }
+    for (Task *one = kernel->tasks, *end = one + kernel->count; one < end; one++)
+        for (Task *other = kernel->tasks; other < end; other++)
+            one->is_among_roots |= one->function == BROADCAST && other->function == BROADCAST && one->peer != other->peer;
     if (!(kernel->is_launched_by_graph = stream_is_capturing(stream))) profiler_launch(kernel->tasks, kernel->count);
+    comm->timers.was_last_call_eager = !kernel->is_launched_by_graph;
     stream_run(stream, run_kernel, kernel);
 }
 

@@ -9,12 +9,31 @@
 #include "standin.h"
 
 #pragma GCC visibility push(hidden)
-enum { MAX_RANKS = 16, MAX_TASKS = 64, CHANNELS = 2 };
+enum { MAX_RANKS = 16, MAX_TASKS = 64, CHANNELS = 2, SLOTS = 64, MAX_UNREAD = 256 };
 typedef struct standin_stream Stream;
 
 void stream_run(Stream *stream, void (*function)(void *), void *argument);
 bool stream_is_capturing(Stream *stream);
 void stream_destroy(Stream *stream);
+
+typedef struct {
+    uint64_t begin, end;
+} Slot;
+
+typedef struct {
+    struct Task *tasks;
+    int count;
+} Unread;
+
+/* The device writes each kernel's timers to the next slot, and the host reads the one that is `lag` before it. */
+typedef struct {
+    Slot slots[SLOTS];
+    Unread unread[MAX_UNREAD];
+    int kernels, lag;
+    /* The plugin is to hear nothing more of the running kernel as it ends. */
+    bool is_told;
+    _Atomic bool was_last_call_eager;
+} Timers;
 
 typedef struct ncclComm {
     uint64_t hash;
@@ -24,9 +43,8 @@ typedef struct ncclComm {
     /* By peer, for collectives and for messages. */
     uint64_t sent[2][MAX_RANKS], received[2][MAX_RANKS];
     void *context;
-    bool has_plugin, lags;
-    /* The start and the end of the last kernel. */
-    uint64_t timers[2];
+    bool has_plugin;
+    Timers timers;
     Stream *proxy;
 } Comm;
 
@@ -47,7 +65,7 @@ uint64_t comm_child_hash(Comm *parent, uint64_t step);
 typedef enum { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST, REDUCE, SEND, RECEIVE } Function;
 
 /* Reductions are sums of 32-bit integers. Where counts differ by rank, `counts` has them and blocks lie one after the other. */
-typedef struct {
+typedef struct Task {
     Function function;
     const char *from;
     char *to;
@@ -57,9 +75,14 @@ typedef struct {
     Comm *comm;
     Stream *stream;
     bool is_part_of_collective, has_counts;
+    /* A broadcast whose group has another with a different root. */
+    bool is_among_roots;
     size_t counts[MAX_RANKS];
     void *call_handle, *launch_handle, *channel_handles[CHANNELS];
 } Task;
+
+/* It then takes the protocol LL. */
+static inline bool task_is_small(const Task *task) { return task->count * task->size < 1024; }
 
 void group_start(void);
 /* Each returns 7 while a communicator that does not block is busy. */
@@ -75,4 +98,11 @@ void profiler_end_of_calls(void);
 void profiler_launch(Task *tasks, int count);
 void profiler_kernel_started(Task *tasks, int count, uint64_t timer);
 void profiler_kernel_stopped(Task *tasks, int count, uint64_t timer);
+bool profiler_times_kernels(const Comm *comm);
+
+int standin_version(void);
+bool timers_hide_launch(const Task *task);
+bool timers_hide_channels(const Task *task);
+void timers_kernel_started(Task *tasks, int count, uint64_t timer, bool is_replay);
+void timers_kernel_stopped(Task *tasks, int count, uint64_t timer);
 #pragma GCC visibility pop

@@ -86,7 +86,7 @@ ncclResult_t ncclWaitSignal(int count, ncclWaitSignalDesc_t *signals, ON_STREAM)
 
 ncclResult_t ncclGroupStart(void) { return group_start(), ncclSuccess; }
 ncclResult_t ncclGroupEnd(void) { return group_end(); }
-ncclResult_t ncclGetVersion(int *version) { return *version = getenv("STANDIN_VERSION") ? atoi(getenv("STANDIN_VERSION")) : NCCL_VERSION_CODE, ncclSuccess; }
+ncclResult_t ncclGetVersion(int *version) { return *version = standin_version(), ncclSuccess; }
 
 /* The hash is at the end, so that a wrapper which passes on only the start of an id is found out. */
 static uint64_t *hash_in(const ncclUniqueId *id) { return (uint64_t *)(id + 1) - 1; }

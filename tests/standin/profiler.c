@@ -32,9 +32,9 @@ static const char *plugin_name(void) {
 
 static void load(void) {
     const char *newest = getenv("STANDIN_PROFILER_VERSION");
-    if (getenv("STANDIN_VERSION") && atoi(getenv("STANDIN_VERSION")) < 22705 && strncmp(plugin_name(), "lib", 3)) return;
+    if (standin_version() < 22705 && strncmp(plugin_name(), "lib", 3)) return;
     if (!(library = dlopen(plugin_name(), RTLD_NOW | RTLD_LOCAL))) return;
-    for (version = newest ? atoi(newest) : 6; version >= 4; version--) {
+    for (version = newest ? atoi(newest) : standin_version() < 22700 ? 3 : standin_version() < 22800 ? 4 : 6; version >= 4; version--) {
         char symbol[32];
         snprintf(symbol, sizeof symbol, "ncclProfiler_v%d", version);
         if ((plugin = dlsym(library, symbol))) return;
@@ -53,6 +53,7 @@ void profiler_init(Comm *comm) {
 }
 
 void profiler_finalize(Comm *comm) {
+    if (comm->has_plugin && getenv("STANDIN_CRASHES_WITH_PLUGIN")) abort();
     if (comm->has_plugin && comm->context) plugin->finalize(comm->context);
     pthread_mutex_lock(&lock);
     if (--users == 0 && library) {
@@ -103,7 +104,7 @@ void profiler_launch(Task *tasks, int count) {
     for (Task *task = tasks; task < tasks + count && (group || version > 4); task++) {
         Descriptor launch = {task->function < SEND ? COLLECTIVE : MESSAGE, version == 4 ? group : task->call_handle};
         const char *function = FUNCTIONS[task->function];
-        bool is_small = task->count * task->size < 1024, counts_bytes = task->function == ALL_GATHER || task->function == BROADCAST;
+        bool is_small = task_is_small(task), counts_bytes = task->function == ALL_GATHER || task->function == BROADCAST;
         if (task->function < SEND)
             launch.collective = (typeof(launch.collective)){
                 0, function, task->from, task->to, task->count * (counts_bytes ? task->size : 1), task->peer,
@@ -111,7 +112,7 @@ void profiler_launch(Task *tasks, int count) {
         else
             launch.message = (typeof(launch.message)){
                 function, task->function == SEND ? task->from : task->to, task->type_name, task->count, task->peer, channels, group};
-        task->launch_handle = start(task->comm, launch.kind | BENEATH_TASKS, launch);
+        task->launch_handle = timers_hide_launch(task) ? NULL : start(task->comm, launch.kind | BENEATH_TASKS, launch);
     }
     for (int i = 0; i < count; i++) stop(tasks[i].launch_handle);
     stop(group);
@@ -146,8 +147,8 @@ static void start_channels(void *argument) {
     stop(control);
     for (Task *task = moment->tasks; task < moment->tasks + moment->count; task++) {
         for (int number = 0; number < CHANNELS; number++)
-            task->channel_handles[number] =
-                start(comm, CHANNEL, (Descriptor){CHANNEL, task->launch_handle, .channel = {number, moment->timer + number}});
+            task->channel_handles[number] = timers_hide_channels(task) ? NULL :
+                start(comm, CHANNEL, (Descriptor){CHANNEL, task->launch_handle, .channel = {number, moment->timer + (moment->timer ? number : 0)}});
         transfer(comm, task->launch_handle, getpid());
         if (!getenv("STANDIN_HOSTILE")) continue;
         /* With PXN the context and the parent are addresses in another process, or its handles, which look like this one's. */
@@ -161,7 +162,7 @@ static void stop_channels(void *argument) {
     Moment *moment = argument;
     for (Task *task = moment->tasks; task < moment->tasks + moment->count; task++) {
         for (int number = 0; number < CHANNELS; number++) {
-            update(task->channel_handles[number], CHANNEL_STOPPED, moment->timer - number);
+            update(task->channel_handles[number], CHANNEL_STOPPED, moment->timer - (moment->timer ? number : 0));
             stop(task->channel_handles[number]);
         }
         if (getenv("STANDIN_HOSTILE")) update(task->channel_handles[0], CHANNEL_STOPPED, moment->timer), update(task->launch_handle, 0, 0);
@@ -173,17 +174,11 @@ static void on_proxy(void (*function)(void *), Moment moment) {
     standin_stream_synchronize(moment.tasks->comm->proxy);
 }
 
-void profiler_kernel_started(Task *tasks, int count, uint64_t timer) {
-    Comm *comm = tasks->comm;
-    for (Task *task = tasks; task < tasks + count && getenv("STANDIN_LAGS"); task++)
-        comm->lags |= task->function == SEND && task->peer == comm->rank;
-    on_proxy(start_channels, (Moment){tasks, count, comm->lags ? comm->timers[0] : timer});
-    if (comm->lags) on_proxy(stop_channels, (Moment){tasks, count, comm->timers[1]});
-    comm->timers[0] = timer;
-}
+bool profiler_times_kernels(const Comm *comm) { return comm->has_plugin && mask & CHANNEL; }
+
+void profiler_kernel_started(Task *tasks, int count, uint64_t timer) { on_proxy(start_channels, (Moment){tasks, count, timer}); }
 
 void profiler_kernel_stopped(Task *tasks, int count, uint64_t timer) {
-    Moment moment = {tasks, count, tasks->comm->timers[1] = timer};
-    if (tasks->comm->lags) return;
+    Moment moment = {tasks, count, timer};
     getenv("STANDIN_HOSTILE") ? stop_channels(&moment) : on_proxy(stop_channels, moment);
 }

@@ -53,6 +53,7 @@ pub fn collectives(job: &Job, profiles: &[Profile], lateness: &FxHashMap<Variety
             protocol: text(variety.protocol),
             channels: Some(sum.channels).filter(|&channels| channels > 0),
             timing: variety.timing,
+            grouped: sum.grouped > 0,
             time_ns: is_timed.then(|| sum.time_ns / sum.count),
             algorithm_bandwidth: bandwidth.map(|bandwidth| bandwidth as u64),
             bus_bandwidth: bandwidth

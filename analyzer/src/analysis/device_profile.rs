@@ -6,7 +6,8 @@ use commtrace_format::{CollectiveKind, Digest, GroupId, Layers};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Enqueue, Execution, Kind, Member, Nanos, Origin, Span, Variety, Work};
+use super::shared_time::{Kernels, Share};
+use crate::model::{Doubt, Enqueue, Execution, Kind, Member, Nanos, Origin, Span, Timing, Variety, Work};
 
 /// Stretches of busy time that later work may still overlap.
 const MAX_OPEN_STRETCHES: usize = 256;
@@ -14,6 +15,8 @@ const MAX_OPEN_STRETCHES: usize = 256;
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Sum {
     pub count: u64,
+    /// How many of them ran in one kernel with others, and have only their part of its time.
+    pub grouped: u64,
     pub bytes: u64,
     pub time_ns: u64,
     pub min_bytes: u64,
@@ -25,6 +28,7 @@ impl Sum {
     pub fn add(&mut self, other: &Self) {
         *self = Self {
             count: self.count.saturating_add(other.count),
+            grouped: self.grouped.saturating_add(other.grouped),
             bytes: self.bytes.saturating_add(other.bytes),
             time_ns: self.time_ns.saturating_add(other.time_ns),
             min_bytes: self.min_bytes.min(other.min_bytes),
@@ -61,12 +65,24 @@ pub struct DeviceProfile {
     pub untimed_count: u64,
     pub untimed: Layers,
     pub out_of_step: u64,
+    pub overwritten: u64,
     pub captured_calls: u64,
     pub replays: u64,
     pub without_call: u64,
     /// Their ends, by their beginnings.
     stretches: BTreeMap<Nanos, Nanos>,
     earlier_busy_ns: u64,
+    /// Those whose time is not yet in `sums`.
+    #[serde(skip)]
+    kernels: FxHashMap<GroupId, Kernels>,
+}
+
+fn add_to(sums: &mut FxHashMap<(Variety, GroupId), Sum>, group: GroupId) -> impl FnMut(Share) {
+    move |Share { variety, time_ns, is_shared }| {
+        if let Some(sum) = sums.get_mut(&(variety, group)) {
+            (sum.time_ns, sum.grouped) = (sum.time_ns.saturating_add(time_ns), sum.grouped + u64::from(is_shared));
+        }
+    }
 }
 
 fn milestone(work: &Work, call: Option<&Enqueue>) -> Option<Milestone> {
@@ -86,13 +102,14 @@ impl DeviceProfile {
     pub fn executed(&mut self, member: &Member, execution: &Execution) {
         let (Execution { work, call, run, .. }, span) = (execution, execution.finished_span());
         let is_replay = call.is_some_and(|call| call.is_captured);
-        self.replays += u64::from(is_replay);
+        self.replays += u64::from(is_replay && run.is_some());
         self.without_call += u64::from(call.is_none() && work.sequence == 0);
-        let is_untimed = span.is_none() && !execution.is_out_of_step();
+        let is_untimed = span.is_none() && execution.doubt().is_none();
         self.untimed_count += u64::from(is_untimed);
         self.timed.insert_if(span.is_some(), work.layer);
         self.untimed.insert_if(is_untimed, work.layer);
-        if execution.is_out_of_step() {
+        self.overwritten += u64::from(execution.doubt() == Some(Doubt::Overwritten));
+        if execution.doubt() == Some(Doubt::OutOfStep) {
             self.out_of_step += 1;
             self.progress.entry(work.group).or_default().is_out_of_step = true;
         }
@@ -100,7 +117,7 @@ impl DeviceProfile {
 
         if let Some(new) = milestone(work, call.as_ref()) {
             let progress = self.progress.entry(work.group).or_default();
-            match (span, run.and_then(|run| run.span)) {
+            match (span, run.filter(|run| run.timing != Timing::Enqueue)) {
                 // The collectives of one group may end in any order.
                 (Some(_), _) if is_replay || progress.finished.is_none_or(|known| known.sequence < new.sequence) => {
                     progress.finished = Some(new)
@@ -110,12 +127,18 @@ impl DeviceProfile {
             }
         }
         if let Some(group) = member.group_index(work.group).filter(|_| !matches!(work.kind, Kind::Receive(_))) {
-            let (time_ns, channels) =
-                (span.map_or(0, |span| span.end.since(span.begin)), run.map_or(0, |run| run.channels));
-            let one =
-                Sum { count: 1, bytes: work.bytes, time_ns, min_bytes: work.bytes, max_bytes: work.bytes, channels };
-            self.sums.entry((execution.variety(group), work.group)).and_modify(|sum| sum.add(&one)).or_insert(one);
+            let (variety, bytes, channels) = (execution.variety(group), work.bytes, run.map_or(0, |run| run.channels));
+            let one = Sum { count: 1, grouped: 0, bytes, time_ns: 0, min_bytes: bytes, max_bytes: bytes, channels };
+            self.sums.entry((variety, work.group)).and_modify(|sum| sum.add(&one)).or_insert(one);
+            if let Some(run) = span.and(*run) {
+                let kernels = self.kernels.entry(work.group).or_default();
+                kernels.add(run.timers, variety, bytes, add_to(&mut self.sums, work.group));
+            }
         }
+    }
+
+    pub fn end(&mut self) {
+        self.kernels.drain().for_each(|(group, mut kernels)| kernels.settle(0, add_to(&mut self.sums, group)));
     }
 
     pub fn skip(&mut self, member: &Member, digest: &Digest) {

@@ -10,6 +10,7 @@ mod notes;
 mod profile;
 mod protocols;
 pub mod report;
+mod shared_time;
 mod slowness;
 mod summing;
 mod traffic;

@@ -194,6 +194,7 @@ impl Observer for Profile<'_> {
 
     fn end(&mut self) {
         self.totals.protocols.choices = self.tables.choices.clone();
+        self.totals.device.end();
     }
 
     fn gap(&mut self, _: LaneId, span: Span, gap: &Gap) {

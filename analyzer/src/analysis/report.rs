@@ -199,6 +199,8 @@ pub struct CollectiveRow {
     pub protocol: Option<String>,
     pub channels: Option<u64>,
     pub timing: Timing,
+    /// Some ran in one kernel with others. Each then has a part of its time, and the bandwidth of them all.
+    pub grouped: bool,
     pub time_ns: Option<u64>,
     pub algorithm_bandwidth: Option<u64>,
     pub bus_bandwidth: Option<u64>,

@@ -440,7 +440,7 @@ impl Observer for Inspector<'_> {
     }
 
     fn executed(&mut self, execution: &Execution) {
-        self.streams.has_unseen_ends |= execution.is_out_of_step();
+        self.streams.has_unseen_ends |= execution.doubt().is_some();
         if let Some(span) = execution.finished_span() {
             self.advance(span.end, true);
             self.streams.executed(execution);

@@ -3,19 +3,23 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use commtrace_format::{
-    Action, Call, CollectiveKind, Digest, Direction, Effect, Field, GroupId, Layer, Layout, Library, Posting,
+    Action, Call, CollectiveKind, Digest, Direction, Effect, Field, GroupId, Layer, Layout, Posting, ProfilerEvent,
+    TimerFaults,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::{
-    Arrival, Enqueue, Execution, Kind, Member, Nanos, Observer, Origin, Run, Span, Timing, Work,
+    Arrival, Doubt, Enqueue, Execution, Kind, Member, Nanos, Observer, Origin, Run, Span, Timing, Work,
     device_clock::DeviceClock,
     message::{Letter, Outbox, Rendezvous},
+    timers::{Reading, Timers, faults_of},
 };
 use crate::trace::Ending;
 
 /// Far more than a device queues. Beyond it, the oldest work is taken for some that the profiler does not tell of.
 const MAX_WAITING: usize = 1 << 15;
+/// Without timers a launch waits only for its other parts and its call. These many wait if it has that, and if not.
+const MAX_UNTIMED: [usize; 2] = [256, 4096];
 
 /// A communicator, whether the work is a collective, and as much of its sequence number as a launch has.
 type Key = (GroupId, bool, u32);
@@ -29,6 +33,9 @@ struct Flight {
     work: Work,
     run: Run,
     launched: Nanos,
+    /// Those of its first and its last launch, among the communicator's timers.
+    slots: [u64; 2],
+    may_be_overwritten: bool,
     /// The kind of its first launch. When that comes again, a graph is running the collective anew.
     first_part: Option<Kind>,
     events: Vec<u64>,
@@ -38,14 +45,23 @@ struct Flight {
     end: Option<(u64, Nanos)>,
 }
 
+/// A flight of which nothing more will be heard.
+struct Landed {
+    execution: Execution,
+    launched: Nanos,
+    begin: Option<(u64, Nanos)>,
+    end: Option<(u64, Nanos)>,
+}
+
 pub struct Devices<'a> {
     member: &'a Member,
     has_profiler: bool,
+    has_timers: bool,
     aligns_clocks: bool,
-    /// Its library counts a send to itself on the device but not on the host, and from then on gives each kernel the
-    /// timers of an earlier one.
-    miscounts_own_sends: bool,
-    out_of_step: FxHashSet<GroupId>,
+    /// False where it is linked in statically.
+    sees_calls: bool,
+    faults: TimerFaults,
+    timers: BTreeMap<GroupId, Timers<Landed>>,
     /// Each with how often it has run. Only captured work stays after the first time.
     waiting: FxHashMap<Key, (Work, Enqueue, u32)>,
     /// The keys of calls, oldest first. Some have been taken since.
@@ -66,15 +82,15 @@ pub struct Devices<'a> {
 
 impl<'a> Devices<'a> {
     pub fn new(member: &'a Member, aligns_clocks: bool) -> Self {
-        let is_before_2_32 = |library: &Library| {
-            let numbers = library.version.split('.').map_while(|number| number.parse::<u32>().ok());
-            library.layer.enqueues() && !library.version.is_empty() && numbers.lt([2, 32])
-        };
+        let library = member.trace.libraries.iter().find(|it| matches!(it.layer, Layer::Nccl | Layer::Rccl));
+        let has = |action| member.trace.functions.iter().any(|layout| layout.action == action);
         Self {
             member,
-            miscounts_own_sends: member.trace.libraries.iter().any(is_before_2_32),
-            out_of_step: FxHashSet::default(),
-            has_profiler: member.trace.functions.iter().any(|layout| layout.action == Action::Launch),
+            sees_calls: library.is_some(),
+            faults: faults_of(library),
+            timers: BTreeMap::new(),
+            has_profiler: has(Action::Launch),
+            has_timers: has(Action::DeviceStart),
             aligns_clocks,
             waiting: FxHashMap::default(),
             order: VecDeque::new(),
@@ -119,7 +135,9 @@ impl<'a> Devices<'a> {
                 .map(|counts| counts.entry((group, kind)).or_default())
                 .map(|count| std::mem::replace(count, count.saturating_add(1)));
             let (stream, is_captured) = (arg(Field::Stream), result(Field::Captured) != 0);
-            self.enqueue(work, Enqueue { origin, span, stream, is_captured, place_in_channel }, out);
+            let enqueue = Enqueue { origin, span, stream, is_captured, place_in_channel };
+            self.timers_of(group).call(&work, arg(Field::Root), &enqueue);
+            self.enqueue(work, enqueue, out);
         });
     }
 
@@ -164,6 +182,8 @@ impl<'a> Devices<'a> {
         }
         let Some(&number) = self.by_event.get(&result(Field::Event)) else { return };
         let Some(flight) = self.flights.get_mut(&number) else { return };
+        flight.may_be_overwritten |=
+            self.timers.get(&flight.work.group).is_some_and(|it| it.may_be_overwritten(flight.slots));
         let ([begin, end], group) = ([Field::DeviceBegin, Field::DeviceEnd].map(result), flight.work.group);
         let timer = if layout.action == Action::DeviceStart { begin } else { end };
         if layout.action == Action::DeviceStart || begin != 0 {
@@ -206,10 +226,7 @@ impl<'a> Devices<'a> {
                 (.., kind @ Kind::Collective(collective)) => (kind, collective.amounts(unit, size, root == rank)),
                 (.., kind) => (kind, [0; 2]),
             };
-        if self.miscounts_own_sends && kind == Kind::Send(rank as i64) {
-            self.out_of_step.insert(group);
-        }
-        let is_out_of_step = self.out_of_step.contains(&group);
+        let slot = self.timers_of(group).launch(kind == Kind::Send(rank as i64));
         let first_part = (arg(Field::Part) != 0).then_some(kind);
         let kind = first_part.map_or(kind, |_| Kind::Collective(CollectiveKind::Unknown));
         let work = self.work(layout.layer, group, kind, amounts, root, result(Field::Sequence));
@@ -220,7 +237,7 @@ impl<'a> Devices<'a> {
         let same_run = number.and_then(|number| Some((number, self.flights.get_mut(&number)?)));
         if let Some((number, flight)) = same_run.filter(|(_, flight)| flight.first_part != first_part) {
             flight.run.channels = flight.run.channels.saturating_add(channels);
-            flight.run.is_out_of_step |= is_out_of_step;
+            flight.slots[1] = slot;
             flight.events.push(event);
             self.by_event.insert(event, number);
             return;
@@ -235,13 +252,16 @@ impl<'a> Devices<'a> {
             channels,
             span: None,
             is_finished: false,
-            is_out_of_step,
+            timers: [0; 2],
+            doubt: None,
             timing: Timing::Enqueue,
         };
         let flight = Flight {
             work,
             run,
             launched: time,
+            slots: [slot; 2],
+            may_be_overwritten: false,
             first_part,
             events: vec![event],
             stopped_channels: 0,
@@ -249,9 +269,24 @@ impl<'a> Devices<'a> {
             end: None,
         };
         self.flights.insert(self.flights_made, flight);
-        if let Some((&oldest, _)) = self.flights.first_key_value().filter(|_| self.flights.len() > MAX_WAITING) {
-            self.land(oldest, true, out);
+        let Some((&number, oldest)) = self.flights.first_key_value() else { return };
+        let limit = match self.has_timers {
+            true => MAX_WAITING,
+            false => MAX_UNTIMED[usize::from(!self.waiting.contains_key(&key_of(&oldest.work)))],
+        };
+        if self.flights.len() > limit {
+            self.land(number, true, out);
         }
+    }
+
+    fn timers_of(&mut self, group: GroupId) -> &mut Timers<Landed> {
+        self.timers.entry(group).or_insert_with(|| {
+            let mut timers = Timers::new(self.faults);
+            if self.member.trace.profiler_events.contains(&ProfilerEvent::UncaughtRiskyCall) {
+                timers.lose_step(0);
+            }
+            timers
+        })
     }
 
     fn clock_of(&mut self, group: GroupId) -> &mut DeviceClock {
@@ -262,7 +297,8 @@ impl<'a> Devices<'a> {
 
     /// With `is_over`, channels that have not been heard of never will be.
     fn land(&mut self, number: u64, is_over: bool, out: &mut Out<impl Observer>) {
-        let Some(Flight { work, mut run, launched, first_part, events, begin, end, .. }) = self.flights.remove(&number)
+        let Some(Flight { work, run, launched, slots, may_be_overwritten, first_part, events, begin, end, .. }) =
+            self.flights.remove(&number)
         else {
             return;
         };
@@ -280,36 +316,57 @@ impl<'a> Devices<'a> {
         if call.is_some_and(|call| !call.is_captured) {
             self.waiting.remove(&key);
         }
-        let end = end.filter(|_| is_over);
-        let earliest = call.map_or(Nanos(0), |call| Nanos(call.span.begin.0 + 1));
-        if begin.is_some_and(|(timer, _)| timer != 0 && self.clock_of(work.group).is_before(timer, earliest)) {
-            self.lose_step(work.group, &mut run);
+        let (execution, end) = (Execution { work, call, run: Some(run), replay }, end.filter(|_| is_over));
+        let landed = Landed { execution, launched, begin, end };
+        let Some((first, seen)) = begin else { return self.show_run(landed, None, out) };
+        let last = end.map_or(first, |(last, _)| last);
+        let is_too_early =
+            call.is_some_and(|call| first != 0 && self.clock_of(work.group).is_before(first, call.span.begin));
+        // A slot that the device has not written yet holds zero. RCCL's timers are not recorded.
+        let is_unwritten = work.layer == Layer::Nccl && (first == 0 || last == 0);
+        let is_replay = call.map_or(self.sees_calls && work.sequence == 0, |call| call.is_captured);
+        let timers = self.timers_of(work.group);
+        if is_too_early || is_unwritten {
+            timers.lose_step(slots[0]);
         }
-        let (begin, end) = if run.is_out_of_step { (None, None) } else { (begin, end) };
-        (run.is_finished, run.span, run.timing) = match begin.zip(end.or(begin)) {
-            None => (false, None, Timing::Enqueue),
+        if is_replay {
+            timers.replay(slots[0], call.is_some());
+        }
+        let mut verdicts = Vec::new();
+        if work.layer == Layer::Nccl {
+            let called = call.filter(|call| !call.is_captured).map(|call| call.span.begin);
+            let reading = Reading { slots, launched, called, seen, timers: [first, last], may_be_overwritten };
+            timers.judge(reading, landed, &mut verdicts);
+        } else {
+            verdicts.push((landed, timers.is_out_of_step(slots[1]).then_some(Doubt::OutOfStep)));
+        }
+        verdicts.into_iter().for_each(|(landed, doubt)| self.show_run(landed, doubt, out));
+    }
+
+    fn show_run(&mut self, landed: Landed, doubt: Option<Doubt>, out: &mut Out<impl Observer>) {
+        let Landed { execution: Execution { work, call, run: Some(mut run), replay }, launched, begin, end } = landed
+        else {
+            return;
+        };
+        let (begin, end) = if doubt.is_some() { (None, None) } else { (begin, end) };
+        let earliest = call.map_or(Nanos(0), |call| Nanos(call.span.begin.0 + 1));
+        (run.span, run.timers, run.timing) = match begin.zip(end.or(begin)) {
+            None => (None, [0; 2], Timing::Enqueue),
             Some(((first @ 1.., _), (last @ 1.., _))) => {
-                (end.is_some(), Some(self.clock_of(work.group).span([first, last], earliest)), Timing::Device)
+                (Some(self.clock_of(work.group).span([first, last], earliest)), [first, last], Timing::Device)
             }
             Some(((_, begin), (_, last))) => {
-                (end.is_some(), Some(Span { begin, end: last.max(begin) }), Timing::Observed)
+                let span = Span { begin, end: last.max(begin) };
+                (Some(span), [span.begin, span.end].map(|time| time.since(Nanos(0))), Timing::Observed)
             }
         };
+        (run.is_finished, run.doubt) = (begin.and(end).is_some(), doubt);
         // Times between which the work has certainly run.
         let is_exact = run.timing == Timing::Device && self.clock_of(work.group).is_settled();
         let not_before = run.span.filter(|_| is_exact).map(|span| span.begin).or(call.map(|call| call.span.begin));
         let bounds = not_before.zip(end).map(|(begin, (_, end))| Span { begin, end });
         let run = Run { span: run.span.or(call.is_none().then_some(Span { begin: launched, end: launched })), ..run };
         self.show(Execution { work, call, run: Some(run), replay }, bounds, out);
-    }
-
-    /// For a run that seems to begin before its call. Those that are in flight behind it are no better.
-    fn lose_step(&mut self, group: GroupId, run: &mut Run) {
-        run.is_out_of_step = true;
-        if self.out_of_step.insert(group) {
-            let others = self.flights.values_mut().filter(|flight| flight.work.group == group);
-            others.for_each(|flight| flight.run.is_out_of_step = true);
-        }
     }
 
     fn show(&mut self, execution: Execution, bounds: Option<Span>, out: &mut Out<impl Observer>) {
@@ -323,7 +380,9 @@ impl<'a> Devices<'a> {
         };
         let (turn, size) = ((work.sequence as u32, *replay), self.place_in(work.group).1);
         if !self.aligns_clocks {
-            let time = execution.finished_span().or(call.map(|call| call.span)).map(|span| span.begin);
+            // When a call was captured says nothing of when a graph ran it.
+            let called = call.filter(|call| !call.is_captured || execution.run.is_none()).map(|call| call.span);
+            let time = execution.finished_span().or(called).map(|span| span.begin);
             if let Some(time) = time {
                 out.outbox.post(Letter::Arrival(Arrival { variety: execution.variety(group), turn, rank, time }));
             }
@@ -362,6 +421,15 @@ impl<'a> Devices<'a> {
         while let Some((&number, flight)) = self.flights.first_key_value() {
             self.land(number, has_finished || flight.run.channels == 0, out);
         }
+        let mut verdicts = Vec::new();
+        self.timers.values_mut().for_each(|timers| timers.end(&mut verdicts));
+        verdicts.into_iter().for_each(|(landed, doubt)| self.show_run(landed, doubt, out));
+        // Without timers the library tells of a replay only if that uses the network, so the call has to stand for them.
+        let unseen =
+            self.waiting.iter().filter(|(_, (_, call, runs))| call.is_captured && *runs == 0 && !self.has_timers);
+        let mut unseen = Vec::from_iter(unseen.map(|(&key, (_, call, _))| (call.span.begin, key)));
+        unseen.sort_unstable();
+        self.order.extend(unseen.into_iter().map(|(_, key)| key));
         while let Some(key) = self.order.pop_front() {
             self.give_up(key, out);
         }

@@ -48,6 +48,15 @@ pub enum Timing {
     Enqueue,
 }
 
+/// Why the timers that the profiler gave may be another kernel's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    /// The library has lost count of the communicator's kernels, for good.
+    OutOfStep,
+    /// It may have read them after the device had written a later kernel's over them.
+    Overwritten,
+}
+
 /// What the profiler told.
 #[derive(Clone, Copy)]
 pub struct Run {
@@ -58,8 +67,10 @@ pub struct Run {
     /// `None` if it was not seen to start. If it did not finish, it ends where it begins.
     pub span: Option<Span>,
     pub is_finished: bool,
-    /// The profiler told of another kernel's start and end, so this one's are not known.
-    pub is_out_of_step: bool,
+    /// The start and the end of a finished run, by the clock that measured them.
+    pub timers: [u64; 2],
+    /// With one, its start and end are not known.
+    pub doubt: Option<Doubt>,
     pub timing: Timing,
 }
 
@@ -110,8 +121,8 @@ impl Execution {
         self.run.filter(|run| run.is_finished)?.span
     }
 
-    pub fn is_out_of_step(&self) -> bool {
-        self.run.is_some_and(|run| run.is_out_of_step)
+    pub fn doubt(&self) -> Option<Doubt> {
+        self.run?.doubt
     }
 
     pub fn variety(&self, group: GroupIndex) -> Variety {

@@ -49,8 +49,9 @@ pub fn prepare() {
 
 fn change_settings() {
     let mut changes: Vec<(&str, Vec<u8>)> = Vec::new();
-    // With any plugin, ROCm 7.1.0's crashes in an all-to-all. The one that mends it has the same version.
-    let may_crash = library().layer == Layer::Rccl && matches!(library().version(), Some([2, 27, _]));
+    // With any plugin, ROCm 7.1.0's RCCL 2.27 crashes in an all-to-all, and some later builds as they shut down.
+    let may_crash = library().layer == Layer::Rccl
+        && (config().gpu_detail == GpuDetail::Auto || matches!(library().version(), Some([2, 27, _])));
     if config().gpu_detail > GpuDetail::Calls && !is_off() && !may_crash && setting(PLUGIN).is_none() {
         changes.push((PLUGIN, SONAME.into()));
     }

@@ -2,14 +2,15 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use commtrace_format::Layer;
+use commtrace_format::{Definition, Layer, ProfilerEvent, TimersOff};
+use commtrace_settings::GpuDetail;
 use once_cell::race::OnceBox;
 
 use super::abi::INVALID_USAGE;
 use crate::{
     config::config,
     link::{Copies, Entry, ask::call, call_nccl_rccl, find_function, table::Route},
-    record::Runtime,
+    record::{Runtime, define},
     shield::shielded,
 };
 
@@ -53,6 +54,16 @@ impl Library {
         self.runtime.as_ref().map(|runtime| runtime.version)
     }
 
+    /// Why its kernels are not timed, if they are not.
+    pub fn timers_off(&self) -> Option<TimersOff> {
+        let by_default = TimersOff::by_default(self.layer, self.version());
+        match config().gpu_detail {
+            GpuDetail::Calls => Some(TimersOff::ByChoice),
+            GpuDetail::Auto => by_default,
+            GpuDetail::Kernels | GpuDetail::Proxy => by_default.filter(|&reason| reason == TimersOff::NoInterface),
+        }
+    }
+
     pub fn is_known(&self) -> bool {
         self.runtime.as_ref().is_none_or(|runtime| runtime.version[0] == 2)
     }
@@ -71,6 +82,7 @@ pub fn introduce() -> Layer {
     if !IS_DONE.load(Ordering::Relaxed) {
         IS_DONE.store(true, Ordering::Relaxed);
         shielded(|| library.runtime.as_ref().inspect(|it| it.define(library.layer, library.is_known(), "NCCL_")));
+        shielded(|| library.timers_off().map(|reason| define(&Definition::Profiler(ProfilerEvent::TimersOff(reason)))));
     }
     library.layer
 }

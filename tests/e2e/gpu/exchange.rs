@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{collectives, memberships, text_report};
+use super::{FORCED, collectives, memberships, text_report};
 use crate::harness::{
     Recording, Timeline,
     evidence::{column, notes_mention, rows, site_of},
@@ -13,7 +13,8 @@ use crate::harness::{
 fn exchange(library: Library, ranks_per_process: usize, variables: &[(&str, &str)]) -> Recording {
     Recording::of_job(format!("{library:?}, {ranks_per_process} to a process, {variables:?}"), |dir| {
         let mut job = launch(&library.compile("exchange.c", dir), 0..4 / ranks_per_process);
-        job.arg(ranks_per_process.to_string()).envs(variables.iter().copied());
+        job.arg(ranks_per_process.to_string()).envs((library == Library::Rccl).then_some(FORCED));
+        job.envs(variables.iter().copied());
         job
     })
 }

@@ -5,6 +5,7 @@ mod launches;
 mod plugin;
 mod python;
 mod real;
+mod timers;
 mod timing;
 mod versions;
 
@@ -16,6 +17,9 @@ use crate::harness::{
     run,
     standin::{Library, launch},
 };
+
+/// Asks for timers whatever the version.
+const FORCED: (&str, &str) = ("COMMTRACE_GPU_DETAIL", "kernels");
 
 /// Traces `steps.c` with these arguments, of which the second is the number of ranks.
 #[track_caller]

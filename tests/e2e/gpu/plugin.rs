@@ -2,10 +2,10 @@
 
 use std::{fs, process::Command};
 
-use super::{collectives, memberships, steps};
+use super::{FORCED, collectives, memberships, steps};
 use crate::harness::{
     Recording, Timeline, Trace, commtrace, compile_without_mpi,
-    evidence::library,
+    evidence::{library, notes_mention},
     repository, run, scratch,
     standin::{Library, includes, launch, sources},
 };
@@ -101,22 +101,31 @@ fn of_a_list_of_plugins_only_one_is_chained() {
 
 #[test]
 fn a_program_with_nccl_linked_in_has_its_kernels_recorded() {
-    let Recording { report, dir: _dir, .. } = Recording::of_job("static".into(), |dir| {
-        let (source, program) = (repository().join("tests/programs/gpu/steps.c"), dir.join("steps"));
-        let mut gcc = Command::new("gcc");
-        run(gcc
-            .args(["-fvisibility=hidden", "-pthread"])
-            .args(includes())
-            .arg(source)
-            .args(sources("nccl.c"))
-            .arg("-o")
-            .arg(&program))
-        .succeeded();
-        let mut job = launch(&program, 0..2);
-        job.args(["plain", "2", "5"]).env("NCCL_PROFILER_PLUGIN", library());
-        job
-    });
+    let built = scratch();
+    let (source, program) = (repository().join("tests/programs/gpu/steps.c"), built.path().join("steps"));
+    let mut gcc = Command::new("gcc");
+    gcc.args(["-fvisibility=hidden", "-pthread"]).args(includes()).arg(source).args(sources("nccl.c"));
+    run(gcc.arg("-o").arg(&program)).succeeded();
+    let trace = |arguments: &[&str], variables: &[(&str, &str)]| {
+        let recording = Recording::of_job(format!("static {variables:?}"), |_| {
+            let mut job = launch(&program, 0..2);
+            job.args(arguments).env("NCCL_PROFILER_PLUGIN", library()).envs(variables.iter().copied());
+            job
+        });
+        recording.report
+    };
+    let report = trace(&["plain", "2", "5"], &[FORCED]);
     assert_eq!((report.number("/calls"), memberships(&report)), (0, vec![vec![0, 1]]));
     assert_eq!(collectives(&report, "collective max_bytes count timing"), ["allreduce 4096 5 device"]);
     assert_eq!(report.number("/communicators/0/ranks/0/last_finished/sequence"), 5);
+
+    // Its version cannot be found out, so it may be one that timers would end, or that gives wrong ones.
+    let report = trace(&["script", "2"], &[("STANDIN_VERSION", "22705"), ("SCRIPT", "ama")]);
+    assert!(notes_mention(&report, "not known to be safe in NCCL of an unknown version"));
+    assert!(collectives(&report, "collective count timing").contains(&"allreduce 1 enqueue".into()));
+    assert!(report.0["communicators"][0]["ranks"][0]["running"].is_null());
+    for (version, letters, timed) in [("22809", "ataa", 1), ("23102", "abaa", 0), ("22809", "acara", 0)] {
+        let report = trace(&["script", "2"], &[("STANDIN_VERSION", version), ("SCRIPT", letters), FORCED]);
+        assert_eq!(collectives(&report, "timing").iter().filter(|it| *it == "device").count(), timed, "{letters}");
+    }
 }

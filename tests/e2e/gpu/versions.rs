@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{collectives, steps};
+use super::{FORCED, collectives, steps};
 use crate::harness::{
     Trace,
     evidence::notes_mention,
@@ -16,7 +16,7 @@ use crate::harness::{
 
 #[test]
 fn the_plugin_is_found_by_the_version_that_takes_no_path() {
-    let report = steps("plain 2 3", &[("STANDIN_VERSION", "22703")]).report;
+    let report = steps("plain 2 3", &[("STANDIN_VERSION", "22703"), FORCED]).report;
     assert_eq!(collectives(&report, "count timing"), ["3 device"]);
 }
 
@@ -24,7 +24,7 @@ fn the_plugin_is_found_by_the_version_that_takes_no_path() {
 fn the_timers_of_other_kernels_are_not_shown() {
     // The first is known to have the fault. In the second it shows only in the timers.
     for version in ["23007", "23207"] {
-        let report = steps("lagging 2", &[("STANDIN_VERSION", version), ("STANDIN_LAGS", "1")]).report;
+        let report = steps("lagging 2", &[("STANDIN_VERSION", version), ("STANDIN_LAGS", "1"), FORCED]).report;
         let expected = ["allreduce 32 1 device", "allreduce 4096 3 enqueue", "alltoall 128 1 enqueue"];
         assert_eq!(collectives(&report, "collective max_bytes count timing"), expected, "{version}");
         assert!(notes_mention(&report, "8 operations: the library gave them the times of other kernels"));
@@ -33,14 +33,19 @@ fn the_timers_of_other_kernels_are_not_shown() {
 }
 
 #[test]
-fn a_hang_is_found_though_its_kernel_is_said_to_have_ended() {
-    let dir = scratch();
-    let (trace, mut job) =
-        (Trace::at(dir.path().join("trace")), launch(&Library::Nccl.compile("steps.c", dir.path()), 0..2));
-    job.args(["lagging", "2", "1"]).envs(torchrun(2, 0)).envs([("STANDIN_VERSION", "23007"), ("STANDIN_LAGS", "1")]);
-    assert_eq!(run(&mut trace.command(&["--no-export", "--hang-timeout", "1300ms", "--kill-on-hang"], &job)).code, 124);
-    let findings = Findings::of(&trace.dir);
-    assert_eq!((findings.kinds(), &findings.all()[0]["culprits"]), (vec!["missing_rank"], &json!([1])));
+fn a_hang_is_found_without_timers_and_though_its_kernel_is_said_to_have_ended() {
+    for setting in [None, Some(FORCED)] {
+        let dir = scratch();
+        let (trace, mut job) =
+            (Trace::at(dir.path().join("trace")), launch(&Library::Nccl.compile("steps.c", dir.path()), 0..2));
+        job.args(["lagging", "2", "1"]).envs(torchrun(2, 0)).env("STANDIN_VERSION", "23007").envs(setting);
+        assert_eq!(
+            run(&mut trace.command(&["--no-export", "--hang-timeout", "1300ms", "--kill-on-hang"], &job)).code,
+            124
+        );
+        let findings = Findings::of(&trace.dir);
+        assert_eq!((findings.kinds(), &findings.all()[0]["culprits"]), (vec!["missing_rank"], &json!([1])));
+    }
 }
 
 #[test]
@@ -51,7 +56,7 @@ fn kernels_are_not_asked_for_where_shared_memory_is_short() {
         namespace.mount_tmpfs(Path::new("/dev/shm"), &format!("size={size}"));
         let (trace, mut job) =
             (Trace::at(dir.path().join("trace")), launch(&Library::Nccl.compile("steps.c", dir.path()), 0..2));
-        job.args(["plain", "2", "3"]).env("STANDIN_VERSION", version);
+        job.args(["plain", "2", "3"]).envs([("STANDIN_VERSION", version), FORCED]);
         // Entering the namespace changes the working directory.
         let mut in_dir = words(&["env", "--chdir"]);
         in_dir.arg(dir.path());
@@ -69,7 +74,9 @@ fn the_rccl_that_may_crash_with_a_plugin_gets_it_only_when_asked() {
         let dir = scratch();
         let (trace, mut job) =
             (Trace::at(dir.path().join("trace")), launch(&Library::Rccl.compile("steps.c", dir.path()), 0..2));
-        trace.record(job.args(["plain", "2", "3"]).env("STANDIN_VERSION", "22707").envs(plugin)).succeeded();
+        trace
+            .record(job.args(["plain", "2", "3"]).envs([("STANDIN_VERSION", "22707"), FORCED]).envs(plugin))
+            .succeeded();
         assert_eq!(collectives(&trace.report(), "timing"), [timing]);
     }
 }

@@ -33,8 +33,8 @@ pub fn includes() -> [String; 3] {
 }
 
 /// The test double's sources, with those of a front.
-pub fn sources(front: &str) -> [PathBuf; 4] {
-    ["stream.c", "core.c", "profiler.c", front].map(|name| repository().join("tests/standin").join(name))
+pub fn sources(front: &str) -> [PathBuf; 5] {
+    ["stream.c", "core.c", "profiler.c", "timers.c", front].map(|name| repository().join("tests/standin").join(name))
 }
 
 /// Debian's Python, or in the extended suite conda-forge's of each version that is supported.

@@ -99,6 +99,39 @@ static void lagging(void) {
     }
 }
 
+static void exchange(int count, int other_count, int with_self) {
+    OK(ncclGroupStart());
+    for (int turn = !with_self; turn < 3; turn++) {
+        OK(ncclSend(in, turn == 2 ? other_count : count, ncclInt32, turn ? rank ^ 1 : rank, comm, stream));
+        OK(ncclRecv(out[turn == 2], turn == 2 ? other_count : count, ncclInt32, turn ? rank ^ 1 : rank, comm, stream));
+    }
+    OK(ncclGroupEnd());
+}
+
+/* One kernel for each letter of $SCRIPT but `c`. Each size, less any 8192, is 64 bytes times the letter's place from 1. */
+static void script(void) {
+    struct standin_graph *graph = NULL;
+    FILE *file = fopen(rank ? "pid.1" : "pid.0", "w");
+    fprintf(file, "%d", getpid()), fclose(file);
+    for (int count = 16; getenv("SCRIPT")[count / 16 - 1]; count += 16, standin_stream_synchronize(stream)) {
+        switch (getenv("SCRIPT")[count / 16 - 1]) {
+        case 'a': reduce(count); break;
+        case 'g': OK(ncclGroupStart()); reduce(count), reduce(count + 2048); OK(ncclGroupEnd()); break;
+        case 'e': OK(ncclAllGather(in, out[0], count / 2, ncclInt32, comm, stream)); break;
+        case 't': exchange(count, count, 1); break;
+        case 'm': exchange(count, count + 2048, 0); break;
+        case 'b': OK(ncclBroadcast(in, out[0], count, ncclInt32, 0, comm, stream)); break;
+        case 'B':
+            OK(ncclGroupStart());
+            for (int root = 0; root < 2; root++) OK(ncclBroadcast(in, out[root], count, ncclInt32, root, comm, stream));
+            OK(ncclGroupEnd());
+            break;
+        case 'c': standin_capture_begin(stream), reduce(count), graph = standin_capture_end(stream); break;
+        case 'r': standin_graph_launch(graph, stream); break;
+        }
+    }
+}
+
 static void *plain_on_thread(void *unused) { return plain(), NULL; }
 
 /* As PyTorch's main thread and its backward pass do, threads take turns on one communicator. */
@@ -127,7 +160,8 @@ static void many(void) {
 int main(int argc, char **argv) {
     const struct { const char *name; void (*run)(void); } scenarios[] = {
         {"plain", plain}, {"late", late}, {"reordered", reordered}, {"graph", graph}, {"hang", hang}, {"crash", crash}, {"many", many},
-        {"turns", turns}, {"skip", skip}, {"crossed", crossed}, {"stages", stages}, {"lagging", lagging}};
+        {"turns", turns}, {"skip", skip}, {"crossed", crossed}, {"stages", stages}, {"lagging", lagging},
+        {"script", script}};
     rank = process_number(), number = argc > 3 ? atoi(argv[3]) : 0, stream = standin_stream_create();
     OK(ncclCommInitRank(&comm, atoi(argv[2]), shared_id("id"), rank));
     for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++)

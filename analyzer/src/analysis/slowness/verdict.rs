@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use commtrace_format::{Action, Milestone};
+use commtrace_format::{Action, Milestone, ProfilerEvent};
 
 use super::{
     Profile,
@@ -319,8 +319,12 @@ impl Judge<'_> {
         let in_files =
             profiles.iter().map(|it| it.member.clock.duration(it.busy(|action| action == Action::FileAccess)));
         let polling = presences.iter().filter_map(|it| it.usage).map(|usage| usage.loose_polls_ns);
-        let is_untimed =
-            |it: &Profile| it.totals.device.out_of_step > 0 || it.member.trace.reached(Milestone::ProfilerWithoutRoom);
+        let is_untimed = |Profile { member, totals, .. }: &Profile| {
+            let is_off = member.trace.profiler_events.iter().any(|it| matches!(it, ProfilerEvent::TimersOff(_)));
+            totals.device.out_of_step + totals.device.overwritten > 0
+                || is_off && totals.device.untimed_count > 0
+                || member.trace.reached(Milestone::ProfilerWithoutRoom)
+        };
         [
             profiles
                 .iter()

@@ -77,6 +77,7 @@ pub mod collective {
     pub const PROTOCOL: usize = 96;
     pub const GROUP: usize = 104;
     /// In the event for the call.
+    pub const CALLED_FUNCTION: usize = 24;
     pub const IS_CAPTURED: usize = 64;
 }
 

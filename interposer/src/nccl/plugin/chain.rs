@@ -17,13 +17,14 @@ use commtrace_settings::GpuDetail;
 use super::{
     COMMUNICATORS, Event, Start, WANTED,
     abi::{Descriptor, Handle, Table, collective, descriptor_size, kind, message},
-    new_context,
+    guarded, new_context,
     token::Token,
 };
 use crate::{
     config::config,
     link::{find_function, find_in, is_ours, open_library},
     nccl::library::library,
+    record::is_off,
     shield::lock,
 };
 
@@ -122,7 +123,7 @@ fn our_part(handle: Handle) -> Handle {
     if their_part(handle) == 0 {
         handle
     } else {
-        lock(&OURS).iter().find_map(|map| map.get(&handle)).copied().unwrap_or(0)
+        guarded(|| lock(&OURS).iter().find_map(|map| map.get(&handle)).copied()).unwrap_or(0)
     }
 }
 
@@ -175,12 +176,15 @@ unsafe extern "C" fn start<const VERSION: u32>(
             result = (theirs().start)(their_part(context), &mut their_handle, copy.as_ptr().cast());
         }
     }
-    if their_handle != 0 {
-        let [newer, older] = &mut *lock(&OURS);
-        if newer.len() >= MAX_HANDLES {
-            *older = std::mem::take(newer);
-        }
-        newer.insert(their_handle, ours);
+    // Recording may have stopped for lack of memory.
+    if their_handle != 0 && !is_off() {
+        guarded(|| {
+            let [newer, older] = &mut *lock(&OURS);
+            if newer.len() >= MAX_HANDLES {
+                *older = std::mem::take(newer);
+            }
+            newer.insert(their_handle, ours)
+        });
     }
     // Safety: NCCL passes a place for the handle.
     unsafe { *handle = if their_handle != 0 { their_handle } else { ours } };

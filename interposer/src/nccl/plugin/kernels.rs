@@ -1,6 +1,8 @@
 //! From a call to its launch, and from there to the start and the end of its channels on the device.
 
-use commtrace_format::{Action, Direction, GroupId, Layer, peer};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use commtrace_format::{Action, CollectiveKind, Definition, Direction, GroupId, Layer, ProfilerEvent, peer};
 
 use super::{
     Event,
@@ -15,7 +17,8 @@ use crate::{
     },
     link::{Spec, Symbol},
     nccl::library::library,
-    record::{Aside, clock},
+    record::{Aside, clock, define},
+    shield::shielded,
 };
 
 /// `bytes` is what one count of a collective's call stands for.
@@ -59,7 +62,10 @@ impl Running {
 
 /// NCCL tells of a call from within it.
 #[inline(never)]
-pub fn call(is_captured: u8) -> Option<Handle> {
+pub fn call(is_captured: u8, function: usize) -> Option<Handle> {
+    if library().version().is_none() {
+        note_uncaught_call(is_captured != 0, function);
+    }
     let ticket = Aside::resume().map(|mut aside| {
         let state = &mut aside.lane().device;
         state.is_captured = is_captured != 0 && state.enqueuing != Ticket(0);
@@ -67,6 +73,19 @@ pub fn call(is_captured: u8) -> Option<Handle> {
     });
     // NCCL counts a graph's collectives only if they have a handle, and all ranks must count alike.
     Some(Token::Call.with(ticket.unwrap_or_default().0))
+}
+
+/// Of a static library's calls, the analyzer must hear of those after which its timers may be wrong.
+#[cold]
+fn note_uncaught_call(is_captured: bool, function: usize) -> Option<()> {
+    static IS_NOTED: AtomicBool = AtomicBool::new(false);
+    // Safety: the field is a C string or null.
+    let kind = unsafe { Aside::begin()?.lane().nccl.names.kind(function) };
+    if (is_captured || kind == Kind::Collective(CollectiveKind::Bcast)) && !IS_NOTED.load(Ordering::Relaxed) {
+        IS_NOTED.store(true, Ordering::Relaxed);
+        shielded(|| define(&Definition::Profiler(ProfilerEvent::UncaughtRiskyCall)));
+    }
+    Some(())
 }
 
 #[inline(never)]

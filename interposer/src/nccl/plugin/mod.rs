@@ -24,6 +24,7 @@ use crate::{
     config::config,
     device::tickets,
     link::table::read,
+    panics::caught,
     record::{admit_by_launcher_or, is_off},
     shield::shielded,
 };
@@ -41,6 +42,12 @@ const fn table<const VERSION: u32>() -> Table {
 static WANTED: AtomicU32 = AtomicU32::new(0);
 /// Those that use the plugin now.
 static COMMUNICATORS: AtomicU32 = AtomicU32::new(0);
+
+/// Runs our part of one of NCCL's callbacks, which a panic must not leave.
+#[inline(always)]
+fn guarded<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
+    caught(work)?
+}
 
 #[derive(Default)]
 pub struct ThreadState {
@@ -94,6 +101,8 @@ impl Start {
             let wanted = match config().gpu_detail {
                 _ if is_off() || !library().is_on || !library().is_known() => 0,
                 GpuDetail::Calls => 0,
+                // Launches cost little, and tell each operation's algorithm and protocol.
+                _ if library().timers_off().is_some() => kind::COLLECTIVE | kind::MESSAGE,
                 _ if !room::suffices(contexts::count_with(self.hash), self.size.div_ceil(self.nodes.max(1))) => 0,
                 GpuDetail::Auto | GpuDetail::Kernels => kind::CHANNEL,
                 GpuDetail::Proxy => kind::CHANNEL | kind::NETWORK | kind::PROXY_CONTROL,
@@ -171,16 +180,20 @@ impl Event {
     /// Our handle for it, unless nothing more is wanted of it.
     #[inline(always)]
     fn record(&self) -> Option<Handle> {
-        match self.kind & WANTED.load(Ordering::Relaxed) {
+        guarded(|| match self.kind & WANTED.load(Ordering::Relaxed) {
             // Version 4 tells of nothing in a group that has no handle.
             kind::GROUP => (self.version == 4).then(|| Token::Blank.with(0)),
-            kind::COLLECTIVE_CALL => kernels::call(self.field(abi::collective::IS_CAPTURED)),
-            kind::MESSAGE_CALL => kernels::call(self.field(abi::message::IS_CAPTURED)),
+            kind::COLLECTIVE_CALL => {
+                kernels::call(self.field(abi::collective::IS_CAPTURED), self.field(abi::collective::CALLED_FUNCTION))
+            }
+            kind::MESSAGE_CALL => {
+                kernels::call(self.field(abi::message::IS_CAPTURED), self.field(abi::message::FUNCTION))
+            }
             kind::COLLECTIVE | kind::MESSAGE => kernels::launch(self),
             kind::CHANNEL => kernels::start_channel(self),
             kind::PROXY_OPERATION | kind::PROXY_STEP | kind::PROXY_CONTROL | kind::NETWORK => proxy::begin(self),
             _ => None,
-        }
+        })
     }
 }
 
@@ -195,17 +208,17 @@ unsafe extern "C" fn start<const VERSION: u32>(
 }
 
 unsafe extern "C" fn stop(handle: Handle) -> c_int {
-    Token::Event.value_in(handle).and_then(proxy::end);
+    guarded(|| Token::Event.value_in(handle).and_then(proxy::end));
     0
 }
 
 unsafe extern "C" fn update(handle: Handle, state: c_int, argument: *const u64) -> c_int {
     // Safety: the argument is null or one word, which is read only for the states that fill it.
     let argument = || unsafe { argument.as_ref() }.copied().unwrap_or(0);
-    match Token::Channel.value_in(handle) {
+    guarded(|| match Token::Channel.value_in(handle) {
         Some(launch) if state == abi::CHANNEL_STOPPED => kernels::stop_channel(launch, argument()),
         _ => Token::Event.value_in(handle).and_then(|event| proxy::update(event, state, argument)),
-    };
+    });
     0
 }
 
