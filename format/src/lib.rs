@@ -68,7 +68,7 @@ pub use outline::Outline;
 pub use record::{Malformed, pack_text, unpack_text};
 pub use request_list::{ListEdit, ListReference, MAX_REQUEST_LISTS, RequestList, RequestLists};
 pub use requests::RequestTable;
-pub use storage::StorageEvent;
+pub use storage::{Limit, StorageEvent, log_name};
 pub use timers::{TimerFaults, TimersOff};
 pub use transport::{Connection, Mailbox, Mode, Remote, Transport, port};
 

@@ -9,7 +9,8 @@ use once_cell::race::OnceBox;
 pub struct Config {
     pub dir: PathBuf,
     pub layers: Layers,
-    pub max_size: u64,
+    /// `None` for a share of the job's budget.
+    pub max_size: Option<u64>,
     /// The ranks to record, with their text.
     pub ranks: Option<(RankSet, String)>,
     pub job_id: String,
@@ -47,8 +48,7 @@ impl Config {
             dir: path(variable::DIR, settings::DEFAULT_DIR),
             layers: read(variable::LAYERS, settings::parse_layers, &mut problems)
                 .unwrap_or_else(settings::default_layers),
-            max_size: read(variable::MAX_SIZE, settings::parse_max_size, &mut problems)
-                .unwrap_or(settings::DEFAULT_MAX_SIZE),
+            max_size: read(variable::MAX_SIZE, settings::parse_max_size, &mut problems),
             ranks: read(variable::RANKS, |text| Ok((text.parse()?, text.trim().into())), &mut problems),
             job_id: read(variable::JOB_ID, |text| Ok(text.trim().into()), &mut problems).unwrap_or_default(),
             storage: read(variable::STORAGE, settings::parse_choice, &mut problems).unwrap_or(Storage::Auto),

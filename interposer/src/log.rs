@@ -44,7 +44,8 @@ pub fn warn_of_storage(text: Arguments) {
 }
 
 /// One system call, so that the lines of many ranks do not mix, and no lock, which a fork could leave held.
-fn write_line(line: String) {
+pub fn write_line(line: String) {
+    let Some(line) = crate::record::threads::unless_deferred(line) else { return };
     let _ = without_write_signals(|| {
         // Safety: the pointer and length describe `line`.
         let written = unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };

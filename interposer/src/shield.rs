@@ -4,7 +4,6 @@ use std::{
     mem::MaybeUninit,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Mutex, MutexGuard, PoisonError},
-    thread::JoinHandle,
 };
 
 /// Runs `work` with enough stack, and leaves `errno` as it was. `None` if it panicked.
@@ -71,14 +70,6 @@ pub fn without_write_signals<T>(write: impl FnOnce() -> std::io::Result<T>) -> s
         unsafe { libc::sigtimedwait(&signal_set(&[raised]), std::ptr::null_mut(), &libc::timespec::default()) };
         result
     })
-}
-
-/// Starts a thread to which none of the job's signals are delivered.
-pub fn spawn_quiet(work: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {
-    let mut all = signal_set(&[]);
-    // Safety: `all` is a valid set.
-    unsafe { libc::sigfillset(&mut all) };
-    with_blocked(&all, || std::thread::Builder::new().name("commtrace".into()).spawn(work))
 }
 
 fn signal_set(signals: &[libc::c_int]) -> libc::sigset_t {

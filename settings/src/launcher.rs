@@ -25,3 +25,30 @@ pub fn launcher_size() -> Option<u32> {
 pub fn launcher_rank() -> Option<u32> {
     number(&["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"], "RANK", &["SLURM_PROCID"])
 }
+
+/// How many of the job's processes are on this node, or at most. With nested launchers, the largest count holds.
+pub fn launcher_node_size() -> Option<u32> {
+    let names = [
+        "LOCAL_WORLD_SIZE",
+        "OMPI_COMM_WORLD_LOCAL_SIZE",
+        "MPI_LOCALNRANKS",
+        "PALS_LOCAL_SIZE",
+        "SLURM_STEP_TASKS_PER_NODE",
+    ];
+    names.iter().filter_map(|name| largest_count(&env::var(name).ok()?)).max()
+}
+
+/// Slurm writes `4(x2),3` for two nodes with four tasks and one with three.
+fn largest_count(text: &str) -> Option<u32> {
+    text.split(',').filter_map(|part| part.split('(').next()?.trim().parse().ok()).max()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_fullest_node_counts() {
+        assert_eq!(["8", "2(x30),3", "128(x4)", ""].map(largest_count), [Some(8), Some(3), Some(128), None]);
+    }
+}

@@ -13,7 +13,9 @@
 mod choice;
 mod launcher;
 mod machine;
+mod memory;
 mod ranks;
+mod room;
 mod size;
 
 pub use choice::parse_switch;
@@ -21,10 +23,12 @@ pub use choice::{
     ClockChoice, DebugLevel, GpuDetail, Storage, Subsystem, default_layers, parse_choice, parse_layers,
     parse_subsystems,
 };
-pub use launcher::{launcher_rank, launcher_size, torchrun_id};
-pub use machine::{cycle_counter_is_usable, network_file_system};
+pub use commtrace_format::Limit;
+pub use launcher::{launcher_node_size, launcher_rank, launcher_size, torchrun_id};
+pub use machine::{FileSystem, SpoolReason, cycle_counter_is_usable};
 pub use ranks::RankSet;
-pub use size::{DEFAULT_MAX_SIZE, MIN_MAX_SIZE, parse_max_size};
+pub use room::{Allowance, Room, Usage, file_size_limit};
+pub use size::{MIN_MAX_SIZE, SPOOL_CEILING, TRACE_CEILING, parse_max_size, spool_ceiling, trace_ceiling};
 
 /// Names of the environment variables. A variable that is empty counts as unset.
 pub mod variable {

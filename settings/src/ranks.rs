@@ -11,6 +11,12 @@ impl RankSet {
     pub fn contains(&self, rank: u32) -> bool {
         self.0.iter().any(|range| range.contains(&rank))
     }
+
+    /// How many ranks of a job of `size` it has. One that is listed twice counts twice.
+    pub fn count_below(&self, size: u32) -> u32 {
+        let counts = self.0.iter().map(|range| range.end().saturating_add(1).min(size).saturating_sub(*range.start()));
+        counts.fold(0, u32::saturating_add).min(size)
+    }
 }
 
 impl FromStr for RankSet {

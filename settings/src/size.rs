@@ -1,9 +1,23 @@
-//! The cap on one process's trace.
+//! The caps on one process's trace and spool.
 
 use crate::trim;
 
-pub const DEFAULT_MAX_SIZE: u64 = 16 << 30;
 pub const MIN_MAX_SIZE: u64 = 1 << 20;
+
+/// The most that a job keeps by default, however much is free. Not every quota can be read.
+pub const TRACE_CEILING: u64 = 64 << 30;
+/// The most that a job has waiting in one node's spool, however much is free.
+pub const SPOOL_CEILING: u64 = 1 << 30;
+
+/// For one of a job's `processes`.
+pub fn trace_ceiling(processes: u32) -> u64 {
+    (TRACE_CEILING / u64::from(processes.max(1))).min(16 << 30)
+}
+
+/// For one of a node's `processes`.
+pub fn spool_ceiling(processes: u32) -> u64 {
+    (SPOOL_CEILING / u64::from(processes.max(1))).min(256 << 20)
+}
 
 /// Reads a size in bytes. As in Slurm and UCX, `64m`, `64MB` and `64 MiB` all mean 64 × 2^20.
 pub fn parse_max_size(text: &str) -> Result<u64, String> {

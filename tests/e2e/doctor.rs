@@ -9,7 +9,12 @@ use std::{
 };
 
 use crate::harness::{
-    Mpi, Ran, assert_refused, commtrace, compile_without_mpi, run, runtimes, scratch,
+    Mpi, Ran, Trace, assert_refused,
+    churn::{Churn, Churning},
+    commtrace, compile_without_mpi,
+    evidence::{files, library},
+    namespace::Namespace,
+    run, runtimes, scratch,
     standin::{Library, includes, sources},
     ucx,
 };
@@ -160,6 +165,54 @@ fn settings_are_checked_and_followed() {
         doctor(dir.path()).envs([("COMMTRACE_STORAGE", "network"), ("COMMTRACE_SPOOL_DIR", "file/spool")]),
         "file/spool cannot be written",
     );
+}
+
+#[test]
+fn the_budget_is_a_quarter_of_what_is_free_beyond_a_reserve() {
+    let (dir, namespace) = (scratch(), Namespace::new());
+    let [disk, tiny] = ["disk", "tiny"].map(|name| dir.path().join(name));
+    namespace.mount_tmpfs(&disk, "size=64m");
+    namespace.mount_tmpfs(&tiny, "size=1m");
+    let examine =
+        |settings: &[(&str, &Path)]| run(namespace.enter(&doctor(dir.path())).envs(settings.to_vec())).succeeded();
+
+    assert_line(&examine(&[("COMMTRACE_DIR", &disk)]), "Budget", "up to 15.0 MiB for the job");
+    let given = examine(&[("COMMTRACE_DIR", &disk), ("COMMTRACE_MAX_SIZE", Path::new("1g"))]);
+    assert_line(&given, "Hint: ", "can fill the disk");
+    let short = examine(&[("COMMTRACE_DIR", &tiny), ("COMMTRACE_SPOOL_DIR", &disk)]);
+    assert_line(&short, "Storage", "network, because the disk has little room");
+    assert_line(&short, "Spool", "up to 15.0 MiB for the node");
+    assert_line(&short, "Hint: ", "totals and few calls");
+}
+
+#[test]
+fn buffers_are_mapped_only_where_that_is_known_to_be_safe() {
+    let (churn, dir) = (Churn::build(runtimes()[0]), scratch());
+    let disguise = compile_without_mpi("survival/file_system.c", &["-shared", "-fPIC"], dir.path());
+    for (magic, storage) in [
+        ("ef53", "local"),
+        ("9123683e", "on btrfs"),
+        ("2fc12fc1", "on ZFS"),
+        ("58465342", "on XFS"),
+        ("3e3f", "on Cray DVS"),
+        ("12345678", "not known to be safe"),
+    ] {
+        let ran = run(doctor(dir.path()).env("LD_PRELOAD", &disguise).env("MAGIC", magic)).succeeded();
+        assert_line(&ran, "Storage", storage);
+
+        let place = scratch();
+        let plain = churn.command(place.path(), &Trace::at(place.path().join("trace")), 1);
+        let mut command = Command::new("env");
+        command.arg(format!("LD_PRELOAD={} {}", disguise.display(), library())).args(plain.get_args().skip(1));
+        command.envs(plain.get_envs().map(|(name, value)| (name, value.unwrap()))).env("MAGIC", magic);
+        let mut job = Churning::start(&command, place.path(), 1);
+        job.advance(1);
+        let maps = fs::read_to_string(format!("/proc/{}/maps", job.ledger().pid)).unwrap();
+        let buffer = maps.lines().find(|line| line.ends_with(".cbuf")).unwrap();
+        assert_eq!(buffer.contains("/spool/"), storage != "local", "{magic}: {buffer}");
+        job.finish();
+        assert_eq!(files(&place.path().join("trace"), &["ctrace", "cbuf"]).len(), 1);
+    }
 }
 
 #[test]

@@ -4,16 +4,17 @@
 
 use std::{
     fs::File,
-    io::{BufRead, BufReader},
+    io::{BufRead, BufReader, Read},
     path::PathBuf,
 };
 
-use commtrace_format::{LOG_SUFFIX, LogLine};
+use commtrace_format::{LogLine, log_name};
 
 use super::ProcessTrace;
 
 /// Of one process. The first are the causes, and the file keeps the rest.
 pub const MAX_WARNINGS: usize = 1000;
+const MAX_LINE_LENGTH: u64 = 64 << 10;
 
 /// A line names no subsystem outright. These words in the start of its message, or else in its source file's name, do.
 const SUBSYSTEMS: [(&str, &[&str]); 17] = [
@@ -38,15 +39,23 @@ const SUBSYSTEMS: [(&str, &[&str]); 17] = [
 
 /// Empty unless its log is in one of `directories`.
 pub fn warnings(process: &ProcessTrace, directories: &[PathBuf]) -> Vec<LogLine> {
-    let settings = process.libraries.iter().flat_map(|library| &library.settings);
-    let mut patterns = settings.filter(|(name, value)| name == "NCCL_DEBUG_FILE" && value.ends_with(LOG_SUFFIX));
-    let Some(pattern) = patterns.next().and_then(|(_, value)| value.rsplit('/').next()) else { return Vec::new() };
-    let host = process.description.host.split('.').next().unwrap_or_default().replace(['%', '/'], "-");
-    let name = pattern.replace("%h", &host).replace("%p", &process.description.pid.to_string());
+    let (host, pid) = (&process.description.host, process.description.pid);
+    let Some(name) = process.libraries.iter().find_map(|library| log_name(library, host, pid)) else {
+        return Vec::new();
+    };
     let file = directories.iter().map(|directory| directory.join(&name)).find(|path| path.is_file());
-    let lines =
-        file.and_then(|path| File::open(path).ok()).into_iter().flat_map(|file| BufReader::new(file).split(b'\n'));
-    lines.map_while(Result::ok).filter_map(|line| parse(&String::from_utf8_lossy(&line))).take(MAX_WARNINGS).collect()
+    let lines = file.and_then(|path| File::open(path).ok()).into_iter().flat_map(lines);
+    lines.filter_map(|line| parse(&String::from_utf8_lossy(&line))).take(MAX_WARNINGS).collect()
+}
+
+/// Without the hole that is left where the log was cut, and the two lines that it cuts through.
+fn lines(file: File) -> impl Iterator<Item = Vec<u8>> {
+    let mut reader = BufReader::new(file);
+    let pieces = std::iter::from_fn(move || {
+        let mut line = Vec::new();
+        (&mut reader).take(MAX_LINE_LENGTH).read_until(b'\n', &mut line).ok().filter(|&length| length > 0).map(|_| line)
+    });
+    pieces.filter(|line| !line.contains(&0))
 }
 
 fn parse(line: &str) -> Option<LogLine> {

@@ -355,7 +355,8 @@ impl ProcessTrace {
     /// Whether each of the process's threads is there to its end. Gaps on the way show only when it is read.
     pub fn has_tail(&self) -> bool {
         let lanes_are_numbered = (0..).zip(&self.lanes).all(|(number, lane)| lane.id == LaneId(number));
-        let has_lanes = self.is_closed() || !self.lanes.is_empty() && lanes_are_numbered;
+        let all_in_files = !self.storage_events.contains(&StorageEvent::BufferInMemory);
+        let has_lanes = self.is_closed() || !self.lanes.is_empty() && lanes_are_numbered && all_in_files;
         let has_unrecorded = self.reached(Milestone::ThreadUnrecorded) || self.has_stopped_recording();
         has_lanes && self.lanes.iter().all(|lane| lane.has_tail) && !has_unrecorded
     }

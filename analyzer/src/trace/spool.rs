@@ -6,6 +6,7 @@ use std::{
 };
 
 use commtrace_format::{ClockSample, Definition, FILE_EXTENSION, Milestone, ProcessId};
+use commtrace_settings::Room;
 
 use super::{
     scan::{Contents, Scanned, is_named_as_buffer},
@@ -13,13 +14,13 @@ use super::{
 };
 use crate::Team;
 
-/// Scans the spool. A dead process's files are first moved into the trace directory, if that can be written.
+/// Scans the spool. A dead process's files are first moved into the trace directory, if that has room for them.
 pub fn collect(id: ProcessId, contents: &Contents) -> Vec<Scanned> {
     let Some(spool) = spool_of(id, contents) else { return Vec::new() };
     let Ok(entries) = fs::read_dir(&spool) else { return Vec::new() };
     let files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
     let directory = contents.files.first().and_then(|file| file.parent());
-    if let Some(directory) = directory.filter(|_| is_dead(&files))
+    if let Some(directory) = directory.filter(|directory| is_dead(&files) && has_room(directory, &files))
         && let Ok(moved) = move_files(id, &files, directory)
     {
         files.iter().for_each(|file| drop(fs::remove_file(file)));
@@ -49,20 +50,26 @@ fn is_dead(files: &[PathBuf]) -> bool {
     buffers.peek().is_some() && buffers.all(|file| File::open(file).is_ok_and(|file| file.try_lock().is_ok()))
 }
 
+fn has_room(directory: &Path, files: &[PathBuf]) -> bool {
+    let length: u64 = files.iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum();
+    length <= Room::of(directory).for_output()
+}
+
 fn collected_mark() -> Definition {
     Definition::Milestone(Milestone::SpoolCollected, ClockSample::default())
 }
 
 fn move_files(id: ProcessId, files: &[PathBuf], directory: &Path) -> std::io::Result<Vec<PathBuf>> {
     let in_directory = |name: &str| directory.join(format!("collected-{:016x}-{name}", id.0));
-    let mut moved = Vec::new();
-    for file in files {
-        moved.push(in_directory(&file.file_name().unwrap_or_default().to_string_lossy()));
-        fs::copy(file, &moved[moved.len() - 1])?;
-    }
+    let mut moved: Vec<_> =
+        files.iter().map(|file| in_directory(&file.file_name().unwrap_or_default().to_string_lossy())).collect();
     let (mark_path, mut mark) = (in_directory(&format!("all.{FILE_EXTENSION}")), Vec::new());
     collected_mark().write(id, &mut mark);
-    fs::write(&mark_path, mark)?;
+    for (file, copy) in files.iter().zip(&moved) {
+        // Half a copy would read as damage. Another reader may have moved the file, and then the copy is that one's.
+        fs::copy(file, copy).inspect_err(|_| drop(file.exists().then(|| fs::remove_file(copy))))?;
+    }
+    fs::write(&mark_path, mark).inspect_err(|_| drop(fs::remove_file(&mark_path)))?;
     moved.push(mark_path);
     Ok(moved)
 }

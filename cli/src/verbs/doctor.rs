@@ -10,9 +10,11 @@ use std::{
 };
 
 use anyhow::Result;
+use commtrace_analyzer::units::bytes;
 use commtrace_settings::{
-    ClockChoice, DEFAULT_SPOOL_DIR, Storage, cycle_counter_is_usable, network_file_system, parse_choice, parse_layers,
-    variable,
+    ClockChoice, DEFAULT_SPOOL_DIR, FileSystem, Limit, MIN_MAX_SIZE, Room, SPOOL_CEILING, SpoolReason, Storage,
+    TRACE_CEILING, Usage, cycle_counter_is_usable, file_size_limit, launcher_size, parse_choice, parse_layers,
+    parse_max_size, spool_ceiling, trace_ceiling, variable,
 };
 
 use crate::launch::{
@@ -104,17 +106,19 @@ impl Findings {
         self.fact("Directory", dir.display());
         self.problems.extend(directory::obstacle(&dir));
 
-        let file_system = network_file_system(&dir);
-        let why_network = match (setting(variable::STORAGE, parse_choice), file_system) {
+        let (max_size, ranks) = (setting(variable::MAX_SIZE, parse_max_size), launcher_size().unwrap_or(1));
+        self.budget(&dir, max_size, ranks);
+
+        let reason = SpoolReason::of(&dir, max_size.is_none().then_some(ranks));
+        let why_network = match (setting(variable::STORAGE, parse_choice), reason) {
             (Some(Storage::Network), _) => "as COMMTRACE_STORAGE asks".into(),
-            (None | Some(Storage::Auto), Some(kind)) => format!("because the directory is on {kind}"),
+            (None | Some(Storage::Auto), Some(SpoolReason::NoRoom)) => "because the disk has little room".into(),
+            (None | Some(Storage::Auto), Some(SpoolReason::FileSystem(kind))) => {
+                format!("because the directory is on {}", kind.name())
+            }
             _ => {
                 self.fact("Storage", "local: buffers are mapped in the directory");
-                self.hints.extend(file_system.map(|kind| {
-                    format!(
-                        "The directory is on {kind}, where COMMTRACE_STORAGE=local lets a slow server stall the job."
-                    )
-                }));
+                self.mapping_risk("The directory", &dir, "COMMTRACE_STORAGE=local");
                 return Ok(());
             }
         };
@@ -123,8 +127,61 @@ impl Findings {
             "Storage",
             format_args!("network, {why_network}: buffers are in {} and copied every second", spool.display()),
         );
+        let share = whole_share(&Room::of(&spool));
+        let [for_node, for_process] = [SPOOL_CEILING, spool_ceiling(1)].map(|ceiling| bytes(share.min(ceiling)));
+        self.fact("Spool", format_args!("up to {for_node} for the node's ranks together, and {for_process} for one"));
+        self.mapping_risk("The spool", &spool, "COMMTRACE_SPOOL_DIR");
         self.problems.extend(directory::obstacle(&spool));
         Ok(())
+    }
+
+    fn budget(&mut self, dir: &Path, max_size: Option<u64>, ranks: u32) {
+        let room = Room::of(dir);
+        let (free, limit) = room.bytes;
+        let what = match limit {
+            Limit::Quota => "left in the quota",
+            Limit::Memory => "of memory that files may take",
+            _ => "free",
+        };
+        if let Some(size) = max_size {
+            self.fact("Budget", format_args!("{} for each process, as COMMTRACE_MAX_SIZE asks", bytes(size)));
+            self.hints.extend((size.saturating_mul(ranks.into()) > free).then(|| {
+                format!(
+                    "COMMTRACE_MAX_SIZE allows more than the {} {what}, so the trace can fill the disk.",
+                    bytes(free)
+                )
+            }));
+        } else {
+            let for_job = whole_share(&room);
+            let (for_job, for_process) = (bytes(for_job.min(TRACE_CEILING)), bytes(for_job.min(trace_ceiling(1))));
+            let of =
+                if free == u64::MAX { "the free space is unknown".into() } else { format!("{} {what}", bytes(free)) };
+            self.fact(
+                "Budget",
+                format_args!("up to {for_job} for the job's ranks together, and {for_process} for one; {of}"),
+            );
+            if let FileSystem::Network(kind) = FileSystem::of(dir) {
+                self.hints.push(format!("A quota that {kind}'s servers keep may not show here; if you have one, set COMMTRACE_MAX_SIZE to stay well within it."));
+            }
+            self.hints.extend((whole_share(&room) / u64::from(ranks.max(1)) < MIN_MAX_SIZE).then(|| {
+                "With so little room, the trace will hold totals and few calls; set COMMTRACE_DIR to another disk."
+                    .into()
+            }));
+        }
+        if file_size_limit() != u64::MAX {
+            self.fact("Budget", format_args!("in files of at most {}, as `ulimit -f` asks", bytes(file_size_limit())));
+        }
+    }
+
+    /// For a directory in which `cause` has buffers mapped, whatever its file system.
+    fn mapping_risk(&mut self, subject: &str, dir: &Path, cause: &str) {
+        let file_system = FileSystem::of(dir);
+        let risk = match file_system {
+            FileSystem::Mappable => return,
+            FileSystem::Network(_) => "a slow server stall the job",
+            FileSystem::CopyOnWrite(_) | FileSystem::Unknown => "a full disk end the job with SIGBUS",
+        };
+        self.hints.push(format!("{subject} is on {}, where {cause} may let {risk}.", file_system.name()));
     }
 
     fn settings(&mut self) {
@@ -188,6 +245,10 @@ impl Findings {
         }
         lines.join("\n") + "\n"
     }
+}
+
+fn whole_share(room: &Room) -> u64 {
+    room.share(1, Usage::default(), 0).bytes.0
 }
 
 /// A variable as the library reads it: a bad value counts as unset.

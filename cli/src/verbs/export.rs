@@ -139,6 +139,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 ranks,
                 window,
                 max_slices: budget(args.max_slices, DEFAULT_MAX_SLICES),
+                max_bytes: None,
                 findings: &check.findings,
             };
             export_perfetto(&job, &options, &args.output)?;
@@ -219,8 +220,10 @@ pub fn export_perfetto(job: &Job, options: &PerfettoOptions, path: &Path) -> any
         let share = options.max_slices.unwrap_or(0) as f64 / (3 * (written.merged_calls + written.slices)) as f64;
         let from = written.window.start + (written.window.end - written.window.start) / 2;
         let to = from + (written.window.end - written.window.start).mul_f64(share.min(0.5));
+        let is_for_room = options.max_bytes.is_some() && options.max_slices < Some(DEFAULT_MAX_SLICES);
+        let aim = if is_for_room { "leave room on the disk" } else { "keep the file small enough to open" };
         eprintln!(
-            "commtrace: to keep the file small enough to open, {} calls shorter than {} were merged into summary slices. \
+            "commtrace: to {aim}, {} calls shorter than {} were merged into summary slices. \
              To see every call, export fewer --ranks or a window, such as --from {}us --to {}us",
             count(written.merged_calls),
             time(written.shortest.as_nanos() as u64),

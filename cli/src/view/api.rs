@@ -218,7 +218,7 @@ impl Request {
         let findings = &Check::for_export(job, &|_, _| {}).findings;
         write_perfetto(
             job,
-            &PerfettoOptions { ranks: &ranks, window, max_slices: Some(DEFAULT_MAX_SLICES), findings },
+            &PerfettoOptions { ranks: &ranks, window, max_slices: Some(DEFAULT_MAX_SLICES), max_bytes: None, findings },
             &path,
             &|_, _| {},
         )?;

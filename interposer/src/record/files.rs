@@ -1,11 +1,12 @@
 //! Appending to a file without harm to the job.
 //!
-//! No descriptor is kept between writes: programs close descriptors that they do not own, and reuse the numbers.
+//! No descriptor is kept between writes. Where our threads cannot start, the job's do the writing, and programs close
+//! descriptors that they do not own, and reuse the numbers.
 
 use std::{
     fs::OpenOptions,
     io,
-    os::unix::fs::FileExt,
+    os::{fd::AsRawFd, unix::fs::FileExt},
     path::{Path, PathBuf},
 };
 
@@ -38,6 +39,58 @@ impl AppendFile {
         }
         written
     }
+
+    /// Writes `bytes` over what the file holds, which takes no new space. If it would have to grow and cannot, it stays.
+    pub fn overwrite(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let (over, beyond) = bytes.split_at(bytes.len().min(self.length as usize));
+        self.append(&[beyond])?;
+        let file = OpenOptions::new().write(true).open(&self.path)?;
+        without_write_signals(|| file.write_all_at(over, 0))?;
+        if self.length > bytes.len() as u64 {
+            file.set_len(bytes.len() as u64)?;
+            self.length = bytes.len() as u64;
+        }
+        Ok(())
+    }
+
+    /// Takes space for `length` more bytes, where the file system can.
+    pub fn reserve(&self, length: u64) {
+        let Ok(file) = OpenOptions::new().write(true).open(&self.path) else { return };
+        let _ = without_write_signals(|| {
+            // Safety: the descriptor is open.
+            match unsafe { libc::fallocate(file.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, self.length as _, length as _) }
+            {
+                0 => Ok(()),
+                _ => Err(io::Error::last_os_error()),
+            }
+        });
+    }
+}
+
+pub fn file_name(stem: &Path, suffix: std::fmt::Arguments) -> PathBuf {
+    let mut name = stem.as_os_str().to_owned();
+    name.push(suffix.to_string());
+    name.into()
+}
+
+/// Whether the same may well succeed later, when the process has a descriptor or memory to spare.
+pub fn is_passing(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
+}
+
+pub fn is_lack_of_room(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT))
+}
+
+/// The head and the payload of each block that this process put into `bytes`.
+pub fn blocks(mut bytes: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    std::iter::from_fn(move || {
+        let block = Block::parse(bytes).ok()?;
+        let (head, rest) = bytes.split_at(block.head_length());
+        let payload;
+        (payload, bytes) = rest.split_at_checked(block.payload_length as usize)?;
+        Some((head, payload))
+    })
 }
 
 /// Reads back the head and the payload of a block that this process wrote at `offset`.

@@ -1,17 +1,24 @@
-//! Buffer files: making and mapping them, reading them back, and keeping a forked child out of them.
+//! The buffers of a process's threads: making and mapping them, reading them back, and keeping a forked child out.
 
 use std::{
-    fs::{File, OpenOptions},
+    collections::BTreeMap,
+    convert::Infallible,
+    fs::{self, File, OpenOptions},
     io,
-    os::{fd::AsRawFd, unix::fs::FileExt},
-    path::Path,
+    os::fd::AsRawFd,
+    path::{Path, PathBuf},
     ptr::{NonNull, null_mut},
-    sync::atomic::{AtomicPtr, Ordering},
+    sync::{
+        Mutex,
+        atomic::{AtomicPtr, AtomicU64, Ordering},
+    },
 };
 
-use commtrace_format::{BUFFER_FILE_SIZE, Buffer, BufferSnapshot, LaneId, ProcessId};
+use commtrace_format::{BUFFER_EXTENSION, BUFFER_FILE_SIZE, Buffer, BufferSnapshot, LaneId, ProcessId};
+use commtrace_settings::Usage;
 
-use crate::shield::without_write_signals;
+use super::files::file_name;
+use crate::shield::{lock, without_write_signals};
 
 const READ_WRITE: libc::c_int = libc::PROT_READ | libc::PROT_WRITE;
 
@@ -23,19 +30,85 @@ struct Mapping {
 
 static MAPPINGS: AtomicPtr<Mapping> = AtomicPtr::new(null_mut());
 
-pub fn create(path: &Path, process: ProcessId, lane: LaneId) -> io::Result<Buffer> {
-    let file = OpenOptions::new().read(true).write(true).create_new(true).open(path)?;
-    let memory = map(&file).inspect_err(|_| drop(std::fs::remove_file(path)))?;
-    let mapping = Box::leak(Box::new(Mapping { address: memory.as_ptr().cast(), next: null_mut() }));
-    let _ = MAPPINGS.fetch_update(Ordering::Release, Ordering::Relaxed, |first| {
-        mapping.next = first;
-        Some(&raw mut *mapping)
-    });
-    // Safety: the mapping is page-aligned, zeroed, of the right size, never unmapped, and ours alone.
-    Ok(unsafe { Buffer::over(memory, process, lane) })
+pub fn buffer_path(stem: &Path, lane: LaneId) -> PathBuf {
+    file_name(stem, format_args!(".{}.{BUFFER_EXTENSION}", lane.0))
 }
 
-fn map(file: &File) -> io::Result<NonNull<u8>> {
+type Words = &'static [AtomicU64; BUFFER_FILE_SIZE / 8];
+
+pub struct Buffers {
+    process: ProcessId,
+    /// The directory of their files, and the start of the names.
+    stem: PathBuf,
+    /// Those that the process's exit has not emptied yet, and whether each has a file.
+    live: Mutex<BTreeMap<LaneId, (Words, bool)>>,
+}
+
+impl Buffers {
+    pub fn new(process: ProcessId, stem: PathBuf) -> Self {
+        Self { process, stem, live: Mutex::default() }
+    }
+
+    pub fn path(&self, lane: LaneId) -> PathBuf {
+        buffer_path(&self.stem, lane)
+    }
+
+    /// What their files would take with one more.
+    pub fn usage_with_another(&self) -> Usage {
+        let files = lock(&self.live).values().filter(|(_, has_file)| *has_file).count() as u64 + 1;
+        Usage { bytes: files * BUFFER_FILE_SIZE as u64, files }
+    }
+
+    pub fn create_in_file(&self, lane: LaneId) -> io::Result<Buffer> {
+        let path = self.path(lane);
+        let file = OpenOptions::new().read(true).write(true).create_new(true).open(&path)?;
+        let memory = map_file(&file).inspect_err(|_| drop(fs::remove_file(path)))?;
+        let mapping = Box::leak(Box::new(Mapping { address: memory.as_ptr().cast(), next: null_mut() }));
+        let _ = MAPPINGS.fetch_update(Ordering::Release, Ordering::Relaxed, |first| {
+            mapping.next = first;
+            Some(&raw mut *mapping)
+        });
+        Ok(self.add(memory, lane, true))
+    }
+
+    /// A buffer that a kill loses.
+    pub fn create_in_memory(&self, lane: LaneId) -> io::Result<Buffer> {
+        Ok(self.add(map(libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)?, lane, false))
+    }
+
+    fn add(&self, memory: NonNull<u8>, lane: LaneId, has_file: bool) -> Buffer {
+        // Safety: the mapping is page-aligned, zeroed, of the right size and never unmapped. Only the buffer writes to it.
+        let (buffer, words) = unsafe { (Buffer::over(memory, self.process, lane), memory.cast().as_ref()) };
+        lock(&self.live).insert(lane, (words, has_file));
+        buffer
+    }
+
+    /// Reads them as another process would, so their threads may go on writing.
+    pub fn snapshots(&self) -> Vec<BufferSnapshot> {
+        let snapshot = |(words, _): (Words, bool)| {
+            let Ok(snapshot) = BufferSnapshot::take(|offset, length| {
+                let words = &words[offset / 8..(offset + length).div_ceil(8)];
+                let mut bytes: Vec<_> =
+                    words.iter().flat_map(|word| word.load(Ordering::Acquire).to_ne_bytes()).collect();
+                bytes.truncate(length);
+                Ok::<_, Infallible>(bytes)
+            });
+            snapshot
+        };
+        let live: Vec<_> = lock(&self.live).values().copied().collect();
+        live.into_iter().filter_map(snapshot).collect()
+    }
+
+    /// For one whose records are in the process's file. Its thread may still use the memory.
+    pub fn remove(&self, lane: LaneId) {
+        let removed = lock(&self.live).remove(&lane);
+        if let Some((_, true)) = removed {
+            let _ = fs::remove_file(self.path(lane));
+        }
+    }
+}
+
+fn map_file(file: &File) -> io::Result<NonNull<u8>> {
     // A store into a hole on a full disk would be a SIGBUS, so the space is taken now.
     // Safety: the descriptor is open.
     without_write_signals(|| match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, BUFFER_FILE_SIZE as _) } {
@@ -44,8 +117,12 @@ fn map(file: &File) -> io::Result<NonNull<u8>> {
     })?;
     // The mapping keeps the lock for as long as the process lives, which tells readers whether it does.
     let _ = file.try_lock_shared();
-    // Safety: a new mapping of a file that is as long as it.
-    let memory = unsafe { libc::mmap(null_mut(), BUFFER_FILE_SIZE, READ_WRITE, libc::MAP_SHARED, file.as_raw_fd(), 0) };
+    map(libc::MAP_SHARED, file.as_raw_fd())
+}
+
+fn map(flags: libc::c_int, descriptor: libc::c_int) -> io::Result<NonNull<u8>> {
+    // Safety: a new mapping, of no file or of one that is as long as it.
+    let memory = unsafe { libc::mmap(null_mut(), BUFFER_FILE_SIZE, READ_WRITE, flags, descriptor, 0) };
     NonNull::new(memory.cast()).filter(|_| memory != libc::MAP_FAILED).ok_or_else(io::Error::last_os_error)
 }
 
@@ -60,13 +137,4 @@ pub fn detach_all() {
         unsafe { libc::mmap(mapping.address, BUFFER_FILE_SIZE, READ_WRITE, flags, -1, 0) };
         next = mapping.next;
     }
-}
-
-/// Reads through the file, as another process would, so the lane's thread may go on writing.
-pub fn snapshot(path: &Path) -> io::Result<Option<BufferSnapshot>> {
-    let file = File::open(path)?;
-    BufferSnapshot::take(|offset, length| {
-        let mut bytes = vec![0; length];
-        file.read_exact_at(&mut bytes, offset as u64).map(|()| bytes)
-    })
 }

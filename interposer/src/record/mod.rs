@@ -2,6 +2,7 @@
 
 mod again;
 mod aside;
+mod budget;
 mod cache;
 mod caller;
 pub mod clock;
@@ -10,17 +11,22 @@ pub mod identity;
 mod lane;
 mod mapping;
 mod modules;
+mod mover;
 mod names;
 mod process;
 mod recording;
 mod repeats;
 mod retirement;
 mod runtime;
+mod runtime_log;
+mod segments;
+mod sleeper;
 mod spool;
 pub mod stop;
 mod store;
 mod suspended;
 mod thread_slot;
+pub mod threads;
 
 pub use again::Again;
 pub use aside::{Aside, as_program};

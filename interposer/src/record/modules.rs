@@ -11,6 +11,7 @@ use std::{
 use commtrace_format::{Definition, Module, ModuleId, Script, Site};
 use rustc_hash::FxHashSet;
 
+use super::threads::with_own_descriptors;
 use crate::{
     link::{object_at, unload_count},
     python,
@@ -56,7 +57,7 @@ impl Modules {
         });
         let Some(Some((range, bias, name, build_id))) = object else { return (site(0, ModuleId::UNKNOWN), None) };
 
-        let path = path_of(&name, &range);
+        let path = with_own_descriptors(|| path_of(&name, &range));
         // Without a build id only the file's time can tell a later rebuild.
         let metadata = build_id.is_empty().then(|| std::fs::metadata(OsStr::from_bytes(&path)).ok()).flatten();
         let stamp = metadata.map_or((0, 0), |file| (file.len(), file.mtime()));

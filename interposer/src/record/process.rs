@@ -5,38 +5,41 @@ use std::{
     hash::Hash,
     io,
     os::unix::ffi::OsStringExt,
-    path::{Path, PathBuf},
     ptr::null_mut,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering},
-        mpsc,
     },
     time::Duration,
 };
 
 use commtrace_format::{
-    BUFFER_EXTENSION, BlockKind, Buffer, ChunkHeader, Definition, FunctionId, FunctionTable, LaneId, Milestone,
-    ProcessId, Site, frame_head,
+    BlockKind, Buffer, ChunkHeader, Definition, FunctionId, FunctionTable, LaneId, Milestone, ProcessId, Site,
+    StorageEvent, frame_head,
 };
-use commtrace_settings::{Storage, launcher_rank, network_file_system};
+use commtrace_settings::{SpoolReason, Storage, launcher_rank};
 use crossbeam_queue::SegQueue;
 use rustc_hash::FxHashSet;
 
 use super::{
-    clock, hash, identity,
+    budget, clock,
+    files::blocks,
+    hash, identity,
     lane::Lane,
-    mapping,
+    mapping::{self, Buffers},
     modules::Modules,
+    mover::Mover,
+    sleeper::{self, Next},
     spool::Spool,
-    store::{Store, file_name},
+    store::Store,
     thread_slot,
+    threads::{self, with_own_descriptors},
 };
 use crate::{
     config::config,
     link::Symbol,
     log::{warn, warn_of_storage},
-    shield::{lock, shielded, spawn_quiet},
+    shield::{lock, shielded},
 };
 
 static PROCESS: AtomicPtr<Process> = AtomicPtr::new(null_mut());
@@ -46,15 +49,14 @@ static AWAITS_RANK: AtomicBool = AtomicBool::new(false);
 
 enum Output {
     Local(Box<Mutex<Store>>),
-    Network(&'static Spool),
+    Network(Box<Spool>, Box<Mutex<Mover>>),
 }
 
 pub struct Process {
     id: ProcessId,
     /// Differs from the running process's after a fork, also one that ran no handlers.
     pid: u32,
-    /// The directory of the buffer files, and the start of their names.
-    buffer_stem: PathBuf,
+    buffers: Buffers,
     output: Output,
     /// Held while a definition is written, so that no other thread publishes a record that needs it meanwhile.
     defined: Mutex<(Modules, FunctionTable)>,
@@ -77,12 +79,14 @@ pub fn on_load() {
     extern "C" fn in_child() {
         mapping::detach_all();
         thread_slot::set(0);
+        threads::reset();
         PROCESS.store(null_mut(), Ordering::Release);
         // A rank's child is not that rank. Nor can a child start while the lock's owner stayed with the parent.
         if identity::world_rank().is_some() || STARTING.try_lock().is_err() {
             OFF.store(true, Ordering::Relaxed);
         }
     }
+    threads::reset();
     // Safety: both handlers live for ever, as a preloaded library is never unloaded. One that is registered this early,
     // and for no library, runs after every destructor, so an `MPI_Finalize` in one of them is still recorded.
     unsafe {
@@ -169,12 +173,29 @@ pub(super) fn get_or_start() -> Option<&'static Process> {
     })
 }
 
-/// A file server that does not answer counts as one, so the question is asked on a thread that can be left behind.
-fn is_on_network(directory: &Path) -> bool {
-    let (answer, answered) = mpsc::channel();
-    let directory = directory.to_owned();
-    let _ = spawn_quiet(move || answer.send(network_file_system(&directory).is_some()).unwrap_or_default());
-    answered.recv_timeout(Duration::from_secs(2)).unwrap_or(true)
+/// The pulse thread's chore.
+pub(super) fn pulse() -> Next {
+    match running().map(|process| &process.output) {
+        Some(Output::Local(store)) => return lock(store).tend(),
+        Some(Output::Network(spool, _)) => spool.tend(),
+        None => {}
+    }
+    Next::Second
+}
+
+/// The mover thread's chore.
+pub(super) fn move_spool() -> Next {
+    match running() {
+        Some(Process { output: Output::Network(spool, mover), buffers, .. }) => lock(mover).step(spool, buffers),
+        _ => Next::Second,
+    }
+}
+
+fn needs_spool() -> bool {
+    let (config, sharers) = (config(), budget::sharers_at_start());
+    // A file server may not answer, and then the job must not wait for it.
+    let asked = || sleeper::ask(move || SpoolReason::of(&config.dir, sharers).is_some(), Duration::from_secs(2));
+    config.storage == Storage::Network || config.storage == Storage::Auto && asked().unwrap_or(true)
 }
 
 impl Process {
@@ -188,38 +209,42 @@ impl Process {
         if config.layers.is_empty() {
             return None;
         }
-        Self::open()
-            .inspect_err(|(directory, error)| {
-                warn_of_storage(format_args!(
-                    "cannot write in {}, so nothing is recorded: {error}",
-                    directory.display()
-                ));
-            })
-            .ok()?
+        let on_network = needs_spool();
+        threads::prepare();
+        let process = with_own_descriptors(|| Self::open(on_network)).inspect_err(|error| {
+            let directory = config.dir.display();
+            warn_of_storage(format_args!("cannot write in {directory}, so nothing is recorded: {error}"));
+        });
+        let process = process.ok().flatten();
+        if process.is_none() {
+            threads::stop_if(|| true);
+        }
+        process
     }
 
     /// `Ok(None)` if the store has already said why not.
-    fn open() -> Result<Option<Self>, (&'static Path, io::Error)> {
+    fn open(on_network: bool) -> io::Result<Option<Self>> {
         let config = config();
         let id = identity::new_process_id();
         let mut description = identity::describe();
         description.clock = clock::choose(config.clock).into();
         description.samples = clock::calibrate();
         let name = format!("{}-{}-{:016x}", description.host.replace('/', "_"), description.pid, id.0);
-        let store = Store::new(id, config.dir.join(&name), config.max_size);
+        let stem = config.dir.join(&name);
+        let store = Store::new(id, stem.clone());
 
-        let on_network =
-            config.storage == Storage::Network || config.storage == Storage::Auto && is_on_network(&config.dir);
-        let in_spool = |error| (config.spool_dir.as_path(), error);
-        let (output, buffer_directory, unstarted) = if on_network {
-            let spool = Spool::create(config.spool_dir.join(format!("commtrace-{:016x}", id.0))).map_err(in_spool)?;
-            let spool: &Spool = Box::leak(Box::new(spool));
+        let (buffer_stem, output) = if on_network {
+            let spool = Spool::new(id, config.spool_dir.join(format!("commtrace-{:016x}", id.0)));
+            if let Err(error) = spool.create_directory() {
+                let directory = config.spool_dir.display();
+                warn_of_storage(format_args!("cannot write in {directory}, so a kill would lose calls: {error}"));
+            }
             description.spool =
                 Some(commtrace_format::Spool { directory: spool.directory.clone().into_os_string().into_vec() });
-            (Output::Network(spool), &spool.directory, Some((spool, store)))
+            (spool.directory.join(name), Output::Network(spool.into(), Mutex::new(Mover::new(store, stem)).into()))
         } else {
-            std::fs::create_dir_all(&config.dir).map_err(|error| (config.dir.as_path(), error))?;
-            (Output::Local(Box::new(Mutex::new(store))), &config.dir, None)
+            std::fs::create_dir_all(&config.dir)?;
+            (stem, Output::Local(Mutex::new(store).into()))
         };
         let mode = if on_network { "network" } else { "local" };
         debug!(Info, Init, "recording with the {} clock", description.clock);
@@ -228,18 +253,14 @@ impl Process {
         let process = Self {
             id,
             pid: description.pid,
-            buffer_stem: buffer_directory.join(name),
+            buffers: Buffers::new(id, buffer_stem),
             output,
             defined: Mutex::default(),
             defined_keys: Mutex::default(),
             lane_count: AtomicU32::new(0),
             idle_lanes: SegQueue::new(),
         };
-        let written = process.define(&Definition::Process(description));
-        if let Some((spool, store)) = unstarted {
-            spool.start_moving(store, config.dir.clone()).map_err(in_spool)?;
-        }
-        Ok(written.then_some(process))
+        Ok(process.define(&Definition::Process(description)).then_some(process))
     }
 
     pub fn is_own(&self) -> bool {
@@ -249,17 +270,36 @@ impl Process {
     fn append(&self, head: &[u8], payload: &[u8]) -> bool {
         self.is_own()
             && match &self.output {
-                Output::Local(store) => lock(store).append(head, payload),
-                Output::Network(spool) => spool.append(head, payload),
+                Output::Local(store) => with_own_descriptors(|| lock(store).append(head, payload)),
+                Output::Network(spool, _) => {
+                    self.keep_moving();
+                    with_own_descriptors(|| spool.append(head, payload))
+                }
             }
     }
 
+    /// Starts the mover, or does its work where it cannot be started.
+    fn keep_moving(&self) {
+        if let Output::Network(spool, mover) = &self.output
+            && !sleeper::is_ours()
+            && !threads::start_mover()
+        {
+            let buffers = &self.buffers;
+            with_own_descriptors(|| {
+                Some(lock(mover)).filter(|it| it.is_due(spool)).map(|mut it| it.step(spool, buffers))
+            });
+        }
+    }
+
     fn define(&self, definition: &Definition) -> bool {
+        match definition {
+            Definition::World(world) => budget::learn_job_size(world.size),
+            Definition::Communicator(communicator) => budget::learn_job_size(communicator.group.size),
+            _ => {}
+        }
         let mut block = Vec::new();
         definition.write(self.id, &mut block);
-        let (head, payload) =
-            block.split_at(commtrace_format::Block::parse(&block).map_or(0, |block| block.head_length()));
-        self.append(head, payload)
+        blocks(&block).all(|(head, payload)| self.append(head, payload))
     }
 
     pub fn append_chunk(&self, header: &ChunkHeader, records: &[u8]) -> bool {
@@ -281,34 +321,48 @@ impl Process {
         site
     }
 
-    fn buffer_path(&self, lane: LaneId) -> PathBuf {
-        file_name(&self.buffer_stem, format_args!(".{}.{BUFFER_EXTENSION}", lane.0))
-    }
-
+    /// In a file if there is room for one, and else in memory.
     pub fn new_buffer(&self) -> Option<Buffer> {
+        if !self.is_own() {
+            return None;
+        }
         let lane = LaneId(self.lane_count.fetch_add(1, Ordering::Relaxed));
-        let path = self.buffer_path(lane);
-        mapping::create(&path, self.id, lane)
-            .inspect_err(|error| {
-                warn_of_storage(format_args!("cannot make {}, so a thread is not recorded: {error}", path.display()));
-                mark_milestone(Milestone::ThreadUnrecorded);
-            })
-            .ok()
+        let (buffers, output) = (&self.buffers, &self.output);
+        let in_file = with_own_descriptors(|| {
+            let is_admitted = match output {
+                Output::Local(store) => lock(store).admit(buffers.usage_with_another()),
+                Output::Network(spool, _) => spool.admit(buffers.usage_with_another()),
+            };
+            is_admitted.then(|| buffers.create_in_file(lane))
+        });
+        let path = buffers.path(lane);
+        let failure = match in_file {
+            Some(Ok(buffer)) => return Some(buffer),
+            other => other.and_then(Result::err),
+        };
+        let buffer = buffers.create_in_memory(lane).inspect_err(|error| {
+            warn_of_storage(format_args!("cannot make a buffer, so a thread is not recorded: {error}"));
+            mark_milestone(Milestone::ThreadUnrecorded);
+        });
+        let buffer = buffer.ok()?;
+        if let Some(error) = failure {
+            warn_of_storage(format_args!("cannot make {}, so a kill would lose calls: {error}", path.display()));
+        }
+        self.define(&Definition::Storage(StorageEvent::BufferInMemory));
+        Some(buffer)
     }
 
-    /// Moves each buffer's records into the process's file. Nothing depends on it: it only leaves fewer files.
+    /// Moves each buffer's records into the process's file. Only a buffer that is in no file depends on it.
     fn finish(&self, status: c_int) {
         // A signal handler may have called `exit` while this thread held one of our locks.
         if Lane::is_interrupted() {
             return;
         }
         let functions = lock(&self.defined).1.clone();
-        for path in (0..self.lane_count.load(Ordering::Relaxed)).map(|lane| self.buffer_path(LaneId(lane))) {
-            if let Ok(Some(mut snapshot)) = mapping::snapshot(&path) {
-                snapshot.complete_header(&functions);
-                if snapshot.records.is_empty() || self.append_chunk(&snapshot.header, &snapshot.records) {
-                    let _ = std::fs::remove_file(path);
-                }
+        for mut snapshot in self.buffers.snapshots() {
+            snapshot.complete_header(&functions);
+            if snapshot.records.is_empty() || self.append_chunk(&snapshot.header, &snapshot.records) {
+                self.buffers.remove(snapshot.header.lane);
             }
         }
         if status as u8 != 0 {
@@ -316,8 +370,13 @@ impl Process {
         }
         mark_milestone(Milestone::Exited);
         match &self.output {
-            Output::Local(store) => lock(store).finish(),
-            Output::Network(spool) => spool.finish(),
+            Output::Local(store) => with_own_descriptors(|| lock(store).finish()),
+            Output::Network(spool, _) => {
+                spool.begin_exit();
+                self.keep_moving();
+                spool.wait_for_exit();
+                threads::write_deferred();
+            }
         }
     }
 }

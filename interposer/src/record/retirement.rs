@@ -1,22 +1,16 @@
 //! What outlives a segment that is dropped: each lane's digest, and the definitions that are still needed.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    ops::Range,
-    path::Path,
-};
+use std::collections::{BTreeMap, VecDeque};
 
 use commtrace_format::{
     Block, BlockKind, ChunkHeader, Communicator, Connection, Definition, Digest, FunctionTable, Group, GroupId, LaneId,
     Ledger, Link, Mailbox, ProcessId, Remote,
 };
 
-use super::files::read_block;
-
+#[derive(Default)]
 pub struct Retirement {
-    /// How far the oldest segment has been read.
-    offset: u64,
-    ledgers: BTreeMap<LaneId, Ledger>,
+    /// Each with the number of the chunk that comes next.
+    ledgers: BTreeMap<LaneId, (u64, Ledger)>,
     groups: BTreeMap<GroupId, (Group, Option<String>)>,
     communicators: BTreeMap<GroupId, Communicator>,
     neighbours: BTreeMap<GroupId, Definition>,
@@ -27,27 +21,10 @@ pub struct Retirement {
     /// The blocks of the newest derived datatypes. Calls carry their own sizes, so an older one loses only its name.
     datatypes: VecDeque<Vec<u8>>,
     datatype_bytes: usize,
-    datatype_budget: usize,
+    pub datatype_budget: usize,
 }
 
 impl Retirement {
-    pub fn new(datatype_budget: u64) -> Self {
-        Self {
-            offset: 0,
-            ledgers: BTreeMap::new(),
-            groups: BTreeMap::new(),
-            communicators: BTreeMap::new(),
-            neighbours: BTreeMap::new(),
-            connections: BTreeMap::new(),
-            mailboxes: BTreeMap::new(),
-            links: Vec::new(),
-            predefined_datatypes: BTreeMap::new(),
-            datatypes: VecDeque::new(),
-            datatype_bytes: 0,
-            datatype_budget: datatype_budget.min(1 << 20) as usize,
-        }
-    }
-
     /// Whether definitions of this kind can pile up without end, and are therefore carried on only while needed.
     pub fn carries(definition: &Definition) -> bool {
         matches!(
@@ -63,29 +40,19 @@ impl Retirement {
         )
     }
 
-    pub fn next_segment(&mut self) {
-        self.offset = 0;
-    }
-
-    /// Reads on through the blocks that start in `range`.
-    pub fn absorb(&mut self, segment: &Path, range: Range<u64>, functions: &FunctionTable) {
-        self.offset = self.offset.max(range.start);
-        while self.offset < range.end {
-            // The ledgers count what is skipped as lost, from the gap in the chunks' numbers.
-            let Ok((head, payload)) = read_block(segment, self.offset) else { return self.offset = u64::MAX };
-            self.offset += (head.len() + payload.len()) as u64;
-            let Ok(block) = Block::parse(&head) else { continue };
-            match (block.kind, ChunkHeader::from_label(block.label)) {
-                (Some(BlockKind::Definition), _) => self.absorb_definition(&head, &payload),
-                (Some(BlockKind::Chunk), Some(header)) => {
-                    self.ledgers.entry(header.lane).or_default().absorb_chunk(&header, payload, functions);
-                }
-                (Some(BlockKind::Digest), Some(header)) => {
-                    let digest = Digest::parse(&payload).unwrap_or_default();
-                    self.ledgers.entry(header.lane).or_default().absorb_digest(&header, digest);
-                }
-                _ => {}
-            }
+    /// Takes in the next block of the trace. The ledgers count chunks that never come as lost, from their numbers.
+    pub fn absorb(&mut self, head: &[u8], payload: Vec<u8>, functions: &FunctionTable) {
+        let Ok(block) = Block::parse(head) else { return };
+        let Some(header) = ChunkHeader::from_label(block.label) else { return self.absorb_definition(head, &payload) };
+        let (next_sequence, ledger) = self.ledgers.entry(header.lane).or_default();
+        // A thread that goes on while the process exits writes its last chunk a second time.
+        if header.sequence < *next_sequence {
+            return;
+        }
+        *next_sequence = header.next_sequence;
+        match block.kind {
+            Some(BlockKind::Digest) => ledger.absorb_digest(&header, Digest::parse(&payload).unwrap_or_default()),
+            _ => ledger.absorb_chunk(&header, payload, functions),
         }
     }
 
@@ -119,7 +86,7 @@ impl Retirement {
 
     /// Appends the blocks that stand in for everything absorbed so far.
     pub fn write_summary(&mut self, process: ProcessId, out: &mut Vec<u8>) {
-        let freed: Vec<_> = self.ledgers.values_mut().flat_map(Ledger::take_freed_groups).collect();
+        let freed: Vec<_> = self.ledgers.values_mut().flat_map(|(_, ledger)| ledger.take_freed_groups()).collect();
         let groups: BTreeMap<_, _> = freed.iter().filter_map(|id| Some((*id, self.groups.remove(id)?.0))).collect();
         self.communicators.retain(|id, _| self.groups.contains_key(id));
         self.neighbours.retain(|id, _| self.groups.contains_key(id));
@@ -132,7 +99,7 @@ impl Retirement {
         let is_live = |id| {
             self.groups.contains_key(&id) || self.connections.contains_key(&id) || self.mailboxes.contains_key(&id)
         };
-        for ledger in self.ledgers.values_mut() {
+        for (_, ledger) in self.ledgers.values_mut() {
             ledger.fold_groups(|id| !is_live(id), lasting_name);
         }
 
@@ -149,7 +116,7 @@ impl Retirement {
         self.links.iter().for_each(|link| Definition::Link(link.clone()).write(process, out));
         self.predefined_datatypes.values().for_each(|datatype| datatype.write(process, out));
         out.extend(self.datatypes.iter().flatten());
-        for (header, digest) in self.ledgers.values().filter_map(Ledger::digest) {
+        for (header, digest) in self.ledgers.values().filter_map(|(_, ledger)| ledger.digest()) {
             digest.write(process, &header, out);
         }
     }

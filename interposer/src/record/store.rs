@@ -1,110 +1,167 @@
-//! A process's files in the trace directory, kept under the size cap.
+//! A process's files in the trace directory, kept within its budget.
 //!
-//! Blocks go into segments of a quarter of the cap. When a fifth would start, the oldest is replaced by a digest at the
-//! start of the new one. A job that stays under a quarter has a single file.
+//! Blocks go into segments of a quarter of the allowance. To make room, the oldest are replaced by a *summary* at the
+//! start of a new one: the digests, and the definitions that are still needed. A job that stays under a quarter has a
+//! single file. Where there is no room for even one chunk, each is summed up as it comes, and only the summary is kept.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    io,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc};
 
 use commtrace_format::{
-    Block, BlockKind, ChunkHeader, Definition, FILE_EXTENSION, FunctionTable, LaneId, Ledger, Milestone, ProcessId,
-    SpanningCall, write_block,
+    Block, BlockKind, ChunkHeader, Definition, FunctionTable, LaneId, Ledger, Limit, Milestone, ProcessId,
+    SpanningCall, StorageEvent, write_block,
 };
+use commtrace_settings::Usage;
 
-use super::{files::AppendFile, retirement::Retirement};
-use crate::log::warn_of_storage;
+use super::{
+    budget::Budget,
+    files::{blocks, is_lack_of_room},
+    retirement::Retirement,
+    runtime_log::RuntimeLog,
+    segments::Segments,
+    sleeper::Next,
+};
+use crate::{config::config, log::warn_of_storage};
 
-const SEGMENTS: usize = 4;
+const SEGMENTS: u64 = 4;
+const MIN_SEGMENT_LENGTH: u64 = 64 << 10;
 /// Definitions that cannot be written are kept for another try, up to this many bytes.
-pub const MAX_UNWRITTEN: usize = 1 << 20;
-
-struct Segment {
-    file: AppendFile,
-    /// Where the blocks end that repeat or sum up earlier segments.
-    preamble_length: u64,
-}
+const MAX_UNWRITTEN: usize = 1 << 20;
+/// The bytes that are summed up at one go, while a thread of the job may be waiting.
+const STEP: u64 = 1 << 20;
+/// A summary up to this long is written whatever the allowance, and after each chunk that is not.
+const SMALL_SUMMARY: u64 = 256 << 10;
+/// Space that is taken behind a summary, so that the process can record its end on a full disk.
+const SPARE_LENGTH: u64 = 8 << 10;
 
 pub struct Store {
     process: ProcessId,
-    /// The directory and the start of each file's name.
-    stem: PathBuf,
-    segment_length: u64,
-    segments: VecDeque<Segment>,
-    segments_started: u64,
+    budget: Budget,
+    segments: Segments,
+    /// The buffers in the directory, or their copies.
+    buffers: Usage,
+    log: Option<RuntimeLog>,
     /// The definitions without which no chunk can be read. Every segment starts with them, and the last ends with them.
     essentials: Vec<u8>,
+    /// What the last summary added to them.
+    summary_length: u64,
+    /// The bytes that have been summed up, and that no file holds or has a summary of.
+    unsaved: u64,
     unwritten: Vec<u8>,
-    /// The last chunk of each lane, if it could not be written.
+    /// The last chunk of each lane, if no file has it.
     lost_tails: BTreeMap<LaneId, ChunkHeader>,
     /// The calls that each lane was inside when its last paused chunk ended.
     spanning: BTreeMap<LaneId, Vec<SpanningCall>>,
     functions: FunctionTable,
     retirement: Retirement,
-}
-
-pub fn file_name(stem: &Path, suffix: std::fmt::Arguments) -> PathBuf {
-    let mut name = stem.as_os_str().to_owned();
-    name.push(suffix.to_string());
-    name.into()
+    events: Vec<StorageEvent>,
+    is_finished: bool,
 }
 
 impl Store {
-    pub fn new(process: ProcessId, stem: PathBuf, max_size: u64) -> Self {
-        let file = AppendFile::new(file_name(&stem, format_args!(".{FILE_EXTENSION}")));
-        let segment_length = max_size / SEGMENTS as u64;
+    pub fn new(process: ProcessId, stem: PathBuf) -> Self {
         Self {
             process,
-            stem,
-            segment_length,
-            segments: [Segment { file, preamble_length: 0 }].into(),
-            segments_started: 1,
+            budget: Budget::of_trace(),
+            segments: Segments::new(stem),
+            buffers: Usage::default(),
+            log: None,
             essentials: Vec::new(),
+            summary_length: 0,
+            unsaved: 0,
             unwritten: Vec::new(),
             lost_tails: BTreeMap::new(),
             spanning: BTreeMap::new(),
             functions: FunctionTable::default(),
-            retirement: Retirement::new(segment_length / 8),
+            retirement: Retirement::default(),
+            events: Vec::new(),
+            is_finished: false,
         }
     }
 
-    /// Appends one block. False, with a warning, if it could not be written.
+    /// Appends one block, or sums it up. False, with a warning, if no file holds it.
     pub fn append(&mut self, head: &[u8], payload: &[u8]) -> bool {
         let Ok(block) = Block::parse(head) else { return false };
         let header = ChunkHeader::from_label(block.label);
-        let written = match (block.kind, header) {
-            (Some(BlockKind::Definition), _) => self.append_definition(head, payload),
-            (Some(BlockKind::Chunk), Some(header)) if header.paused => {
+        let written = match header {
+            None => self.append_definition(head, payload),
+            Some(header) if header.paused => {
                 let mut digest = Vec::new();
                 let spanning = self.spanning.entry(header.lane).or_default();
                 let sums = Ledger::digest_of(&header, payload.to_vec(), spanning, &self.functions);
                 sums.write(self.process, &header, &mut digest);
                 *spanning = sums.spanning;
-                self.write(&digest, &[])
+                blocks(&digest).try_for_each(|(head, payload)| self.keep(head, payload, true))
             }
-            _ => self.write(head, payload),
+            Some(_) => self.keep(head, payload, true),
         };
-        match (header, &written) {
-            (Some(header), Err(_)) => self.lost_tails.insert(header.lane, header),
-            (Some(header), Ok(())) => self.lost_tails.remove(&header.lane),
-            (None, _) => None,
+        match header {
+            Some(header) if written.is_err() || self.unsaved > 0 => self.lost_tails.insert(header.lane, header),
+            Some(header) => self.lost_tails.remove(&header.lane),
+            None => None,
         };
-        written.inspect_err(|error| self.warn(error)).is_ok()
+        written.inspect_err(|error| self.tell_failure(error)).is_ok()
+    }
+
+    /// Whether the directory has room for `buffers` in all, which then count against the allowance.
+    pub fn admit(&mut self, buffers: Usage) -> bool {
+        self.budget.before_writing(0, self.held());
+        let is_admitted = self.budget.allowance.admits(buffers);
+        if is_admitted {
+            self.buffers = buffers;
+        }
+        is_admitted
+    }
+
+    /// Gives up room that has become short since the last write.
+    pub fn tend(&mut self) -> Next {
+        if self.is_finished {
+            return Next::Second;
+        }
+        let next = self.watch();
+        match self.shrink(STEP) {
+            Ok(false) => Next::Now,
+            Ok(true) if self.log.is_some() || self.segments.iter().any(|segment| segment.has_calls) => next,
+            _ => Next::Second,
+        }
     }
 
     /// Writes the essentials once more, so that one damaged block cannot make the whole file unreadable.
     pub fn finish(&mut self) {
-        if self.segments.len() == 1 {
-            let _ = self.write(&self.essentials.clone(), &[]);
+        self.watch();
+        let _ = self.shrink(u64::MAX);
+        if self.segments.iter().len() == 1 && self.has_room(self.essentials.len() as u64) {
+            let _ = self.segments.newest().file.append(&[&self.unwritten, &self.essentials]);
+        }
+        self.unwritten.clear();
+        self.is_finished = true;
+    }
+
+    fn watch(&mut self) -> Next {
+        let (next, most) = (self.budget.watch(self.held()), self.budget.allowance.bytes.0 / 2);
+        if self.log.as_mut().is_some_and(|log| log.trim(most)) {
+            self.note(StorageEvent::LogCut);
+            // No block may follow, in a job that hangs.
+            if self.segments.newest().file.append(&[&self.unwritten]).is_ok() {
+                self.unwritten.clear();
+            }
+        }
+        next
+    }
+
+    /// Puts `event` in the trace with the next block, unless it is there.
+    pub fn note(&mut self, event: StorageEvent) {
+        if !self.events.contains(&event) {
+            for out in [&mut self.essentials, &mut self.unwritten] {
+                Definition::Storage(event.clone()).write(self.process, out);
+            }
+            self.events.push(event);
         }
     }
 
-    fn warn(&self, error: &io::Error) {
-        let directory = self.stem.parent().unwrap_or(&self.stem).display();
+    pub fn tell_failure(&mut self, error: &io::Error) {
+        let directory = config().dir.display();
         warn_of_storage(format_args!("cannot write the trace in {directory}, so calls are being lost: {error}"));
+        self.note(StorageEvent::Failed(error.raw_os_error().unwrap_or(libc::EIO)));
     }
 
     fn append_definition(&mut self, head: &[u8], payload: &[u8]) -> io::Result<()> {
@@ -112,13 +169,24 @@ impl Store {
         if let Some(Definition::Function(function)) = &definition {
             self.functions.insert(function.id, Arc::new(function.into()));
         }
+        if let Some(Definition::Library(library)) = &definition
+            && self.log.is_none()
+            && !self.budget.is_fixed()
+        {
+            self.log = RuntimeLog::of(library);
+        }
         if let Some(Definition::Milestone(Milestone::Exited, _)) = definition {
+            if self.unsaved > 0
+                && let Err(error) = self.start_segment()
+            {
+                self.tell_failure(&error);
+            }
             self.mark_lost_tails();
         }
         if !definition.as_ref().is_some_and(Retirement::carries) {
             self.essentials.extend([head, payload].concat());
         }
-        self.write(head, payload).inspect_err(|_| {
+        self.keep(head, payload, false).inspect_err(|_| {
             if self.unwritten.len() < MAX_UNWRITTEN {
                 self.unwritten.extend([head, payload].concat());
             }
@@ -135,45 +203,179 @@ impl Store {
         }
     }
 
-    fn write(&mut self, head: &[u8], payload: &[u8]) -> io::Result<()> {
-        let newest = self.segments.back().ok_or(io::ErrorKind::NotFound)?;
-        let limit = self.segment_length.max(newest.preamble_length + self.segment_length / 2);
+    fn keep(&mut self, head: &[u8], payload: &[u8], is_calls: bool) -> io::Result<()> {
         let length = (self.unwritten.len() + head.len() + payload.len()) as u64;
-        if newest.file.length > newest.preamble_length && newest.file.length + length > limit {
-            self.start_segment()?;
+        self.budget.before_writing(length, self.held());
+        let mut effort = STEP;
+        loop {
+            if is_calls && !self.could_hold(length) && self.absorb(u64::MAX, effort)? {
+                return self.sum_up(head, payload, is_calls);
+            }
+            let Err(error) = self.write(head, payload, is_calls, effort) else { return Ok(()) };
+            // The size that a user gives is never reduced, whatever the disk says.
+            let is_ours_to_mend = is_lack_of_room(&error) && !self.budget.is_fixed();
+            if !is_ours_to_mend && error.raw_os_error() != Some(libc::EFBIG) {
+                return Err(error);
+            }
+            if effort == u64::MAX {
+                self.absorb(u64::MAX, effort)?;
+                return self.sum_up(head, payload, is_calls);
+            }
+            self.budget.after_failure(&error, self.held());
+            effort = u64::MAX;
         }
-        let newest = self.segments.back_mut().ok_or(io::ErrorKind::NotFound)?;
+    }
+
+    fn write(&mut self, head: &[u8], payload: &[u8], is_calls: bool, effort: u64) -> io::Result<()> {
+        let length = (self.unwritten.len() + head.len() + payload.len()) as u64;
+        let is_short = !self.has_room(length) && (is_calls || self.could_shrink());
+        if is_short || self.is_newest_full(length) || is_calls && self.unsaved > 0 {
+            self.make_room(length, effort)?;
+        }
+        if !is_calls && !self.segments.iter().any(|segment| segment.has_calls) {
+            self.check_totals_fit(self.segments.usage().bytes + length)?;
+        }
+        let newest = self.segments.newest();
         newest.file.append(&[&self.unwritten, head, payload])?;
+        newest.has_calls |= is_calls;
         self.unwritten.clear();
-        // The oldest segment is summed up at the pace that the newest fills, so no one call pays for all of it.
-        let filled = newest.file.length;
-        self.retire_up_to(filled);
+        // The oldest segment is summed up at the pace that the room runs out, so no one call pays for all of it.
+        let room = self.limit().saturating_sub(self.segments.usage().bytes);
+        let oldest = self.segments.iter().next().filter(|_| self.segments.iter().len() > 1);
+        let _ = self.absorb(oldest.map_or(0, |oldest| oldest.file.length.saturating_sub(room)), STEP);
         Ok(())
     }
 
-    fn retire_up_to(&mut self, offset: u64) {
-        if let (SEGMENTS, Some(oldest)) = (self.segments.len(), self.segments.front()) {
-            let range = oldest.preamble_length..offset.min(oldest.file.length);
-            self.retirement.absorb(&oldest.file.path, range, &self.functions);
+    /// Adds a block to the summary, which has everything before it.
+    fn sum_up(&mut self, head: &[u8], payload: &[u8], is_calls: bool) -> io::Result<()> {
+        let length = (head.len() + payload.len()) as u64;
+        if is_calls {
+            self.note_dropping(length);
         }
+        for (head, payload) in blocks(&std::mem::take(&mut self.unwritten)).chain([(head, payload)]) {
+            self.retirement.absorb(head, payload.to_vec(), &self.functions);
+        }
+        self.unsaved += length;
+        // A long summary is written only as often as the calls would have filled it.
+        let is_due = self.preamble_length() <= self.unsaved.max(SMALL_SUMMARY) || self.is_finished;
+        if is_due { self.start_segment() } else { Ok(()) }
+    }
+
+    /// False if there is more to do.
+    fn shrink(&mut self, effort: u64) -> io::Result<bool> {
+        if self.unsaved > 0 || !self.has_room(0) && self.could_shrink() { self.make_room(0, effort) } else { Ok(true) }
+    }
+
+    /// Starts a segment for `length` bytes, in place of as many old ones as need be. False if some of those are left.
+    fn make_room(&mut self, length: u64, effort: u64) -> io::Result<bool> {
+        let wanted = self.wanted(length);
+        let (mut kept, mut dropped) = (self.segments.usage(), 0);
+        for segment in self.segments.iter() {
+            if kept.bytes.saturating_add(wanted) > self.limit() || kept.files >= self.max_segments() {
+                kept = Usage { bytes: kept.bytes - segment.file.length, files: kept.files - 1 };
+                dropped += segment.file.length;
+            }
+        }
+        let is_done = self.absorb(dropped, effort)?;
+        if self.segments.retired().any(|segment| segment.has_calls) {
+            self.note_dropping(length);
+        }
+        if self.segments.retired().count() > 0 || self.is_newest_full(length) || self.unsaved > 0 {
+            self.start_segment()?;
+        }
+        Ok(is_done)
+    }
+
+    fn absorb(&mut self, length: u64, effort: u64) -> io::Result<bool> {
+        self.retirement.datatype_budget = (self.limit() / 32).clamp(4 << 10, 1 << 20) as usize;
+        self.segments.absorb(length, effort, |head, payload| self.retirement.absorb(head, payload, &self.functions))
     }
 
     fn start_segment(&mut self) -> io::Result<()> {
-        self.retire_up_to(u64::MAX);
-        let mut preamble = self.essentials.clone();
-        self.retirement.write_summary(self.process, &mut preamble);
-        let path = file_name(&self.stem, format_args!(".{}.{FILE_EXTENSION}", self.segments_started));
-        let mut file = AppendFile::new(path);
-        file.append(&[&preamble])?;
-        debug!(Info, File, "started {}", file.path.display());
-        self.segments_started += 1;
-        self.segments.push_back(Segment { preamble_length: file.length, file });
-        if self.segments.len() > SEGMENTS
-            && let Some(oldest) = self.segments.pop_front()
-        {
-            let _ = std::fs::remove_file(oldest.file.path);
-            self.retirement.next_segment();
+        let (mut preamble, retired) = (self.essentials.clone(), self.segments.retired().count());
+        if retired > 0 || self.unsaved > 0 {
+            self.retirement.write_summary(self.process, &mut preamble);
+            self.summary_length = (preamble.len() - self.essentials.len()) as u64;
+            // A failure may come after some of the retired segments are gone.
+            self.unsaved = 1;
+        }
+        let is_alone = retired == self.segments.iter().len();
+        if is_alone {
+            self.check_totals_fit(preamble.len() as u64)?;
+        }
+        self.segments.start(&preamble)?;
+        self.unsaved = 0;
+        if is_alone && !self.budget.is_fixed() {
+            self.segments.newest().file.reserve(SPARE_LENGTH);
         }
         Ok(())
+    }
+
+    /// Definitions and digests cannot be dropped, but the job's own files come before even them.
+    fn check_totals_fit(&self, length: u64) -> io::Result<()> {
+        let most = self.budget.allowance.bytes_for_totals.max(SMALL_SUMMARY).max(self.segments.usage().bytes);
+        let errno = if self.budget.allowance.bytes.1 == Limit::Quota { libc::EDQUOT } else { libc::ENOSPC };
+        if length <= most { Ok(()) } else { Err(io::Error::from_raw_os_error(errno)) }
+    }
+
+    fn note_dropping(&mut self, length: u64) {
+        let (allowance, used) = (self.budget.allowance, self.segments.usage());
+        let has_bytes = used.bytes.saturating_add(self.wanted(length)) <= self.limit();
+        self.note(StorageEvent::Dropped(match () {
+            _ if self.preamble_length() + length > self.budget.max_length => Limit::FileSize,
+            _ if has_bytes && used.files >= self.max_segments() => allowance.files.1,
+            _ => allowance.bytes.1,
+        }));
+    }
+
+    fn held(&self) -> Usage {
+        let segments = self.segments.usage();
+        Usage { bytes: segments.bytes + self.bytes_beside(), files: segments.files + self.buffers.files }
+    }
+
+    fn bytes_beside(&self) -> u64 {
+        self.buffers.bytes + self.log.as_ref().map_or(0, |log| log.bytes)
+    }
+
+    /// The bytes that the segments may have. The size that a user gives leaves out the buffers.
+    fn limit(&self) -> u64 {
+        self.budget.allowance.bytes.0.saturating_sub(if self.budget.is_fixed() { 0 } else { self.bytes_beside() })
+    }
+
+    fn max_segments(&self) -> u64 {
+        self.budget.allowance.files.0.saturating_sub(self.buffers.files).max(1)
+    }
+
+    fn preamble_length(&self) -> u64 {
+        self.essentials.len() as u64 + self.summary_length
+    }
+
+    /// The room that makes a new segment for `length` bytes worth its preamble.
+    fn wanted(&self, length: u64) -> u64 {
+        self.preamble_length() + length.max(self.limit() / SEGMENTS / 2)
+    }
+
+    /// Whether `length` bytes could be kept if all older calls were dropped.
+    fn could_hold(&self, length: u64) -> bool {
+        self.wanted(length) <= self.limit() && self.preamble_length() + length <= self.budget.max_length
+    }
+
+    fn has_room(&self, length: u64) -> bool {
+        let used = self.segments.usage();
+        used.bytes + length <= self.limit() && used.files <= self.max_segments()
+    }
+
+    /// Whether a new summary would free enough to be worth writing.
+    fn could_shrink(&self) -> bool {
+        let mut segments = self.segments.iter();
+        segments.len() > 1
+            || segments.any(|only| only.has_calls || only.body_length() > only.preamble_length.max(SPARE_LENGTH))
+    }
+
+    fn is_newest_full(&mut self, length: u64) -> bool {
+        let (usual, most) = ((self.limit() / SEGMENTS).max(MIN_SEGMENT_LENGTH), self.budget.max_length);
+        let newest = self.segments.newest();
+        let full = usual.max(newest.preamble_length + (usual / 2).max(newest.preamble_length)).min(most);
+        newest.body_length() > 0 && newest.file.length + length > full
     }
 }

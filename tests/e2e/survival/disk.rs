@@ -10,7 +10,7 @@ use std::{
 use crate::harness::{
     Report, Trace,
     churn::{Churn, Churning},
-    evidence::{read_report, report_command, rows, warnings},
+    evidence::{notes_mention, read_report, report_command, warnings},
     namespace::{Namespace, words, wrap},
     run, runtimes, scratch,
 };
@@ -41,7 +41,7 @@ fn finish_with_one_warning(mut job: Churning, cause: &str) -> u64 {
 fn assert_shows_the_loss(report: &Report, calls_made: u64) {
     let (kept, lost) = (report.number("/calls"), report.number("/lost_calls"));
     assert!(kept > 1000 && lost > 0 && kept + lost == calls_made, "{calls_made} calls: {}", report.0);
-    assert!(report.0["complete"] == false && !rows(report, "notes").is_empty(), "{}", report.0);
+    assert!(report.0["complete"] == false && notes_mention(report, "No space left"), "{}", report.0);
     assert_eq!(report.matching()[1..3], [0, 0], "{}", report.0);
 }
 
@@ -49,7 +49,9 @@ fn fill_the_disk(storage: &str) {
     on_each_runtime(|dir, trace, mut job| {
         let namespace = Namespace::new();
         namespace.mount_tmpfs(&dir.join("disk"), "size=2m");
-        let mut job = Churning::start(&namespace.enter(job.env("COMMTRACE_STORAGE", storage)), dir, THREADS);
+        // A size that is given holds, whatever is free.
+        job.envs([("COMMTRACE_STORAGE", storage), ("COMMTRACE_MAX_SIZE", "1g")]);
+        let mut job = Churning::start(&namespace.enter(&job), dir, THREADS);
         job.advance(1);
         let calls = finish_with_one_warning(job, "No space left");
         assert_shows_the_loss(&read_report(&mut namespace.enter(&report_command(&[&trace.dir]))), calls);
@@ -72,6 +74,8 @@ fn a_disk_that_is_useless_from_the_start() {
         for (options, cause) in [("size=4k", "No space left"), ("nr_inodes=2", "No space left"), ("ro", "Read-only")] {
             let namespace = Namespace::new();
             namespace.mount_tmpfs(&dir.join("disk"), options);
+            // One page would hold the totals.
+            run(namespace.enter(&words(&["fallocate", "--length=4k"])).arg(dir.join("disk/other")));
             finish_with_one_warning(Churning::start(&namespace.enter(&job), dir, THREADS), cause);
         }
     });
@@ -83,8 +87,11 @@ fn a_file_size_limit_that_is_set_while_the_job_runs() {
         let mut job = Churning::start(&job, dir, THREADS);
         job.advance(1);
         run(&mut words(&["prlimit", "--fsize=1000000", "--pid", &job.ledger().pid.to_string()])).succeeded();
-        let calls = finish_with_one_warning(job, "File too large");
-        assert_shows_the_loss(&trace.report(), calls);
+        job.advance(20_000);
+        assert_eq!(job.finish().stderr, "");
+        let report = trace.report();
+        job.ledger().assert_all_in(&report, "");
+        assert_eq!(report.0["complete"], true, "{}", report.0);
     });
 }
 
@@ -92,9 +99,11 @@ fn a_file_size_limit_that_is_set_while_the_job_runs() {
 fn a_file_size_limit_too_small_for_a_buffer() {
     // MPICH 5 itself cannot start under such a limit.
     let (churn, dir) = (Churn::build(runtimes()[0]), scratch());
-    let job = churn.command(dir.path(), &Trace::at(dir.path().join("trace")), THREADS);
-    let job = wrap(words(&["prlimit", "--fsize=8192"]), &job);
-    finish_with_one_warning(Churning::start(&job, dir.path(), THREADS), "File too large");
+    let trace = Trace::at(dir.path().join("trace"));
+    let job = wrap(words(&["prlimit", "--fsize=8192"]), &churn.command(dir.path(), &trace, THREADS));
+    let calls = finish_with_one_warning(Churning::start(&job, dir.path(), THREADS), "File too large");
+    let report = trace.report();
+    assert!(report.number("/calls") == calls && notes_mention(&report, "ulimit -f"), "{calls}: {}", report.0);
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! The two promises: never harm the job, and never lose the trace.
 
 mod attempts;
+mod budget;
 mod damage;
+mod descriptors;
 mod disk;
 mod failures;
 mod harmless;

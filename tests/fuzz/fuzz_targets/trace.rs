@@ -98,6 +98,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Change>)| {
             ranks: &|_| true,
             window: Window::Between(None, None),
             max_slices: Some(40),
+            max_bytes: None,
             findings: &check.findings,
         };
         let _ = write_perfetto(&job, &options, Path::new("/dev/null"), &|_, _| {});

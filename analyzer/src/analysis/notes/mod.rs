@@ -49,7 +49,7 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
         notes.about(is_chosen, |ranks| format!("{what} {ranks}."));
     }
     stop::add(&mut notes);
-    storage::add(&mut notes, report);
+    storage::add(&mut notes);
     notes.about(
         |profile| profile.totals.paused_calls > 0,
         |ranks| format!("Recording was paused for {} calls of {ranks}; they are in no total.", report.paused_calls),

@@ -1,36 +1,120 @@
 //! The notes on calls that were lost or dropped on their way to the disk.
 
-use commtrace_format::Milestone;
+use std::collections::BTreeMap;
+
+use commtrace_format::{Limit, Milestone, StorageEvent};
 
 use super::Notes;
-use crate::analysis::{profile::Profile, report::Report};
+use crate::{
+    analysis::{profile::Profile, report::name_ranks},
+    trace::ProcessTrace,
+};
 
-pub fn add(notes: &mut Notes, report: &Report) {
-    notes.about(|profile| profile.totals.has_loss, |ranks| {
-        format!(
-            "At least {} calls of {ranks} were lost to a full disk or a damaged file; their later messages are unknown.",
-            report.lost_calls
-        )
+pub fn add(notes: &mut Notes) {
+    let loss = |profile: &Profile| {
+        let trace = &profile.member.trace;
+        let otherwise = match trace.damage()[..] {
+            [] => "a file is gone, or could not be written",
+            _ => "a file is damaged",
+        };
+        let cause = || told_failure(trace).unwrap_or(otherwise.into());
+        profile.totals.has_loss.then(|| (cause(), profile.totals.lost_calls))
+    };
+    by_cause(notes, loss, |ranks, calls, cause| {
+        format!("At least {calls} calls of {ranks} were lost: {cause}. Their later messages are unknown.")
     });
     let lacks_thread = |profile: &Profile| profile.member.trace.reached(Milestone::ThreadUnrecorded);
-    notes.about(lacks_thread, |ranks| format!("Calls of {ranks} were lost: there was no room for a thread's buffer."));
-    let lacks_tail = |profile: &Profile| {
-        !profile.member.trace.has_tail() && !lacks_thread(profile) && !profile.member.trace.has_stopped_recording()
+    notes.about(lacks_thread, |ranks| format!("Calls of {ranks} were lost: a thread's buffer could not be made."));
+
+    let tail = |profile: &Profile| {
+        let trace = &profile.member.trace;
+        (!trace.has_tail() && !lacks_thread(profile) && !trace.has_stopped_recording())
+            .then(|| (cause_of_missing_tail(trace), 0))
     };
-    let is_spooled = |profile: &Profile| profile.member.trace.description.spool.is_some();
-    notes.about(|profile| lacks_tail(profile) && is_spooled(profile), |ranks| {
-        format!(
+    by_cause(notes, tail, |ranks, _, cause| match cause {
+        Some(cause) => format!("The tail of {ranks} may be missing: {cause}."),
+        None => format!(
             "The tail of {ranks}, about a second, may be missing: it is on the node. A report run there collects it."
-        )
+        ),
     });
+
     notes.about(
-        |profile| lacks_tail(profile) && !is_spooled(profile),
-        |ranks| format!("The tail of {ranks} may be missing: a file is gone, cut off or damaged."),
+        |profile| profile.member.trace.storage_events.contains(&StorageEvent::LogCut),
+        |ranks| {
+            format!("The middle of NCCL's log of {ranks}, with any warnings in it, was dropped to leave the job room.")
+        },
     );
-    notes.about(|profile| profile.totals.dropped_calls > 0, |ranks| {
-        let calls = report.dropped_calls;
-        format!(
-            "The size cap dropped the oldest {calls} calls of {ranks}. They count in the totals, but are not matched."
-        )
+    let dropping = |profile: &Profile| {
+        let calls = profile.totals.dropped_calls;
+        (calls > 0).then(|| (limits(&profile.member.trace), calls))
+    };
+    by_cause(notes, dropping, |ranks, calls, limits| {
+        let reasons: Vec<_> = limits.iter().map(|&limit| reason(limit)).collect();
+        let what = match limits[..] {
+            [] | [Limit::MaxSize] => format!("The size cap dropped the oldest {calls} calls of {ranks}"),
+            _ => format!("The oldest {calls} calls of {ranks} were dropped {}", reasons.join(", and ")),
+        };
+        format!("{what}. They count in the totals, but are not matched.")
     });
+}
+
+/// Adds a sentence for each cause that some rank has, with those ranks and the sum of their calls.
+fn by_cause<C: Ord>(
+    notes: &mut Notes,
+    cause_and_calls: impl Fn(&Profile) -> Option<(C, u64)>,
+    sentence: impl Fn(String, u64, C) -> String,
+) {
+    let mut causes = BTreeMap::<C, (Vec<u32>, u64)>::new();
+    for profile in notes.profiles {
+        if let Some((cause, calls)) = cause_and_calls(profile) {
+            let (ranks, sum) = causes.entry(cause).or_default();
+            ranks.push(profile.member.rank.0);
+            *sum = sum.saturating_add(calls);
+        }
+    }
+    notes
+        .sentences
+        .extend(causes.into_iter().map(|(cause, (ranks, calls))| sentence(name_ranks(&ranks), calls, cause)));
+}
+
+/// What the process itself said went wrong.
+fn told_failure(trace: &ProcessTrace) -> Option<String> {
+    let causes = trace.storage_events.iter().filter_map(|event| match *event {
+        StorageEvent::Failed(errno) => {
+            Some(format!("the trace could not be written: {}", std::io::Error::from_raw_os_error(errno)))
+        }
+        StorageEvent::SpoolFull => Some("the trace directory did not keep up, and the spool was full".into()),
+        _ => None,
+    });
+    causes.reduce(|all, cause| format!("{all}; and {cause}"))
+}
+
+/// `None` if it is in the spool.
+fn cause_of_missing_tail(trace: &ProcessTrace) -> Option<String> {
+    if trace.storage_events.contains(&StorageEvent::BufferInMemory) && !trace.reached(Milestone::Exited) {
+        return Some(
+            "a thread's buffer could not be put in a file, and is written only when it is full or at exit".into(),
+        );
+    }
+    let is_local = trace.description.spool.is_none();
+    is_local.then(|| told_failure(trace).unwrap_or("a file is gone, cut off or damaged".into()))
+}
+
+fn limits(trace: &ProcessTrace) -> Vec<Limit> {
+    let limit = |event: &StorageEvent| if let StorageEvent::Dropped(limit) = event { Some(*limit) } else { None };
+    let mut limits: Vec<_> = trace.storage_events.iter().filter_map(limit).collect();
+    limits.sort();
+    limits
+}
+
+fn reason(limit: Limit) -> &'static str {
+    match limit {
+        Limit::MaxSize => "to stay under the size cap",
+        Limit::Ceiling => "to stay under the default size cap, which --max-size replaces",
+        Limit::FreeSpace => "to leave the job free space on the disk",
+        Limit::FreeInodes => "to leave the job free inodes on the disk",
+        Limit::Quota => "to leave the job room in the disk quota",
+        Limit::Memory => "to leave the job memory, which holds the trace directory",
+        Limit::FileSize => "to stay under the limit on the size of files (ulimit -f)",
+    }
 }

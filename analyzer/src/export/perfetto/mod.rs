@@ -11,7 +11,11 @@ mod tracks;
 mod waits;
 mod wire;
 
-use std::{path::Path, time::Duration};
+use std::{
+    io::{self, Write},
+    path::Path,
+    time::Duration,
+};
 
 use commtrace_format::Layer;
 use proto::{EventType, Value};
@@ -34,6 +38,8 @@ pub struct PerfettoOptions<'a> {
     pub ranks: &'a dyn Fn(u32) -> bool,
     pub window: Window,
     pub max_slices: Option<u64>,
+    /// A file that would be longer is not written, and the error is of the kind `FileTooLarge`.
+    pub max_bytes: Option<u64>,
     pub findings: &'a [Finding],
 }
 
@@ -61,7 +67,8 @@ pub fn write_perfetto(
         if let Some(budget) = options.max_slices {
             selection.fit(job, budget, progress);
         }
-        let (selection, output) = (&selection, Output::new(file, job.members.len()));
+        let mut file = Bounded { file, room: options.max_bytes.unwrap_or(u64::MAX) };
+        let (selection, output) = (&selection, Output::new(&mut file, job.members.len()));
         let mut root = Sequence::new(&output, 0);
         root.declare(tracks::root());
         for (index, finding) in options.findings.iter().enumerate() {
@@ -103,6 +110,22 @@ pub fn write_perfetto(
     })?;
     job.sources.store();
     Ok(summary)
+}
+
+struct Bounded<W> {
+    file: W,
+    room: u64,
+}
+
+impl<W: Write> Write for Bounded<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.room = self.room.checked_sub(bytes.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
+        self.file.write_all(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
 }
 
 /// A nested slice begins up to this much late, since Perfetto would put one that begins with its parent around it.
