@@ -99,12 +99,14 @@ static void at_exit(void) {
     MPI_Finalize();
     /* MPICH 5 does not tell its launcher of so late an MPI_Finalize, so the first rank to exit gets the other killed. */
     char name[40];
+    int alive = open("alive", O_CREAT | O_RDWR, 0600);
+    fcntl(alive, F_SETLKW, &(struct flock){.l_type = F_RDLCK});
     snprintf(name, sizeof name, "finalized.%d", rank);
     fclose(fopen(name, "w"));
     snprintf(name, sizeof name, "finalized.%d", peer);
     while (unlink(name) != 0) usleep(1000);
     /* The launcher learns of an exit from a socket's end, which this child puts off until both ranks are gone. */
-    if (fork() == 0) usleep(300000), _exit(0);
+    if (fork() == 0) fcntl(alive, F_SETLKW, &(struct flock){.l_type = F_WRLCK}), usleep(300000), _exit(0);
 }
 
 static void finalize_at_exit(void) {
