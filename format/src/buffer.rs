@@ -145,13 +145,36 @@ impl BufferSnapshot {
             let Some((empty, used)) = Self::parse_header(&before) else { return Ok(None) };
             let records = read_at(Self::HEADER_SIZE, used)?;
             let stable = ..offset_of!(Header, used);
-            if read_at(0, Self::HEADER_SIZE)?.get(stable) == before.get(stable) {
-                return Ok(Some(Self { is_cut_off: records.len() < used, records, ..empty }));
+            let after = read_at(0, Self::HEADER_SIZE)?;
+            if after.get(stable) != before.get(stable) {
+                // The chunk was sealed meanwhile, so it is in the process's file, and these records are a mixture.
+                snapshot = Some(empty);
+                continue;
             }
-            // The chunk was sealed meanwhile, so it is in the process's file, and these records are a mixture.
-            snapshot = Some(empty);
+            let mut taken = Self { is_cut_off: records.len() < used, records, ..empty };
+            if after == before || !taken.drop_torn_end() {
+                return Ok(Some(taken));
+            }
+            snapshot = Some(taken);
         }
         Ok(snapshot)
+    }
+
+    /// A running writer takes a failed poll's entry back, and may be writing a longer record in its place. True if
+    /// the records end in part of one, which is then dropped.
+    fn drop_torn_end(&mut self) -> bool {
+        let (mut reader, mut whole) = (CallReader::default(), 0);
+        reader.load(self.header.start, std::mem::take(&mut self.records));
+        let is_torn = loop {
+            match reader.advance() {
+                Ok(true) => reader.skim(usize::MAX, |_| {}),
+                end => break end.is_err(),
+            }
+            whole = reader.position();
+        };
+        self.records = reader.into_records();
+        self.records.truncate(if is_torn { whole } else { usize::MAX });
+        is_torn
     }
 
     fn parse_header(bytes: &[u8]) -> Option<(Self, usize)> {
@@ -166,7 +189,7 @@ impl BufferSnapshot {
             calls: 0,
             start,
             end: start,
-            paused: word(offset_of!(Header, paused))? != 0,
+            paused: word(offset_of!(Header, paused)).filter(|&paused| paused <= 1)? == 1,
             sample: None,
         };
         let used = usize::try_from(word(offset_of!(Header, used))?).ok().filter(|&used| used <= CAPACITY)?;

@@ -281,12 +281,13 @@ impl CallReader {
     }
 
     fn polls(&mut self) -> Result<bool, Malformed> {
-        // The padding, and the first entry's time, which only the writer needs.
-        self.input.skip(self.input.at.next_multiple_of(8) - self.input.at + 8)?;
+        self.input.skip(self.input.at.next_multiple_of(8) - self.input.at)?;
+        let first_entry = Ticks(u64::from_le_bytes(self.input.array()?));
         let counter = u64::from_le_bytes(self.input.array()?);
         let (count, span) = (counter & ((1 << POLL_COUNT_BITS) - 1), Ticks(counter >> POLL_COUNT_BITS));
         let busy = Ticks(u64::from_le_bytes(self.input.array()?)).min(span);
-        let entry = self.open.pop().ok_or(Malformed)?;
+        // In a damaged buffer, other bytes would pass for a count of millions.
+        let entry = self.open.pop_if(|entry| entry.begin == first_entry).ok_or(Malformed)?;
         let end = entry.begin.plus(span);
         self.last_poll_end = self.last_poll_end.max(end);
         self.current = (entry, Exit { end, returned: true, count, busy, results: Span::default() });

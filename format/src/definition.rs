@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     BlockKind, ClockSample, Communicator, Connection, Function, Layer, LogLine, Mailbox, Members, ProfilerEvent,
-    StorageEvent, Ticks, Transport, block::serialize, write_block,
+    StorageEvent, SymmetricMemory, Ticks, Transport, block::serialize, write_block,
 };
 
 /// Random, because hosts share pids and containers share host names.
@@ -53,6 +53,7 @@ pub enum Definition {
     Neighbours(GroupId, Vec<u32>),
     Storage(StorageEvent),
     Profiler(ProfilerEvent),
+    Symmetric(SymmetricMemory),
 }
 
 impl Definition {

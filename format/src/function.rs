@@ -263,6 +263,13 @@ pub enum Field {
     HeaderBytes,
     /// An address in the target's memory.
     Address,
+    /// Where a put sets or adds to 8 bytes once its data is there.
+    SignalAddress,
+    ElementBytes,
+    /// In elements, from one to the next: at `buffer`, at `recv_buffer` and at `address`.
+    Stride,
+    RecvStride,
+    TargetStride,
     /// The id of a text.
     Transport,
     Collective,

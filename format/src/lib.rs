@@ -39,6 +39,7 @@ mod request_list;
 mod requests;
 mod signatures;
 mod storage;
+mod symmetric;
 mod timers;
 mod transport;
 
@@ -69,6 +70,7 @@ pub use record::{Malformed, pack_text, unpack_text};
 pub use request_list::{ListEdit, ListReference, MAX_REQUEST_LISTS, RequestList, RequestLists};
 pub use requests::RequestTable;
 pub use storage::{Limit, StorageEvent, log_name};
+pub use symmetric::SymmetricMemory;
 pub use timers::{TimerFaults, TimersOff};
 pub use transport::{Connection, Mailbox, Mode, Remote, Transport, port};
 

@@ -1,5 +1,7 @@
 //! Opens trace directories, and streams each process's calls.
 
+mod buffers;
+mod copies;
 mod log;
 mod process;
 mod scan;
@@ -18,6 +20,7 @@ use std::{
 use commtrace_format::{Definition, ProcessId};
 use rayon::prelude::*;
 
+use copies::Opening;
 pub use log::MAX_WARNINGS;
 pub use process::{Body, Ending, Footprint, Piece, ProcessTrace};
 pub(crate) use scan::is_trace_file;
@@ -39,6 +42,16 @@ pub struct Trace {
     /// About files that belong to no readable process.
     pub(crate) notes: Vec<String>,
     pub(crate) team: Team,
+}
+
+/// The files that have been scanned.
+#[derive(Default)]
+struct Index {
+    /// What each file says about each process.
+    by_process: BTreeMap<ProcessId, Vec<Contents>>,
+    openings: Vec<Opening>,
+    /// Those that say nothing about any process, each with a note.
+    unusable: Vec<(Opening, String)>,
 }
 
 impl Trace {
@@ -94,20 +107,24 @@ impl Trace {
             notes: Vec::new(),
             team,
         };
-        let mut by_process = BTreeMap::new();
-        trace.sort_out(files, &mut by_process);
-        let spooled = || by_process.iter().flat_map(|(&id, contents)| spool::collect(id, contents)).collect();
-        let spooled = trace.team.follow(|| Ok(spooled()))?;
-        trace.sort_out(spooled, &mut by_process);
+        let mut index = Index::default();
+        trace.sort_out(files, &mut index);
+        let collect = |(&id, files): (_, &Vec<Contents>)| {
+            files.iter().find(|file| file.description().is_some()).map(|file| spool::collect(id, file))
+        };
+        let spooled = trace.team.follow(|| Ok(index.by_process.iter().filter_map(collect).flatten().collect()))?;
+        trace.sort_out(spooled, &mut index);
 
         let mut shared = Default::default();
-        for (id, contents) in by_process {
-            match ProcessTrace::assemble(id, contents, &mut shared, keep_definitions) {
+        for (id, files) in index.by_process {
+            match ProcessTrace::assemble(id, copies::merge(files), &mut shared, keep_definitions) {
                 Ok(process) => trace.processes.push(process),
                 Err(note) => trace.notes.push(note),
             }
         }
-        trace.processes.par_iter_mut().for_each(ProcessTrace::finish_assembly);
+        trace.processes.par_iter_mut().for_each(|process| process.finish_assembly(&trace.watches));
+        let unusable = index.unusable.into_iter().filter(|(it, _)| !it.is_spare(&index.openings, &trace.processes));
+        trace.notes.extend(unusable.map(|(_, note)| note));
         trace.processes.par_iter_mut().filter(|process| process.log.is_empty()).for_each(|process| {
             process.log = log::warnings(process, paths);
             process
@@ -117,18 +134,21 @@ impl Trace {
         if trace.processes.is_empty() { Err(Error::Ruined(first)) } else { Ok(trace) }
     }
 
-    fn sort_out(&mut self, files: Vec<Scanned>, by_process: &mut BTreeMap<ProcessId, Contents>) {
+    fn sort_out(&mut self, files: Vec<Scanned>, index: &mut Index) {
         for file in files {
             self.stored_sources.extend(file.sources);
             self.watches.extend(file.watches);
             if file.processes.is_empty() {
-                self.notes.extend(file.damage.iter().chain(&file.cut_off).cloned());
+                let notes = file.damage.iter().chain(&file.cut_off);
+                index.unusable.extend(notes.map(|note| (file.opening.clone(), note.clone())));
             }
             for (id, mut contents) in file.processes {
                 contents.damage.extend(file.damage.clone());
                 contents.cut_off.extend(file.cut_off.clone());
-                by_process.entry(id).or_default().merge(contents);
+                contents.length = file.opening.length;
+                index.by_process.entry(id).or_default().push(contents);
             }
+            index.openings.push(file.opening);
         }
     }
 }

@@ -12,12 +12,17 @@ use std::{
 use commtrace_format::{
     Block, BlockKind, ChunkHeader, ClockSample, Communicator, Connection, Datatype, Definition, Function, FunctionId,
     FunctionTable, Group, GroupId, LaneId, Layer, Layers, Layout, Library, Link, LogLine, Mailbox, Milestone, Module,
-    ModuleId, Process, ProcessId, ProfilerEvent, Script, StorageEvent, Ticks, Transport, World,
+    ModuleId, Process, ProcessId, ProfilerEvent, Script, StorageEvent, SymmetricMemory, Ticks, Transport, World,
 };
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::scan::{Contents, read_range};
+use super::{
+    Watch,
+    buffers::{BufferCheck, Verdict},
+    copies::ends_of_lanes,
+    scan::{Contents, read_range},
+};
 
 /// The longest chunk that is unpacked: that of a call with some 25 million words.
 const MAX_UNPACKED_LENGTH: u64 = 256 << 20;
@@ -152,11 +157,13 @@ pub struct ProcessTrace {
     /// Of the datatypes that have holes or do not start at their address.
     pub footprints: FxHashMap<u64, Footprint>,
     pub neighbours: FxHashMap<GroupId, Vec<u32>>,
+    pub symmetric: Option<SymmetricMemory>,
     pub milestones: Vec<(Milestone, ClockSample)>,
     pub storage_events: Vec<StorageEvent>,
     pub profiler_events: Vec<ProfilerEvent>,
     pub lanes: Vec<Lane>,
-    unsorted: (Vec<Piece>, Vec<commtrace_format::BufferSnapshot>),
+    /// Its pieces, its buffers and its files that are cut off, until the assembly is finished.
+    unsorted: Contents,
     /// As they were read. Kept only for packing.
     pub definitions: Vec<Definition>,
     /// Added to while chunks are read.
@@ -179,18 +186,12 @@ impl ProcessTrace {
         shared: &mut Shared,
         keep_definitions: bool,
     ) -> Result<Self, String> {
-        let Contents { files, definitions, pieces, buffers, mut damage, cut_off } = contents;
-        let description = definitions.iter().find_map(|definition| match definition {
-            Definition::Process(process) => Some(process.clone()),
-            _ => None,
-        });
+        let description = contents.description().cloned();
+        let Contents { files, definitions, pieces, buffers, damage, cut_off, .. } = contents;
         let Some(description) = description else {
             let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
             return Err(format!("{} could not be used: the description of its process is missing.", names.join(", ")));
         };
-        if buffers.is_empty() {
-            damage.extend(cut_off);
-        }
         let mut process = Self {
             id,
             description,
@@ -213,6 +214,7 @@ impl ProcessTrace {
             buffer_files: files.into_iter().filter(|file| super::scan::is_named_as_buffer(file)).collect(),
             footprints: FxHashMap::default(),
             neighbours: FxHashMap::default(),
+            symmetric: None,
             milestones: Vec::new(),
             storage_events: Vec::new(),
             profiler_events: Vec::new(),
@@ -224,7 +226,7 @@ impl ProcessTrace {
         definitions.into_iter().for_each(|definition| process.learn(definition, shared));
         process.milestones.sort_by_key(|(_, sample)| sample.ticks);
 
-        process.unsorted = (pieces, buffers);
+        process.unsorted = Contents { pieces, buffers, cut_off, ..Contents::default() };
         process.damage = Mutex::new(damage);
         Ok(process)
     }
@@ -279,6 +281,11 @@ impl ProcessTrace {
                 self.datatypes.insert(id, shared.datatypes.entry(id).or_insert_with(|| datatype.into()).clone());
             }
             Definition::Neighbours(id, sources) => drop(self.neighbours.insert(id, sources)),
+            Definition::Symmetric(memory) => {
+                if memory.heap.is_some() || self.symmetric.is_none() {
+                    self.symmetric = Some(memory);
+                }
+            }
             Definition::Milestone(milestone, sample) => self.milestones.push((milestone, sample)),
         }
     }
@@ -293,10 +300,29 @@ impl ProcessTrace {
     }
 
     /// The part that decodes its buffers, which many processes can do side by side.
-    pub(super) fn finish_assembly(&mut self) {
-        let (mut pieces, buffers) = std::mem::take(&mut self.unsorted);
+    pub(super) fn finish_assembly(&mut self, watches: &[Watch]) {
+        let Contents { pieces, buffers, cut_off, .. } = std::mem::take(&mut self.unsorted);
+        let (stored, mut believed) = (into_lanes(pieces), Vec::new());
+        let check = BufferCheck::new(self, &stored, watches);
+        for (file, buffer) in buffers {
+            let (buffer, Verdict { fault, doubt }) = check.apply(buffer);
+            let file = file.display();
+            if let Some(fault) = fault {
+                self.note_damage(format!("{file} is damaged: {fault}. The calls from there on were left out."));
+            } else if let Some(doubt) = doubt {
+                self.note_damage(format!("{file} may be damaged: {doubt}."));
+            }
+            believed.extend(buffer);
+        }
+        let mut pieces: Vec<_> = stored.into_iter().flat_map(|lane| lane.pieces).collect();
+        // A kill in the middle of a write cuts a file off too, and then the buffer still has what is missing.
+        let headers = pieces.iter().map(|piece| &piece.header).chain(believed.iter().map(|buffer| &buffer.header));
+        if !cut_off.is_empty() && (believed.is_empty() || !self.damage().is_empty() || ends_of_lanes(headers).is_none())
+        {
+            cut_off.into_iter().for_each(|note| self.note_damage(note));
+        }
         let mut buffered = BTreeSet::new();
-        for mut buffer in buffers {
+        for mut buffer in believed {
             buffer.complete_header(&self.functions);
             buffered.extend((!buffer.is_cut_off).then_some(buffer.header.lane));
             pieces.push(Piece { header: buffer.header, body: Body::Live(buffer.records) });
@@ -394,8 +420,9 @@ impl ProcessTrace {
 fn into_lanes(mut pieces: Vec<Piece>) -> Vec<Lane> {
     pieces.sort_by_key(|piece| {
         let header = &piece.header;
-        // Of equals a stored chunk is preferred, since it has a checksum.
-        let coverage = (header.next_sequence, header.calls, matches!(piece.body, Body::Stored { .. }), piece.length());
+        // Only a chunk that was sealed has a sample, and cannot have grown. Of equals, one with a checksum is preferred.
+        let extent = (header.next_sequence, header.sample.is_some(), header.calls, header.end);
+        let coverage = (extent, matches!(piece.body, Body::Stored { .. }), piece.length());
         (header.lane, header.sequence, std::cmp::Reverse(coverage))
     });
     let mut lanes: Vec<Lane> = Vec::new();

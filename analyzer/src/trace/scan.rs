@@ -10,28 +10,35 @@ use std::{
 
 use commtrace_format::{
     BUFFER_EXTENSION, Block, BlockKind, BlockProblem, BufferSnapshot, ChunkHeader, Definition, FILE_EXTENSION,
-    HEAD_MAX, MAGIC, ProcessId, VERSION,
+    HEAD_MAX, MAGIC, Process, ProcessId, VERSION,
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Body, Piece};
+use super::{Body, Piece, copies::Opening};
 use crate::Error;
 
 /// What the files say about one process.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Contents {
     pub files: Vec<Arc<Path>>,
+    /// Of those files, in bytes.
+    pub length: u64,
     pub definitions: Vec<Definition>,
     pub pieces: Vec<Piece>,
-    pub buffers: Vec<BufferSnapshot>,
+    pub buffers: Vec<(Arc<Path>, BufferSnapshot)>,
     pub damage: Vec<String>,
     /// Like `damage`, but also what a kill in the middle of a write leaves, and then nothing is lost.
     pub cut_off: Vec<String>,
 }
 
 impl Contents {
+    pub fn description(&self) -> Option<&Process> {
+        self.definitions.iter().find_map(|it| if let Definition::Process(process) = it { Some(process) } else { None })
+    }
+
     pub fn merge(&mut self, other: Self) {
         self.files.extend(other.files);
+        self.length += other.length;
         self.definitions.extend(other.definitions);
         self.pieces.extend(other.pieces);
         self.buffers.extend(other.buffers);
@@ -42,6 +49,7 @@ impl Contents {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Scanned {
+    pub opening: Opening,
     pub processes: BTreeMap<ProcessId, Contents>,
     pub sources: Vec<Vec<u8>>,
     pub watches: Vec<super::Watch>,
@@ -78,9 +86,11 @@ pub fn is_trace_file(path: &Path) -> bool {
 pub fn scan_file(path: &Path) -> Result<Option<Scanned>, Error> {
     let unreadable = |error| Error::Unreadable(path.into(), error);
     let mut window = Window::open(path).map_err(unreadable)?;
+    let (name, length) = (path.file_name().unwrap_or_default().into(), window.length);
     let start = window.at(0, HEAD_MAX).map_err(unreadable)?;
     let (starts_with_block, buffer_version) = (start.starts_with(&MAGIC), BufferSnapshot::version(start));
-    let mut scanned = Scanned::default();
+    let opening = Opening { name, length, bytes: start[..start.len().min(Opening::MAX_BYTES)].to_vec() };
+    let mut scanned = Scanned { opening, ..Scanned::default() };
     match buffer_version {
         // A buffer's header has no checksum, so one flipped bit must not pass for a newer format.
         Some(version) if version > VERSION => {
@@ -93,7 +103,7 @@ pub fn scan_file(path: &Path) -> Result<Option<Scanned>, Error> {
                 scanned.damage = snapshot.is_cut_off.then(|| format!("{} is cut off.", path.display()));
                 let contents = scanned.processes.entry(snapshot.process).or_default();
                 contents.files.push(path.into());
-                contents.buffers.push(snapshot);
+                contents.buffers.push((path.into(), snapshot));
             }
             None => scanned.damage = Some(format!("{} is damaged, and was left out.", path.display())),
         },
@@ -131,6 +141,9 @@ fn scan_blocks(path: Arc<Path>, window: &mut Window, scanned: &mut Scanned) -> i
         offset = payload_at + u64::from(block.payload_length);
         if offset > window.length {
             is_cut = true;
+            if !matches!(block.kind, Some(BlockKind::Sources | BlockKind::Watch) | None) {
+                scanned.processes.entry(block.process).or_default();
+            }
             break;
         }
         match block.kind {

@@ -5,8 +5,8 @@ use std::{fs, path::Path};
 use serde_json::json;
 
 use crate::harness::{
-    Trace,
-    evidence::{files, notes_mention, sizes_of_arrows},
+    Trace, commtrace,
+    evidence::{files, notes_mention, read_report, report_command, sizes_of_arrows},
     namespace::words,
     run, runtimes, scratch,
 };
@@ -120,5 +120,91 @@ fn a_flipped_bit_near_either_end_never_misleads() {
             assert_eq!(report.matching()[1..3], [0, 0], "{context}");
         }
         fs::write(&file, intact).unwrap();
+    }
+}
+
+fn answer(paths: &[&Path]) -> serde_json::Value {
+    read_report(&mut report_command(paths)).0
+}
+
+/// Lengths that end in the first head, in the first definition, in a later one, in a chunk, and in the last block.
+fn cuts(length: usize) -> [usize; 6] {
+    [20, 40, 300, length / 2, length - 1500, length - 1]
+}
+
+#[test]
+fn a_copy_that_is_cut_off_changes_nothing_beside_the_whole_file() {
+    let dir = scratch();
+    let original = record(dir.path());
+    let pack = dir.path().join("whole.ctpack");
+    run(commtrace().arg("pack").arg(&original.dir).arg("-o").arg(&pack)).succeeded();
+    let (expected, file) = (answer(&[&original.dir]), &files(&original.dir, &["ctrace"])[1]);
+    assert_eq!((&expected["complete"], &expected["notes"]), (&json!(true), &json!([])));
+    let (bytes, packed) = (fs::read(file).unwrap(), fs::read(&pack).unwrap());
+
+    // As rsync names it, which sorts first, and as a user would.
+    let names = [format!(".{}.Xq3z9A", file.file_name().unwrap().display()), "zz copy.ctrace".into()];
+    for (length, name) in cuts(bytes.len()).into_iter().zip(names.iter().cycle()) {
+        fs::write(original.dir.join(name), &bytes[..length]).unwrap();
+        assert_eq!(answer(&[&original.dir]), expected, "{length} bytes in {name}");
+        fs::remove_file(original.dir.join(name)).unwrap();
+    }
+    // In a second directory: a file that was only just made, and one whose space was reserved.
+    let (second, partial) = (dir.path().join("second"), dir.path().join("partial.ctpack"));
+    fs::create_dir(&second).unwrap();
+    for copy in [vec![], [&bytes[..bytes.len() / 2], &vec![0; bytes.len() / 2]].concat()] {
+        fs::write(second.join(file.file_name().unwrap()), &copy).unwrap();
+        assert_eq!(answer(&[&second, &original.dir]), expected, "{} bytes", copy.len());
+    }
+    // A pack of that second directory says of itself that something is missing.
+    run(commtrace().arg("pack").arg(&second).arg("-o").arg(&partial)).succeeded();
+    assert_eq!(answer(&[&partial, &original.dir]), expected);
+    assert_eq!(answer(&[&pack, &second]), expected);
+    for length in [packed.len() / 4, packed.len() - 1] {
+        fs::write(&partial, &packed[..length]).unwrap();
+        assert_eq!(answer(&[&partial, &original.dir]), expected, "{length} bytes of the pack");
+        assert_eq!(answer(&[&pack, &partial]), expected, "{length} bytes of the pack");
+    }
+
+    // Two copies that are both cut off make no whole one.
+    fs::write(file, &bytes[..bytes.len() - 200_000]).unwrap();
+    fs::write(original.dir.join(&names[1]), &bytes[..bytes.len() / 4]).unwrap();
+    let report = original.report();
+    assert!(notes_mention(&report, &format!("{} is cut off", file.display())) && report.0["complete"] == false);
+}
+
+#[test]
+fn a_killed_jobs_file_is_named_only_if_it_has_no_whole_copy() {
+    let (dir, mpi) = (scratch(), runtimes()[0]);
+    let trace = Trace::at(dir.path().join("trace"));
+    trace.record(mpi.launch(2, mpi.compile("survival/killed.c", &[], dir.path())).arg("20000"));
+    let expected = answer(&[&trace.dir]);
+    for (extension, lengths) in [("cbuf", [20, 63, 200]), ("ctrace", [20, 300, 100_000])] {
+        let file = &files(&trace.dir, &[extension])[1];
+        let (bytes, copy) = (fs::read(file).unwrap(), trace.dir.join(format!("a copy.{extension}")));
+        for length in lengths {
+            fs::write(&copy, &bytes[..length]).unwrap();
+            assert_eq!(answer(&[&trace.dir]), expected, "{length} bytes of a .{extension}");
+        }
+        fs::remove_file(file).unwrap();
+        assert!(notes_mention(&trace.report(), &format!("{} is cut off", copy.display())), "{extension}");
+        fs::write(&copy, bytes).unwrap();
+    }
+}
+
+/// Each segment starts with the same definitions, so the start of one looks like a copy of the next.
+#[test]
+fn a_segment_that_is_cut_off_is_not_taken_for_a_copy_of_another() {
+    let (dir, mpi) = (scratch(), runtimes()[0]);
+    let trace = Trace::at(dir.path().join("trace"));
+    let mut job = mpi.launch(2, mpi.compile("survival/numbered.c", &[], dir.path()));
+    run(&mut trace.command(&["--no-export", "--max-size", "1m"], job.args(["600", "60", "60"]))).succeeded();
+    let is_second = |file: &&std::path::PathBuf| file.to_str().unwrap().ends_with(".1.ctrace");
+    let file = files(&trace.dir, &["ctrace"]).iter().find(is_second).unwrap().clone();
+    let bytes = fs::read(&file).unwrap();
+    for length in cuts(bytes.len()) {
+        fs::write(&file, &bytes[..length]).unwrap();
+        let report = trace.report();
+        assert!(notes_mention(&report, &format!("{} is cut off", file.display())), "{length}: {}", report.0["notes"]);
     }
 }

@@ -2,6 +2,7 @@
 
 mod attempts;
 mod budget;
+mod buffers;
 mod damage;
 mod descriptors;
 mod disk;

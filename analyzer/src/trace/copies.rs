@@ -1,0 +1,108 @@
+//! Sets aside a file that is cut off or damaged where other files have all that it holds, as after an interrupted copy.
+
+use std::{collections::BTreeMap, ffi::OsString};
+
+use commtrace_format::{BufferSnapshot, ChunkHeader, Definition, LaneId, Milestone, ProcessId};
+use serde::{Deserialize, Serialize};
+
+use super::{Body, Piece, ProcessTrace, scan::Contents};
+
+/// Merges what each file says about one process.
+pub fn merge(files: Vec<Contents>) -> Contents {
+    let sound: Vec<_> = files.iter().filter(|file| is_sound(file)).collect();
+    let is_spare = |file: &Contents| match &file.buffers[..] {
+        _ if is_sound(file) => false,
+        [(_, buffer)] => sound.iter().any(|other| holds_buffer(other, buffer)),
+        _ => files.iter().any(|other| continues(other, file)) || are_whole_without(&sound, file),
+    };
+    let are_spare: Vec<_> = files.iter().map(is_spare).collect();
+    let mut merged = Contents::default();
+    files.into_iter().zip(are_spare).filter(|(_, is_spare)| !is_spare).for_each(|(file, _)| merged.merge(file));
+    merged
+}
+
+fn has_reached(file: &Contents, milestone: Milestone) -> bool {
+    file.definitions.iter().any(|it| matches!(it, Definition::Milestone(reached, _) if *reached == milestone))
+}
+
+fn is_sound(file: &Contents) -> bool {
+    file.damage.is_empty() && file.cut_off.is_empty() && !has_reached(file, Milestone::PackedInPart)
+}
+
+fn holds_buffer(file: &Contents, buffer: &BufferSnapshot) -> bool {
+    let ChunkHeader { lane, sequence, .. } = buffer.header;
+    let is_as_far = |(_, other): &(_, BufferSnapshot)| {
+        other.header.lane == lane && (other.header.sequence, other.records.len()) >= (sequence, buffer.records.len())
+    };
+    let has_chunk = |Piece { header, .. }: &Piece| {
+        header.lane == lane && (header.sequence..header.next_sequence).contains(&sequence)
+    };
+    file.buffers.iter().any(is_as_far) || file.pieces.iter().any(has_chunk)
+}
+
+/// Whether `longer` starts with the very chunks of `file`. Definitions and digests prove nothing: each segment repeats them.
+fn continues(longer: &Contents, file: &Contents) -> bool {
+    let identity = |piece: &Piece| match piece.body {
+        Body::Stored { offset, checksum, .. } => Some((piece.header, offset, checksum)),
+        Body::Live(_) => None,
+    };
+    longer.length > file.length
+        && file.pieces.iter().any(|piece| !piece.is_digest())
+        && longer.pieces.iter().take(file.pieces.len()).map(identity).eq(file.pieces.iter().map(identity))
+}
+
+/// Whether the sound files have the process from its start to its end, and so each chunk of `file`.
+fn are_whole_without(sound: &[&Contents], file: &Contents) -> bool {
+    let has_end = |file: &&Contents| {
+        !file.buffers.is_empty() || has_reached(file, Milestone::Exited) || has_reached(file, Milestone::PackedWhole)
+    };
+    let headers = sound.iter().flat_map(|file| {
+        file.pieces.iter().map(|piece| &piece.header).chain(file.buffers.iter().map(|(_, buffer)| &buffer.header))
+    });
+    let Some(ends) = ends_of_lanes(headers) else { return false };
+    let is_held = |Piece { header, .. }: &Piece| ends.get(&header.lane).is_some_and(|&end| header.next_sequence <= end);
+    sound.iter().any(|file| file.description().is_some())
+        && sound.iter().any(has_end)
+        && file.pieces.iter().all(is_held)
+}
+
+/// The sequence number that follows each lane's last chunk. `None` if a chunk before that is missing.
+pub fn ends_of_lanes<'a>(headers: impl Iterator<Item = &'a ChunkHeader>) -> Option<BTreeMap<LaneId, u64>> {
+    let mut headers: Vec<_> = headers.collect();
+    headers.sort_unstable_by_key(|header| header.sequence);
+    let mut ends = BTreeMap::new();
+    for header in headers {
+        let end: &mut u64 = ends.entry(header.lane).or_default();
+        *end = (header.sequence <= *end).then_some(header.next_sequence.max(*end))?;
+    }
+    Some(ends)
+}
+
+/// What tells whose copy a file is that ends before its first block or its header does.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Opening {
+    pub name: OsString,
+    pub length: u64,
+    /// Up to [`Self::MAX_BYTES`].
+    pub bytes: Vec<u8>,
+}
+
+impl Opening {
+    /// In a buffer, the words after these change while its process runs.
+    pub const MAX_BYTES: usize = 24;
+
+    /// `processes` are in the order of their ids.
+    pub fn is_spare(&self, all: &[Self], processes: &[ProcessTrace]) -> bool {
+        // Blocks and buffers both name their process here. Its segments all start alike, so none must be missing.
+        let id = self.bytes.get(8..).and_then(<[u8]>::first_chunk).map(|&id| ProcessId(u64::from_le_bytes(id)));
+        let lacks_nothing = id.is_some_and(|id| match processes.binary_search_by_key(&id, |process| process.id) {
+            Ok(at) => processes[at].has_tail() && ends_of_lanes(processes[at].headers()).is_some(),
+            Err(_) => true,
+        });
+        all.iter().any(|other| {
+            other.length > self.length
+                && other.bytes.starts_with(&self.bytes)
+                && (lacks_nothing || other.name == self.name)
+        })
+    }
+}
