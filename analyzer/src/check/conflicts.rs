@@ -9,13 +9,15 @@ use super::{
     datatypes,
     finding::{Check, Kind, Occurrence, Occurrences, Place},
     precedence::Precedence,
+    strides::Elements,
     tasks::Tasks,
 };
 use crate::{
     dag::{
         List, Memory, NodeId, Slice, State,
-        annotation::{Annotation, Lock},
+        annotation::{Annotation, Lock, Symmetric},
         memory::UNKNOWN_HOLES,
+        shmem,
     },
     model::{GroupIndex, Nanos, Rank},
 };
@@ -30,6 +32,7 @@ struct Access {
     writes: bool,
     /// Of an access to another rank's window.
     remote: Option<(GroupIndex, bool, Option<Lock>)>,
+    symmetric: Option<Symmetric>,
 }
 
 /// Accesses are compared only within one. The order between threads is not known, nor that between a window's use by its own
@@ -38,6 +41,7 @@ struct Access {
 enum Space {
     Thread(Rank, u64),
     Window(Rank, GroupIndex),
+    Symmetric(Rank),
     Memory(Rank, Memory),
 }
 
@@ -51,6 +55,8 @@ struct Search<'a> {
     is_ordered: bool,
     /// Atomics that fetch, and loads from a window, may be the program's own locks and flags, whose order no edge shows.
     has_flags: bool,
+    /// Whether the trace says where OpenSHMEM's accesses land.
+    knows_targets: bool,
     checked: u64,
     skipped: u64,
     found: Occurrences<(Place, Place)>,
@@ -64,11 +70,14 @@ pub fn check(tasks: &Tasks, is_ordered: bool, check: &mut Check) {
         })
     };
     let has_flags = tasks.hints.loads_from_windows || remotes().any(|remote| remote == (0, true));
+    let knows_targets = !tasks.job.is_some_and(shmem::is_old_trace);
+    let has_symmetric = tasks.annotations.values().any(|it| matches!(it, Annotation::Symmetric(_)));
     let search = |across_ranks| {
         let mut search = Search {
             tasks,
             is_ordered,
             has_flags,
+            knows_targets,
             checked: 0,
             skipped: 0,
             found: Occurrences::default(),
@@ -78,11 +87,18 @@ pub fn check(tasks: &Tasks, is_ordered: bool, check: &mut Check) {
         search
     };
     // Mostly each rank's own order is enough to clear a trace, and then no clock needs more than its own lanes.
-    let cleared =
-        (tasks.job.is_some() && remotes().next().is_none()).then(|| search(false)).filter(|search| !search.is_found);
+    let cleared = (tasks.job.is_some() && remotes().next().is_none() && !has_symmetric)
+        .then(|| search(false))
+        .filter(|search| !search.is_found);
     let search = cleared.unwrap_or_else(|| search(true));
     check.cover(Kind::MemoryConflict, search.checked, search.skipped);
     check.findings.extend(search.found.into_findings());
+    if !knows_targets {
+        let note = shmem::OLD_TRACE_NOTE;
+        check.notes.push(format!(
+            "{note} So its strided calls, and its accesses at their targets, are not checked for conflicts."
+        ));
+    }
     if !tasks.threaded.is_empty() {
         check.notes.push(
             "The order between threads is not known, so only accesses of one thread are compared for conflicts.".into(),
@@ -132,37 +148,53 @@ impl Search<'_> {
         let is_alike = (own.offset, own.length, own.group) == (other.offset, other.length, other.group);
         let covers = own.group == 0 && own.offset <= other.offset && other.end() <= own.end();
         // One line that repeats itself within an epoch would otherwise pile up.
-        let is_repeat = new.remote.is_some()
+        let is_repeat = (new.remote.is_some() || new.symmetric.is_some())
             && is_alike
             && graph.node(new.node).label == graph.node(old.node).label
             && graph.rank_of(new.node) == graph.rank_of(old.node);
-        is_repeat || is_after && (is_alike || covers) && (new.writes || !old.writes) && new.remote == old.remote
+        let kind = |it: &Access| (it.remote, it.symmetric.map(|it| it.is_atomic));
+        is_repeat && new.writes == old.writes
+            || is_after && (is_alike || covers) && (new.writes || !old.writes) && kind(new) == kind(old)
     }
 
-    fn accesses_of(&self, id: NodeId, found: &mut Vec<(Space, Access)>) {
+    fn accesses_of(&mut self, id: NodeId, found: &mut Vec<(Space, Access)>) {
         let (graph, node) = (self.tasks.graph, self.tasks.graph.node(id));
-        let is_watched =
-            [Layer::Mpi, Layer::Program].iter().any(|layer| node.label.layer.as_deref() == Some(layer.name()));
+        let is_watched = [Layer::Mpi, Layer::Shmem, Layer::Program]
+            .iter()
+            .any(|layer| node.label.layer.as_deref() == Some(layer.name()));
         // A collective's hub repeats what the other ranks' own nodes say.
         let is_hub = node.slice(List::Sources).is_some();
-        if node.slices.is_empty() || self.tasks.job.is_some() && (!is_watched || node.state != State::Done) {
+        if self.tasks.job.is_some() && (!is_watched || node.state != State::Done) {
             return;
         }
-        for (position, slice) in node.slices.iter().enumerate() {
+        let annotation = self.tasks.annotations.get(&id).copied();
+        let read = if let Some(Annotation::Reads(slice)) = annotation { Some(slice) } else { None };
+        for (position, slice) in node.slices.iter().chain(read).enumerate() {
             let writes = matches!(slice.list, List::Destination | List::Destinations);
-            if slice.list >= List::MergedSources || slice.length == 0 || slice.memory == Memory::Unknown {
+            let is_unknown = slice.memory == Memory::Unknown;
+            let is_at_target = matches!(annotation, Some(Annotation::Symmetric(it)) if it.slice == position);
+            if is_at_target && (is_unknown || !self.knows_targets) {
+                self.skipped += 1;
                 continue;
             }
-            let mut access = Access { node: id, slice: *slice, writes, remote: None };
-            let space = match self.tasks.annotations.get(&id) {
+            if slice.list >= List::MergedSources || slice.length == 0 || is_unknown {
+                continue;
+            }
+            let mut access = Access { node: id, slice: *slice, writes, remote: None, symmetric: None };
+            let space = match annotation {
                 _ if self.tasks.job.is_none() => {
                     access.slice.group = 0;
                     Space::Memory(slice.rank, slice.memory)
                 }
-                Some(&&Annotation::Remote { slice: far, window, is_atomic, lock }) if far == position => {
+                Some(&Annotation::Remote { slice: far, window, is_atomic, lock }) if far == position => {
                     access.remote = Some((window, is_atomic, lock));
                     Space::Window(slice.rank, window)
                 }
+                Some(&Annotation::Symmetric(symmetric)) if is_at_target => {
+                    access.symmetric = Some(symmetric);
+                    Space::Symmetric(slice.rank)
+                }
+                Some(Annotation::Symmetric(symmetric)) if symmetric.has_read_source => continue,
                 _ if writes && self.tasks.is_message(id) || is_hub && slice.rank != graph.rank_of(id) => continue,
                 _ => Space::Thread(slice.rank, graph.lanes[node.lane as usize].stream),
             };
@@ -193,7 +225,19 @@ impl Search<'_> {
                     || ranks.into_iter().any(is_threaded));
             (!is_unsure && (ranks[0] != ranks[1] || threads[0] == threads[1])).then_some(())?;
         }
+        let symmetric = earlier.symmetric.zip(later.symmetric);
+        if symmetric.is_some_and(|(one, other)| one.is_atomic && other.is_atomic || ranks[0] == ranks[1]) {
+            return Some(());
+        }
         let Some(shared) = self.shared_bytes(earlier, later)? else { return Some(()) };
+        if let Some((one, other)) = symmetric {
+            let is_unsure = !self.is_ordered
+                || one.may_be_ordered
+                || other.may_be_ordered
+                || self.tasks.hints.has_contact_between(nodes.map(|id| graph.node(id).span.begin))
+                || ranks.iter().any(|rank| self.tasks.threaded.contains(rank));
+            (!is_unsure).then_some(())?;
+        }
         let (places, slice) = (
             nodes.map(|id| self.tasks.place(id)),
             Slice { offset: shared.start, length: shared.end - shared.start, ..later.slice },
@@ -224,6 +268,9 @@ impl Search<'_> {
 
     /// The first stretch that both touch. The outer `None` is for holes that are not known.
     fn shared_bytes(&self, one: &Access, other: &Access) -> Option<Option<Range<u64>>> {
+        if let Some((one, other)) = Elements::of(&one.slice).zip(Elements::of(&other.slice)) {
+            return Some(one.shared_with(other));
+        }
         let [ones, others] = [self.blocks(one)?, self.blocks(other)?];
         let (mut ones, mut others) = (ones.iter().peekable(), others.iter().peekable());
         while let Some((&one, &other)) = ones.peek().zip(others.peek()) {
@@ -242,9 +289,9 @@ impl Search<'_> {
 
     fn blocks(&self, Access { node, slice, .. }: &Access) -> Option<Vec<Range<u64>>> {
         let mut blocks = Vec::new();
-        if slice.group == 0 {
-            blocks.push(slice.offset..slice.end());
-            return Some(blocks);
+        if let Some(elements) = Elements::of(slice) {
+            blocks.extend(elements.from(slice.offset).take(datatypes::MAX_BLOCKS + 1));
+            return (blocks.len() <= datatypes::MAX_BLOCKS).then_some(blocks);
         }
         let trace =
             &self.tasks.job?.member(self.tasks.graph.rank_of(*node)).filter(|_| slice.group != UNKNOWN_HOLES)?.trace;

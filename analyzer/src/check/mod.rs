@@ -22,6 +22,7 @@ mod results;
 mod standing;
 mod status;
 mod streams;
+mod strides;
 mod tasks;
 mod waits;
 mod windows;

@@ -2,6 +2,7 @@
 
 use commtrace_format::{Call, CollectiveKind, Field, Layout};
 
+use super::Slice;
 use crate::model::GroupIndex;
 
 pub enum Annotation {
@@ -14,8 +15,23 @@ pub enum Annotation {
         is_atomic: bool,
         lock: Option<Lock>,
     },
+    Symmetric(Symmetric),
+    /// It is the call of a put that has read this source when it returns.
+    Reads(Slice),
     Declares(Box<Declaration>),
     Verifies,
+}
+
+/// An access to an object of OpenSHMEM's on its target.
+#[derive(Clone, Copy)]
+pub struct Symmetric {
+    /// The position of that object's slice.
+    pub slice: usize,
+    pub is_atomic: bool,
+    /// The node of its call [reads](Annotation::Reads) its source.
+    pub has_read_source: bool,
+    /// It follows the reading of a flag or a lock, or is followed by the writing of one.
+    pub may_be_ordered: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -14,6 +14,7 @@ use super::{
     graph::places_of_kept,
     hints::Hints,
     lanes::{Lanes, Owner},
+    nesting::{self, Moved},
     tasks::{Scope, Tasks},
 };
 use crate::{
@@ -25,13 +26,14 @@ pub struct Unfolded {
     pub graph: Graph,
     /// Beside the ends of messages, the pairs of nodes that loops must agree on.
     pub partners: Vec<[NodeId; 2]>,
-    /// In the order of their nodes.
     pub annotations: Vec<(NodeId, Annotation)>,
     pub hints: Hints,
     /// Where it ends early, calls from this time on are left out.
     pub cut: Option<Nanos>,
     /// The collectives and accesses that lack some of their edges to other ranks.
     pub loose_operations: u64,
+    /// OpenSHMEM's calls that have a slice whose place is not known.
+    pub unplaced_calls: u64,
 }
 
 struct Messages<'a> {
@@ -116,11 +118,16 @@ fn assemble(job: &Job, ranks: Vec<Tasks>, messages: &[[(Rank, u64); 2]]) -> Unfo
     graph.nodes.reserve_exact(total(|lanes| lanes.nodes.len()));
     graph.edges.reserve(total(|lanes| lanes.edges.len()) + messages.len());
     let (mut ends, mut parts, mut all_epochs, mut loose_operations) = (FxHashMap::default(), Vec::new(), Vec::new(), 0);
-    let (mut annotations, mut hints) = (Vec::new(), Hints::default());
+    let (mut annotations, mut hints, mut moved, mut unplaced_calls) = (Vec::new(), Hints::default(), Vec::new(), 0);
     for (member, Tasks { mut operations, hinter, .. }) in job.members.iter().zip(ranks) {
         // One that a probe posted has its node only later.
         operations.waits.sort_unstable();
         let offset = graph.nodes.len() as NodeId;
+        moved.extend(operations.lanes.moved.drain(..).map(|Moved { nodes, anchor, depth }| Moved {
+            nodes: nodes.start + offset..nodes.end + offset,
+            anchor: anchor + offset,
+            depth,
+        }));
         append(&mut graph, member.rank, operations.lanes);
         ends.insert(member.rank, (offset, [operations.records, operations.waits]));
         parts.extend(operations.parts.into_iter().map(|it| Part {
@@ -131,6 +138,7 @@ fn assemble(job: &Job, ranks: Vec<Tasks>, messages: &[[(Rank, u64); 2]]) -> Unfo
         annotations.extend(operations.annotations.into_iter().map(|(id, annotation)| (id + offset, annotation)));
         hints.append(hinter.hints, offset);
         loose_operations += operations.unnumbered + operations.epochs.uncounted;
+        unplaced_calls += operations.unplaced;
         all_epochs.push((member.rank, offset, operations.epochs));
     }
 
@@ -149,11 +157,16 @@ fn assemble(job: &Job, ranks: Vec<Tasks>, messages: &[[(Rank, u64); 2]]) -> Unfo
         if parts[0].has_no_edges() {
             hints.contacts.extend(parts.iter().map(|part| graph.node(part.first).span.begin).max());
         }
+        unplaced_calls += collectives::place_collected(&mut graph, parts);
         loose_operations += u64::from(!collectives::join(&mut graph, parts));
     }
     epochs::join(&mut graph, &all_epochs, &mut partners);
     hints.contacts.sort_unstable();
-    Unfolded { graph, partners, annotations, hints, cut: None, loose_operations }
+    let mut unfolded = Unfolded { graph, partners, annotations, hints, cut: None, loose_operations, unplaced_calls };
+    if !moved.is_empty() {
+        unfolded.reorder(nesting::places(unfolded.graph.nodes.len(), &moved));
+    }
+    unfolded
 }
 
 fn append(graph: &mut Graph, rank: Rank, Lanes { nodes, edges, keys, .. }: Lanes) {
@@ -198,6 +211,21 @@ fn join_message(graph: &mut Graph, record: NodeId, wait: NodeId) {
 }
 
 impl Unfolded {
+    /// Puts each node in its place.
+    fn reorder(&mut self, mut places: Vec<NodeId>) {
+        let of_edges = self.graph.edges.iter_mut().flat_map(|edge| [&mut edge.from, &mut edge.to]);
+        let of_pairs = self.partners.iter_mut().chain(&mut self.hints.completions).flatten();
+        let annotated = self.annotations.iter_mut().map(|(id, _)| id);
+        of_edges.chain(of_pairs).chain(annotated).for_each(|id| *id = places[*id as usize]);
+        for id in 0..places.len() {
+            while places[id] as usize != id {
+                let place = places[id] as usize;
+                self.graph.nodes.swap(id, place);
+                places.swap(id, place);
+            }
+        }
+    }
+
     /// Keeps the calls that begin before `time`.
     pub fn cut_at(&mut self, time: Nanos) {
         let keep = |is_kept: &mut bool, node: &super::Node| {

@@ -5,7 +5,7 @@
 
 use commtrace_format::{Call, CollectiveKind, Field, GroupId, IN_PLACE, Layer, Layout, Pattern, peer};
 
-use super::{Graph, List, NodeId, Slice, labels::Role, memory::Buffer};
+use super::{Graph, List, NodeId, Slice, labels::Role, memory::Buffer, shmem};
 use crate::model::{GroupIndex, Member};
 
 /// Where there is no hub, a rank depends on at most these others: those that came last.
@@ -40,6 +40,8 @@ pub struct Flow {
     half: Option<bool>,
     gives: bool,
     sources: Sources,
+    /// Where it gets all that its group gives, with the size of that group, if it does not say how much that is.
+    collects: Option<Box<(Buffer, u32)>>,
 }
 
 /// A collective as a call describes it.
@@ -92,16 +94,24 @@ impl Plan {
                     _ => (elsewhere && (is_fan || given > 0), at_root),
                 }
             }
-            _ => (given > 0, gotten > 0 || layout.layer == Layer::Shmem && pattern == Pattern::Irregular),
+            _ => (given > 0, gotten > 0 || shmem::is_collect(layout)),
         };
+        let members = group.map_or(0, |group| group.size);
+        let collects = shmem::is_collect(layout).then(|| (Buffer::gotten(member, layout, call), members));
         let flow = Flow {
             pattern,
             position: group.map_or(0, |group| group.own_position()),
             half: group.filter(|_| is_inter).map(|group| group.in_second_half),
             gives,
             sources: if gets { sources(member, layout, call) } else { Sources::Nobody },
+            collects: collects.map(Box::new),
         };
-        let slices = slices(member, layout, call, [given, gotten], is_root, reduces);
+        let sides = match layout.layer {
+            Layer::Shmem => shmem::sides(member, layout, call, members, is_root),
+            _ => sides(member, layout, call, [given, gotten], members, is_root, reduces),
+        };
+        let mut slices = slices(layout, call, sides, is_root, reduces);
+        slices[1] = collects.map(|(output, _)| output.unknown().slice(List::Destination, 0)).or(slices[1]);
         Self { group: id, flow, bytes: given.max(gotten), is_root, reduces, slices }
     }
 
@@ -156,15 +166,16 @@ fn sources(member: &Member, layout: &Layout, call: &Call) -> Sources {
     if is_everyone { Sources::Givers } else { Sources::Listed(others.into()) }
 }
 
-/// What it reads and what it writes. A reduction has both, known or not.
-fn slices(
+/// What it reads and what it writes, each with its bytes.
+fn sides(
     member: &Member,
     layout: &Layout,
     call: &Call,
     bytes: [u64; 2],
+    members: u32,
     is_root: bool,
     reduces: bool,
-) -> [Option<Slice>; 2] {
+) -> [(Buffer, u64); 2] {
     let (mut input, mut output) = (Buffer::given(member, layout, call), Buffer::gotten(member, layout, call));
     let [mut given, mut gotten] = bytes;
     if layout.args.get(call.args, Field::Buffer) == IN_PLACE && reduces {
@@ -174,18 +185,47 @@ fn slices(
         output = if layout.args.has(Field::RecvBuffer) { output } else { input };
         (given, gotten) = if is_root { (given, 0) } else { (0, gotten) };
     }
+    // UCC's bytes are the larger of the two sides. They do not tell a member's own share of a v form.
+    if layout.layer == Layer::Ucc {
+        gotten = match kind_of(layout, call) {
+            CollectiveKind::Reduce if !is_root => 0,
+            CollectiveKind::ReduceScatter => gotten / u64::from(members.max(1)),
+            CollectiveKind::ReduceScatterv => 0,
+            _ => gotten,
+        };
+    }
+    [(input, given), (output, gotten)]
+}
+
+/// A reduction has both, known or not.
+fn slices(layout: &Layout, call: &Call, sides: [(Buffer, u64); 2], is_root: bool, reduces: bool) -> [Option<Slice>; 2] {
+    let [(input, given), (output, gotten)] = sides;
     let side = |buffer: Buffer, list, total: u64, [bytes, displacement]: [Field; 2]| {
         let get = |item, field| layout.args.get_in_item(item, field);
         let blocks = layout.args.items(call.args).filter(|item| get(item, bytes) > 0 && !reduces);
         let blocks = blocks.map(|item| buffer.slice_at(list, get(item, displacement), get(item, bytes)));
-        let is_shown =
-            reduces && (total > 0 || layout.pattern != Pattern::AllToOne || is_root) || total > 0 && buffer.is_known();
+        let is_shown = reduces && (total > 0 || layout.pattern != Pattern::AllToOne || is_root)
+            || total > 0 && (buffer.is_known() || layout.layer == Layer::Shmem);
         is_shown.then(|| blocks.reduce(Slice::with).unwrap_or_else(|| buffer.slice(list, total)))
     };
     [
         side(input, List::Source, given, [Field::Bytes, Field::Displacement]),
         side(output, List::Destination, gotten, [Field::RecvBytes, Field::RecvDisplacement]),
     ]
+}
+
+/// Gives each part of a collect the length of what all of them give. Returns how many are left without.
+pub fn place_collected(graph: &mut Graph, parts: &[Part]) -> u64 {
+    let collecting = || parts.iter().filter_map(|part| Some((part, *part.flow.collects.as_deref()?)));
+    let count = collecting().count();
+    if collecting().any(|(_, (_, members))| members as usize != count) {
+        return count as u64;
+    }
+    let total = collecting().fold(0, |total, (part, _)| graph.node(part.first).bytes.saturating_add(total));
+    for (part, (output, _)) in collecting() {
+        graph.node_mut(part.last).slices = [output.slice(List::Destination, total)].into();
+    }
+    0
 }
 
 /// Joins the parts of one collective, which are in the order of their ranks. False if some dependency is left out.

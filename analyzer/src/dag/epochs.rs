@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use commtrace_format::{Action, Field, GroupId, Layer, Pattern};
 use rustc_hash::FxHashMap;
 
-use super::{Graph, Memory, NodeId, annotation::Lock};
+use super::{Graph, Memory, NodeId, annotation::Lock, shmem};
 use crate::model::{CallView, GroupIndex, Job, Member, Rank};
 
 /// One stretch in which a target's window is open: to all between two fences, or to one origin.
@@ -149,7 +149,8 @@ impl Epochs {
     /// The accesses that the call completes.
     pub fn flush(&mut self, member: &Member, CallView { call, layout, .. }: &CallView) -> Vec<NodeId> {
         use Pattern::{EndReach, Fence, Flush, FlushingBarrier, Unlock};
-        if !matches!(layout.pattern, Flush | FlushingBarrier | Fence | EndReach | Unlock) || layout.error(call) != 0 {
+        let flushes = matches!(layout.pattern, Flush | FlushingBarrier | Fence | EndReach | Unlock);
+        if !(flushes || shmem::implies_quiet(layout)) || layout.error(call) != 0 {
             return Vec::new();
         }
         let (has, group) = (|field| layout.args.has(field), layout.group(call));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use commtrace_format::{LaneId, Layer};
 use rustc_hash::FxHashMap;
 
-use super::{Edge, EdgeKind, Node, NodeId};
+use super::{Edge, EdgeKind, Node, NodeId, nesting::Moved};
 
 /// More requests than these share the last queue.
 const MAX_QUEUES: u32 = 32;
@@ -33,6 +33,7 @@ struct Queues {
 pub struct Lanes {
     pub nodes: Vec<Node>,
     pub edges: Vec<Edge>,
+    pub moved: Vec<Moved>,
     /// Each lane's owner and queue.
     pub keys: Vec<(Owner, u32)>,
     /// By the owner's own lane.

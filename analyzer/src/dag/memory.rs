@@ -3,15 +3,63 @@
 use commtrace_format::{Call, Field, IN_PLACE, Layout, Mode};
 use rayon::prelude::*;
 
-use super::{Graph, List, Memory, Slice};
+use super::{Graph, List, Memory, Slice, labels::Role};
 use crate::{
     model::{Member, Rank},
     trace::Footprint,
 };
 
-/// Until memory is compacted, a slice's group is 0 if it has no holes, this if its holes are not known, and otherwise one more
-/// than the index of its datatype's footprint.
+/// Until memory is compacted, a slice's group is 0 if it has no holes, this if its holes are not known, a [`Stride`], or
+/// otherwise one more than the index of its datatype's footprint.
 pub const UNKNOWN_HOLES: u32 = u32::MAX;
+
+/// Elements of `size` bytes, one at every `step` bytes.
+#[derive(Clone, Copy)]
+pub struct Stride {
+    pub size: u64,
+    pub step: u64,
+}
+
+impl Stride {
+    /// A group that has this bit has the elements in a step in its low bits, and between them the logarithm of the size.
+    const MARK: u32 = 1 << 31;
+    const ELEMENT_BITS: u32 = 28;
+
+    fn group(size: u64, elements: u64) -> u32 {
+        match elements {
+            // A stride of 0 names one element again and again.
+            0 | 1 => 0,
+            _ if size.is_power_of_two() && size <= 64 && elements >> Self::ELEMENT_BITS == 0 => {
+                Self::MARK | size.ilog2() << Self::ELEMENT_BITS | elements as u32
+            }
+            _ => UNKNOWN_HOLES,
+        }
+    }
+
+    pub fn of_group(group: u32) -> Option<Self> {
+        let (size, elements) = (1 << (group >> Self::ELEMENT_BITS & 7), group & ((1 << Self::ELEMENT_BITS) - 1));
+        (group & Self::MARK != 0 && group != UNKNOWN_HOLES).then(|| Self { size, step: size * u64::from(elements) })
+    }
+}
+
+/// What one node of a one-sided access reads and writes.
+pub(super) struct Move {
+    pub role: Role,
+    pub buffers: [Buffer; 2],
+    /// Which of them is the target's.
+    pub far: usize,
+    pub bytes: u64,
+}
+
+impl Move {
+    pub fn to_target(role: Role, near: Buffer, far: Buffer, bytes: u64) -> Self {
+        Self { role, buffers: [near, far], far: 1, bytes }
+    }
+
+    pub fn from_target(far: Buffer, near: Buffer, bytes: u64) -> Self {
+        Self { role: Role::Transfer, buffers: [far, near], far: 0, bytes }
+    }
+}
 
 /// A buffer, and how elements lie in it.
 #[derive(Clone, Copy)]
@@ -19,6 +67,8 @@ pub struct Buffer {
     rank: Rank,
     address: Option<u64>,
     footprint: Option<Footprint>,
+    /// Of its slices.
+    group: u32,
 }
 
 impl Buffer {
@@ -26,7 +76,12 @@ impl Buffer {
         let footprint = member.trace.footprints.get(&datatype).copied();
         // With `MPI_BOTTOM`, the datatype has the addresses.
         let is_known = address != IN_PLACE && (address != 0 || footprint.is_some());
-        Self { rank: member.rank, address: is_known.then_some(address), footprint }
+        Self {
+            rank: member.rank,
+            address: is_known.then_some(address),
+            footprint,
+            group: footprint.map_or(0, |it| it.index + 1),
+        }
     }
 
     pub fn given(member: &Member, layout: &Layout, call: &Call) -> Self {
@@ -47,6 +102,17 @@ impl Buffer {
     /// One of another rank's.
     pub fn remote(self, rank: Option<Rank>, address: Option<u64>) -> Self {
         Self { rank: rank.unwrap_or(self.rank), address: address.filter(|_| rank.is_some()), ..self }
+    }
+
+    /// With `stride` elements of `size` bytes from one to the next.
+    pub fn strided(self, size: u64, stride: i64) -> Self {
+        let (extent, length) = (stride.saturating_mul(size as i64), size as i64);
+        let footprint = (size > 0).then_some(Footprint { size, extent, first: 0, length, index: 0 });
+        Self { footprint, group: footprint.map_or(0, |_| Stride::group(size, stride.unsigned_abs())), ..self }
+    }
+
+    pub fn unknown(self) -> Self {
+        Self { address: None, ..self }
     }
 
     pub fn is_at(&self, address: u64) -> bool {
@@ -73,7 +139,7 @@ impl Buffer {
             }
         };
         Slice {
-            group: self.footprint.map_or(0, |it| it.index + 1),
+            group: self.group,
             memory: Memory::Process,
             offset: address.wrapping_add(displacement).wrapping_add_signed(first),
             length,

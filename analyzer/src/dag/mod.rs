@@ -12,10 +12,12 @@ mod labels;
 mod lanes;
 mod layout;
 pub(crate) mod memory;
+mod nesting;
 mod operations;
 pub(crate) mod order;
 mod pairing;
 mod repeats;
+pub(crate) mod shmem;
 mod streams;
 mod tasks;
 
@@ -94,6 +96,19 @@ impl TaskGraph {
                 collectives::MAX_SOURCES
             )
         }));
+        if options.layer.is_none_or(|layer| layer == Layer::Shmem) && shmem::is_old_trace(job) {
+            notes.push(format!(
+                "{} So a strided call's slices are UNKNOWN, and a slice on another rank has the address that the caller gave, \
+                 which for a static variable is not where that rank has it.",
+                shmem::OLD_TRACE_NOTE
+            ));
+        } else if unfolded.unplaced_calls > 0 {
+            notes.push(format!(
+                "{} OpenSHMEM calls have an UNKNOWN slice: the trace lacks their target's symmetric memory, or the graph \
+                 lacks a member of their collect.",
+                unfolded.unplaced_calls
+            ));
+        }
         let mut graph = folded.unwrap_or_else(|| {
             let mut graph = std::mem::take(&mut unfolded.graph);
             let dropped = break_cycles(&mut graph);

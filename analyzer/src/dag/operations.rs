@@ -1,16 +1,17 @@
 //! The nodes of each kind of operation, and what one rank keeps of them for joining them to others'.
 
-use commtrace_format::{Action, Digest, Envelope, Field, GroupId, Pattern, Posting};
+use commtrace_format::{Action, Digest, Envelope, Field, GroupId, Layer, Pattern, Posting};
 use rustc_hash::FxHashMap;
 
 use super::{
     List, Node, NodeId, Slice,
-    annotation::{Annotation, Declaration},
+    annotation::{Annotation, Declaration, Symmetric},
     collectives::{Part, Plan, Turn},
     epochs::Epochs,
     labels::{Labels, Role, Subject},
     lanes::{Cursor, Lanes},
-    memory::Buffer,
+    memory::{Buffer, Move},
+    shmem::{self, Flags},
 };
 use crate::model::{CallView, GroupIndex, Job, Member, Rank, Work};
 
@@ -48,7 +49,10 @@ pub struct Operations<'a> {
     pub waits: Vec<(u64, NodeId)>,
     pub parts: Vec<Part>,
     pub annotations: Vec<(NodeId, Annotation)>,
+    flags: Flags,
     pub unnumbered: u64,
+    /// OpenSHMEM's accesses whose place at their target is not known.
+    pub unplaced: u64,
 }
 
 impl<'a> Operations<'a> {
@@ -70,7 +74,9 @@ impl<'a> Operations<'a> {
             waits,
             parts,
             annotations: Vec::new(),
+            flags: Flags::default(),
             unnumbered: 0,
+            unplaced: 0,
         }
     }
 
@@ -124,6 +130,8 @@ impl<'a> Operations<'a> {
     pub fn follow_epochs(&mut self, view: &CallView, node: Option<NodeId>) {
         if view.layout.args.has(Field::Window) || view.layout.results.has(Field::Window) {
             self.epochs.follow(self.job, self.member, view, node);
+        } else if view.layout.layer == Layer::Shmem {
+            self.flags.follow(self.job, self.member, view, &mut self.annotations);
         }
     }
 
@@ -306,29 +314,43 @@ impl<'a> Operations<'a> {
         let (target, window) =
             (arg(Field::Target) as i64, member.group_index(group).filter(|_| layout.args.has(Field::Window)));
         let peer = self.job.peer_rank(member, group, target);
-        let address =
-            if window.is_some() { Some(0) } else { layout.args.has(Field::Address).then(|| arg(Field::Address)) };
-        let (near, far) = (
-            Buffer::given(member, layout, call),
-            Buffer::new(member, 0, arg(Field::TargetDatatype)).remote(peer, address),
-        );
-        let (given, fetched) = (layout.given_bytes(call), arg(Field::RecvBytes));
-        let moves = [
-            (fetched > 0).then(|| (Role::Transfer, [far, Buffer::gotten(member, layout, call)], 0, fetched)),
-            match layout.action {
-                Action::Put => Some((Role::Transfer, [near, far], 1, given)),
-                Action::Get => Some((Role::Transfer, [far, near], 0, given)),
-                _ => (given > 0 || fetched == 0).then_some((Role::Reduce, [near, far], 1, given)),
-            },
-        ];
-        for (role, [from, to], far_slice, bytes) in moves.into_iter().flatten() {
-            let slices = [from.slice(List::Source, bytes), to.slice(List::Destination, bytes)].map(Some);
-            let node = Node { peer, ..self.node(view, subject, role, bytes, &slices) };
+        let (is_shmem, call_node) = (layout.layer == Layer::Shmem, cursor.previous);
+        let moves = if is_shmem {
+            shmem::moves(self.job, member, layout, call, peer)
+        } else {
+            let address =
+                if window.is_some() { Some(0) } else { layout.args.has(Field::Address).then(|| arg(Field::Address)) };
+            let (near, far) = (
+                Buffer::given(member, layout, call),
+                Buffer::new(member, 0, arg(Field::TargetDatatype)).remote(peer, address),
+            );
+            let (given, fetched) = (layout.given_bytes(call), arg(Field::RecvBytes));
+            [
+                (fetched > 0).then(|| Move::from_target(far, Buffer::gotten(member, layout, call), fetched)),
+                match layout.action {
+                    Action::Put => Some(Move::to_target(Role::Transfer, near, far, given)),
+                    Action::Get => Some(Move::from_target(far, near, given)),
+                    _ => (given > 0 || fetched == 0).then(|| Move::to_target(Role::Reduce, near, far, given)),
+                },
+            ]
+        };
+        let is_unplaced = |it: &Move| !it.buffers[it.far].is_known();
+        self.unplaced += u64::from(is_shmem && moves.iter().flatten().any(is_unplaced));
+        for Move { role, buffers: [from, to], far, bytes } in moves.into_iter().flatten() {
+            let slices = [from.slice(List::Source, bytes), to.slice(List::Destination, bytes)];
+            let node = Node { peer, ..self.node(view, subject, role, bytes, &slices.map(Some)) };
             let id = self.lanes.push(cursor, node);
+            let is_atomic = layout.action == Action::Atomic || role == Role::Reduce;
             if let Some(window) = window.filter(|_| peer.is_some()) {
-                self.epochs.displace(id, far_slice, window, arg(Field::Displacement));
-                let (is_atomic, lock) = (layout.action == Action::Atomic, self.epochs.lock_on(group, target));
-                self.annotations.push((id, Annotation::Remote { slice: far_slice, window, is_atomic, lock }));
+                self.epochs.displace(id, far, window, arg(Field::Displacement));
+                let lock = self.epochs.lock_on(group, target);
+                self.annotations.push((id, Annotation::Remote { slice: far, window, is_atomic, lock }));
+            } else if is_shmem {
+                let has_read_source = shmem::frees_source(layout);
+                let reader = call_node.filter(|_| has_read_source && from.is_known());
+                self.annotations.extend(reader.map(|reader| (reader, Annotation::Reads(slices[0]))));
+                let access = Symmetric { slice: far, is_atomic, has_read_source, may_be_ordered: false };
+                self.annotations.push((id, Annotation::Symmetric(access)));
             }
         }
         let last = self.lanes.next_id() - 1;

@@ -14,6 +14,7 @@ use super::{
     labels::{Role, Subject},
     lanes::{Cursor, Owner},
     memory::Buffer,
+    nesting::Nesting,
     operations::{Operations, Shape},
     streams::Streams,
 };
@@ -46,6 +47,7 @@ struct Thread {
     polls: Option<(u64, Subject, Span)>,
     /// The depth and the nodes of each call that a library made inside one that has not returned yet.
     inner: Vec<(u32, Range<NodeId>)>,
+    nesting: Nesting,
     open_regions: u32,
     /// The one queue of all its one-sided accesses, which have no order.
     access_queue: Option<u32>,
@@ -148,6 +150,7 @@ impl<'a> Tasks<'a> {
     ) -> T {
         let first = self.operations.lanes.next_id();
         let cursor = thread.cursor.get_or_insert_with(|| self.operations.lanes.open(Owner::Thread(lane)));
+        thread.nesting.add(&self.operations.lanes, cursor.previous, &thread.joins);
         let (result, lanes) = (add(&mut self.operations, cursor), &mut self.operations.lanes);
         thread.joins.sort_unstable();
         thread.joins.dedup();
@@ -276,6 +279,7 @@ impl Observer for Tasks<'_> {
         if call.depth == 0 {
             thread.inner.clear();
         }
+        let beginning = thread.nesting.reach(call.depth);
         let is_own_delivery = self.has_own_handlers && self.scope.layer.is_none() && layout.pattern == Pattern::Active;
         if is_own_delivery || Scope::includes(self.scope.layer, layout) {
             let (subject, first) = (Subject::of(view), self.operations.lanes.next_id());
@@ -294,12 +298,19 @@ impl Observer for Tasks<'_> {
                 thread.polls =
                     Some((thread.polls.map_or(0, |(polls, ..)| polls).saturating_add(call.count), subject, *span));
             } else {
+                let rewound = beginning
+                    .filter(|_| self.posted.iter().any(|it| it.posting.send.is_some()))
+                    .map(|it| it.rewind(&self.operations.lanes, thread.cursor.as_mut(), &mut thread.joins));
                 self.add_call(view, &mut thread, &subject);
+                if let Some((rewound, cursor)) = rewound.zip(thread.cursor.as_mut()) {
+                    thread.nesting.resume(rewound, &mut self.operations.lanes, cursor, &mut thread.joins);
+                }
                 let nodes = first..self.operations.lanes.next_id();
                 thread.inner.extend((layout.is_inner && call.depth > 0).then_some((call.depth, nodes)));
             }
             self.operations.follow_epochs(view, (first < self.operations.lanes.next_id()).then_some(first));
         }
+        thread.nesting.join_count = thread.joins.len();
         self.threads.insert(*lane, thread);
         self.hinter.end_call();
         self.posted.clear();
@@ -320,11 +331,18 @@ impl Observer for Tasks<'_> {
         0
     }
 
+    fn noticed(&mut self, mark: &CallView) {
+        let thread = self.threads.entry(mark.lane).or_default();
+        thread.nesting.reach(mark.call.depth);
+        thread.nesting.join_count = thread.joins.len();
+    }
+
     fn declared(&mut self, mark: &CallView) {
         let mut thread = std::mem::take(self.threads.entry(mark.lane).or_default());
         if self.scope.layer.is_none() && self.shows(&thread, mark.span) {
             self.on_thread(mark.lane, &mut thread, |operations, cursor| operations.add_declared(cursor, mark));
         }
+        thread.nesting.join_count = thread.joins.len();
         self.threads.insert(mark.lane, thread);
     }
 

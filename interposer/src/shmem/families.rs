@@ -10,6 +10,11 @@ pub enum Role {
     Remote,
     /// The caller's buffer, or a collective's source.
     Local,
+    /// In elements, from one to the next at `Remote` and at `Local`.
+    RemoteStride,
+    LocalStride,
+    /// The symmetric address of a put's signal.
+    Signal,
     /// A number of elements. Without one there is one element.
     Count,
     IntCount,
@@ -80,6 +85,15 @@ const fn access(action: Action, roles: &'static [Role]) -> Family {
     family(Kind::Access, action, "comm target address bytes buffer", roles)
 }
 
+const fn strided(action: Action, roles: &'static [Role]) -> Family {
+    family(Kind::Access, action, "comm target address bytes buffer element_bytes stride target_stride", roles)
+}
+
+const fn strided_exchange(roles: &'static [Role]) -> Family {
+    let args = "comm bytes buffer recv_buffer element_bytes stride recv_stride";
+    family(Kind::Collective { for_each_member: true }, Action::Collective, args, roles).with_pattern(Pattern::AllToAll)
+}
+
 const fn collective(pattern: Pattern, for_each_member: bool, roles: &'static [Role]) -> Family {
     let kind = Kind::Collective { for_each_member };
     family(kind, Action::Collective, "comm bytes buffer recv_buffer root", roles).with_pattern(pattern)
@@ -94,12 +108,18 @@ const fn allocate(roles: &'static [Role]) -> Family {
 }
 
 pub static PUT: Family = access(Action::Put, &[Remote, Local, Count, Pe]);
-pub static STRIDED_PUT: Family = access(Action::Put, &[Remote, Local, Other, Other, Count, Pe]);
-pub static PUT_SIGNAL: Family = access(Action::Put, &[Remote, Local, Count, Other, Other, Other, Pe]);
+pub static STRIDED_PUT: Family = strided(Action::Put, &[Remote, Local, RemoteStride, LocalStride, Count, Pe]);
+pub static PUT_SIGNAL: Family = family(
+    Kind::Access,
+    Action::Put,
+    "comm target address bytes buffer signal_address",
+    &[Remote, Local, Count, Signal, Other, Other, Pe],
+);
 pub static PUT_ONE: Family = access(Action::Put, &[Remote, Value, Pe]);
 pub static GET_LATER: Family = access(Action::Get, &[Local, Remote, Count, Pe]);
 pub static GET: Family = blocking(Action::Get, &[Local, Remote, Count, Pe]);
-pub static STRIDED_GET: Family = blocking(Action::Get, &[Local, Remote, Other, Other, Count, Pe]);
+pub static STRIDED_GET: Family =
+    strided(Action::Get, &[Local, Remote, LocalStride, RemoteStride, Count, Pe]).with_pattern(Pattern::Blocking);
 pub static GET_ONE: Family = blocking(Action::Get, &[Remote, Pe]);
 
 /// Atomics, by the number of their operands. An update fetches nothing.
@@ -129,15 +149,14 @@ pub static BROADCAST: Family =
 pub static COLLECT: Family = collective(Pattern::Irregular, false, &[Remote, Local, Count, Start, LogStride, SetSize]);
 pub static EXCHANGE: Family = collective(Pattern::AllToAll, true, &[Remote, Local, Count, Start, LogStride, SetSize]);
 pub static STRIDED_EXCHANGE: Family =
-    collective(Pattern::AllToAll, true, &[Remote, Local, Other, Other, Count, Start, LogStride, SetSize]);
+    strided_exchange(&[Remote, Local, RemoteStride, LocalStride, Count, Start, LogStride, SetSize]);
 pub static REDUCE: Family = collective(Pattern::AllToAll, false, &[Remote, Local, IntCount, Start, LogStride, SetSize]);
 
 pub static TEAM_BARRIER: Family = collective(Pattern::Barrier, false, &[Team]);
 pub static TEAM_BROADCAST: Family = collective(Pattern::OneToAll, false, &[Team, Remote, Local, Count, Root]);
 pub static TEAM_COLLECT: Family = collective(Pattern::Irregular, false, &[Team, Remote, Local, Count]);
 pub static TEAM_EXCHANGE: Family = collective(Pattern::AllToAll, true, &[Team, Remote, Local, Count]);
-pub static TEAM_STRIDED_EXCHANGE: Family =
-    collective(Pattern::AllToAll, true, &[Team, Remote, Local, Other, Other, Count]);
+pub static TEAM_STRIDED_EXCHANGE: Family = strided_exchange(&[Team, Remote, Local, RemoteStride, LocalStride, Count]);
 pub static TEAM_REDUCE: Family = collective(Pattern::AllToAll, false, &[Team, Remote, Local, Count]);
 pub static TEAM_SPLIT: Family = collective(Pattern::None, false, &[Team]);
 

@@ -76,6 +76,8 @@ fn routines_agree_with_the_header() {
                     check.holds(&format!("points_to<{real}>({size})"));
                 }
                 Role::Remote | Role::Local => check.holds(&format!("std::is_pointer_v<{real}>")),
+                Role::RemoteStride | Role::LocalStride => check.has_type(&real, "ptrdiff_t"),
+                Role::Signal => check.has_type(&real, "uint64_t *"),
                 Role::Count => check.has_type(&real, "size_t"),
                 Role::IntCount | Role::Pe | Role::Root | Role::Start | Role::LogStride | Role::SetSize => {
                     check.has_type(&real, "int")

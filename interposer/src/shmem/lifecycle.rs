@@ -9,13 +9,13 @@ use std::{
     },
 };
 
-use commtrace_format::{Definition, Group, GroupId, Layer, Lineage, Milestone};
+use commtrace_format::{Definition, Group, GroupId, Layer, Lineage, Milestone, SymmetricMemory};
 use once_cell::race::OnceBox;
 
 use super::{families::Kind, wrapper::Routine};
 use crate::{
     config::config,
-    link::{ask::call, find_data, table::read},
+    link::{ask::call, find_data, object_at, table::read},
     record::{admit, admit_by_launcher, define, define_once, forget_handles, hash, mark_milestone, new_group_id},
     shield::{lock, shielded},
 };
@@ -129,6 +129,25 @@ pub fn after(routine: &Routine, status: i32, team: GroupId, context_at: usize) {
     });
 }
 
+#[cold]
+pub fn note_allocation(address: usize) {
+    static HAS_ALLOCATED: AtomicBool = AtomicBool::new(false);
+    if address != 0 && !HAS_ALLOCATED.load(Ordering::Relaxed) {
+        HAS_ALLOCATED.store(true, Ordering::Relaxed);
+        shielded(|| define_symmetric_memory(Some(address as u64)));
+    }
+}
+
+fn define_symmetric_memory(heap: Option<u64>) {
+    // Safety: it only reads what the kernel gave the process.
+    let entry_point = unsafe { libc::getauxval(libc::AT_ENTRY) } as usize;
+    let program = object_at(entry_point, |program| {
+        let segments = program.segments(libc::PT_LOAD).map(|(range, _)| range.start as u64..range.end as u64);
+        segments.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end))
+    });
+    define(&Definition::Symmetric(SymmetricMemory { program: program.flatten().unwrap_or_default(), heap }));
+}
+
 fn join_world() -> Option<()> {
     // No implementation's `SHMEM_MAX_NAME_LEN` is above 256.
     let (mut name, mut version) = ([0u8; 1024], [0i32; 2]);
@@ -142,6 +161,7 @@ fn join_world() -> Option<()> {
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
     let runtime = format!("OpenSHMEM {}.{} ({name})", version[0], version[1]);
     define_once(Layer::Shmem, || Definition::World(commtrace_format::World { rank, size, runtime }));
+    define_symmetric_memory(None);
     // Safety: Open MPI's variable and Sandia's both hold the handle.
     let team =
         [c"oshmem_team_world", c"SHMEM_TEAM_WORLD"].into_iter().find_map(find_data).map(|at| unsafe { read(at) });

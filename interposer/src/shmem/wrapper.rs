@@ -116,6 +116,10 @@ pub unsafe extern "C-unwind" fn wrapper<R: Returned>(
             lifecycle::after(routine, returned.word() as i32, GroupId(words[0] as u32), arguments.local);
             Some(&[])
         }
+        Kind::Allocate => {
+            lifecycle::note_allocation(returned.word());
+            Some(&[])
+        }
         _ => Some(&[]),
     })
 }
@@ -125,6 +129,9 @@ struct Arguments {
     context: Option<usize>,
     remote: usize,
     local: usize,
+    /// Of `local` and of `remote`.
+    strides: Option<[u64; 2]>,
+    signal: Option<u64>,
     count: Option<u64>,
     pe: i32,
     root: Option<i32>,
@@ -141,6 +148,9 @@ impl Arguments {
             match role {
                 Role::Remote => found.remote = word,
                 Role::Local => found.local = word,
+                Role::LocalStride => found.strides.get_or_insert_default()[0] = word as u64,
+                Role::RemoteStride => found.strides.get_or_insert_default()[1] = word as u64,
+                Role::Signal => found.signal = Some(word as u64),
                 Role::Count => found.count = Some(found.count.unwrap_or(1).wrapping_mul(word as u64)),
                 Role::IntCount => found.count = Some(word as i32 as u64),
                 Role::Pe => found.pe = word as i32,
@@ -168,25 +178,43 @@ impl Arguments {
     }
 
     #[inline(always)]
-    fn words(&self, routine: &Routine, recording: &mut Recording) -> ([u64; 5], usize) {
+    fn words(&self, routine: &Routine, recording: &mut Recording) -> ([u64; MAX_RECORDED], usize) {
         let (GroupId(group), size) = self.group(recording);
         let (group, remote, local) = (group.into(), self.remote as u64, self.local as u64);
         let bytes = |count: u64| count.wrapping_mul(routine.element.size.into());
         let rank = |pe: i32| if pe >= 0 { pe as u64 } else { commtrace_format::peer::INVALID as u64 };
         match routine.family.kind {
             Kind::Access => {
-                ([group, rank(self.pe), remote, bytes(self.count.unwrap_or(1)), local], 4 + usize::from(local != 0))
+                let (target, moved) = (rank(self.pe), bytes(self.count.unwrap_or(1)));
+                match (self.strides, self.signal) {
+                    (Some([near, far]), _) => padded([group, target, remote, moved, local, bytes(1), near, far], 8),
+                    (_, Some(signal)) => padded([group, target, remote, moved, local, signal], 6),
+                    _ => padded([group, target, remote, moved, local], 4 + usize::from(local != 0)),
+                }
             }
             Kind::Collective { for_each_member } => {
                 let count = self.count.unwrap_or(0).wrapping_mul(if for_each_member { size.into() } else { 1 });
                 let length = if self.count.is_some() { 4 + usize::from(self.root.is_some()) } else { 1 };
-                ([group, bytes(count), local, remote, rank(self.root.unwrap_or(0))], length)
+                match self.strides {
+                    Some([from, to]) => padded([group, bytes(count), local, remote, bytes(1), from, to], 7),
+                    None => padded([group, bytes(count), local, remote, rank(self.root.unwrap_or(0))], length),
+                }
             }
-            Kind::Allocate => ([group, self.count.unwrap_or(0), 0, 0, 0], 1 + usize::from(self.count.is_some())),
-            Kind::OnGroup | Kind::CreateContext | Kind::Free => ([group, 0, 0, 0, 0], 1),
-            Kind::Wait | Kind::Poll { .. } => ([remote, 0, 0, 0, 0], 1),
-            Kind::Exit => ([self.count.unwrap_or(0), 0, 0, 0, 0], 1),
-            Kind::Start | Kind::Finalize | Kind::DestroyContext => ([0; 5], 0),
+            Kind::Allocate => padded([group, self.count.unwrap_or(0)], 1 + usize::from(self.count.is_some())),
+            Kind::OnGroup | Kind::CreateContext | Kind::Free => padded([group], 1),
+            Kind::Wait | Kind::Poll { .. } => padded([remote], 1),
+            Kind::Exit => padded([self.count.unwrap_or(0)], 1),
+            Kind::Start | Kind::Finalize | Kind::DestroyContext => padded([], 0),
         }
     }
+}
+
+/// The words of a strided put or get.
+const MAX_RECORDED: usize = 8;
+
+#[inline(always)]
+fn padded<const N: usize>(words: [u64; N], length: usize) -> ([u64; MAX_RECORDED], usize) {
+    let mut all = [0; MAX_RECORDED];
+    all[..N].copy_from_slice(&words);
+    (all, length)
 }

@@ -1,7 +1,7 @@
 //! UCC, beneath Open MPI and by itself.
 
 use super::{assert_counts, fates};
-use crate::harness::{Mpi, Recording, Slice, ucx};
+use crate::harness::{Mpi, Recording, Slice, dataset::Dataset, ucx};
 
 const MPI: Mpi = Mpi::OpenMpi5;
 
@@ -55,4 +55,22 @@ fn a_program_that_calls_ucc_itself() {
         timeline.category("ucc").filter(|post| post.arg("collective") == Some("barrier")).map(|post| post.begin).max();
     let last = timeline.category("ucc_request").max_by_key(|request| request.end).unwrap();
     assert!(Some(last.end) > entered, "{last:?}");
+}
+
+#[test]
+#[ignore = "Debian has no UCC; scripts/test-extended runs it"]
+fn a_reduction_writes_only_what_its_rank_gets() {
+    let job = Recording::of_job("reductions.c over UCC".into(), |dir| {
+        let mut job = MPI.launch(3, MPI.compile("ucx/reductions.c", &[], dir));
+        ucx::use_ucx(&mut job).envs([("OMPI_MCA_coll_ucc_enable", "1"), ("OMPI_MCA_coll_ucc_priority", "100")]);
+        job
+    });
+    let graph = Dataset::export(&job.trace, &["--no-fold", "--layer", "ucc"]);
+    let written = |within: &str, rank| {
+        let nodes =
+            (0..graph.nodes.len()).filter(|&node| graph.own(node)["within"] == within && graph.rank(node) == rank);
+        nodes.filter_map(|node| graph.nodes[node]["dst_slice"]["len"].as_u64()).max()
+    };
+    assert_eq!([0, 1, 2].map(|rank| written("MPI_Reduce", rank)), [None, Some(120), None]);
+    assert_eq!([0, 1, 2].map(|rank| written("MPI_Reduce_scatter_block", rank)), [Some(40); 3]);
 }

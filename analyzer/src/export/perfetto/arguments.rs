@@ -152,7 +152,9 @@ impl<'a> Arguments<'a> {
                 out.intern(Table::Text, member.trace.datatypes.get(&word).map_or("unknown", |it| &it.name))
             })),
             Buffer | RecvBuffer if word == IN_PLACE => text("in place"),
-            Buffer | RecvBuffer | Request | Message | File | Address | TagMask | Stream => Value::Pointer(word),
+            Buffer | RecvBuffer | Request | Message | File | Address | SignalAddress | TagMask | Stream => {
+                Value::Pointer(word)
+            }
             Dest | Source | Root | Target | ActualSource | Tag | RecvTag | ActualTag => match word as i64 {
                 // Above a partitioned request's tag lies its number.
                 0.. => Value::Int((word as u32).into()),
