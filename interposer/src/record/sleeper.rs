@@ -75,6 +75,8 @@ struct Control {
     cannot_start: bool,
     /// The one CPU that the thread has been put on.
     cpu: Option<c_int>,
+    /// Until when the CPU is taken to be shared with other busy threads.
+    is_crowded_until: Option<Instant>,
 }
 
 pub struct Sleeper {
@@ -102,7 +104,7 @@ impl Sleeper {
         if control.thread.is_none() && !control.cannot_start {
             *lock(&self.state) = State::default();
             let thread = spawn(move || self.serve());
-            *control = Control { thread, cannot_start: thread.is_none(), cpu: None };
+            *control = Control { thread, cannot_start: thread.is_none(), ..Control::default() };
         }
         control
     }
@@ -127,9 +129,8 @@ impl Sleeper {
             (state.request, state.is_serving) = (Some(request), true);
             drop(state);
             self.called.notify_one();
-            // A thread that sleeps may be woken on another CPU. One that yields goes on where it was.
             if lock(&self.state).is_serving {
-                std::thread::yield_now();
+                control.make_way();
             }
             drop(self.answered.wait_while(lock(&self.state), |state| state.is_serving));
             result.expect("the request was served").unwrap_or_else(|panic| resume_unwind(panic))
@@ -196,6 +197,18 @@ impl Sleeper {
 }
 
 impl Control {
+    /// A thread that sleeps may be woken on another CPU, and one that yields goes on where it was. But on a shared CPU a
+    /// yield gives every other thread its turn, so there the caller only sleeps.
+    fn make_way(&mut self) {
+        let began = Instant::now();
+        if self.is_crowded_until.is_none_or(|time| time <= began) {
+            std::thread::yield_now();
+            let spent = began.elapsed();
+            self.is_crowded_until =
+                (spent > Duration::from_millis(1)).then(|| began + 100 * spent.min(Duration::from_millis(50)));
+        }
+    }
+
     /// The caller's CPU is about to be free, and has the data in its cache. Any other is another rank's, or asleep.
     fn bring_to_this_cpu(&mut self, task: u32) {
         // Safety: a set of zeros is empty, the number is within it, and the task is a live thread of this process.

@@ -175,16 +175,20 @@ impl Store {
         {
             self.log = RuntimeLog::of(library);
         }
+        if !definition.as_ref().is_some_and(Retirement::carries) {
+            self.essentials.extend([head, payload].concat());
+        }
         if let Some(Definition::Milestone(Milestone::Exited, _)) = definition {
             if self.unsaved > 0
                 && let Err(error) = self.start_segment()
             {
+                // Without room for the summary, the trace still tells how the process ended, and what is missing and why.
                 self.tell_failure(&error);
+                self.unwritten.clear();
+                self.mark_lost_tails();
+                return self.segments.newest().file.append(&[&std::mem::take(&mut self.unwritten), &self.essentials]);
             }
             self.mark_lost_tails();
-        }
-        if !definition.as_ref().is_some_and(Retirement::carries) {
-            self.essentials.extend([head, payload].concat());
         }
         self.keep(head, payload, false).inspect_err(|_| {
             if self.unwritten.len() < MAX_UNWRITTEN {
@@ -313,7 +317,8 @@ impl Store {
 
     /// Definitions and digests cannot be dropped, but the job's own files come before even them.
     fn check_totals_fit(&self, length: u64) -> io::Result<()> {
-        let most = self.budget.allowance.bytes_for_totals.max(SMALL_SUMMARY).max(self.segments.usage().bytes);
+        // While a summary replaces another, the disk holds both.
+        let most = (self.budget.allowance.bytes_for_totals / 2).max(SMALL_SUMMARY).max(self.segments.usage().bytes);
         let errno = if self.budget.allowance.bytes.1 == Limit::Quota { libc::EDQUOT } else { libc::ENOSPC };
         if length <= most { Ok(()) } else { Err(io::Error::from_raw_os_error(errno)) }
     }

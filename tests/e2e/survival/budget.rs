@@ -20,7 +20,7 @@ use crate::harness::{
     compile_without_mpi,
     evidence::{files, notes_mention, read_report, report_command, rows, warnings},
     namespace::Namespace,
-    runtimes, scratch,
+    runtimes, runtimes_with, scratch,
     standin::{self, Library},
 };
 
@@ -103,7 +103,10 @@ impl Job<'_> {
         self.process.type_line(&line);
         self.lines += 1;
         let is_done = || self.node.path("done").metadata().unwrap().len() == self.lines;
-        self.process.wait_for(&line, || Some(meanwhile()).filter(|()| is_done()));
+        self.process.wait_for(&line, || {
+            meanwhile();
+            is_done().then_some(())
+        });
     }
 
     /// Makes more than `mib` of trace over all ranks.
@@ -222,6 +225,20 @@ fn the_buffers_of_many_threads_count_too() {
         job.write(6 * MIB);
         job.finish();
     }
+}
+
+#[test]
+fn definitions_that_outgrow_the_disk_are_given_up_too() {
+    let node = Node::new("size=1m", "size=64m");
+    let open_mpi = runtimes_with(Mpi::is_open_mpi)[0];
+    let mut job = node.start(&mut node.command(open_mpi, 1, &["--no-export"]), 1);
+    job.order("comms 9000".into(), || ());
+    job.write(MIB / 8);
+    assert!(matches!(warnings(&job.process.finish().succeeded())[..], [only] if only.contains("No space left")));
+    let report = read_report(&mut report_command(&[&node.seen("disk/trace")]));
+    assert!(report.function("MPI_Comm_dup").0 + report.number("/lost_calls") >= 9000, "{}", report.0);
+    assert!(notes_mention(&report, "No space left"), "{}", report.0["notes"]);
+    assert_eq!(rows(&report, "per_rank")[0]["ending"], "finished");
 }
 
 #[test]

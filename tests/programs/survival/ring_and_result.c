@@ -2,6 +2,7 @@
  *
  *   calls N     each rank sends 8 bytes round the ring, and then makes N sends of 4 bytes to nobody, which never repeat
  *   threads N   each rank does the same on N threads that are all alive at once, with 100 sends to nobody each
+ *   comms N     each rank makes N communicators, and frees none
  *   write N     rank 0 writes N bytes to RESULT, in four files, and the job exits with 1 if that fails
  *
  * DONE grows by a byte when every rank has obeyed a line. Ranks sleep while they wait, so that many can share a CPU. */
@@ -79,6 +80,8 @@ int main(int argc, char **argv) {
         } else if (sscanf(line, "threads %ld", &number) == 1) {
             ring();
             chain((void *)number);
+        } else if (sscanf(line, "comms %ld", &number) == 1) {
+            for (MPI_Comm comm; number > 0; number--) MPI_Comm_dup(MPI_COMM_SELF, &comm);
         } else if (sscanf(line, "write %ld", &number) == 1) {
             if (rank == 0) write_result(argv[1], number);
         } else {
