@@ -19,6 +19,7 @@ pub mod dag;
 mod error;
 mod export;
 mod model;
+mod overwrite;
 mod team;
 mod trace;
 pub mod units;
@@ -34,5 +35,6 @@ pub use export::{
     PerfettoOptions, PerfettoSummary, insight::Dataset, pack, page, tables, write_export, write_perfetto,
 };
 pub use model::{Job, Progress, Window, transport_of_lane};
+pub use overwrite::{Newcomer, OverwriteNote};
 pub use team::{Network, Team};
 pub use trace::{Trace, WATCH_EXTENSION, Watch, newest_under, traces_under, unix_now};

@@ -6,6 +6,7 @@ mod launch;
 mod progress;
 mod summary;
 mod text;
+mod time;
 mod tune;
 mod usage;
 mod verbs;

@@ -54,6 +54,9 @@ pub enum Definition {
     Storage(StorageEvent),
     Profiler(ProfilerEvent),
     Symmetric(SymmetricMemory),
+    /// What a UCX context for tagged messages was given: by variables, by `ucx.conf` and by the program. A name that does
+    /// not start with `UCX_` is a transport's, as `ucp_config_modify` takes it.
+    UcxSettings(Vec<(String, String)>),
 }
 
 impl Definition {
@@ -82,7 +85,7 @@ pub struct Process {
     pub library_version: String,
     /// The user's `--job-id`, or empty.
     pub job_id: String,
-    /// What the launcher calls this launch, or empty.
+    /// A hash of what the launcher calls this launch, or empty.
     pub launch_id: String,
     /// The place that the launcher gave the process, for when it never learned it from the runtime.
     pub launcher_rank: Option<u32>,
@@ -113,7 +116,7 @@ pub struct Library {
     pub path: Vec<u8>,
     /// False if its calls are passed on unrecorded.
     pub is_known: bool,
-    /// Its environment variables.
+    /// The environment variables that are known to be its settings.
     pub settings: Vec<(String, String)>,
 }
 

@@ -27,6 +27,7 @@ mod decoder;
 mod definition;
 mod device;
 mod digest;
+mod disclosure;
 mod effect;
 mod encoder;
 mod function;
@@ -56,6 +57,7 @@ pub use device::{Communicator, LogLine, ProfilerEvent};
 pub use digest::{
     ChannelSum, Digest, Direction, OpenRequest, RegionMark, SiteTotal, SpanningCall, Tally, Total, size_class,
 };
+pub use disclosure::{hashed_launch_id, is_setting};
 pub use effect::{Completion, Effect, Envelope, Outcome, Posting, Status, peer};
 pub use encoder::{ChunkSink, Encoder, MemorySink, OpenCall, Slot};
 pub use function::{

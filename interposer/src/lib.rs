@@ -15,6 +15,7 @@ mod config;
 mod declarations;
 mod device;
 mod hccl;
+mod launcher;
 mod link;
 mod mpi;
 mod nccl;
@@ -29,7 +30,7 @@ mod ucc;
 mod ucx;
 
 use std::{
-    ffi::c_char,
+    ffi::{c_char, c_int},
     sync::atomic::{AtomicBool, Ordering},
 };
 
@@ -44,8 +45,10 @@ extern "C" fn __asan_default_options() -> *const c_char {
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = {
-    extern "C" fn on_load() {
+static ON_LOAD: extern "C" fn(c_int, *const *const c_char) = {
+    extern "C" fn on_load(_: c_int, arguments: *const *const c_char) {
+        // Safety: glibc passes the program's `argv` to each constructor.
+        unsafe { launcher::restart_if_amended(arguments) };
         shield::shielded(|| {
             record::on_load();
             link::withdraw_from_probes();

@@ -1,6 +1,6 @@
 //! The place that a launcher gives a process. Launchers nest, as torchrun does in a Slurm step, and the innermost counts.
 
-use std::env;
+use std::{env, fs};
 
 /// The same for the workers of one start of torchrun on one node, and mostly on all.
 pub fn torchrun_id() -> Option<String> {
@@ -24,6 +24,43 @@ pub fn launcher_size() -> Option<u32> {
 
 pub fn launcher_rank() -> Option<u32> {
     number(&["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"], "RANK", &["SLURM_PROCID"])
+}
+
+/// The same for all processes of a launch. It is a hash, since what goes into it may admit a process to the job.
+pub fn launch_id() -> Option<String> {
+    plain_launch_id().map(|id| commtrace_format::hashed_launch_id(&id))
+}
+
+/// The innermost launcher's id. An outer one's, such as the Slurm step that started a daemon, differs between nodes.
+fn plain_launch_id() -> Option<String> {
+    let variable = |name: &str| env::var(name).ok();
+    if let Some(id) = torchrun_id() {
+        return Some(id);
+    }
+    if variable("HYDI_CONTROL_FD").is_some() {
+        return hydra_launch_id();
+    }
+    let slurm = || {
+        let restarts = variable("SLURM_RESTART_COUNT").unwrap_or_default();
+        Some(format!("slurm {}.{} {restarts}", variable("SLURM_JOB_ID")?, variable("SLURM_STEP_ID")?))
+    };
+    let id = ["PMIX_NAMESPACE", "PALS_APID", "FLUX_JOB_ID"].into_iter().find_map(variable).or_else(slurm)?;
+    // Open MPI 4's namespaces have only 16 bits of their own, but this key is random.
+    Some(id + &variable("OMPI_MCA_orte_precondition_transports").unwrap_or_default())
+}
+
+/// Hydra tells its ranks no id, but all proxies of a launch have the same port and group on their command lines.
+fn hydra_launch_id() -> Option<String> {
+    let parent = |pid: &u32| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok().filter(|&parent| parent > 0)
+    };
+    let own_pid = fs::read_link("/proc/self").ok()?.to_str()?.parse().ok()?;
+    std::iter::successors(parent(&own_pid), parent).find_map(|pid| {
+        let command = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
+        let option = |name| command.split('\0').skip_while(|word| *word != name).nth(1);
+        Some(format!("hydra {} {}", option("--control-port")?, option("--pgid")?))
+    })
 }
 
 /// How many of the job's processes are on this node, or at most. With nested launchers, the largest count holds.

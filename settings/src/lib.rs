@@ -1,7 +1,7 @@
 //! The `COMMTRACE_*` settings: their names, and how their values are read.
 //!
 //! The preloaded library and the command both use this crate, so a flag and its variable always mean the same, and
-//! `commtrace doctor` predicts what the library will do.
+//! `commtrace doctor` predicts what the library will do. [`forward`] gets the library and the settings through a launcher.
 //!
 //! ```
 //! use commtrace_settings::{RankSet, parse_max_size};
@@ -9,6 +9,9 @@
 //! assert_eq!(parse_max_size("64 MiB"), parse_max_size("64m"));
 //! assert!("0-7, 12".parse::<RankSet>().unwrap().contains(12));
 //! ```
+
+pub mod command_line;
+pub mod forward;
 
 mod choice;
 mod launcher;
@@ -24,7 +27,7 @@ pub use choice::{
     parse_subsystems,
 };
 pub use commtrace_format::Limit;
-pub use launcher::{launcher_node_size, launcher_rank, launcher_size, torchrun_id};
+pub use launcher::{launch_id, launcher_node_size, launcher_rank, launcher_size, torchrun_id};
 pub use machine::{FileSystem, SpoolReason, cycle_counter_is_usable};
 pub use ranks::RankSet;
 pub use room::{Allowance, Room, Usage, file_size_limit};

@@ -4,7 +4,10 @@ mod directory;
 mod empty;
 mod entry_points;
 mod library;
+mod overwrite;
+mod preloading;
 mod remote;
+mod secrets;
 mod signals;
 mod usage;
 

@@ -54,6 +54,10 @@ pub(crate) fn write_whole<T>(path: &Path, write: impl FnOnce(&mut File) -> io::R
         // Made as any file is, so that its permissions follow the umask.
         let mut scratch =
             tempfile::Builder::new().prefix(".commtrace-").make_in(directory, |name| File::create_new(name))?;
+        // What the user has made private stays so.
+        if let Ok(old) = fs::metadata(path) {
+            let _ = scratch.as_file().set_permissions(old.permissions());
+        }
         let result = write(scratch.as_file_mut())?;
         scratch.persist(path)?;
         Ok(result)

@@ -65,6 +65,12 @@ impl Launches {
         }
         Self { worlds, attempts, partners }
     }
+
+    /// The indices of each attempt's processes.
+    pub fn processes(&self) -> impl Iterator<Item = Vec<usize>> {
+        let of_world = |&world: &usize| self.worlds[world].ranks.values().map(|seat| seat.process);
+        self.attempts.iter().map(move |attempt| attempt.worlds.iter().flat_map(of_world).collect())
+    }
 }
 
 /// The two names of each communicator that has grown.

@@ -37,7 +37,7 @@ mod worlds;
 #[cfg(test)]
 mod matching_test;
 
-pub use attempts::Attempt;
+pub use attempts::{Attempt, Launches};
 pub use clock::Nanos;
 pub use excerpt::{Window, excerpt};
 pub use groups::GroupIndex;

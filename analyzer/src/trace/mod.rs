@@ -6,6 +6,7 @@ mod log;
 mod process;
 mod scan;
 mod search;
+mod settings;
 mod spool;
 mod stream;
 mod watch;
@@ -30,7 +31,7 @@ pub use stream::{Event, Gap, ProcessStream};
 
 pub use watch::{WATCH_EXTENSION, Watch, unix_now};
 
-use crate::{Error, Team};
+use crate::{Error, Team, overwrite};
 
 /// Every process found in some directories, of any number of attempts.
 pub struct Trace {
@@ -86,6 +87,15 @@ impl Trace {
     }
 
     fn read(team: Team, paths: &[PathBuf], keep_definitions: bool) -> Result<Self, Error> {
+        // It is read first, since it goes only after the files that it names.
+        let note = team.follow(|| Ok(overwrite::note_in(paths)))?;
+        let mut trace = Self::read_all(team, paths, keep_definitions)?;
+        note.inspect(|note| overwrite::leave_out_replaced(&mut trace, note));
+        Ok(trace)
+    }
+
+    /// Also what `run --overwrite` has replaced, and not yet removed.
+    pub(crate) fn read_all(team: Team, paths: &[PathBuf], keep_definitions: bool) -> Result<Self, Error> {
         let mut files = Vec::new();
         for path in paths {
             let found = scan_path(&team, path)?;
@@ -125,6 +135,7 @@ impl Trace {
         trace.processes.par_iter_mut().for_each(|process| process.finish_assembly(&trace.watches));
         let unusable = index.unusable.into_iter().filter(|(it, _)| !it.is_spare(&index.openings, &trace.processes));
         trace.notes.extend(unusable.map(|(_, note)| note));
+        trace.processes.iter_mut().for_each(settings::complete);
         trace.processes.par_iter_mut().filter(|process| process.log.is_empty()).for_each(|process| {
             process.log = log::warnings(process, paths);
             process
@@ -143,6 +154,7 @@ impl Trace {
                 index.unusable.extend(notes.map(|note| (file.opening.clone(), note.clone())));
             }
             for (id, mut contents) in file.processes {
+                contents.definitions.iter_mut().for_each(Definition::withhold_secrets);
                 contents.damage.extend(file.damage.clone());
                 contents.cut_off.extend(file.cut_off.clone());
                 contents.length = file.opening.length;

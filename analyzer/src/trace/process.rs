@@ -145,6 +145,8 @@ pub struct ProcessTrace {
     pub group_names: FxHashMap<GroupId, String>,
     pub links: Vec<Link>,
     pub libraries: Vec<Library>,
+    /// Of each context, in the order of their starts.
+    pub ucx_settings: Vec<Vec<(String, String)>>,
     pub mailboxes: BTreeMap<GroupId, Mailbox>,
     pub connections: BTreeMap<GroupId, Connection>,
     pub transports: Vec<Transport>,
@@ -154,6 +156,7 @@ pub struct ProcessTrace {
     pub holed_types: Vec<u64>,
     /// Of its buffers, as they were found.
     pub buffer_files: Vec<Arc<Path>>,
+    pub files: Vec<Arc<Path>>,
     /// Of the datatypes that have holes or do not start at their address.
     pub footprints: FxHashMap<u64, Footprint>,
     pub neighbours: FxHashMap<GroupId, Vec<u32>>,
@@ -205,12 +208,14 @@ impl ProcessTrace {
             group_names: FxHashMap::default(),
             links: Vec::new(),
             libraries: Vec::new(),
+            ucx_settings: Vec::new(),
             mailboxes: BTreeMap::new(),
             connections: BTreeMap::new(),
             transports: Vec::new(),
             texts: FxHashMap::default(),
             datatypes: FxHashMap::default(),
             holed_types: Vec::new(),
+            files: files.clone(),
             buffer_files: files.into_iter().filter(|file| super::scan::is_named_as_buffer(file)).collect(),
             footprints: FxHashMap::default(),
             neighbours: FxHashMap::default(),
@@ -248,6 +253,7 @@ impl ProcessTrace {
                 }
             }
             Definition::Script(script) => drop(self.scripts.insert(script.id, script)),
+            Definition::UcxSettings(settings) => self.ucx_settings.push(settings),
             Definition::Log(lines) => self.log = lines,
             Definition::GroupName(id, name) => drop(self.group_names.insert(id, name)),
             Definition::Link(link) if !self.links.contains(&link) => self.links.push(link),

@@ -40,8 +40,11 @@ pub fn recorded_files(dir: &Path) -> Vec<PathBuf> {
 
 /// Whether `dir` holds a trace that a job with this id is no part of.
 pub fn holds_another_job(dir: &Path, job_id: Option<&str>) -> bool {
-    let files = recorded_files(dir);
+    let mut files = recorded_files(dir);
     let Some(job_id) = job_id else { return !files.is_empty() };
+    if let Some(note) = super::overwrite::of_sibling(dir) {
+        files.retain(|file| !note.is_old(file));
+    }
     // One file will do, as every node asks. Those that a sibling has only just created cannot be read yet.
     let trace = files.into_iter().find_map(|file| Trace::open(&[file]).ok());
     trace.is_some_and(|trace| trace.job_ids().any(|id| id != job_id))
@@ -55,20 +58,13 @@ fn is_our_log(file: &Path) -> bool {
         if unique.len() == 8 && u32::from_str_radix(unique, 16).is_ok() && pid.parse::<u32>().is_ok())
 }
 
-/// Removes a trace, and leaves the user's other files.
-pub fn remove_trace(dir: &Path) -> Result<()> {
+/// What belongs to a trace besides its processes' own files.
+pub fn companion_files(dir: &Path) -> Vec<PathBuf> {
     let is_ours = |file: &PathBuf| {
         let is_watch = file.extension().is_some_and(|extension| extension == commtrace_analyzer::WATCH_EXTENSION);
-        is_recorded(file)
-            || is_our_log(file)
-            || is_watch
-            || file.ends_with(TIMELINE)
-            || file.ends_with("sources.clines")
+        is_our_log(file) || is_watch || file.ends_with(TIMELINE) || file.ends_with("sources.clines")
     };
-    for file in files(dir).filter(is_ours) {
-        fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display()))?;
-    }
-    Ok(())
+    files(dir).filter(is_ours).collect()
 }
 
 /// Why no process could write a trace to `dir`, which need not exist yet.

@@ -2,13 +2,9 @@
 
 use std::{
     env,
-    ffi::{OsStr, OsString},
     fs::{self, DirBuilder, Permissions},
     io::Write,
-    os::unix::{
-        ffi::OsStrExt,
-        fs::{DirBuilderExt, MetadataExt, PermissionsExt},
-    },
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -85,9 +81,8 @@ fn is_whole(path: &Path) -> bool {
     fs::read(path).is_ok_and(|found| found == LIBRARY)
 }
 
-/// The loader splits at spaces and colons and expands `$`; launchers pass the path through a remote shell.
 fn ensure_preloadable_name(path: &Path) -> Result<()> {
-    match path.to_string_lossy().chars().find(|&c| !c.is_alphanumeric() && !"/._-+@".contains(c)) {
+    match commtrace_settings::forward::preload::unsafe_character(path) {
         Some(character) => bail!("a path with {character:?} cannot be preloaded"),
         None => Ok(()),
     }
@@ -124,34 +119,4 @@ fn unpack_into(dir: &Path, parent: Parent) -> Result<PathBuf> {
         lost.file.persist(&path)?;
     }
     Ok(path)
-}
-
-impl Library {
-    /// The user's `LD_PRELOAD` with this library last, and no other copy of it.
-    ///
-    /// Last, because AddressSanitizer insists on being first, and another PMPI tool reaches us through `PMPI_*`.
-    pub fn added_to(&self, preload: &OsStr) -> OsString {
-        let entries = preload.as_bytes().split(|byte| b": ".contains(byte)).map(OsStr::from_bytes);
-        let mut entries: Vec<_> = entries.filter(|entry| !entry.is_empty() && !is_ours(entry)).collect();
-        entries.push(self.path.as_os_str());
-        entries.join(OsStr::new(":"))
-    }
-}
-
-fn is_ours(entry: &OsStr) -> bool {
-    let name = Path::new(entry).file_name().unwrap_or_default().to_string_lossy();
-    name == "libcommtrace.so" || name.starts_with("libcommtrace-") && name.len() == FILE_NAME.len()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_library_follows_the_users_own_and_replaces_other_copies() {
-        let library = Library { path: Path::new("/cache").join(FILE_NAME), cache_refused: None };
-        let users = "/old/libcommtrace-0123456789abcdef.so liba.so::/opt/libcommtrace.so:/b/libb.so";
-        assert_eq!(library.added_to(users.as_ref()), *format!("liba.so:/b/libb.so:/cache/{FILE_NAME}"));
-        assert_eq!(library.added_to("".as_ref()), library.path);
-    }
 }

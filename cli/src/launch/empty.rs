@@ -2,10 +2,13 @@
 
 use std::{ffi::OsString, path::Path, process::ExitStatus};
 
-use commtrace_settings::{RankSet, parse_layers, variable};
+use commtrace_settings::{
+    RankSet,
+    command_line::{CommandLine, find_executable},
+    parse_layers, variable,
+};
 
 use super::{
-    command_line::{CommandLine, find_executable},
     directory,
     embedded::Library,
     program::{Program, STATIC_NCCL},
@@ -66,7 +69,7 @@ impl EmptyJob<'_> {
                 self.library.path.display()
             ),
             None => {
-                "LD_PRELOAD was not forwarded to its ranks (put `commtrace exec -o DIR --` before the program)".into()
+                "LD_PRELOAD was not forwarded to its ranks, or a script replaced it (put `commtrace exec -o DIR --` before the program)".into()
             }
         };
         let unseen = "its nodes do not share the directory";

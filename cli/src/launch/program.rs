@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use commtrace_settings::forward::PRELOAD;
 use nix::{
     sys::stat::Mode,
     unistd::{getgid, getuid},
@@ -17,7 +18,6 @@ use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, ReadCache};
 
 use super::{
     embedded::LIBRARY,
-    recording::PRELOAD,
     runtime::{Abi, MpiLibrary},
 };
 

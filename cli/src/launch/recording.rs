@@ -9,13 +9,12 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use commtrace_settings::{
-    ClockChoice, DebugLevel, GpuDetail, RankSet, Storage, parse_choice, parse_layers, parse_max_size, parse_subsystems,
-    parse_switch, variable,
+    ClockChoice, DebugLevel, GpuDetail, RankSet, Storage,
+    forward::{PRELOAD, preload},
+    parse_choice, parse_layers, parse_max_size, parse_subsystems, parse_switch, variable,
 };
 
 use super::embedded::Library;
-
-pub const PRELOAD: &str = "LD_PRELOAD";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Recording")]
@@ -148,7 +147,7 @@ impl Settings {
     pub fn environment(&self, dir: &Path, library: &Library) -> Environment {
         let mut environment = self.0.clone();
         environment.insert(variable::DIR, dir.into());
-        environment.insert(PRELOAD, library.added_to(&env::var_os(PRELOAD).unwrap_or_default()));
+        environment.insert(PRELOAD, preload::ending_in(&library.path, env::var_os(PRELOAD).as_deref()));
         environment
     }
 }

@@ -7,9 +7,8 @@ use std::{
     process::{Command, Stdio},
 };
 
+use commtrace_settings::command_line::{LAUNCHERS, file_name, is_executable};
 use object::{Object, ObjectSymbol, ReadCache};
-
-use super::command_line::{LAUNCHERS, file_name, is_executable};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Abi {

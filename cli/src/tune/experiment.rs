@@ -11,11 +11,11 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use super::worker::{Case, Line, MARK, Measured, Plan, Settings};
+use super::worker::{Case, Line, MARK, Measured, Plan, Settings, Setup};
 
 pub struct Bench {
     pub library: PathBuf,
-    pub environment: Settings,
+    pub setup: Setup,
     /// What comes before a worker's command. It may be empty.
     pub launcher: Vec<OsString>,
     pub rounds: usize,
@@ -51,13 +51,8 @@ impl Drop for Started {
 impl Bench {
     /// Returns the responder's host with the times.
     pub fn measure(&self, variants: Vec<Settings>, cases: Vec<Case>) -> Result<(String, Measured)> {
-        let plan = Plan {
-            library: self.library.clone(),
-            environment: self.environment.clone(),
-            variants,
-            cases,
-            rounds: self.rounds,
-        };
+        let plan =
+            Plan { library: self.library.clone(), setup: self.setup.clone(), variants, cases, rounds: self.rounds };
         let plan = hex::encode(serde_json::to_vec(&plan)?);
         let mut first = start(&self.launcher, if self.launcher.is_empty() { "responder" } else { "launched" }, &plan)?;
         let Line::Ready { addresses, host, has_driver } = first.next_line()? else {

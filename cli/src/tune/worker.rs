@@ -2,7 +2,11 @@
 //!
 //! The responder prints its addresses. The driver reads them from stdin, sends its own through UCX, and prints the times.
 
-use std::{path::PathBuf, process::ExitCode, time::Instant};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Instant,
+};
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
@@ -16,10 +20,20 @@ const MAX_ADDRESS_LENGTH: usize = 1 << 16;
 
 pub type Settings = Vec<(String, String)>;
 
+/// What all contexts have in common.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Setup {
+    pub environment: Settings,
+    /// For `ucp_config_modify`, by which a program sets a transport's options.
+    pub modified: Settings,
+    /// The above has what the job read from a `ucx.conf`, so the user's files of today must add nothing.
+    pub ignores_own_files: bool,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
     pub library: PathBuf,
-    pub environment: Settings,
+    pub setup: Setup,
     /// Each is a context of its own, and they take turns.
     pub variants: Vec<Settings>,
     pub cases: Vec<Case>,
@@ -91,13 +105,26 @@ fn work(Args { role, plan }: Args) -> Result<()> {
         }
         _ => (role == Role::Driver, false),
     };
+    let Setup { environment, modified, ignores_own_files } = &plan.setup;
     // Safety: the process has only one thread so far.
     unsafe {
         THRESHOLDS.iter().for_each(|name| std::env::remove_var(name));
-        plan.environment.iter().for_each(|(name, value)| std::env::set_var(name, value));
+        environment.iter().for_each(|(name, value)| std::env::set_var(name, value));
+        if *ignores_own_files {
+            ["HOME", "UCX_CONFIG_DIR"].iter().for_each(|name| std::env::remove_var(name));
+        }
     }
-    let mut ucp = Ucp::load(&plan.library)?;
-    let workers = plan.variants.iter().map(|settings| ucp.new_worker(settings)).collect::<Result<Vec<_>>>()?;
+    let has_directory = plan.library.components().count() > 1;
+    let library = if has_directory { std::path::absolute(&plan.library)? } else { plan.library.clone() };
+    if *ignores_own_files && Path::new("ucx.conf").exists() {
+        std::env::set_current_dir("/")?;
+    }
+    let mut ucp = Ucp::load(&library)?;
+    let workers = plan
+        .variants
+        .iter()
+        .map(|settings| ucp.new_worker(&[&modified[..], settings].concat()))
+        .collect::<Result<Vec<_>>>()?;
     let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
 
     let mut endpoints = Vec::new();

@@ -13,12 +13,11 @@ use anyhow::Result;
 use commtrace_analyzer::units::bytes;
 use commtrace_settings::{
     ClockChoice, DEFAULT_SPOOL_DIR, FileSystem, Limit, MIN_MAX_SIZE, Room, SPOOL_CEILING, SpoolReason, Storage,
-    TRACE_CEILING, Usage, cycle_counter_is_usable, file_size_limit, launcher_size, parse_choice, parse_layers,
-    parse_max_size, spool_ceiling, trace_ceiling, variable,
+    TRACE_CEILING, Usage, command_line::find_executable, cycle_counter_is_usable, file_size_limit, launcher_size,
+    parse_choice, parse_layers, parse_max_size, spool_ceiling, trace_ceiling, variable,
 };
 
 use crate::launch::{
-    command_line::find_executable,
     directory, embedded,
     program::{Program, STATIC_NCCL},
     recording::{checked, from_environment},

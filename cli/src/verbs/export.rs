@@ -17,7 +17,7 @@ use commtrace_analyzer::{
 };
 use commtrace_settings::{RankSet, parse_layers};
 
-use crate::{cluster, input::Input, progress::with_bar};
+use crate::{cluster, input::Input, progress::with_bar, time::parse_time};
 
 /// About as many as Perfetto's page opens in comfort.
 pub const DEFAULT_MAX_SLICES: u64 = 2_000_000;
@@ -48,7 +48,7 @@ pub struct Args {
     /// Only these ranks, such as 0-7,12
     #[arg(long, value_name = "LIST")]
     ranks: Option<RankSet>,
-    /// Only from this long after the job's first call, such as 2s or 300ms
+    /// Only from this long after the job's first call, such as 2s, 300ms or 00:10:00
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     from: Option<Duration>,
     /// Only up to this long after the job's first call
@@ -75,12 +75,6 @@ pub struct Args {
     /// Share the work with the other copies that mpirun or srun has started
     #[arg(long, requires = "paths", help_heading = "Parquet")]
     distributed: bool,
-}
-
-pub fn parse_time(text: &str) -> Result<Duration, String> {
-    let text = text.trim();
-    humantime::parse_duration(text)
-        .map_err(|_| format!("'{text}' is not a time with a unit, such as 2.5s, 300ms or 1m 30s"))
 }
 
 pub fn parse_layer(text: &str) -> Result<Layer, String> {

@@ -1,30 +1,31 @@
 //! `commtrace run`.
 
 use std::{
+    collections::HashSet,
     ffi::{OsStr, OsString},
     fs, io, panic,
     path::{Path, PathBuf},
-    process::ExitCode,
+    process::{Command, ExitCode},
     time::Duration,
 };
 
 use anyhow::{Result, anyhow, ensure};
-use commtrace_settings::variable;
+use commtrace_settings::{
+    command_line::{CommandLine, file_name, find_command},
+    forward::{Invocation, env, open_mpi},
+    variable,
+};
 
 use crate::launch::{
-    command_line::{CommandLine, file_name, find_command},
     directory, embedded,
     empty::EmptyJob,
-    forward::Forwarding,
     hang::{self, Watchdog},
     heartbeat::Heartbeat,
     job::{self, say},
-    recording::{self, Settings},
+    overwrite::{self, Overwrite},
+    recording::{self, Environment, Settings},
 };
-use crate::{
-    summary,
-    verbs::{export::parse_time, view},
-};
+use crate::{summary, time::parse_time, verbs::view};
 
 /// Trace a whole job, print the summary and write the timeline: commtrace run -- mpirun -np 4 ./app
 #[derive(clap::Args)]
@@ -38,13 +39,13 @@ pub struct Args {
     /// Then serve the trace in the viewer, until Ctrl-C
     #[arg(long)]
     open: bool,
-    /// Replace the trace in the directory
+    /// Replace the trace in the directory, once the job has recorded a new one
     #[arg(long, conflicts_with = "append")]
     overwrite: bool,
     /// Add an attempt to the trace in the directory
     #[arg(long)]
     append: bool,
-    /// Say why, when no rank has made progress for this long while some wait, such as 60s
+    /// Say why, when no rank has made progress for this long while some wait, such as 60s or 00:10:00
     #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
     hang_timeout: Option<Duration>,
     /// Then also end the job, and exit with 124
@@ -63,7 +64,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let settings = args.recording.settings()?;
     refuse_recursion(&words[0])?;
     if find_command(&words[0]).is_none() {
-        // Checked here so that a mistyped command neither removes a trace nor leaves a directory.
+        // Checked here so that a mistyped command leaves no directory.
         let kind = if words[0].as_encoded_bytes().contains(&b'/') && Path::new(&words[0]).exists() {
             io::ErrorKind::PermissionDenied
         } else {
@@ -76,23 +77,31 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Some(dir) => claim(dir, &settings, args.overwrite, args.append)?,
         None => announce_default_dir(&words)?,
     };
-    let earlier_files = directory::recorded_files(&dir);
+    let mut overwrite = args.overwrite.then(|| Overwrite::begin(&dir, settings.text(variable::JOB_ID)));
+    let earlier_files = HashSet::<PathBuf>::from_iter(directory::recorded_files(&dir));
 
     let environment = settings.environment(&dir, &library);
     let (heartbeat, mut watchdog) = (Heartbeat::new(&dir), None);
-    let ended = job::run_to_end(&mut Forwarding::new(&library, &environment).command(&words), |pid| {
+    let ended = job::run_to_end(&mut job_command(&words, &environment, &library.path), |pid| {
         job::survive_file_size_limit();
         heartbeat.start();
+        overwrite.iter_mut().for_each(Overwrite::watch);
         watchdog = args.hang_timeout.map(|timeout| Watchdog::start(&dir, pid, timeout, args.kill_on_hang));
     });
     let was_hung = watchdog.is_some_and(Watchdog::finish);
     let exit_code = ended.as_ref().map_or(0, |&status| job::exit_code(status));
-    heartbeat.stop(if was_hung { hang::EXIT_CODE.into() } else { exit_code }, was_hung);
-
     let recorded = directory::recorded_files(&dir).iter().any(|file| !earlier_files.contains(file));
+    let exit_code = if was_hung { hang::EXIT_CODE.into() } else { exit_code };
+    // How a job ended that recorded nothing would be taken for news of the trace that is there.
+    heartbeat.stop(if recorded { exit_code } else { 0 }, was_hung);
+    overwrite.into_iter().for_each(Overwrite::finish);
+
     if !recorded && let Ok(&status) = ended.as_ref() {
         let job = EmptyJob { words: &words, settings: &settings, dir: &dir, library: &library, status };
         say(format_args!("the job recorded nothing: {}", job.likely_reason()));
+        if args.overwrite && !earlier_files.is_empty() {
+            say(format_args!("the trace in {} is still the old one", dir.display()));
+        }
     }
     if recorded {
         read_trace(&dir, args.no_export);
@@ -111,6 +120,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::from(hang::EXIT_CODE));
     }
     Ok(ended.map_or_else(|error| job::not_started(&words[0], &error), job::end_like))
+}
+
+/// The library amends a launcher's own options, in the launcher's process.
+fn job_command(words: &[OsString], environment: &Environment, library: &Path) -> Command {
+    let mut job = Invocation::here(words.into());
+    environment.iter().for_each(|(name, value)| job.set(name, value.clone()));
+    // For an Open MPI whose launcher has another name, or that starts its daemons without one.
+    open_mpi::set_variables(&mut job, None, library);
+    env::pass_through_clearing(&mut job, library);
+    let mut command = Command::new(&job.words[0]);
+    command.args(&job.words[1..]).envs(job.variables);
+    command
 }
 
 /// Nothing that goes wrong here, a panic included, may change the job's exit code.
@@ -140,13 +161,9 @@ fn refuse_recursion(command: &OsStr) -> Result<()> {
 
 fn claim(dir: PathBuf, settings: &Settings, overwrite: bool, append: bool) -> Result<PathBuf> {
     ensure!(dir.is_dir() || !dir.exists(), "{} is not a directory", dir.display());
-    if overwrite {
-        // Only the old trace knows what it left in this node's spool.
-        summary::collect(&dir);
-        directory::remove_trace(&dir)?;
-    }
+    overwrite::finish_abandoned(&dir);
     ensure!(
-        append || !directory::holds_another_job(&dir, settings.text(variable::JOB_ID)),
+        overwrite || append || !directory::holds_another_job(&dir, settings.text(variable::JOB_ID)),
         "{} already holds a trace; add --overwrite to replace it, or --append to add an attempt",
         dir.display()
     );

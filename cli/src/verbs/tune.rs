@@ -12,6 +12,7 @@ use crate::{
     tune::{
         Bench,
         advice::{Advice, THRESHOLDS, advise},
+        worker::Setup,
     },
 };
 
@@ -37,8 +38,10 @@ pub struct Args {
 /// The job's settings that decide how messages travel. Others, such as a log file or a debugger's command, are not
 /// taken from a trace.
 fn shapes_transfers(name: &str) -> bool {
-    let parts = ["_TLS", "_DEVICES", "PROTO_ENABLE", "_SEG_SIZE", "_FIFO_", "RNDV_SCHEME", "_RAILS", "BCOPY_THRESH"];
-    parts.iter().any(|part| name.contains(part))
+    let parts =
+        "_TLS _DEVICES PROTO_ENABLE PROTOS SEG_SIZE FIFO_ RNDV_ _RAILS BCOPY_ _TM_ GID_INDEX SNDBUF RCVBUF NODELAY";
+    parts.split(' ').any(|part| name.contains(part))
+        && !THRESHOLDS.contains(&name)
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
@@ -55,25 +58,45 @@ pub fn run(args: Args) -> Result<ExitCode> {
         );
     };
     let jobs_own = Some(PathBuf::from(&used.path)).filter(|path| path.is_absolute() && path.is_file());
+    let contexts = job.ucx_settings();
+    let settings = contexts.first().copied().unwrap_or(&used.settings);
     let inherited = |(name, value): &&(String, String)| {
         shapes_transfers(name) && std::env::var_os(name).is_none() && !value.contains('\0')
     };
     let own =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     let own = own.filter(|(name, _)| name.starts_with("UCX_") && shapes_transfers(name));
+    let (environment, modified) =
+        settings.iter().filter(inherited).cloned().chain(own).partition(|(name, _)| name.starts_with("UCX_"));
     let bench = Bench {
         library: args.library.or(jobs_own).unwrap_or("libucp.so.0".into()),
-        environment: used.settings.iter().filter(inherited).cloned().chain(own).collect(),
+        setup: Setup { environment, modified, ignores_own_files: !contexts.is_empty() },
         launcher: args.launcher,
         rounds: args.rounds.into(),
     };
-    let was =
-        THRESHOLDS.map(|name| used.settings.iter().find(|it| it.0 == name).map_or("auto".into(), |it| it.1.clone()));
+    let was = THRESHOLDS.map(|name| settings.iter().find(|it| it.0 == name).map_or("auto".into(), |it| it.1.clone()));
     eprintln!("commtrace: measuring with {}", bench.library.display());
     let mut advice = advise(&bench, &report.tagged_sizes, &was)?;
+    advice.notes.extend(note_on_settings(&contexts));
     advice.notes.extend(notes(&advice, &report, &used.version));
     let output = if args.json { serde_json::to_string_pretty(&advice)? + "\n" } else { text::advice::render(&advice) };
     text::print(&output)
+}
+
+fn note_on_settings(contexts: &[&[(String, String)]]) -> Option<String> {
+    let Some((first, others)) = contexts.split_first() else {
+        return Some(
+            "This trace has only the job's variables. A threshold from ucx.conf or from the program is taken to have been auto."
+                .into(),
+        );
+    };
+    let pairs = others.iter().flat_map(|other| {
+        first.iter().chain(*other).filter(move |pair| !first.contains(pair) || !other.contains(pair))
+    });
+    let names = pairs.map(|(name, _)| name.as_str()).filter(|name| shapes_transfers(name) || THRESHOLDS.contains(name));
+    let names = Vec::from_iter(BTreeSet::from_iter(names)).join(", ");
+    (!names.is_empty())
+        .then(|| format!("The job's UCX contexts differed in {names}. The lowest rank's first was followed."))
 }
 
 fn notes(advice: &Advice, report: &Report, job_version: &str) -> Vec<String> {

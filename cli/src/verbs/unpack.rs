@@ -1,9 +1,15 @@
 //! `commtrace unpack`, which the CMake build uses to get the files that it installs beside the binary.
 
-use std::{fs, io, path::PathBuf, process::ExitCode};
+use std::{
+    fs,
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use anyhow::Context;
 use clap_complete::Shell;
+use commtrace_analyzer::write_export;
 
 use crate::launch::embedded;
 
@@ -29,7 +35,8 @@ fn write_files(Args { prefix }: &Args, whole: clap::Command) -> io::Result<()> {
         let path = prefix.join(name);
         fs::create_dir_all(path.parent().unwrap_or(prefix)).map(|()| path)
     };
-    fs::write(create(embedded::INSTALLED)?, embedded::LIBRARY)?;
+    // A running job may have the old one mapped.
+    write_export(&create(embedded::INSTALLED)?, |file| file.write_all(embedded::LIBRARY)).map_err(io::Error::other)?;
 
     // Completions would offer the hidden verbs too.
     let mut command = clap::Command::new("commtrace")

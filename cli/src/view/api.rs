@@ -24,7 +24,10 @@ use super::{
     cache::Cache,
     catalogue::{Catalogue, Version},
 };
-use crate::verbs::export::{DEFAULT_MAX_SLICES, parse_layer, parse_time};
+use crate::{
+    time::parse_time,
+    verbs::export::{DEFAULT_MAX_SLICES, parse_layer},
+};
 
 enum Subject {
     Trace(Box<Job>),

@@ -18,7 +18,7 @@ pub use copies::Copies;
 pub use entry::{Entry, Registers, SavedArguments};
 pub(crate) use entry::{detour, export};
 pub use lookup::{find_data, find_function, find_global, find_in, open_library};
-use objects::own_path;
+pub use objects::own_path;
 pub use objects::{Object, is_ours, object_at, unload_count};
 pub use probes::withdraw_from_probes;
 pub use symbol::{Spec, Symbol, call_nccl_rccl};

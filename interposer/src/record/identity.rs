@@ -7,7 +7,7 @@ use std::{
 };
 
 use commtrace_format::{Process, ProcessId};
-use commtrace_settings::{launcher_rank, launcher_size, torchrun_id};
+use commtrace_settings::{launch_id, launcher_rank, launcher_size};
 
 use crate::config::config;
 
@@ -56,36 +56,4 @@ pub(super) fn describe() -> Process {
         traced_ranks: config().ranks.as_ref().map(|(_, text)| text.clone()).unwrap_or_default(),
         ..Process::default()
     }
-}
-
-/// The innermost launcher's id. An outer one's, such as the Slurm step that started a daemon, differs between nodes.
-fn launch_id() -> Option<String> {
-    let variable = |name: &str| env::var(name).ok();
-    if let Some(id) = torchrun_id() {
-        return Some(id);
-    }
-    if variable("HYDI_CONTROL_FD").is_some() {
-        return hydra_launch_id();
-    }
-    let slurm = || {
-        let restarts = variable("SLURM_RESTART_COUNT").unwrap_or_default();
-        Some(format!("slurm {}.{} {restarts}", variable("SLURM_JOB_ID")?, variable("SLURM_STEP_ID")?))
-    };
-    let id = ["PMIX_NAMESPACE", "PALS_APID", "FLUX_JOB_ID"].into_iter().find_map(variable).or_else(slurm)?;
-    // Open MPI 4's namespaces have only 16 bits of their own, but this key is random.
-    Some(id + &variable("OMPI_MCA_orte_precondition_transports").unwrap_or_default())
-}
-
-/// Hydra tells its ranks no id, but all proxies of a launch have the same port and group on their command lines.
-fn hydra_launch_id() -> Option<String> {
-    let parent = |pid: &u32| {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok().filter(|&parent| parent > 0)
-    };
-    let own_pid = fs::read_link("/proc/self").ok()?.to_str()?.parse().ok()?;
-    std::iter::successors(parent(&own_pid), parent).find_map(|pid| {
-        let command = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
-        let option = |name| command.split('\0').skip_while(|word| *word != name).nth(1);
-        Some(format!("hydra {} {}", option("--control-port")?, option("--pgid")?))
-    })
 }

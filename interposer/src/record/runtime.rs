@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use commtrace_format::{Definition, Layer, Library};
+use commtrace_format::{Definition, Layer, Library, is_setting};
 
 use super::define_once;
 use crate::link::object_at;
@@ -27,7 +27,7 @@ impl Runtime {
         String::from_utf8_lossy(self.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default())
     }
 
-    /// Its settings are the environment variables that start with `prefix`.
+    /// Its settings are the environment variables that start with `prefix`, and that it is known to read.
     pub fn define(&self, layer: Layer, is_known: bool, prefix: &str) {
         define_once(layer, || {
             let variables = std::env::vars_os().map(|pair| <[_; 2]>::from(pair).map(|text| text.display().to_string()));
@@ -40,7 +40,10 @@ impl Runtime {
                 },
                 path: self.path.clone(),
                 is_known,
-                settings: variables.filter(|[name, _]| name.starts_with(prefix)).map(Into::into).collect(),
+                settings: variables
+                    .filter(|[name, _]| name.starts_with(prefix) && is_setting(name))
+                    .map(Into::into)
+                    .collect(),
             })
         });
     }

@@ -218,6 +218,9 @@ const fn field(bit: u32, offset: usize) -> Masked {
     Masked { bit: 1 << bit, offset }
 }
 
+pub const CONTEXT_FEATURES: Masked = field(0, 8);
+pub const FEATURE_TAG: u64 = 1;
+pub const PRINT_CONFIG: u32 = 1;
 pub const CONTEXT_TAG_SENDER_MASK: Masked = field(4, 40);
 pub const WORKER_THREAD_MODE: Masked = field(0, 8);
 pub const ADDRESS_UID: Masked = field(0, 8);

@@ -3,10 +3,10 @@
 use commtrace_format::{Action, Layer};
 
 use super::{
-    abi::{CONTEXT_TAG_SENDER_MASK, Status},
+    abi::{CONTEXT_FEATURES, CONTEXT_TAG_SENDER_MASK, FEATURE_TAG, Status},
     begin, library, peers,
     posting::record,
-    spec,
+    settings, spec,
 };
 use crate::{
     config::config,
@@ -23,7 +23,7 @@ static START: Spec = spec(Action::Lifecycle, "", "error");
 word_wrappers! {
     [ucp_init_version] START
         (major: "unsigned", minor: "unsigned", params: "ucp_params_t *", config: "ucp_config_t *", context: "ucp_context_h *")
-        -> "ucs_status_t" [] => start(params, context);
+        -> "ucs_status_t" [] => start(params, config, context);
 }
 
 fn route(entry: &Entry) -> Route {
@@ -31,7 +31,7 @@ fn route(entry: &Entry) -> Route {
     library::route_to_first_copy(entry)
 }
 
-fn start(entry: Entry, real: impl Real<0>, params: usize, context: usize) -> usize {
+fn start(entry: Entry, real: impl Real<0>, params: usize, given: usize, context: usize) -> usize {
     if shielded(|| [Layer::Ucx, Layer::Uct].iter().any(|&layer| config().layers.contains(layer))) != Some(true) {
         return real([]);
     }
@@ -47,6 +47,12 @@ fn start(entry: Entry, real: impl Real<0>, params: usize, context: usize) -> usi
             // Safety: they are the call's parameters, and it stored a context.
             let (mask, context) = unsafe { (CONTEXT_TAG_SENDER_MASK.get::<u64>(params), read(context)) };
             peers::add_context(context, mask.is_some_and(|mask| mask != 0));
+            // Safety: they are the call's parameters.
+            unsafe {
+                if CONTEXT_FEATURES.get::<u64>(params).is_some_and(|features| features & FEATURE_TAG != 0) {
+                    settings::define(given);
+                }
+            }
         }
     });
     status

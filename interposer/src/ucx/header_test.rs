@@ -24,6 +24,9 @@ fn functions_and_callbacks_agree_with_the_headers() {
     // Those that we only call.
     check.declares(&[
         ("ucp_get_version", &["unsigned *"; 3], "void"),
+        ("ucp_config_read", &["char *", "char *", "ucp_config_t **"], "ucs_status_t"),
+        ("ucp_config_print", &["ucp_config_t *", "FILE *", "char *", "ucs_config_print_flags_t"], "void"),
+        ("ucp_config_release", &["ucp_config_t *"], "void"),
         ("ucp_worker_query", &["ucp_worker_h", "ucp_worker_attr_t *"], "ucs_status_t"),
         ("ucp_worker_get_address", &["ucp_worker_h", "ucp_address_t **", "size_t *"], "ucs_status_t"),
         ("ucp_worker_release_address", &["ucp_worker_h", "ucp_address_t *"], "void"),
@@ -77,6 +80,8 @@ fn constants_agree_with_the_headers() {
         bits.map(|(name, _)| name).iter().chain(&passed_on).map(|name| format!("UCP_OP_ATTR_{name}")).collect();
     check.equals(&known.join(" | "), op::KNOWN);
     for (name, ours) in [
+        ("UCP_FEATURE_TAG", FEATURE_TAG),
+        ("UCS_CONFIG_PRINT_CONFIG", PRINT_CONFIG.into()),
         ("UCP_DATATYPE_CONTIG", datatype::CONTIG),
         ("UCP_DATATYPE_IOV", datatype::IOV),
         ("UCP_DATATYPE_GENERIC", datatype::GENERIC),
@@ -126,6 +131,7 @@ fn structures_agree_with_the_headers() {
     fields!(check, ListenerParams, "ucp_listener_params_t", mask: "field_mask", socket: "sockaddr",
         accept_callback: "accept_handler.cb", accept_argument: "accept_handler.arg");
     for (field, structure, name, bit, size) in [
+        (CONTEXT_FEATURES, "ucp_params_t", "features", "PARAM_FIELD_FEATURES", 8),
         (CONTEXT_TAG_SENDER_MASK, "ucp_params_t", "tag_sender_mask", "PARAM_FIELD_TAG_SENDER_MASK", 8),
         (WORKER_THREAD_MODE, "ucp_worker_attr_t", "thread_mode", "WORKER_ATTR_FIELD_THREAD_MODE", 4),
         (ADDRESS_UID, "ucp_worker_address_attr_t", "worker_uid", "WORKER_ADDRESS_ATTR_FIELD_UID", 8),

@@ -13,6 +13,7 @@ mod peers;
 mod posting;
 mod relay;
 mod requests;
+mod settings;
 mod streams;
 mod tables;
 mod tagged;

@@ -17,6 +17,7 @@ pub mod evidence;
 pub mod findings;
 pub mod manual;
 pub mod namespace;
+pub mod slurm;
 pub mod standin;
 pub mod tables;
 pub mod ucx;

@@ -51,7 +51,8 @@ impl Cluster {
     fn run(&self, words: &[String], variables: &[(&str, &str)]) -> Ran {
         let mut job = Command::new("timeout");
         job.args(["--kill-after=5", "120"]).args(words).envs(variables.iter().copied()).current_dir(&self.dir);
-        let traced = self.trace().command(&["--no-export", "--overwrite", "--job-id", "far away"], &job);
+        let _ = fs::remove_dir_all(self.trace().dir);
+        let traced = self.trace().command(&["--no-export", "--job-id", "far away"], &job);
         let mut isolated = Command::new(repository().join("tests/programs/launch/isolated"));
         isolated.current_dir(&self.dir);
         let ran = run(&mut super::wrapping(isolated, &traced)).succeeded();
@@ -118,8 +119,8 @@ fn hydras_filters_let_our_variables_through_and_no_others() {
 #[test]
 fn a_script_that_drops_the_library_is_told_so() {
     for cluster in Cluster::all(|_| true) {
-        let option = if cluster.mpi.is_open_mpi() { "-x LD_PRELOAD=libm.so.6" } else { "-genvnone" };
-        let ran = cluster.run(&cluster.script(&format!("{option} -n 2 ./ring")), &[]);
+        fs::write(cluster.dir.path().join("rank.sh"), "LD_PRELOAD=libm.so.6 exec ./ring").unwrap();
+        let ran = cluster.run(&cluster.script("-n 2 sh rank.sh"), &[]);
         assert!(ran.stderr.contains("LD_PRELOAD was not forwarded"), "{ran:?}");
     }
 }

@@ -68,6 +68,19 @@ fn every_setting_has_a_flag_that_wins_over_its_variable() {
 }
 
 #[test]
+fn a_time_may_be_written_as_for_slurm_but_not_as_a_bare_number() {
+    let dir = scratch();
+    let with = |time| {
+        let mut command = commtrace();
+        command.args(["run", "--hang-timeout", time, "true"]).current_dir(&dir);
+        command
+    };
+    ["00:10:00", "1-00:00:00"].into_iter().for_each(|time| _ = run(&mut with(time)).succeeded());
+    assert_refused(&mut with("90"), "'90' is not a time with a unit");
+    assert_refused(&mut with("00:00:00"), "longer than 0");
+}
+
+#[test]
 fn help_and_version_are_not_errors() {
     assert!(run(commtrace().args(["run", "--help"])).succeeded().stdout.contains("--max-size"));
     assert_eq!(

@@ -1,12 +1,12 @@
 //! `commtrace tune`. No test depends on which protocol is faster, but for a choice that is absurd on any machine.
 
-use std::process::Command;
+use std::{fs, process::Command};
 
 use commtrace_synthetic::{Host, RankWriter};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::harness::{Trace, assert_refused, commtrace, namespace::wrap, run, scratch, ucx};
+use crate::harness::{Trace, assert_refused, commtrace, evidence::files, namespace::wrap, run, scratch, ucx};
 
 /// A job that sent even 8 bytes by rendezvous, over TCP, which takes several trips for one.
 fn record() -> TempDir {
@@ -50,6 +50,38 @@ fn it_measures_the_jobs_sizes_on_its_transports_under_any_launcher() {
     assert_eq!(files(), before, "the job's log file is no setting to take over");
     let text = run(&mut tune(&dir, &[])).succeeded().stdout;
     assert!(text.contains("Rendezvous beats eager") && text.contains("UCX_RNDV_SEND_NBR_THRESH  keep auto"), "{text}");
+}
+
+/// Which source wins is as in UCX's `ucs_config_parse_config_files` and `ucs_config_parser_fill_opts`.
+#[test]
+fn it_starts_from_the_settings_that_were_in_effect() {
+    let (dir, home, elsewhere) = (scratch(), scratch(), scratch());
+    let homes = "UCX_TLS=sm\nUCX_RNDV_THRESH=1\nUCX_RNDV_SEND_NBR_THRESH=4096\nUCX_TOKEN=hunter2\n";
+    fs::write(home.path().join("ucx.conf"), homes).unwrap();
+    let own = "\u{feff}UCX_TLS = tcp ; slow\r\n#UCX_TLS=sm\r\nUCX_RNDV_THRESH=2048\r\nUCX_TCP_TX_SEG_SIZE=4k\r\n";
+    fs::write(dir.path().join("ucx.conf"), own).unwrap();
+    // What the user has set since must not count.
+    fs::write(elsewhere.path().join("ucx.conf"), "UCX_TLS=sm\nUCX_TCP_RX_SEG_SIZE=nonsense\n").unwrap();
+    let program = ucx::compile("sizes.c", &[], dir.path());
+    for (variables, expected) in [
+        (&[("UCX_ZCOPY_THRESH", "300")][..], ["2048", "4096", "300"]),
+        (
+            &[("UCX_RNDV_THRESH", "100"), ("MODIFY", "RNDV_THRESH 555"), ("OWN_UCX_ZCOPY_THRESH", "777")],
+            ["555", "4096", "777"],
+        ),
+    ] {
+        let (mut job, trace) = (ucx::job(&program), Trace::at(dir.path().join("trace")));
+        job.arg("plain:8").env("UCX_CONFIG_DIR", home.path()).envs(variables.iter().copied()).current_dir(&dir);
+        run(&mut trace.command(&["--overwrite", "--no-export"], &job)).succeeded();
+        let written = String::from_utf8_lossy(&fs::read(&files(&trace.dir, &["ctrace"])[0]).unwrap()).into_owned();
+        assert!(written.contains("UCX_TCP_TX_SEG_SIZE") && !written.contains("hunter2"));
+
+        let mut tune = commtrace();
+        tune.args(["tune", "--rounds", "3", "--json"]).arg(&trace.dir).current_dir(&elsewhere);
+        let advice: Value = serde_json::from_str(&run(&mut tune).succeeded().stdout).unwrap();
+        assert_eq!([0, 1, 2].map(|index| advice["settings"][index]["was"].as_str().unwrap()), expected);
+        assert_eq!(advice["transports"], json!(["tcp/lo"]));
+    }
 }
 
 #[test]

@@ -46,7 +46,14 @@ static inline void start(int processes) {
     ucp_params_t params = {
         .field_mask = UCP_PARAM_FIELD_FEATURES,
         .features = UCP_FEATURE_TAG | UCP_FEATURE_AM | UCP_FEATURE_STREAM | UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64};
-    OK(ucp_init(&params, NULL, &context));
+    /* MODIFY holds names and values for ucp_config_modify, with spaces between them. */
+    ucp_config_t *config = NULL;
+    if (getenv("MODIFY")) {
+        OK(ucp_config_read("OWN", NULL, &config));
+        for (char *name = strtok(strdup(getenv("MODIFY")), " "); name; name = strtok(NULL, " "))
+            OK(ucp_config_modify(config, name, strtok(NULL, " ")));
+    }
+    OK(ucp_init(&params, config, &context));
     ucp_worker_params_t threading = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                      .thread_mode = getenv("MULTI") ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE};
     OK(ucp_worker_create(context, &threading, &worker));

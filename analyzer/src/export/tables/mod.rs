@@ -105,12 +105,14 @@ fn prepare(dir: &Path) -> io::Result<PathBuf> {
     Ok(staging.keep())
 }
 
+/// All old tables go before any new one comes, so that a kill leaves no mix. After a failure they are put back.
 fn put_in_place(staging: &Path, dir: &Path) -> io::Result<()> {
-    for name in NAMES {
-        if dir.join(name).exists() {
-            fs::rename(dir.join(name), staging.join(format!("old-{name}")))?;
-        }
-        fs::rename(staging.join(name), dir.join(name))?;
+    let old = NAMES.into_iter().filter(|name| dir.join(name).exists());
+    let old = old.map(|name| (dir.join(name), staging.join(format!("old-{name}"))));
+    let moves = Vec::from_iter(old.chain(NAMES.map(|name| (staging.join(name), dir.join(name)))));
+    for (done, (from, to)) in moves.iter().enumerate() {
+        fs::rename(from, to)
+            .inspect_err(|_| moves[..done].iter().rev().for_each(|(from, to)| drop(fs::rename(to, from))))?;
     }
     Ok(())
 }

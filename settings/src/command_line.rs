@@ -5,12 +5,10 @@
 
 use std::{
     env,
-    ffi::{OsStr, OsString},
+    ffi::{CString, OsStr, OsString},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
-
-use nix::unistd::{AccessFlags, access};
 
 /// Names without a suffix such as `.openmpi`.
 pub const LAUNCHERS: [&str; 6] = ["mpirun", "mpiexec", "orterun", "prterun", "oshrun", "srun"];
@@ -23,7 +21,10 @@ const WRAPPERS: [&str; 10] =
 const TAKE_TWO_VALUES: [&str; 8] = ["mca", "gmca", "omca", "gomca", "prtemca", "pmixmca", "env", "genv"];
 
 /// Options whose value can be the name of an executable: `--map-by node`, `-launcher ssh`, `-J test`.
-const TAKE_ONE_VALUE: [&str; 20] = [
+const TAKE_ONE_VALUE: [&str; 23] = [
+    "wdir",
+    "envlist",
+    "genvlist",
     "map-by",
     "rank-by",
     "bind-to",
@@ -46,13 +47,14 @@ const TAKE_ONE_VALUE: [&str; 20] = [
     "account",
 ];
 
+/// More of those, which only Slurm has or which are flags elsewhere: `-q test`, `-w node`.
+const SLURM_TAKES_ONE_VALUE: &str = "C constraint comment D chdir e error epilog i input L licenses M clusters o output \
+    prolog q qos reservation task-epilog task-prolog w nodelist exclude wckey";
+
 #[derive(Debug, Default, PartialEq)]
 pub struct CommandLine {
-    pub launcher: Option<usize>,
     /// The launcher's own options, without their values.
     pub options: Vec<usize>,
-    /// `NAME=value` words that `env` reads.
-    pub assignments: Vec<usize>,
     /// One per part of an MPMD command.
     pub programs: Vec<usize>,
 }
@@ -60,26 +62,26 @@ pub struct CommandLine {
 impl CommandLine {
     /// Each field holds positions in `words`.
     pub fn read(words: &[OsString]) -> Self {
-        let is_launcher = |word: &OsString| LAUNCHERS.contains(&file_name(word).split('.').next().unwrap_or_default());
-        let mut line = Self { launcher: words.iter().position(is_launcher), ..Self::default() };
-        let Some(launcher) = line.launcher else {
-            let program = line.skip_wrappers(words, 0, words.len());
-            line.programs.extend(program);
-            return line;
-        };
-        line.skip_wrappers(words, 0, launcher);
+        match words.iter().position(|word| LAUNCHERS.contains(&&*name_without_suffix(word))) {
+            Some(launcher) => Self::of_launcher(words, launcher),
+            None => Self { programs: Vec::from_iter(skip_wrappers(words, 0, words.len())), ..Self::default() },
+        }
+    }
+
+    pub(crate) fn of_launcher(words: &[OsString], launcher: usize) -> Self {
+        let mut line = Self::default();
+        let is_slurm = ["srun", "sbatch"].contains(&&*name_without_suffix(&words[launcher]));
         let mut start = launcher + 1;
         for part in words[start..].split(|word| word == ":") {
             let end = start + part.len();
-            let command = line.skip_options(words, start, end);
-            let program = line.skip_wrappers(words, command, end);
-            line.programs.extend(program);
+            let command = line.skip_options(words, start, end, is_slurm);
+            line.programs.extend(skip_wrappers(words, command, end));
             start = end + 1;
         }
         line
     }
 
-    fn skip_options(&mut self, words: &[OsString], mut at: usize, end: usize) -> usize {
+    fn skip_options(&mut self, words: &[OsString], mut at: usize, end: usize, is_slurm: bool) -> usize {
         let mut may_be_value = false;
         while at < end {
             if let Some((name, inline_value)) = option(&words[at]) {
@@ -88,6 +90,7 @@ impl CommandLine {
                     _ if inline_value.is_some() => 0,
                     // Hydra also takes `-env NAME=value`.
                     _ if TAKE_TWO_VALUES.contains(&name) => 2 - usize::from(words.get(at + 1).is_some_and(assigns)),
+                    _ if is_slurm && SLURM_TAKES_ONE_VALUE.split(' ').any(|known| known == name) => 1,
                     _ => usize::from(TAKE_ONE_VALUE.contains(&name)),
                 };
                 may_be_value = values == 0 && inline_value.is_none();
@@ -101,21 +104,11 @@ impl CommandLine {
         }
         at
     }
+}
 
-    fn skip_wrappers(&mut self, words: &[OsString], start: usize, end: usize) -> Option<usize> {
-        for (at, word) in words.iter().enumerate().take(end).skip(start) {
-            if WRAPPERS.contains(&&*file_name(word)) {
-                continue;
-            }
-            if at == start || find_executable(word).is_some() {
-                return Some(at);
-            }
-            if assigns(word) {
-                self.assignments.push(at);
-            }
-        }
-        None
-    }
+fn skip_wrappers(words: &[OsString], start: usize, end: usize) -> Option<usize> {
+    let is_wrapper = |at: usize| WRAPPERS.contains(&&*file_name(&words[at]));
+    (start..end).find(|&at| !is_wrapper(at) && (at == start || find_executable(&words[at]).is_some()))
 }
 
 /// An option's name without its dashes, and what follows its `=`.
@@ -126,6 +119,10 @@ pub fn option(word: &OsStr) -> Option<(&str, Option<&str>)> {
 
 fn assigns(word: &OsString) -> bool {
     word.as_bytes().contains(&b'=')
+}
+
+pub(crate) fn name_without_suffix(word: &OsStr) -> String {
+    file_name(word).split('.').next().unwrap_or_default().into()
 }
 
 pub fn file_name(word: &OsStr) -> String {
@@ -145,7 +142,9 @@ pub fn find_executable(word: &OsStr) -> Option<PathBuf> {
 }
 
 pub fn is_executable(file: &Path) -> bool {
-    file.is_file() && access(file, AccessFlags::X_OK).is_ok()
+    // Safety: the path is NUL-terminated.
+    let may_run = |path: CString| unsafe { libc::access(path.as_ptr(), libc::X_OK) } == 0;
+    file.is_file() && CString::new(file.as_os_str().as_bytes()).is_ok_and(may_run)
 }
 
 #[cfg(test)]
@@ -169,7 +168,7 @@ mod tests {
             "env A=1 timeout -k 5 60 cat ls",
             "timeout 60 /opt/bin/mpirun.openmpi -np 4 --mca plm_rsh_agent sh --tag-output cat ls",
             "mpiexec -launcher sh -genv A sh -env B=1 -n 2 env C=1 cat ls",
-            "srun -J test --ntasks=4 -N2 cat ls",
+            "srun -J test -q test --ntasks=4 -N2 cat ls",
         ] {
             assert_eq!(programs(command), ["cat"], "{command}");
         }
