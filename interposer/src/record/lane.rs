@@ -94,15 +94,18 @@ pub struct Lane {
 
 pub(super) struct Sink(&'static Process);
 
+/// After a panic the encoder must not go on, or it would reuse a buffer whose records are nowhere else.
+const PASSED_ON: &str = "the sink has panicked";
+
 impl ChunkSink for Sink {
     fn locate(&mut self, function: FunctionId, address: u64) -> Site {
         injection_point("site");
-        shielded(|| self.0.locate(function, address as usize)).unwrap_or_default()
+        shielded(|| self.0.locate(function, address as usize)).expect(PASSED_ON)
     }
 
     fn append(&mut self, header: &ChunkHeader, records: &[u8]) {
         injection_point("chunk");
-        shielded(|| self.0.append_chunk(header, records));
+        shielded(|| self.0.append_chunk(header, records)).expect(PASSED_ON);
     }
 
     fn sample_clock(&mut self) -> Option<ClockSample> {

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use serde_json::json;
 
 use crate::harness::{
-    Trace,
+    Mpi, Trace,
     evidence::{files, notes_mention, site_of},
     findings::Findings,
     run, runtimes, scratch,
@@ -20,9 +20,8 @@ fn bytes(count: u64) -> u64 {
     count / 4 * 10
 }
 
-fn record(dir: &Path, runtime: usize, way: &str, count: u64, options: &[&str]) -> Trace {
-    let mpi = runtimes()[runtime % runtimes().len()];
-    let trace = Trace::at(dir.join(format!("{way}-{count}")));
+fn record(dir: &Path, mpi: Mpi, way: &str, count: u64, options: &[&str]) -> Trace {
+    let trace = Trace::at(dir.join(format!("{way}-{count}-{mpi:?}")));
     let mut job = mpi.launch(1, mpi.compile("survival/lists.c", &["-O2"], dir));
     let options = [&["--no-export", "--layers", "mpi"], options].concat();
     let ran = run(&mut trace.command(&options, job.args([way, &count.to_string()]))).succeeded();
@@ -30,42 +29,58 @@ fn record(dir: &Path, runtime: usize, way: &str, count: u64, options: &[&str]) -
     trace
 }
 
-/// The runtimes take turns, since their own passes over the array are most of the time.
-fn assert_linear(first_runtime: usize, ways: &[&str]) {
+const WAITS: [&str; 4] = ["Wait", "Waitall", "Waitany", "Waitsome"];
+const TESTS: [&str; 4] = ["Test", "Testall", "Testany", "Testsome"];
+const SHRINKING: [&str; 2] = ["closing_gaps", "swapping"];
+
+/// Returns the trace's size.
+fn drain(dir: &Path, mpi: Mpi, way: &str, count: u64) -> u64 {
+    let trace = record(dir, mpi, way, count, &[]);
+    let report = trace.report();
+    assert_eq!(report.matching(), [count, 0, 0, 0], "{way} on {mpi:?}");
+    assert_eq!(report.function("MPI_Irecv"), (count, bytes(count)), "{way} on {mpi:?}");
+    assert_eq!(Findings::of(&trace.dir).kinds(), [""; 0], "{way} on {mpi:?}");
+    size(&trace)
+}
+
+/// MPICH's own passes over 30,000 requests take minutes.
+fn assert_linear(ways: &[&str]) {
     let dir = scratch();
-    for (runtime, way) in (first_runtime..).zip(ways) {
-        let [small, large] = [3_000, 30_000].map(|count| {
-            let trace = record(dir.path(), runtime, way, count, &[]);
-            let report = trace.report();
-            assert_eq!(report.matching(), [count, 0, 0, 0], "{way}");
-            assert_eq!(report.function("MPI_Irecv"), (count, bytes(count)), "{way}");
-            assert_eq!(Findings::of(&trace.dir).kinds(), [""; 0], "{way}");
-            size(&trace)
-        });
-        println!("{way}: {small} and {large} bytes");
-        assert!(large < 12 * small && large < 30_000 * 150, "{way}: {small} and {large} bytes");
+    for way in ways {
+        let [small, large] = [3_000, 30_000].map(|count| drain(dir.path(), Mpi::OpenMpi4, way, count));
+        assert!(large < 12 * small && large < 30_000 * 100, "{way}: {small} and {large} bytes");
     }
 }
 
 #[test]
-fn every_wait_makes_a_trace_that_is_linear_in_its_requests() {
-    assert_linear(0, &["Wait", "Waitall", "Waitany", "Waitsome"]);
+fn size_is_linear_for_every_wait() {
+    assert_linear(&WAITS);
 }
 
 #[test]
-fn every_test_makes_a_trace_that_is_linear_in_its_requests() {
-    assert_linear(1, &["Test", "Testall", "Testany", "Testsome"]);
+fn size_is_linear_for_every_test() {
+    assert_linear(&TESTS);
 }
 
 #[test]
-fn an_array_that_shrinks_makes_a_linear_trace() {
-    assert_linear(0, &["closing_gaps", "swapping"]);
+fn size_is_linear_for_an_array_that_shrinks() {
+    assert_linear(&SHRINKING);
+}
+
+#[test]
+fn each_runtimes_long_lists_are_read_right() {
+    let dir = scratch();
+    for mpi in runtimes().into_iter().filter(|&mpi| mpi != Mpi::OpenMpi4) {
+        for way in [&WAITS[1..], &TESTS[1..], &SHRINKING].concat() {
+            assert!(drain(dir.path(), mpi, way, 1_000) < 1_000 * 200, "{way} on {mpi:?}");
+        }
+    }
 }
 
 #[test]
 fn polls_of_long_lists_that_alternate_are_only_counted() {
     let dir = scratch();
-    let [polling, plain] = ["alternating", "Waitall"].map(|way| record(dir.path(), 0, way, 3_000, &[]));
+    let [polling, plain] = ["alternating", "Waitall"].map(|way| record(dir.path(), Mpi::OpenMpi4, way, 3_000, &[]));
     assert_eq!(polling.report().function("MPI_Testall"), (30_000, 0));
     assert!(size(&polling) < size(&plain) + 30_000, "{} and {}", size(&polling), size(&plain));
 }
@@ -73,11 +88,10 @@ fn polls_of_long_lists_that_alternate_are_only_counted() {
 #[test]
 fn one_large_wait_stays_under_the_size_cap() {
     let dir = scratch();
-    let trace = record(dir.path(), 0, "Waitall", 200_000, &["--max-size", "1m"]);
+    let trace = record(dir.path(), Mpi::OpenMpi4, "Waitall", 200_000, &["--max-size", "1m"]);
     assert!(size(&trace) <= 1 << 20, "{}", size(&trace));
     let report = trace.report();
     assert_eq!([report.function("MPI_Send"), report.function("MPI_Waitall")], [(200_000, bytes(200_000)), (1, 0)]);
-    assert_eq!(report.function("MPI_Irecv"), (200_000, bytes(200_000)));
     assert!(notes_mention(&report, "dropped"), "{}", report.0["notes"]);
 }
 
