@@ -55,6 +55,18 @@ fn a_trace_of_format_version_1_opens_whole() {
     }
 }
 
+/// It is `survival/lists.c` as `lists hang 600` on three ranks, killed in its last wait.
+#[test]
+fn a_trace_of_format_version_2_opens_whole() {
+    let dir = scratch();
+    run(Command::new("cp").arg("-r").arg(repository().join("tests/fixtures/version-2/.")).arg(dir.path())).succeeded();
+    let report = Trace::at(dir.path()).report();
+    let calls = ["MPI_Send", "MPI_Irecv", "MPI_Waitany"].map(|name| report.function(name).0);
+    assert_eq!((calls, report.pairs()), ([599, 1200, 600], vec![[2, 0, 599, 0]]));
+    let findings = crate::harness::findings::Findings::of(dir.path());
+    assert_eq!((findings.kinds(), &findings.all()[0]["ranks"]), (vec!["missing_rank"], &json!([0, 2])));
+}
+
 /// Its attempts are `tags.c` on UCX 1.22, and `streams.c` through a listener, `active.c` and `one_sided.c` on 1.13.
 #[test]
 fn a_ucx_trace_of_format_version_1_opens_whole() {

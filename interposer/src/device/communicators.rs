@@ -89,9 +89,12 @@ pub fn await_handle(slot: usize, known: Known) {
 /// Registers the awaited handles that have been stored. The program may have seen them first and freed their places,
 /// so the kernel does the reading, and nothing is asked about them before the program uses them.
 pub fn collect_awaited() {
-    if !ANY_AWAITED.load(Ordering::Relaxed) {
-        return;
+    if ANY_AWAITED.load(Ordering::Relaxed) {
+        crate::record::threads::with_own_descriptors(read_awaited);
     }
+}
+
+fn read_awaited() {
     let Ok(memory) = File::open("/proc/self/mem") else { return };
     let mut awaited = lock(&AWAITED);
     awaited.retain(|(slot, known)| {

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     link::{Entry, Spec, table::Real},
+    panics::caught,
     record::{Again, clock},
 };
 
@@ -159,14 +160,18 @@ impl Operation {
 #[inline(always)]
 pub fn again(entry: Entry, real: impl Real<0>, api: &Api, call: Operation) -> Option<usize> {
     let mut again = Again::enter_in(api.layer, entry, &call.key())?;
-    let comm = again.lane().device.communicator(api, call.comm);
-    // A number that follows from this chunk is left out, which makes the results repeat too.
-    let (sequence, follows_own) = call.number(&mut again.lane().device, comm);
-    let sequence = if follows_own { 0 } else { sequence };
+    let (comm, sequence) = caught(|| {
+        let comm = again.lane().device.communicator(api, call.comm);
+        // A number that follows from this chunk is left out, which makes the results repeat too.
+        let (sequence, follows_own) = call.number(&mut again.lane().device, comm);
+        (comm, if follows_own { 0 } else { sequence })
+    })?;
     let returned = again.forward(|| real([]));
-    let end = clock::counter();
-    let results = call.results(&mut again.lane().device, comm, sequence, api.error(returned));
-    again.exit().inspect(|exit| exit.with_results(&results, end));
+    caught(|| {
+        let end = clock::counter();
+        let results = call.results(&mut again.lane().device, comm, sequence, api.error(returned));
+        again.exit().inspect(|exit| exit.with_results(&results, end));
+    });
     Some(returned)
 }
 

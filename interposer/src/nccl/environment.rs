@@ -29,7 +29,8 @@ const LOG_FILE: &str = "NCCL_DEBUG_FILE";
 /// A setting as NCCL will see it.
 fn setting(name: &str) -> Option<String> {
     let in_file = |path: PathBuf| {
-        let text = String::from_utf8_lossy(&fs::read(path).ok()?).into_owned();
+        let text = String::from_utf8_lossy(&crate::record::threads::with_own_descriptors(|| fs::read(path)).ok()?)
+            .into_owned();
         text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
     };
     let in_home = |file| Some(PathBuf::from(env::var_os("HOME")?).join(format!(".{file}")));

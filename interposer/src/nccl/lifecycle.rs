@@ -85,8 +85,11 @@ unsafe extern "C-unwind" fn init_rank(
     let real = |address| unsafe { std::mem::transmute::<usize, Function>(address)(comm, size, id, rank, config) };
     let entry = Entry::new([a, b, c, d]);
     let config = if entry.symbol.name().ends_with("Config") { config } else { 0 };
-    match route(&entry) {
-        Route::Record(address) => init(entry, |[]| real(address), comm, [rank, size], Some(id), config),
+    match crate::link::table::route_caught(&entry, route) {
+        Route::Record(address) => crate::panics::contained(
+            |answer| init(entry, |[]| answer.keep(real(address)), comm, [rank, size], Some(id), config),
+            || real(address),
+        ),
         Route::Pass(address) => real(address),
         Route::Fail(error) => error,
     }

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     link::{Entry, Registers, Symbol},
+    panics::contained,
     record::Recording,
 };
 
@@ -93,16 +94,23 @@ pub unsafe extern "C-unwind" fn wrapper<R: Returned>(
     let Some(real) = entry.symbol.real() else { return R::NOTHING };
     // Safety: it is the next function of this name, and gets the registers and the stack words that its caller set. It
     // ignores those beyond its own.
-    let real =
-        || unsafe { std::mem::transmute::<usize, Function<R>>(real)(value, w0, w1, w2, w3, w4, w5, w6, w7, w8, w9) };
+    let real = move || unsafe {
+        std::mem::transmute::<usize, Function<R>>(real)(value, w0, w1, w2, w3, w4, w5, w6, w7, w8, w9)
+    };
+    let words = [w0, w1, w2, w3, w4, w5, w6, w7, w8, w9];
+    contained(move |answer| record(entry, &words, || answer.keep(real())), real)
+}
+
+#[inline(always)]
+fn record<R: Returned>(entry: Entry, words: &Words, real: impl FnOnce() -> R) -> R {
     // Safety: only the stubs of routines lead here, and they pass the address of a whole one.
     let routine: &Routine = unsafe { &*std::ptr::with_exposed_provenance(std::ptr::from_ref(entry.symbol).addr()) };
     let kind = routine.family.kind;
-    let does_nothing = kind == Kind::Free && w0 == 0;
+    let does_nothing = kind == Kind::Free && words[0] == 0;
     let recording =
         (!does_nothing && lifecycle::may_record(kind)).then(|| Recording::begin_in(Layer::Shmem, entry)).flatten();
     let Some(mut recording) = recording else { return real() };
-    let arguments = Arguments::of(routine, &[w0, w1, w2, w3, w4, w5, w6, w7, w8, w9]);
+    let arguments = Arguments::of(routine, words);
     let (words, length) = arguments.words(routine, &mut recording);
     if matches!(kind, Kind::Exit | Kind::DestroyContext) {
         lifecycle::before(kind, arguments.local);

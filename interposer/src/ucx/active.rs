@@ -20,6 +20,7 @@ use crate::{
         ask::call_with_words,
         table::{Real, address_of, read, word_wrappers},
     },
+    panics::caught,
     record::{Aside, as_program, clock},
     shield::{lock, shielded},
 };
@@ -145,7 +146,7 @@ unsafe extern "C-unwind" fn on_message(
 ) -> i8 {
     // Safety: UCX passes the argument that we gave it, and the message's parameters.
     let (handler, reply_endpoint) = unsafe { (read::<Handler>(handler), ARRIVAL_REPLY_ENDPOINT.get(param)) };
-    handler.record_arrival(header_length, length, reply_endpoint);
+    caught(|| handler.record_arrival(header_length, length, reply_endpoint));
     let arguments = [handler.argument, header, header_length, data, length, param];
     // Safety: it is the call that UCX would have made.
     Status::of(as_program(Layer::Ucx, || unsafe { call_with_words(handler.callback, arguments) })).0
@@ -160,7 +161,7 @@ unsafe extern "C-unwind" fn on_legacy_message(
 ) -> i8 {
     // Safety: as above.
     let handler: Handler = unsafe { read(handler) };
-    handler.record_arrival(0, length, Some(reply));
+    caught(|| handler.record_arrival(0, length, Some(reply)));
     let arguments = [handler.argument, data, length, reply, flags];
     // Safety: as above.
     Status::of(as_program(Layer::Ucx, || unsafe { call_with_words(handler.callback, arguments) })).0

@@ -48,7 +48,10 @@ fn the_loader_tells_the_program_what_it_would_untraced() {
 
 #[test]
 fn programs_with_sanitizers_run_and_are_traced() {
-    for flags in [&["-fsanitize=address"][..], &["-fsanitize=address", "-static-libasan"], &["-fsanitize=thread"]] {
+    let own_options = ["-fsanitize=address", "-DOWN_SANITIZER_OPTIONS", "-rdynamic"];
+    for flags in
+        [&["-fsanitize=address"][..], &own_options, &["-fsanitize=address", "-static-libasan"], &["-fsanitize=thread"]]
+    {
         let (dir, mpi) = (scratch(), runtimes()[0]);
         // ThreadSanitizer does not know the address layout of every kernel.
         let mut job = mpi.launch(2, "setarch");

@@ -7,6 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#ifdef OWN_SANITIZER_OPTIONS
+const char *__asan_default_options(void) { return "detect_leaks=0"; }
+#endif
+
 int main(int argc, char **argv) {
     static char buffer[32768];
     int rank, messages = atoi(argv[1]);
