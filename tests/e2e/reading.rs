@@ -112,7 +112,7 @@ fn a_newer_format_is_refused_by_every_verb() {
     bytes[24..28].copy_from_slice(&checksum.to_le_bytes());
     fs::write(file, bytes).unwrap();
     for verb in [&["report"][..], &["export", "-o", "out"], &["pack"]] {
-        assert_refused(commtrace().args(verb).arg(dir.path()).current_dir(&dir), "has format version 2");
+        assert_refused(commtrace().args(verb).arg(dir.path()).current_dir(&dir), "has format version 3");
     }
 }
 

@@ -45,6 +45,8 @@ pub struct Totals {
     pub undecoded_calls: u64,
     pub assumed_sizes: u64,
     pub has_loss: bool,
+    /// Some of its dropped requests could not be followed to their ends.
+    pub has_inexact_totals: bool,
 }
 
 impl<'a> Profile<'a> {
@@ -199,7 +201,11 @@ impl Observer for Profile<'_> {
 
     fn gap(&mut self, _: LaneId, span: Span, gap: &Gap) {
         match &gap.digest {
-            Some(digest) => self.add_digest(gap.calls, digest),
+            Some(digest) => {
+                let has_dropped = gap.calls > digest.paused_calls.saturating_add(digest.lost_calls);
+                self.totals.has_inexact_totals |= has_dropped && digest.lost_calls == 0 && !digest.inexact.is_empty();
+                self.add_digest(gap.calls, digest);
+            }
             None => {
                 self.totals.has_loss |= gap.calls > 0 || span.end > span.begin;
                 self.totals.lost_calls =

@@ -92,7 +92,9 @@ fn one_large_wait_stays_under_the_size_cap() {
     assert!(size(&trace) <= 1 << 20, "{}", size(&trace));
     let report = trace.report();
     assert_eq!([report.function("MPI_Send"), report.function("MPI_Waitall")], [(200_000, bytes(200_000)), (1, 0)]);
-    assert!(notes_mention(&report, "dropped"), "{}", report.0["notes"]);
+    for said in ["size cap dropped", "bytes that they received may be missing"] {
+        assert!(notes_mention(&report, said), "{}", report.0["notes"]);
+    }
 }
 
 #[test]

@@ -56,6 +56,11 @@ pub fn add(notes: &mut Notes) {
         };
         format!("{what}. They count in the totals, but are not matched.")
     });
+    notes.about(|profile| profile.totals.has_inexact_totals, |ranks| {
+        format!(
+            "Some dropped requests of {ranks} could not be followed, as when over 4,096 are open. The bytes that they received may be missing."
+        )
+    });
 }
 
 /// Adds a sentence for each cause that some rank has, with those ranks and the sum of their calls.
