@@ -172,9 +172,10 @@ impl<'a> LaneStream<'a> {
             return;
         };
         let header = &piece.header;
-        if header.sequence != self.next_sequence {
+        // The piece before may be an early copy of a buffer whose chunk was lost.
+        if header.sequence != self.next_sequence || header.calls_before > self.calls_before {
             self.gap_ahead = gap(self.time, header.start, header.calls_before.saturating_sub(self.calls_before), None);
-            self.next_sequence = header.sequence;
+            (self.next_sequence, self.calls_before) = (header.sequence, header.calls_before);
             return;
         }
         self.next_piece += 1;

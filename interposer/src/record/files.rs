@@ -40,6 +40,12 @@ impl AppendFile {
         written
     }
 
+    pub fn truncate(&mut self, length: u64) -> io::Result<()> {
+        OpenOptions::new().write(true).open(&self.path)?.set_len(length)?;
+        self.length = length;
+        Ok(())
+    }
+
     /// Writes `bytes` over what the file holds, which takes no new space. If it would have to grow and cannot, it stays.
     pub fn overwrite(&mut self, bytes: &[u8]) -> io::Result<()> {
         let (over, beyond) = bytes.split_at(bytes.len().min(self.length as usize));

@@ -14,11 +14,30 @@ pub struct Segment {
     pub has_calls: bool,
     /// Where the blocks end that have been summed up. Once that is all of them, the file can go.
     absorbed: u64,
+    /// Two places between blocks, of which the first is at least `MIN_CUT` before the end unless it is the start.
+    cuts: [u64; 2],
 }
+
+/// Room for what a process has to say of its end.
+const MIN_CUT: u64 = 32 << 10;
 
 impl Segment {
     fn new(file: AppendFile) -> Self {
-        Self { preamble_length: file.length, has_calls: false, absorbed: file.length, file }
+        Self { preamble_length: file.length, has_calls: false, absorbed: file.length, cuts: [file.length; 2], file }
+    }
+
+    pub fn append(&mut self, blocks: &[&[u8]]) -> io::Result<()> {
+        self.file.append(blocks)?;
+        if self.file.length - self.cuts[1] >= MIN_CUT {
+            self.cuts = [self.cuts[1], self.file.length];
+        }
+        Ok(())
+    }
+
+    /// Gives up the newest blocks, if they are a small part of it.
+    pub fn cut_end(&mut self) -> bool {
+        let length = self.cuts[0];
+        length > self.absorbed.max(self.file.length / 4 * 3) && self.file.truncate(length).is_ok()
     }
 
     pub fn body_length(&self) -> u64 {

@@ -47,8 +47,8 @@ pub struct Store {
     /// The bytes that have been summed up, and that no file holds or has a summary of.
     unsaved: u64,
     unwritten: Vec<u8>,
-    /// The last chunk of each lane, if no file has it.
-    lost_tails: BTreeMap<LaneId, ChunkHeader>,
+    /// The last chunk of each lane, and whether no file has it.
+    tails: BTreeMap<LaneId, (ChunkHeader, bool)>,
     /// The calls that each lane was inside when its last paused chunk ended.
     spanning: BTreeMap<LaneId, Vec<SpanningCall>>,
     functions: FunctionTable,
@@ -69,7 +69,7 @@ impl Store {
             summary_length: 0,
             unsaved: 0,
             unwritten: Vec::new(),
-            lost_tails: BTreeMap::new(),
+            tails: BTreeMap::new(),
             spanning: BTreeMap::new(),
             functions: FunctionTable::default(),
             retirement: Retirement::default(),
@@ -94,11 +94,7 @@ impl Store {
             }
             Some(_) => self.keep(head, payload, true),
         };
-        match header {
-            Some(header) if written.is_err() || self.unsaved > 0 => self.lost_tails.insert(header.lane, header),
-            Some(header) => self.lost_tails.remove(&header.lane),
-            None => None,
-        };
+        self.tails.extend(header.map(|header| (header.lane, (header, written.is_err() || self.unsaved > 0))));
         written.inspect_err(|error| self.tell_failure(error)).is_ok()
     }
 
@@ -129,11 +125,32 @@ impl Store {
     pub fn finish(&mut self) {
         self.watch();
         let _ = self.shrink(u64::MAX);
-        if self.segments.iter().len() == 1 && self.has_room(self.essentials.len() as u64) {
-            let _ = self.segments.newest().file.append(&[&self.unwritten, &self.essentials]);
+        if self.segments.iter().len() == 1
+            && self.has_room(self.essentials.len() as u64)
+            && self.segments.newest().file.append(&[&self.unwritten, &self.essentials]).is_ok()
+        {
+            self.unwritten.clear();
+        }
+        if !self.unwritten.is_empty() {
+            self.write_end();
+        }
+        self.is_finished = true;
+    }
+
+    /// On a full disk the newest blocks make way for how the process ended, and for what is missing and why.
+    fn write_end(&mut self) {
+        for is_cut in [false, true] {
+            if is_cut && !self.segments.newest().cut_end() {
+                break;
+            }
+            self.tails.values_mut().for_each(|(_, is_lost)| *is_lost |= is_cut);
+            self.unwritten.clear();
+            self.mark_lost_tails();
+            if self.segments.newest().file.append(&[&self.unwritten, &self.essentials]).is_ok() {
+                break;
+            }
         }
         self.unwritten.clear();
-        self.is_finished = true;
     }
 
     fn watch(&mut self) -> Next {
@@ -184,9 +201,8 @@ impl Store {
             {
                 // Without room for the summary, the trace still tells how the process ended, and what is missing and why.
                 self.tell_failure(&error);
-                self.unwritten.clear();
-                self.mark_lost_tails();
-                return self.segments.newest().file.append(&[&std::mem::take(&mut self.unwritten), &self.essentials]);
+                self.write_end();
+                return Ok(());
             }
             self.mark_lost_tails();
         }
@@ -199,7 +215,7 @@ impl Store {
 
     /// Queues an empty chunk after each lost one, whose header tells the reader how many calls are missing.
     fn mark_lost_tails(&mut self) {
-        for lost in std::mem::take(&mut self.lost_tails).into_values() {
+        for &(lost, _) in self.tails.values().filter(|(_, is_lost)| *is_lost) {
             let (sequence, calls_before) = (lost.next_sequence, lost.calls_before + lost.calls);
             let mark =
                 ChunkHeader { sequence, next_sequence: sequence + 1, calls_before, calls: 0, start: lost.end, ..lost };
@@ -240,7 +256,7 @@ impl Store {
             self.check_totals_fit(self.segments.usage().bytes + length)?;
         }
         let newest = self.segments.newest();
-        newest.file.append(&[&self.unwritten, head, payload])?;
+        newest.append(&[&self.unwritten, head, payload])?;
         newest.has_calls |= is_calls;
         self.unwritten.clear();
         // The oldest segment is summed up at the pace that the room runs out, so no one call pays for all of it.

@@ -22,12 +22,15 @@ fn site() -> TempDir {
     let dir = scratch();
     compile_without_mpi("launch/libraries.c", &[], dir.path());
     fs::copy(repository().join("tests/programs/launch/ssh"), dir.path().join("ssh")).unwrap();
+    run(Command::new("mkfifo").arg(dir.path().join("input"))).succeeded();
     dir
 }
 
 /// Runs `script` untraced and traced, each inside `enter`. In it `$X` is a library.
 #[track_caller]
 fn assert_same_libraries(dir: &Path, callers: Option<&str>, script: &str, enter: impl Fn(&Command) -> Command) {
+    // Hydra dies of SIGPIPE if it passes on the end of its input when the job is over, so this input has no end.
+    let script = &format!("exec <>input; {script}");
     let mut job = words(&["timeout", "--kill-after=5", "60", "sh", "-c", script]);
     job.env("X", OPTIONS).env("HOME", dir).envs(callers.map(|list| ("LD_PRELOAD", list))).current_dir(dir);
     // The library stays where it is under the real home.
