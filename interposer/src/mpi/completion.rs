@@ -8,7 +8,7 @@ use super::{
     abi::Abi,
     context::{Context, Real, Returned, Scratch},
     hot::{Hot, hot},
-    open_mpi_waitall,
+    open_mpi_waitall::may_overlook_error,
     parameters::*,
     persistent,
     request_lists::RequestLists,
@@ -207,12 +207,9 @@ fn complete_list(
     let (is_ignored, room) = (given.0 == abi.status_ignore, if let Which::Any(_) = which { 1 } else { handles.len() });
     let statuses = if is_ignored { own.blank(abi, room) } else { given };
     let is_waitall = matches!((which, poll), (Which::All, Poll::No));
-    let hides_errors = is_waitall && is_ignored && open_mpi_waitall::applies(abi);
-    let real = |statuses| match hides_errors {
-        true => open_mpi_waitall::with_statuses(requests, statuses, || real(given)),
-        false => real(statuses),
-    };
-    let returned = cx.call(args, &real, statuses);
+    // Safety: the program says that the array has that many requests, and the statuses are ours.
+    let hides_errors = is_waitall && is_ignored && unsafe { may_overlook_error(abi, room, requests, statuses) };
+    let returned = cx.call(args, real, if hides_errors { given } else { statuses });
 
     results.extend([returned.error(), 1]);
     // Safety: a call that succeeded has set its flag.

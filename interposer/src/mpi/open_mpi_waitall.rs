@@ -1,82 +1,58 @@
-//! Statuses for an `MPI_Waitall` that ignores them, under Open MPI 5 and 6.
+//! The one case in which our statuses would change what `MPI_Waitall` does.
 //!
-//! Those overlook a failed request when statuses are ignored and nothing else is pending. Passing ours to `MPI_Waitall`
-//! would turn that into an error, which by default ends the job. So the call goes on as the program made it, and ours
-//! are put in one level down, where the error handler has yet to be called.
+//! Where statuses are ignored, Open MPI 5 overlooks a failed request if all had finished before the call. With ours it
+//! would report the error, which by default ends the job. So the call then goes on as the program made it, and the
+//! statuses are read from the requests themselves.
 
-use std::{
-    cell::Cell,
-    ffi::c_int,
-    sync::atomic::{AtomicUsize, Ordering},
-};
-
-use once_cell::race::OnceBool;
+use once_cell::race::OnceNonZeroUsize;
 
 use super::{
     abi::{Abi, Family},
-    parameters::{RequestPtr, Statuses},
+    parameters::{RequestPtr, Statuses, element},
     runtime,
 };
-use crate::{
-    link::{ask::call_with_words, find_data},
-    shield::shielded,
-};
+use crate::shield::shielded;
 
-/// The place of `req_wait_all` in `ompi_request_functions`, in `ompi/request/request.h`.
-const WAIT_ALL: usize = 6;
+/// In `ompi_request_t`, a status is followed by a word that is 1 once the request has finished.
+type Ending = [u64; 4];
+const FINISHED: u64 = 1;
 
-static REAL: AtomicUsize = AtomicUsize::new(0);
-
-#[derive(Clone, Copy)]
-struct Wanted {
-    requests: usize,
-    statuses: usize,
+/// Where that is in a request depends on how Open MPI was built. The null request shows it.
+fn find_ending(abi: &Abi) -> Option<usize> {
+    runtime::library_version()
+        .strip_prefix("Open MPI v")
+        .filter(|version| !version.starts_with(['1', '2', '3', '4']))?;
+    let of_null = [u64::from(abi.any_source as u32) | u64::from(abi.any_tag as u32) << 32, 0, 0, FINISHED];
+    // Safety: a predefined request is padded to 256 bytes.
+    (8..=224).step_by(8).find(|offset| unsafe { element::<Ending>(abi.request_null + offset, 0) } == of_null)
 }
 
-thread_local!(static WANTED: Cell<Option<Wanted>> = const { Cell::new(None) });
-
-/// Whether [`with_statuses`] is to be used. The runtime has started.
+/// Whether this is that case. If so, it fills in `statuses`.
+///
+/// # Safety
+/// Both arrays have `count` elements, or the requests' is null.
 #[inline(always)]
-pub fn applies(abi: &Abi) -> bool {
-    static APPLIES: OnceBool = OnceBool::new();
-    abi.family == Family::OpenMpi && APPLIES.get_or_init(|| shielded(install).flatten().is_some())
-}
-
-fn install() -> Option<()> {
-    let version = runtime::library_version();
-    ["Open MPI v5.", "Open MPI v6."].iter().find(|start| version.starts_with(*start))?;
-    let table = std::ptr::with_exposed_provenance_mut::<usize>(find_data(c"ompi_request_functions")?);
-    // Safety: the table is a writable list of eight functions, which the runtime's own components replace too.
-    let slot = unsafe { AtomicUsize::from_ptr(table.add(WAIT_ALL)) };
-    if REAL.compare_exchange(0, slot.load(Ordering::Acquire), Ordering::AcqRel, Ordering::Acquire).is_ok() {
-        slot.store(wait_all as *const () as usize, Ordering::Release);
+pub unsafe fn may_overlook_error(abi: &Abi, count: usize, requests: RequestPtr, statuses: Statuses) -> bool {
+    static OFFSET: OnceNonZeroUsize = OnceNonZeroUsize::new();
+    const NONE: std::num::NonZeroUsize = std::num::NonZeroUsize::MIN;
+    if abi.family != Family::OpenMpi || requests.0 == 0 {
+        return false;
     }
-    Some(())
-}
-
-/// Runs an `MPI_Waitall` that ignores its statuses, and has them written to `statuses` all the same.
-#[inline(always)]
-pub fn with_statuses(requests: RequestPtr, statuses: Statuses, real: impl FnOnce() -> c_int) -> c_int {
-    struct Reset;
-    impl Drop for Reset {
-        fn drop(&mut self) {
-            WANTED.set(None);
-        }
+    let offset = OFFSET.get_or_init(|| shielded(|| find_ending(abi)?.try_into().ok()).flatten().unwrap_or(NONE));
+    // Safety: the caller vouches for the array. A handle is the address of a request, which the runtime will read too.
+    let ending = |index| unsafe {
+        let request = Some(abi.handle_at(requests.0, index)).filter(|&request| request != 0)?;
+        Some(element::<Ending>(request + offset.get(), 0)).filter(|ending| ending[3] == FINISHED)
+    };
+    let has_failed = |so_far, index| ending(index).map(|ending| so_far || ending[1] as u32 != 0);
+    if offset == NONE || (0..count).try_fold(false, has_failed) != Some(true) {
+        return false;
     }
-    WANTED.set(Some(Wanted { requests: requests.0, statuses: statuses.0 }));
-    let _reset = Reset;
-    real()
-}
-
-unsafe extern "C-unwind" fn wait_all(count: usize, requests: usize, given: usize) -> c_int {
-    // Safety: it is the runtime's own function, with the runtime's arguments or with room for `count` statuses.
-    let real =
-        |statuses| unsafe { call_with_words(REAL.load(Ordering::Acquire), [count, requests, statuses]) } as c_int;
-    let wanted = WANTED.take().filter(|wanted| given == 0 && wanted.requests == requests);
-    let Some((Wanted { statuses, .. }, abi)) = wanted.zip(runtime::detected_abi()) else { return real(given) };
-    let code = real(statuses);
-    // Safety: the runtime has filled in each status's error.
-    let is_pending = |index| unsafe { abi.status_error(Statuses(statuses), index) } == abi.err_pending;
-    // A failed request stays in the array, so with nothing pending a second look tells at once what the runtime makes of it.
-    if code == 0 || (0..count).any(is_pending) { code } else { real(given) }
+    for (index, [first, second, third, _]) in (0..count).filter_map(|index| Some((index, ending(index)?))) {
+        // Safety: the caller vouches for the status, which has three words.
+        unsafe {
+            std::ptr::with_exposed_provenance_mut::<[u64; 3]>(statuses.0).add(index).write([first, second, third])
+        };
+    }
+    true
 }

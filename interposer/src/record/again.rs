@@ -7,7 +7,7 @@ use commtrace_format::{Layer, OpenCall, Ticks};
 use super::{
     Exit, clock,
     lane::{Lane, activity},
-    recording::{Outer, activity_of, forward},
+    recording::{activity_of, forward, return_to},
     repeats::{OUTPUTS, Repeat},
 };
 use crate::{link::Entry, panics::caught};
@@ -18,8 +18,8 @@ pub struct Again {
     lane: NonNull<Lane>,
     repeat: NonNull<Repeat>,
     call: OpenCall,
-    outer: Outer,
-    /// The lane's activity while the call is forwarded.
+    /// The lane's activity before the call, and while it is forwarded.
+    outer: usize,
     forwarding: usize,
     /// The lane's activity when the real function returned.
     activity: usize,
@@ -69,7 +69,7 @@ impl Again {
             lane: pointer,
             repeat: repeat.into(),
             call,
-            outer: Outer(outer),
+            outer,
             forwarding: entry.stack_pointer | marks,
             activity: 0,
         })
@@ -96,7 +96,7 @@ impl Again {
     #[inline(always)]
     pub fn forward<T>(&mut self, real: impl FnOnce() -> T) -> T {
         let result;
-        (result, self.activity) = forward(self.lane, self.forwarding, &mut self.outer, real);
+        (result, self.activity) = forward(self.lane, self.forwarding, real);
         result
     }
 
@@ -140,6 +140,6 @@ impl Again {
 impl Drop for Again {
     #[inline(always)]
     fn drop(&mut self) {
-        self.outer.restore(self.lane);
+        return_to(self.lane, self.outer);
     }
 }

@@ -18,7 +18,8 @@ pub struct Recording {
     lane: NonNull<Lane>,
     entry: Entry,
     user_frame: Option<UserFrame>,
-    outer: Outer,
+    /// The lane's activity before this call.
+    outer: usize,
     /// What is added to the stack pointer while the call is forwarded.
     marks: usize,
 }
@@ -107,14 +108,14 @@ impl Recording {
     fn start(mut pointer: NonNull<Lane>, entry: Entry, marks: usize) -> Option<Self> {
         // Safety: as in `lane_while_busy`.
         let outer = std::mem::replace(&mut unsafe { pointer.as_mut() }.activity, activity::RECORDING);
-        let mut recording = Self { lane: pointer, entry, user_frame: None, outer: Outer(outer), marks };
+        let mut recording = Self { lane: pointer, entry, user_frame: None, outer, marks };
         let lane = recording.lane();
         (lane.is_current() || lane.refresh(Some(entry.symbol), outer == activity::IDLE)).then_some(recording)
     }
 
     /// Whether another call is open around this one.
     pub fn is_nested(&self) -> bool {
-        self.outer.0 != activity::IDLE
+        self.outer != activity::IDLE
     }
 
     /// Whether a library makes the call on the program's behalf.
@@ -165,7 +166,7 @@ impl Recording {
     #[inline(always)]
     pub fn enter_noting_repeat(&mut self, args: &[u64], key: &[usize], note: u8) -> OpenCall {
         let ((function, site), entry, user_frame) = (self.origin(), self.entry, self.user_frame);
-        let (is_inner, outer, lane) = (self.is_inner(), self.outer.0, self.lane());
+        let (is_inner, outer, lane) = (self.is_inner(), self.outer, self.lane());
         // Under Python, one return address stands for many sites.
         let has_fixed_site = is_inner || lane.python.is_none();
         let (stamp, may_skip_checks) = (lane.own_stamp(), lane.is_current() && clock::uses_counter() && has_fixed_site);
@@ -188,7 +189,7 @@ impl Recording {
     #[inline(always)]
     pub fn forward<T>(&mut self, call: OpenCall, opaque: bool, real: impl FnOnce() -> T) -> (T, Option<Exit>) {
         let forwarding = self.entry.stack_pointer | self.marks | if opaque { activity::OPAQUE } else { 0 };
-        let (result, activity) = forward(self.lane, forwarding, &mut self.outer, real);
+        let (result, activity) = forward(self.lane, forwarding, real);
         (result, (activity & !activity::HAD_NESTED == forwarding).then_some(Exit { lane: self.lane, call }))
     }
 
@@ -197,7 +198,7 @@ impl Recording {
     pub fn pass<T>(&mut self, real: impl FnOnce() -> T) -> T {
         self.lane().activity = self.entry.stack_pointer | self.marks;
         let result = real();
-        resume(self.lane, &mut self.outer);
+        resume(self.lane);
         result
     }
 
@@ -270,39 +271,29 @@ pub(super) fn activity_of(lane: NonNull<Lane>) -> usize {
     suspended::shared_activity(lane).load(Ordering::Relaxed)
 }
 
-/// The lane's activity before a call, which it gets back afterwards.
-#[derive(Clone, Copy)]
-pub(super) struct Outer(pub usize);
-
-impl Outer {
-    /// Added once the call has returned on a thread whose lane is another.
-    const MOVED: usize = 1 << 63;
-
-    #[inline(always)]
-    pub fn restore(self, mut lane: NonNull<Lane>) {
-        match self.0 {
-            // Safety: the lane is the call's, which holds no other reference to it.
-            activity::IDLE => unsafe { lane.as_mut() }.activity = activity::IDLE,
-            Self::MOVED => suspended::be_done_with(lane),
-            outer => {
-                // Safety: as above.
-                let nested = &mut unsafe { lane.as_mut() }.nested;
-                *nested = nested.saturating_sub(1);
-                suspended::shared_activity(lane).store(outer & !Self::MOVED | activity::HAD_NESTED, Ordering::Release);
-            }
-        }
+/// Ends a call that began while the activity was `outer`.
+#[inline(always)]
+pub(super) fn return_to(mut pointer: NonNull<Lane>, outer: usize) {
+    // Safety: the lane is the call's, which holds no other reference to it.
+    let lane = unsafe { pointer.as_mut() };
+    if outer != activity::IDLE {
+        lane.nested = lane.nested.saturating_sub(1);
+        suspended::shared_activity(pointer).store(outer | activity::HAD_NESTED, Ordering::Release);
+    } else if lane.activity == activity::MOVED {
+        suspended::be_done_with(pointer);
+    } else {
+        lane.activity = activity::IDLE;
     }
 }
 
 /// Takes the lane for our own code after the real function, and returns what its activity had become.
 #[inline(always)]
-fn resume(mut lane: NonNull<Lane>, outer: &mut Outer) -> usize {
-    if Lane::is_attached(lane) {
+fn resume(mut lane: NonNull<Lane>) -> usize {
+    match Lane::is_attached(lane) {
         // Safety: the lane is this thread's, and no reference to it lives across the real function.
-        return std::mem::replace(&mut unsafe { lane.as_mut() }.activity, activity::RECORDING);
+        true => std::mem::replace(&mut unsafe { lane.as_mut() }.activity, activity::RECORDING),
+        false => resume_elsewhere(lane),
     }
-    outer.0 |= Outer::MOVED;
-    resume_elsewhere(lane)
 }
 
 #[cold]
@@ -314,39 +305,35 @@ fn resume_elsewhere(lane: NonNull<Lane>) -> usize {
 
 /// Runs the real function, and returns with its result what the lane's activity had become.
 #[inline(always)]
-pub(super) fn forward<T>(
-    mut lane: NonNull<Lane>,
-    forwarding: usize,
-    outer: &mut Outer,
-    real: impl FnOnce() -> T,
-) -> (T, usize) {
+pub(super) fn forward<T>(mut lane: NonNull<Lane>, forwarding: usize, real: impl FnOnce() -> T) -> (T, usize) {
     /// Closes the call if an exception from the program's error handler passes through.
-    struct OnUnwind<'a>(NonNull<Lane>, &'a mut Outer);
-    impl Drop for OnUnwind<'_> {
+    struct OnUnwind(NonNull<Lane>);
+    impl Drop for OnUnwind {
         #[inline(always)]
         fn drop(&mut self) {
-            if resume(self.0, self.1) != activity::IDLE {
-                exit_unwound(self.0);
-            }
+            exit_unwound(self.0);
         }
     }
     #[cold]
+    #[inline(never)]
     fn exit_unwound(mut lane: NonNull<Lane>) {
-        // Safety: the lane is the call's, and the real function has been left.
-        crate::panics::caught(|| unsafe { lane.as_mut() }.encoder.exit_abandoned(&[UNWOUND], clock::now()));
+        if resume(lane) != activity::IDLE {
+            // Safety: the lane is the call's, and the real function has been left.
+            crate::panics::caught(|| unsafe { lane.as_mut() }.encoder.exit_abandoned(&[UNWOUND], clock::now()));
+        }
     }
     // Safety: the lane is this thread's, and no reference to it lives across the real function.
     unsafe { lane.as_mut() }.activity = forwarding;
-    let guard = OnUnwind(lane, outer);
+    let guard = OnUnwind(lane);
     let result = real();
     std::mem::forget(guard);
-    (result, resume(lane, outer))
+    (result, resume(lane))
 }
 
 impl Drop for Recording {
     #[inline(always)]
     fn drop(&mut self) {
-        self.outer.restore(self.lane);
+        return_to(self.lane, self.outer);
     }
 }
 

@@ -72,6 +72,7 @@ pub(super) fn take_back(lane: NonNull<Lane>) -> usize {
 
 /// Said once by the lane's thread, and once by the outermost call after [`take_back`].
 #[cold]
+#[inline(never)]
 pub(super) fn be_done_with(lane: NonNull<Lane>) {
     // Safety: lanes are never freed.
     let is_second = unsafe { &(*lane.as_ptr()).is_half_released }.fetch_xor(true, Ordering::AcqRel);
