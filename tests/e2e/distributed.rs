@@ -71,7 +71,9 @@ fn each_mpi_gives_the_same_report_and_tables() {
 fn each_workers_memory_falls_as_workers_are_added() {
     let dir = scratch();
     write_skewed(&dir.path().join("trace"), 2000, 300);
-    let measured = r#"exec /usr/bin/time --format %M --output "peak.$rank" "$0" "$@" >/dev/null"#;
+    // Left to itself, glibc keeps more or less of what was freed, by more than the first worker saves.
+    let measured =
+        r#"MALLOC_MMAP_THRESHOLD_=131072 exec /usr/bin/time --format %M --output "peak.$rank" "$0" "$@" >/dev/null"#;
     let peaks = [1, 2, 5].map(|count| {
         run(workers(runtimes()[0], count, measured).args(REPORT).arg("trace").current_dir(&dir)).succeeded();
         let peak =
