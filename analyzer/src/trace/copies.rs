@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, ffi::OsString};
 
 use commtrace_format::{BufferSnapshot, ChunkHeader, Definition, LaneId, Milestone, ProcessId};
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Body, Piece, ProcessTrace, scan::Contents};
@@ -53,17 +54,29 @@ fn continues(longer: &Contents, file: &Contents) -> bool {
 
 /// Whether the sound files have the process from its start to its end, and so each chunk of `file`.
 fn are_whole_without(sound: &[&Contents], file: &Contents) -> bool {
-    let has_end = |file: &&Contents| {
-        !file.buffers.is_empty() || has_reached(file, Milestone::Exited) || has_reached(file, Milestone::PackedWhole)
-    };
+    let is_closed =
+        |file: &&Contents| has_reached(file, Milestone::Exited) || has_reached(file, Milestone::PackedWhole);
+    // A kill may cut off the only file with some definitions, such as one of a spool's journals.
+    let has_end = sound.iter().any(is_closed)
+        || sound.iter().any(|file| !file.buffers.is_empty()) && hold_definitions(sound, file);
     let headers = sound.iter().flat_map(|file| {
         file.pieces.iter().map(|piece| &piece.header).chain(file.buffers.iter().map(|(_, buffer)| &buffer.header))
     });
     let Some(ends) = ends_of_lanes(headers) else { return false };
     let is_held = |Piece { header, .. }: &Piece| ends.get(&header.lane).is_some_and(|&end| header.next_sequence <= end);
-    sound.iter().any(|file| file.description().is_some())
-        && sound.iter().any(has_end)
-        && file.pieces.iter().all(is_held)
+    sound.iter().any(|file| file.description().is_some()) && has_end && file.pieces.iter().all(is_held)
+}
+
+fn hold_definitions(sound: &[&Contents], file: &Contents) -> bool {
+    let bytes = |definition: &Definition| {
+        let mut block = Vec::new();
+        definition.write(ProcessId(0), &mut block);
+        block
+    };
+    let held: FxHashSet<_> = sound.iter().flat_map(|file| &file.definitions).map(bytes).collect();
+    let is_a_packs =
+        |it: &Definition| matches!(it, Definition::Log(_) | Definition::Milestone(Milestone::PackedInPart, _));
+    file.definitions.iter().all(|it| is_a_packs(it) || held.contains(&bytes(it)))
 }
 
 /// The sequence number that follows each lane's last chunk. `None` if a chunk before that is missing.
@@ -104,5 +117,28 @@ impl Opening {
                 && other.bytes.starts_with(&self.bytes)
                 && (lacks_nothing || other.name == self.name)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use commtrace_format::{Buffer, ClockSample};
+
+    use super::*;
+    use crate::Trace;
+
+    #[test]
+    fn a_cut_off_journal_keeps_the_definitions_that_no_other_file_has() {
+        let fixture = format!("{}/../tests/fixtures/version-2", env!("CARGO_MANIFEST_DIR"));
+        let process = Definition::Process(Trace::open(&[fixture.into()]).unwrap().processes.remove(0).description);
+        let started = Definition::Milestone(Milestone::Initialized, ClockSample::default());
+        let image = Buffer::on_heap(ProcessId(1), LaneId(0)).image().to_vec();
+        let buffer = BufferSnapshot::take(|at, length| Ok::<_, ()>(image[at..at + length].to_vec())).unwrap().unwrap();
+        let merged = merge(vec![
+            Contents { definitions: vec![process], ..Contents::default() },
+            Contents { buffers: vec![(std::path::Path::new("0.cbuf").into(), buffer)], ..Contents::default() },
+            Contents { definitions: vec![started], cut_off: vec!["cut off".into()], ..Contents::default() },
+        ]);
+        assert!(has_reached(&merged, Milestone::Initialized));
     }
 }

@@ -38,6 +38,14 @@ pub fn add(notes: &mut Notes) {
         ),
     });
 
+    let failure = |profile: &Profile| {
+        let is_told = loss(profile).is_some() || tail(profile).is_some();
+        Some((told_failure(&profile.member.trace).filter(|_| !is_told)?, 0))
+    };
+    by_cause(notes, failure, |ranks, _, cause| {
+        format!("Some communicators or datatypes of {ranks} may be unknown: {cause}.")
+    });
+
     notes.about(
         |profile| profile.member.trace.storage_events.contains(&StorageEvent::LogCut),
         |ranks| {
