@@ -38,18 +38,22 @@ pub fn run_to_end(command: &mut Command, started: impl FnOnce(Pid)) -> io::Resul
     super::ignored::pass_on(command);
     // Safety: setting the signal mask is async-signal-safe.
     unsafe { command.pre_exec(move || Ok(users_mask.thread_set_mask()?)) };
+    // It comes first, to see every signal that the job gets. One that has come by now is still to be passed on.
+    let mut witness = Witness::start();
+    if PASSED_ON.into_iter().any(|signal| is_pending("self", signal)) {
+        witness = Witness::start();
+    }
     let status = command
         .spawn()
         .inspect(|job| started(Pid::from_raw(job.id().cast_signed())))
-        .and_then(|job| pass_signals_on(job, &awaited));
+        .and_then(|job| pass_signals_on(job, witness, &awaited));
     PASSED_ON.into_iter().for_each(discard_pending);
     users_mask.thread_set_mask()?;
     status
 }
 
-fn pass_signals_on(mut job: Child, awaited: &SigSet) -> io::Result<ExitStatus> {
+fn pass_signals_on(mut job: Child, mut witness: Option<Witness>, awaited: &SigSet) -> io::Result<ExitStatus> {
     let job_id = Pid::from_raw(job.id().cast_signed());
-    let mut witness = Witness::start();
     loop {
         if let Some(status) = job.try_wait()? {
             return Ok(status);
