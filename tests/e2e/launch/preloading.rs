@@ -160,7 +160,8 @@ fn under_mpirun_in_a_slurm_allocation() {
 #[test]
 fn a_job_that_srun_gives_a_library_is_recorded() {
     let (slurm, dir) = (Slurm::start(), scratch());
-    let (mpi, trace) = (launchers(false).next().unwrap(), Trace::at(dir.path().join("trace")));
+    // On some machines MPICH 5's UCX address is too long for a line of Slurm's PMI, and the job cannot start.
+    let (mpi, trace) = (Mpi::Mpich4, Trace::at(dir.path().join("trace")));
     let mut srun = words(&["srun", "-N2", "--mpi=pmi2", &format!("--export=ALL,LD_PRELOAD={OPTIONS}")]);
     srun.arg(mpi.compile(RING, &[], dir.path())).env("UCX_TLS", "sm,self,tcp");
     let ran = run(&mut slurm.login(&trace.command(&["--no-export"], &srun))).succeeded();
