@@ -26,6 +26,7 @@ mod regions;
 mod shield;
 mod shmem;
 mod stack;
+mod thread_key;
 mod ucc;
 mod ucx;
 

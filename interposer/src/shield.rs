@@ -84,12 +84,24 @@ fn signal_set(signals: &[libc::c_int]) -> libc::sigset_t {
     }
 }
 
+/// Runs `work` where no handler of the job's can interrupt it.
+pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
+    let mut all = signal_set(&[]);
+    // Safety: the set is valid for writing.
+    unsafe { libc::sigfillset(&mut all) };
+    with_blocked(&all, work)
+}
+
 fn with_blocked<T>(signals: &libc::sigset_t, work: impl FnOnce() -> T) -> T {
-    let mut before = signal_set(&[]);
+    struct Restore(libc::sigset_t);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // Safety: the set is the one that the thread had.
+            unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, std::ptr::null_mut()) };
+        }
+    }
+    let mut before = Restore(signal_set(&[]));
     // Safety: both sets are valid.
-    unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, signals, &mut before) };
-    let result = work();
-    // Safety: `before` was filled in above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut()) };
-    result
+    unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, signals, &mut before.0) };
+    work()
 }

@@ -1,15 +1,13 @@
 //! Our `dlerror`. Each look-up of ours clears the C library's error and frees its text, and the job must see neither.
 
 use std::{
-    ffi::{CStr, CString, c_char, c_void},
+    ffi::{CStr, CString, c_char},
     ops::ControlFlow,
-    sync::{
-        OnceLock,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::atomic::{AtomicUsize, Ordering},
 };
 
 use super::{lookup::look_up, objects::visit_objects};
+use crate::thread_key::ThreadKey;
 
 /// Comes before a message that [`PendingError`] has put back.
 const MARK: &[u8] = b"undefined symbol: (none; the earlier error is) ";
@@ -17,21 +15,16 @@ const MARK: &[u8] = b"undefined symbol: (none; the earlier error is) ";
 /// The text lasts until the thread's next call, which is as long as POSIX promises.
 #[unsafe(no_mangle)]
 extern "C" fn dlerror() -> *const c_char {
-    static COPY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    static COPY: ThreadKey = ThreadKey::new(libc::free);
     // Safety: the text is copied or handed on before the next look-up.
     let Some(text) = (unsafe { take_error() }) else { return std::ptr::null() };
-    let key = COPY.get_or_init(|| {
-        let mut key = 0;
-        // Safety: `key` is valid for writing, and its values come from `strdup`.
-        (unsafe { libc::pthread_key_create(&mut key, Some(libc::free)) } == 0).then_some(key)
-    });
-    // Safety: the key's value is null or this thread's last copy.
-    let copy = key.and_then(|key| unsafe {
-        let (last, copy) = (libc::pthread_getspecific(key), libc::strdup(text.as_ptr()));
-        let is_kept = libc::pthread_setspecific(key, copy.cast::<c_void>()) == 0;
+    // Safety: the key's value is null or this thread's last copy, which came from `strdup`.
+    let copy = unsafe {
+        let (last, copy) = (COPY.get(), libc::strdup(text.as_ptr()));
+        let is_kept = COPY.set(copy.cast());
         libc::free(if is_kept { last } else { copy.cast() });
         (is_kept && !copy.is_null()).then_some(copy.cast_const())
-    });
+    };
     copy.unwrap_or(text.as_ptr())
 }
 

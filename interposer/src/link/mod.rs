@@ -18,7 +18,6 @@ pub use copies::Copies;
 pub use entry::{Entry, Registers, SavedArguments};
 pub(crate) use entry::{detour, export};
 pub use lookup::{find_data, find_function, find_global, find_in, open_library};
-pub use objects::own_path;
-pub use objects::{Object, is_ours, object_at, unload_count};
+pub use objects::{Object, is_ours, object_at, own_path, thread_local_size, unload_count};
 pub use probes::withdraw_from_probes;
 pub use symbol::{Spec, Symbol, call_nccl_rccl};

@@ -100,6 +100,17 @@ pub fn unload_count() -> u64 {
     visit_objects(|object| ControlFlow::Break(object.0.dlpi_subs)).unwrap_or(0)
 }
 
+/// How much room the thread-local variables of all objects may take in a thread.
+pub fn thread_local_size() -> usize {
+    let mut sum = 0;
+    visit_objects(|object| {
+        sum +=
+            object.segments(libc::PT_TLS).map(|(range, header)| range.len() + header.p_align as usize).sum::<usize>();
+        ControlFlow::<()>::Continue(())
+    });
+    sum
+}
+
 pub fn own_path() -> Option<CString> {
     object_at(own_path as *const () as usize, |object| object.path().into())
 }

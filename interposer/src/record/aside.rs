@@ -7,7 +7,7 @@ use commtrace_format::{Layer, OpenCall, Ticks};
 use super::{
     lane::{Lane, activity},
     recording::activity_of,
-    suspended::shared_activity,
+    suspended::{may_be_suspended, shared_activity},
 };
 use crate::link::Symbol;
 
@@ -32,8 +32,7 @@ impl Aside {
     #[inline(always)]
     fn on(mut pointer: NonNull<Lane>) -> Option<Self> {
         let mut outer = Some(activity_of(pointer)).filter(|&outer| outer != activity::RECORDING)?;
-        // Safety: the field does not change while the lane is this thread's.
-        if outer != activity::IDLE && !unsafe { (*pointer.as_ptr()).stack }.holds(outer & activity::STACK_POINTER) {
+        if may_be_suspended(pointer, outer) {
             (pointer, outer) = Self::beside_user_level_thread(pointer, outer)?;
         }
         let mut aside = Self { lane: pointer, outer };
@@ -108,7 +107,12 @@ pub fn as_program<T>(layer: Layer, callback: impl FnOnce() -> T) -> T {
     let lane = Lane::attached();
     let relabel = |from: Layer, to: Layer| {
         let relabelled = |open| activity::is_in(open, from).then(|| open ^ activity::of(from) ^ activity::of(to));
-        shared_activity(lane?).fetch_update(Ordering::Relaxed, Ordering::Relaxed, relabelled).ok()
+        let (lane, open) = lane.map(|lane| (lane, activity_of(lane)))?;
+        match may_be_suspended(lane, open) {
+            true => shared_activity(lane).fetch_update(Ordering::Relaxed, Ordering::Relaxed, relabelled).ok().map(drop),
+            // No other thread can take a call on this one's stack, so it needs no locked instruction.
+            false => relabelled(open).map(|new| shared_activity(lane).store(new, Ordering::Relaxed)),
+        }
     };
     let was_in_layer = relabel(layer, Layer::Program).is_some();
     let result = callback();

@@ -3,10 +3,7 @@
 use std::{
     ffi::c_void,
     ptr::NonNull,
-    sync::{
-        OnceLock,
-        atomic::{AtomicBool, AtomicU64, Ordering},
-    },
+    sync::atomic::{AtomicBool, AtomicU64, Ordering},
 };
 
 use commtrace_format::{ChunkHeader, ChunkSink, ClockSample, Encoder, FunctionId, Site};
@@ -16,10 +13,13 @@ use super::{
     caller::Callers,
     clock, identity,
     process::{self, Process},
+    recording::activity_of,
     repeats::Repeats,
     stop, suspended, thread_slot,
 };
-use crate::{config::config, link::Symbol, panics::injection_point, shield::shielded, stack::ThreadStack};
+use crate::{
+    config::config, link::Symbol, panics::injection_point, shield::shielded, stack::ThreadStack, thread_key::ThreadKey,
+};
 
 /// Values of the thread's slot that are not a lane.
 const NO_LANE_YET: usize = 0;
@@ -266,15 +266,12 @@ impl Lane {
     }
 }
 
-/// A `thread_local!` with a destructor would be gone before exit handlers, which make calls too.
 fn release_at_thread_exit(lane: NonNull<Lane>) {
     unsafe extern "C" fn release(lane: *mut c_void) {
         // In a forked child the slot has been cleared, and the lane is the parent's.
         let Some(mut lane) = NonNull::new(lane.cast()).filter(|&lane| Lane::is_attached(lane)) else { return };
         thread_slot::set(NO_LANE_YET);
-        let open = suspended::shared_activity(lane).load(Ordering::Relaxed);
-        // Safety: the field does not change while the lane is this thread's.
-        if open != activity::IDLE && !unsafe { (*lane.as_ptr()).stack }.holds(open & activity::STACK_POINTER) {
+        if suspended::may_be_suspended(lane, activity_of(lane)) {
             return suspended::be_done_with(lane);
         }
         // Safety: the lane is this thread's alone, and any call that is open on it has ended with the thread.
@@ -284,14 +281,7 @@ fn release_at_thread_exit(lane: NonNull<Lane>) {
             }
         }
     }
-    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
-    let key = KEY.get_or_init(|| {
-        let mut key = 0;
-        // Safety: `key` is valid for writing.
-        (unsafe { libc::pthread_key_create(&mut key, Some(release)) } == 0).then_some(key)
-    });
-    if let Some(key) = *key {
-        // Safety: the key was created above.
-        unsafe { libc::pthread_setspecific(key, lane.as_ptr().cast()) };
-    }
+    static LANE: ThreadKey = ThreadKey::new(release);
+    // Safety: `release` takes a lane.
+    unsafe { LANE.set(lane.as_ptr().cast()) };
 }

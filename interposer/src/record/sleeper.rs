@@ -18,7 +18,10 @@ use std::{
 };
 
 use super::{identity, process};
-use crate::shield::lock;
+use crate::{
+    link::thread_local_size,
+    shield::{lock, without_signals},
+};
 
 const STACK_SIZE: usize = 512 << 10;
 
@@ -258,28 +261,12 @@ fn spawn<F: FnOnce() + Send + 'static>(work: F) -> Option<libc::pthread_t> {
     // Safety: the attributes are initialised before their use, and `start` takes the box as the type that it has.
     unsafe {
         libc::pthread_attr_init(attributes.as_mut_ptr());
+        // glibc takes a thread's variables out of its stack, and Fortran's `threadprivate` arrays can be large.
         libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), STACK_SIZE + thread_local_size());
         let error = without_signals(|| libc::pthread_create(&mut thread, attributes.as_ptr(), start::<F>, work));
         libc::pthread_attr_destroy(attributes.as_mut_ptr());
         (error == 0).then_some(thread)
     }
-}
-
-/// glibc takes a thread's variables out of its stack, and Fortran's `threadprivate` arrays can be large.
-fn thread_local_size() -> usize {
-    unsafe extern "C" fn add(object: *mut libc::dl_phdr_info, _: usize, sum: *mut c_void) -> c_int {
-        // Safety: the loader describes a loaded object, and `sum` is the variable below.
-        unsafe {
-            let headers = std::slice::from_raw_parts((*object).dlpi_phdr, (*object).dlpi_phnum.into());
-            let variables = headers.iter().filter(|header| header.p_type == libc::PT_TLS);
-            *sum.cast::<u64>() += variables.map(|header| header.p_memsz + header.p_align).sum::<u64>();
-        }
-        0
-    }
-    let mut sum = 0u64;
-    // Safety: `add` takes the pointer as the type that it has.
-    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut sum).cast()) };
-    sum as usize
 }
 
 /// Leaves the calling thread with none of the job's files open, so that a pipe ends when the job closes it. Where a
@@ -302,22 +289,4 @@ fn take_own_descriptors() {
         libc::dup2(placeholder, libc::STDERR_FILENO);
         libc::close(placeholder);
     }
-}
-
-fn without_signals<T>(work: impl FnOnce() -> T) -> T {
-    struct Restore(libc::sigset_t);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            // Safety: the set is the one that the thread had.
-            unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, std::ptr::null_mut()) };
-        }
-    }
-    // Safety: a set of zeros is valid, and both are valid for writing.
-    let _restore = unsafe {
-        let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut before);
-        Restore(before)
-    };
-    work()
 }

@@ -28,6 +28,13 @@ pub(super) fn shared_activity<'a>(lane: NonNull<Lane>) -> &'a AtomicUsize {
     unsafe { AtomicUsize::from_ptr(&raw mut (*lane.as_ptr()).activity) }
 }
 
+/// Whether `open`, the activity of this thread's lane, is a call on another stack than the thread's own.
+#[inline(always)]
+pub(super) fn may_be_suspended(lane: NonNull<Lane>, open: usize) -> bool {
+    // Safety: the field is set when a thread takes the lane, and only read after that.
+    open != activity::IDLE && !unsafe { (*lane.as_ptr()).stack }.holds(open & activity::STACK_POINTER)
+}
+
 /// `open` is the activity of this thread's lane, which is neither idle nor recording.
 #[inline(always)]
 pub(super) fn relation(lane: NonNull<Lane>, open: usize, entry: &Entry) -> Relation {

@@ -10,7 +10,7 @@ use std::{
     ffi::c_void,
     ptr::{NonNull, null_mut},
     sync::{
-        Mutex, OnceLock,
+        Mutex,
         atomic::{AtomicPtr, AtomicUsize, Ordering},
     },
 };
@@ -22,6 +22,7 @@ use super::{
 use crate::{
     log::write_line,
     shield::{lock, shielded},
+    thread_key::ThreadKey,
 };
 
 struct Threads {
@@ -36,8 +37,6 @@ struct Threads {
 static THREADS: AtomicPtr<Threads> = AtomicPtr::new(null_mut());
 /// The main thread, and the others that have used ours and still live.
 static USERS: AtomicUsize = AtomicUsize::new(0);
-/// Its value is set in each of those.
-static USER_KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
 
 /// In the main thread of a new process, or of a forked child, which has none of its parent's threads.
 pub(super) fn reset() {
@@ -102,16 +101,9 @@ fn add_user() {
             shielded(|| stop_if(|| USERS.load(Ordering::SeqCst) == 0));
         }
     }
-    let key = USER_KEY.get_or_init(|| {
-        let mut key = 0;
-        // Safety: `key` is valid for writing.
-        (unsafe { libc::pthread_key_create(&mut key, Some(remove_user)) } == 0).then_some(key)
-    });
-    let Some(key) = *key else { return };
-    // Safety: the key was created above, and its value is never read through.
-    if unsafe {
-        libc::pthread_getspecific(key).is_null() && libc::pthread_setspecific(key, NonNull::dangling().as_ptr()) == 0
-    } {
+    static IS_USER: ThreadKey = ThreadKey::new(remove_user);
+    // Safety: the value is never read through.
+    if IS_USER.get().is_null() && unsafe { IS_USER.set(NonNull::dangling().as_ptr()) } {
         USERS.fetch_add(1, Ordering::SeqCst);
     }
 }

@@ -5,14 +5,18 @@ use crate::harness::{Mpi, Recording, Slice, dataset::Dataset, ucx};
 
 const MPI: Mpi = Mpi::OpenMpi5;
 
+fn over_ucc(program: &str) -> Recording {
+    Recording::of_job(format!("{program} over UCC"), |dir| {
+        let mut job = MPI.launch(3, MPI.compile(&format!("ucx/{program}"), &[], dir));
+        ucx::use_ucx(&mut job).envs([("OMPI_MCA_coll_ucc_enable", "1"), ("OMPI_MCA_coll_ucc_priority", "100")]);
+        job
+    })
+}
+
 #[test]
 #[ignore = "Debian has no UCC; scripts/test-extended runs it"]
 fn mpi_over_ucc_over_ucx() {
-    let job = Recording::of_job("collectives.c over UCC".into(), |dir| {
-        let mut job = MPI.launch(3, MPI.compile("ucx/collectives.c", &[], dir));
-        ucx::use_ucx(&mut job).envs([("OMPI_MCA_coll_ucc_enable", "1"), ("OMPI_MCA_coll_ucc_priority", "100")]);
-        job
-    });
+    let job = over_ucc("collectives.c");
     assert_eq!(job.report.number("/calls"), 3 * 10 + 2);
     assert_eq!(fates(&job.report)[1..], [0; 4]);
     let timeline = job.timeline();
@@ -60,11 +64,7 @@ fn a_program_that_calls_ucc_itself() {
 #[test]
 #[ignore = "Debian has no UCC; scripts/test-extended runs it"]
 fn a_reduction_writes_only_what_its_rank_gets() {
-    let job = Recording::of_job("reductions.c over UCC".into(), |dir| {
-        let mut job = MPI.launch(3, MPI.compile("ucx/reductions.c", &[], dir));
-        ucx::use_ucx(&mut job).envs([("OMPI_MCA_coll_ucc_enable", "1"), ("OMPI_MCA_coll_ucc_priority", "100")]);
-        job
-    });
+    let job = over_ucc("reductions.c");
     let graph = Dataset::export(&job.trace, &["--no-fold", "--layer", "ucc"]);
     let written = |within: &str, rank| {
         let nodes =
