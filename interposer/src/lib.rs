@@ -38,16 +38,11 @@ use std::{
 /// Whether our constructor has run.
 static IS_LOADED: AtomicBool = AtomicBool::new(false);
 
-/// AddressSanitizer refuses to start behind a preloaded library, lest that replace `malloc`. This one does not.
-#[unsafe(no_mangle)]
-extern "C" fn __asan_default_options() -> *const c_char {
-    c"verify_asan_link_order=0".as_ptr()
-}
-
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn(c_int, *const *const c_char) = {
     extern "C" fn on_load(_: c_int, arguments: *const *const c_char) {
+        link::sanitizer::restore_name();
         // Safety: glibc passes the program's `argv` to each constructor.
         unsafe { launcher::restart_if_amended(arguments) };
         shield::shielded(|| {

@@ -132,8 +132,6 @@ fn without_line_ending(path: &OsStr) -> &OsStr {
     path.to_str().map_or(path, |text| text.trim_end_matches(['\r', '\n']).as_ref())
 }
 
-const ASAN_OPTIONS: &str = "ASAN_OPTIONS";
-
 /// The variables that make a process record, by name.
 pub type Environment = BTreeMap<&'static str, OsString>;
 
@@ -150,12 +148,6 @@ impl Settings {
         let mut environment = self.0.clone();
         environment.insert(variable::DIR, dir.into());
         environment.insert(PRELOAD, preload::ending_in(&library.path, env::var_os(PRELOAD).as_deref()));
-        // AddressSanitizer refuses to start behind a preloaded library. The library tells it to, but a program's own
-        // `__asan_default_options` would take the place of that.
-        let options = env::var_os(ASAN_OPTIONS).unwrap_or_default();
-        if !options.to_string_lossy().contains("verify_asan_link_order") {
-            environment.insert(ASAN_OPTIONS, ["verify_asan_link_order=0".into(), options].join(OsStr::new(":")));
-        }
         environment
     }
 }

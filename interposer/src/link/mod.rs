@@ -11,6 +11,7 @@ pub mod headers;
 mod lookup;
 mod objects;
 mod probes;
+pub mod sanitizer;
 mod symbol;
 pub mod table;
 

@@ -46,12 +46,16 @@ fn the_loader_tells_the_program_what_it_would_untraced() {
     assert_prints_either_way(&mut job, &Trace::at(dir.path().join("trace")), &["error 1, then 0; next 1 0"; 2]);
 }
 
+const OWN_SANITIZER_OPTIONS: [&str; 3] = ["-fsanitize=address", "-DOWN_SANITIZER_OPTIONS", "-rdynamic"];
+
 #[test]
 fn programs_with_sanitizers_run_and_are_traced() {
-    let own_options = ["-fsanitize=address", "-DOWN_SANITIZER_OPTIONS", "-rdynamic"];
-    for flags in
-        [&["-fsanitize=address"][..], &own_options, &["-fsanitize=address", "-static-libasan"], &["-fsanitize=thread"]]
-    {
+    for flags in [
+        &["-fsanitize=address"][..],
+        &OWN_SANITIZER_OPTIONS,
+        &["-fsanitize=address", "-static-libasan"],
+        &["-fsanitize=thread"],
+    ] {
         let (dir, mpi) = (scratch(), runtimes()[0]);
         // ThreadSanitizer does not know the address layout of every kernel.
         let mut job = mpi.launch(2, "setarch");
@@ -62,6 +66,17 @@ fn programs_with_sanitizers_run_and_are_traced() {
         assert_prints_either_way(&mut job, &trace, &["55 bytes"]);
         assert_eq!(trace.report().matching(), [10, 0, 0, 0], "{flags:?}");
     }
+}
+
+#[test]
+fn a_program_with_its_own_sanitizer_options_needs_only_the_preload() {
+    let (dir, mpi) = (scratch(), runtimes()[0]);
+    let program = mpi.compile("survival/numbered.c", &OWN_SANITIZER_OPTIONS, dir.path());
+    let trace = Trace::at(dir.path().join("trace"));
+    let mut job = mpi.launch(2, "setarch");
+    job.arg("--addr-no-randomize").args(preloaded(&trace.dir, &program)).arg("10");
+    assert_eq!(run(&mut job).succeeded().stdout, "55 bytes\n");
+    assert_eq!(trace.report().matching(), [10, 0, 0, 0]);
 }
 
 #[test]
