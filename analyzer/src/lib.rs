@@ -37,4 +37,4 @@ pub use export::{
 pub use model::{Job, Progress, Window, transport_of_lane};
 pub use overwrite::{Newcomer, OverwriteNote};
 pub use team::{Network, Team};
-pub use trace::{Trace, WATCH_EXTENSION, Watch, newest_under, traces_under, unix_now};
+pub use trace::{LAUNCHER_EXIT_EXTENSIONS, LauncherExit, Trace, newest_under, traces_under, unix_now};

@@ -13,7 +13,7 @@ use commtrace_format::{FILE_EXTENSION, LOG_SUFFIX};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, Team, Trace, WATCH_EXTENSION,
+    Error, LAUNCHER_EXIT_EXTENSIONS, Team, Trace,
     model::Launches,
     trace::{Ending, ProcessTrace},
 };
@@ -130,7 +130,7 @@ impl OverwriteNote {
         let pids = Names::from_iter(spared.map(|it| it.description.pid.to_string()));
         let may_be_theirs = |name: &String| match name.strip_suffix(LOG_SUFFIX) {
             Some(stem) => stem.rsplit('-').nth(1).is_some_and(|pid| pids.contains(pid)),
-            None => name.ends_with(WATCH_EXTENSION) && !pids.is_empty(),
+            None => LAUNCHER_EXIT_EXTENSIONS.iter().any(|it| name.ends_with(it)) && !pids.is_empty(),
         };
         Some([among_recorded(files), paths(&self.companions.iter().filter(|it| !may_be_theirs(it)).cloned().collect())])
     }

@@ -26,8 +26,11 @@ pub fn print_and_export(dir: &Path) -> anyhow::Result<()> {
     let trace = Trace::open(&[dir.into()])?;
     let newest = trace.attempt_count();
     let job = input::load(trace, Some(newest))?;
-    eprint!("\n{}\n", text::render(&with_bar("reading", |progress| Report::of(&job, progress))));
     let check = with_bar("checking", |progress| Check::for_export(&job, progress));
+    let mut report = with_bar("reading", |progress| Report::of(&job, progress));
+    report.heed(&check);
+    report.notes.extend(Check::left_out_of_export(&job).map(String::from));
+    eprint!("\n{}\n", text::render(&report));
     if !check.findings.is_empty() {
         eprintln!("{}", text::findings::render_findings(&check));
     }

@@ -24,8 +24,8 @@ pub enum BlockKind {
     Digest = 4,
     /// Source lines, stored by the analyzer.
     Sources = 5,
-    /// What `run` saw of its job's life.
-    Watch = 6,
+    /// How the launcher of `run`'s job ended.
+    LauncherExit = 6,
 }
 
 /// A block's head, which can be trusted without reading the payload.

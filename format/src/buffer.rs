@@ -1,4 +1,4 @@
-//! The memory that a lane's newest records live in: a header, then the records. Mapped from a file, it outlives a kill
+//! The memory that a lane's newest records live in: a header, the records and a trailer. Mapped from a file, it outlives a kill
 //! and can be read by another process.
 
 use std::{
@@ -9,10 +9,13 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CallReader, ChunkHeader, FunctionTable, LaneId, Layout, ProcessId, Ticks, VERSION};
+use crate::{
+    CallReader, ChunkHeader, FunctionTable, LaneId, Layout, ProcessId, Pulse, Termination, Ticks, Trailer, VERSION,
+};
 
 pub const BUFFER_FILE_SIZE: usize = 256 << 10;
-pub(crate) const CAPACITY: usize = BUFFER_FILE_SIZE - size_of::<Header>();
+const TRAILER_OFFSET: usize = BUFFER_FILE_SIZE - Trailer::SIZE;
+pub(crate) const CAPACITY: usize = TRAILER_OFFSET - size_of::<Header>();
 const MAGIC: u64 = u64::from_le_bytes(*b"\xc7Trbuf\0\0") | (VERSION as u64) << 48;
 
 #[repr(C)]
@@ -39,7 +42,7 @@ unsafe impl Send for Buffer {}
 impl Buffer {
     /// # Safety
     /// `memory` is 8-byte aligned and holds `BUFFER_FILE_SIZE` zeroed bytes. It outlives the buffer, and nothing else
-    /// writes to it.
+    /// writes to it, but to its [trailer](Self::trailer).
     pub unsafe fn over(memory: NonNull<u8>, process: ProcessId, lane: LaneId) -> Self {
         let buffer = Self { header: memory.cast(), _heap: Vec::new() };
         buffer.header().process.store(process.0, Ordering::Relaxed);
@@ -62,7 +65,12 @@ impl Buffer {
         unsafe { self.header.as_ref() }
     }
 
-    pub(crate) fn lane(&self) -> LaneId {
+    pub fn trailer(&self) -> NonNull<Trailer> {
+        // Safety: it lies inside the memory given to `over`.
+        unsafe { self.header.byte_add(TRAILER_OFFSET).cast() }
+    }
+
+    pub fn lane(&self) -> LaneId {
         LaneId(self.header().lane.load(Ordering::Relaxed) as u32)
     }
 
@@ -125,6 +133,8 @@ pub struct BufferSnapshot {
     pub records: Vec<u8>,
     /// The file ends before the records do.
     pub is_cut_off: bool,
+    pub termination: Option<Termination>,
+    pub pulse: Option<Pulse>,
 }
 
 impl BufferSnapshot {
@@ -142,7 +152,12 @@ impl BufferSnapshot {
         let mut snapshot = None;
         for _ in 0..ATTEMPTS {
             let before = read_at(0, Self::HEADER_SIZE)?;
-            let Some((empty, used)) = Self::parse_header(&before) else { return Ok(None) };
+            let Some((mut empty, used)) = Self::parse_header(&before) else { return Ok(None) };
+            let mut trailer = read_at(TRAILER_OFFSET, Trailer::SIZE)?;
+            if trailer.len() < Trailer::SIZE {
+                trailer = read_at(Self::HEADER_SIZE + used, Trailer::SIZE)?;
+            }
+            (empty.termination, empty.pulse) = Trailer::read(&trailer);
             let records = read_at(Self::HEADER_SIZE, used)?;
             let stable = ..offset_of!(Header, used);
             let after = read_at(0, Self::HEADER_SIZE)?;
@@ -192,11 +207,12 @@ impl BufferSnapshot {
             paused: word(offset_of!(Header, paused)).filter(|&paused| paused <= 1)? == 1,
             sample: None,
         };
-        let used = usize::try_from(word(offset_of!(Header, used))?).ok().filter(|&used| used <= CAPACITY)?;
+        // Version 1 has records in place of the trailer.
+        let used =
+            usize::try_from(word(offset_of!(Header, used))?).ok().filter(|&it| it <= CAPACITY + Trailer::SIZE)?;
         let process = ProcessId(word(offset_of!(Header, process))?);
-        (1..=VERSION)
-            .contains(&Self::version(bytes)?)
-            .then_some((Self { process, header, records: Vec::new(), is_cut_off: false }, used))
+        let empty = Self { process, header, records: Vec::new(), is_cut_off: false, termination: None, pulse: None };
+        (1..=VERSION).contains(&Self::version(bytes)?).then_some((empty, used))
     }
 
     /// Fills in the header's `calls` and `end` from the records.
@@ -213,11 +229,12 @@ impl BufferSnapshot {
         self.records = reader.into_records();
     }
 
-    /// A buffer file, cut to its published part.
+    /// A buffer file without the room between its published records and its trailer.
     pub fn to_image(&self) -> Vec<u8> {
         let ChunkHeader { lane, sequence, calls_before, start, paused, .. } = self.header;
         let used = self.records.len() as u64;
         let words = [MAGIC, self.process.0, lane.0.into(), sequence, calls_before, start.0, paused.into(), used];
-        words.into_iter().flat_map(u64::to_le_bytes).chain(self.records.iter().copied()).collect()
+        let trailer = Trailer::image(self.termination.as_ref(), self.pulse.as_ref());
+        [words.map(u64::to_le_bytes).as_flattened(), &self.records, &trailer].concat()
     }
 }

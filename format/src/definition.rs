@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockKind, ClockSample, Communicator, Connection, Function, Layer, LogLine, Mailbox, Members, ProfilerEvent,
-    StorageEvent, SymmetricMemory, Ticks, Transport, block::serialize, write_block,
+    BlockKind, ClockSample, Communicator, Connection, Exception, Function, Layer, LogLine, Mailbox, Members,
+    ProfilerEvent, Pulse, StorageEvent, SymmetricMemory, Termination, Ticks, Transport, block::serialize, write_block,
 };
 
 /// Random, because hosts share pids and containers share host names.
@@ -57,6 +57,10 @@ pub enum Definition {
     /// What a UCX context for tagged messages was given: by variables, by `ucx.conf` and by the program. A name that does
     /// not start with `UCX_` is a transport's, as `ucp_config_modify` takes it.
     UcxSettings(Vec<(String, String)>),
+    /// These two are in the buffers' trailers for as long as there are buffers.
+    Pulse(Pulse),
+    Termination(Termination),
+    Exception(Exception),
 }
 
 impl Definition {
@@ -184,6 +188,8 @@ pub enum LinkRole {
     Spawned,
     Acceptor,
     Connector,
+    /// Written before a spawn, since its children belong to this world even if it fails.
+    Spawning,
 }
 
 /// One side of a connection that may reach another world. The sides share no key, so the analyzer pairs them by size
@@ -242,4 +248,6 @@ pub enum Milestone {
     /// Recording ended here, while the process went on.
     StoppedWithoutMemory,
     StoppedByPanic,
+    /// The runtime lets a thread make a call while another is inside one.
+    ConcurrentCallsAllowed,
 }

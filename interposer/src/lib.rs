@@ -26,6 +26,7 @@ mod regions;
 mod shield;
 mod shmem;
 mod stack;
+mod termination;
 mod thread_key;
 mod ucc;
 mod ucx;
@@ -46,6 +47,7 @@ static ON_LOAD: extern "C" fn(c_int, *const *const c_char) = {
         // Safety: glibc passes the program's `argv` to each constructor.
         unsafe { launcher::restart_if_amended(arguments) };
         shield::shielded(|| {
+            termination::on_load();
             record::on_load();
             link::withdraw_from_probes();
         });

@@ -4,6 +4,7 @@ mod check;
 mod control;
 mod distributed;
 mod doctor;
+mod endings;
 mod gpu;
 mod graph;
 mod harness;

@@ -55,7 +55,20 @@ fn a_trace_of_format_version_1_opens_whole() {
     }
 }
 
-/// It is `survival/lists.c` as `lists hang 600` on three ranks, killed in its last wait.
+/// Its attempts are `check/faults.c` under `run`: `sleeps` until it was ended from outside, and `crashes`.
+#[test]
+fn the_endings_in_a_trace_of_format_version_1_are_still_told() {
+    let dir = scratch();
+    run(Command::new("cp").arg("-r").arg(repository().join("tests/fixtures/version-1-endings/.")).arg(dir.path()))
+        .succeeded();
+    for (attempt, outcome) in [("1", "hung"), ("2", "failed")] {
+        let ran = run(commtrace().args(["check", "--json", "--attempt", attempt]).arg(dir.path()));
+        let check: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
+        assert_eq!([&check["outcome"], &check["findings"][0]["culprits"]], [&json!(outcome), &json!([1])], "{check:#}");
+    }
+}
+
+/// It is `survival/lists.c` as `lists hang 600` on three ranks, killed in its last wait. The buffers' unused bytes are cut out.
 #[test]
 fn a_trace_of_format_version_2_opens_whole() {
     let dir = scratch();
@@ -65,6 +78,7 @@ fn a_trace_of_format_version_2_opens_whole() {
     assert_eq!((calls, report.pairs()), ([599, 1200, 600], vec![[2, 0, 599, 0]]));
     let findings = crate::harness::findings::Findings::of(dir.path());
     assert_eq!((findings.kinds(), &findings.all()[0]["ranks"]), (vec!["missing_rank"], &json!([0, 2])));
+    assert!(findings.0["verdict"].as_str().unwrap().contains("Rank 2 never arrived: sleeping"), "{:#}", findings.0);
 }
 
 /// Its attempts are `tags.c` on UCX 1.22, and `streams.c` through a listener, `active.c` and `one_sided.c` on 1.13.

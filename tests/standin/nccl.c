@@ -146,7 +146,8 @@ ncclResult_t ncclCommGrow(ncclComm_t parent, int size, const ncclUniqueId *id, i
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) { return ncclSuccess; }
 ncclResult_t ncclCommDestroy(ncclComm_t comm) { return comm_destroy(comm), ncclSuccess; }
-ncclResult_t ncclCommAbort(ncclComm_t comm) { return comm_destroy(comm), ncclSuccess; }
+/* NCCL does not wait for work that is stuck. */
+ncclResult_t ncclCommAbort(ncclComm_t comm) { return getenv("STANDIN_STUCK") ? (void)0 : comm_destroy(comm), ncclSuccess; }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state) {
     *state = comm->is_busy ? ncclInProgress : getenv("STANDIN_REMOTE_ERROR") ? ncclRemoteError : ncclSuccess;

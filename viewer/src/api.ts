@@ -10,13 +10,17 @@ export interface Host {
   ranks: number[];
 }
 
+export type Outcome = 'finished' | 'running' | 'hung' | 'killed' | 'failed';
+
 export interface About {
   is_trace: boolean;
   ranks: number;
   hosts: Host[];
   duration_ns: number | null;
   operator: string;
-  has_failed: boolean;
+  outcome: Outcome | null;
+  is_whole: boolean;
+  is_checked_in_part: boolean;
   attempt: number;
   attempts: number;
   layers: string[];
@@ -71,6 +75,9 @@ export interface Summary {
   duration_ns: number;
   calls: number;
   complete: boolean;
+  outcome: Outcome;
+  attempt: number;
+  attempts: number;
   verdict: string;
   healthy: boolean;
   efficiency: { parallel: number; load_balance: number; communication: number } | null;

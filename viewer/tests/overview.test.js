@@ -8,10 +8,19 @@ test('the table has each trace and dataset, with its ranks, duration, operator a
   const page = await visit(t);
   await becomes(rowOf(page, 'melt'), /trace\s+2\s+[\d.]+ m?s\s+lmp/);
   await becomes(rowOf(page, NESTED), /trace\s+4\s+[\d.]+ m?s\s+nested\s+\d slow/);
-  await becomes(rowOf(page, 'deadlock'), /trace\s+3\s.*deadlock\s+1 error.*unfinished/s);
+  await becomes(rowOf(page, 'deadlock'), /trace\s+3\s.*deadlock\s+1 error\s*hung/s);
+  await becomes(rowOf(page, 'retried'), /1 error\s*failed\s*attempt 1 of 2/);
+  await becomes(rowOf(page, 'partial'), /incomplete/);
   await becomes(rowOf(page, 'ccu'), /dataset\s+2\s+–\s+allreduce.*1 warning/s);
   await becomes(rowOf(page, 'damaged'), /graph\.msgpack/);
-  assert.equal(await page.getByRole('row').count(), 1 + 6);
+  assert.equal(await page.getByRole('row').count(), 1 + 8);
+});
+
+test('the row and the summary of the chosen attempt say which it is', async (t) => {
+  const page = await visit(t, { name: 'retried', attempt: '2' });
+  await becomes(rowOf(page, 'retried'), /^(?!.*failed).*attempt 2 of 2/s);
+  await rowOf(page, 'retried').getByRole('link', { name: 'Summary' }).click();
+  await becomes(page.locator('.verdict'), /attempt 2 of 2/);
 });
 
 test('ranks are ticked by host or one by one, or typed, and the graph follows', async (t) => {

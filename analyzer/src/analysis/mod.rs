@@ -5,6 +5,7 @@ mod collectives;
 mod costs;
 mod device_profile;
 pub mod diff;
+mod ending;
 mod findings;
 mod notes;
 mod profile;

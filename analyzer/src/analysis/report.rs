@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub use super::slowness::rows::*;
 pub use crate::{
+    check::Outcome,
     model::{Attempt, Protocol, Timing},
     trace::Ending,
 };
@@ -18,6 +19,7 @@ pub struct Report {
     pub runtime: String,
     pub ranks: u32,
     pub complete: bool,
+    pub outcome: Outcome,
     pub verdict: String,
     pub healthy: bool,
     pub calls: u64,

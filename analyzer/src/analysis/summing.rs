@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     Job, Progress,
+    check::Conclusion,
     model::{Rank, Replay},
     waiting::{Presence, Waited, Waiting},
 };
@@ -41,6 +42,7 @@ impl Report {
             &mut slowness,
         );
         let (profiles, fates) = gather(job, observers, Fates::of(sinks, leftovers))?;
+        let conclusion = Conclusion::of(job, progress);
         let mut costs = Costs::of(job, &profiles);
         for &(place, time_ns) in presences.iter().flat_map(|presence| &presence.between_polls) {
             costs.add(&waiting.places.get(place), Cost { time_ns, ..Cost::default() });
@@ -82,6 +84,7 @@ impl Report {
             runtime: runtime.unwrap_or_default(),
             ranks: job.size,
             complete: missing_ranks.is_empty() && profiles.iter().all(is_whole),
+            outcome: conclusion.outcome,
             verdict: String::new(),
             healthy: false,
             calls: sum(per_rank.iter().map(|rank| rank.calls)),
@@ -121,6 +124,7 @@ impl Report {
         report.findings = findings(job, &report);
         report.notes = notes(job, &report, &profiles);
         slowness.conclude(&mut report, &profiles, &presences, unblamed);
+        report.lead_with(conclusion);
         job.sources.store();
         Some(report)
     }

@@ -171,7 +171,8 @@ impl<'a> Book<'a> {
     }
 
     pub fn conclude(&self, inspectors: &[Inspector], check: &mut Check) {
-        let is_over = |inspector: &Inspector| inspector.member.trace.ending() == Ending::Finished && inspector.is_whole;
+        let is_over =
+            |it: &Inspector| it.member.trace.ending() == Ending::Finished && it.is_whole && it.has_run_through();
         let over: BTreeSet<_> = inspectors.iter().filter(|it| is_over(it)).map(|it| it.member.rank).collect();
         let all_whole = inspectors.iter().all(|it| it.is_whole);
         check.cover(Kind::CollectiveMismatch, 0, inspectors.iter().map(|it| it.unnumbered).sum());

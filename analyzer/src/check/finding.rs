@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::hang::Conclusion;
 use crate::{
     Job,
     dag::NodeId,
@@ -21,6 +22,8 @@ pub enum Kind {
     CollectiveMismatch,
     Deadlock,
     MissingRank,
+    StalledRank,
+    Hang,
     Truncation,
     TypeMismatch,
     InvalidTask,
@@ -64,6 +67,9 @@ pub struct Coverage {
 #[derive(Debug, Serialize)]
 pub struct Check {
     pub schema: u32,
+    /// `None` for a dataset.
+    #[serde(flatten)]
+    pub conclusion: Option<Conclusion>,
     pub coverage: Vec<Coverage>,
     pub findings: Vec<Finding>,
     /// Sentences about what could not be checked.
@@ -148,7 +154,7 @@ impl<K: Ord> Occurrences<K> {
     }
 }
 
-fn sentence(mut text: String) -> String {
+pub fn sentence(mut text: String) -> String {
     if let Some(first) = text.get_mut(..1) {
         first.make_ascii_uppercase();
     }
@@ -174,7 +180,7 @@ impl Finding {
 
 impl Check {
     pub(super) fn new() -> Self {
-        Self { schema: 1, coverage: Vec::new(), findings: Vec::new(), notes: Vec::new() }
+        Self { schema: 1, conclusion: None, coverage: Vec::new(), findings: Vec::new(), notes: Vec::new() }
     }
 
     pub fn has_errors(&self) -> bool {

@@ -8,7 +8,8 @@ use commtrace_format::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    arguments::Arguments, collectives::Book, datatypes::Classes, finding::Place, streams::Streams, windows::Windows,
+    arguments::Arguments, collectives::Book, datatypes::Classes, files::Files, finding::Place, pace::Paces,
+    streams::Streams, windows::Windows,
 };
 use crate::{
     Job,
@@ -48,6 +49,7 @@ pub struct Operation {
     pub origin: Origin,
     pub layer: Layer,
     pub span: Span,
+    pub bytes: u64,
     pub note: u32,
     pub handle: Option<u64>,
     /// Of the requests that had the same handle while it was open. A call that names it may have meant any of them.
@@ -70,6 +72,8 @@ pub struct Inside {
     pub origin: Origin,
     pub span: Span,
     pub count: u64,
+    /// Without the time between polls.
+    pub busy_ns: u64,
     pub args: Vec<u64>,
     operations: Vec<u64>,
     /// The requests of a call that has a long list, unless the trace lacks them.
@@ -93,6 +97,8 @@ pub struct Inspector<'a> {
     /// Those that the current call has posted, and those that were given up since the last call.
     posted: Vec<u64>,
     given_up: Vec<u64>,
+    /// An operation has completed since the program's last call.
+    has_completed: bool,
     notes: Vec<Note>,
     note_ids: FxHashMap<(usize, [u64; 2]), u32>,
     /// The datatype and the room of each persistent request.
@@ -107,9 +113,16 @@ pub struct Inspector<'a> {
     pub streams: Streams,
     pub windows: Windows,
     pub arguments: Arguments,
-    /// When it last did more than wait or poll in vain, and the longest that it had gone without before.
-    pub progress: Nanos,
-    pub longest_pause_ns: u64,
+    pub files: Files,
+    pub paces: Paces,
+    /// On each group, the last collective that it got through and that needs every member.
+    pub passed: FxHashMap<GroupId, u64>,
+    /// When it was told to end. What it does then is not followed.
+    pub interruption: Option<Nanos>,
+    /// The call by which it ended the job.
+    pub abort: Option<Inside>,
+    /// The call by which it gave up the work on its device, unless it has enqueued more since.
+    pub device_abort: Option<(Origin, Nanos)>,
     /// One of its own calls has returned.
     pub has_started: bool,
     pub is_whole: bool,
@@ -158,6 +171,18 @@ impl OpenEnd {
     }
 }
 
+fn is_finalize(layout: &Layout) -> bool {
+    layout.action == Action::Lifecycle && layout.name.to_lowercase().ends_with("_finalize") && !layout.layer.enqueues()
+}
+
+pub fn aborts_device(layout: &Layout) -> bool {
+    layout.action == Action::Lifecycle && layout.name.ends_with("CommAbort")
+}
+
+fn aborts_job(layout: &Layout) -> bool {
+    layout.action == Action::Lifecycle && ["MPI_Abort", "shmem_global_exit"].contains(&&*layout.name)
+}
+
 impl<'a> Inspector<'a> {
     pub fn new(job: &'a Job, book: &'a Book<'a>, member: &'a Member) -> Self {
         let (operations, by_handle, posted, given_up, notes, note_ids, prepared, threads, windows, arguments) =
@@ -170,6 +195,7 @@ impl<'a> Inspector<'a> {
             by_handle,
             posted,
             given_up,
+            has_completed: false,
             notes,
             note_ids,
             prepared,
@@ -181,8 +207,12 @@ impl<'a> Inspector<'a> {
             streams: Streams::new(member),
             windows,
             arguments,
-            progress: member.span().0,
-            longest_pause_ns: 0,
+            files: Files::default(),
+            paces: Paces::new(member.span().0),
+            passed: FxHashMap::default(),
+            interruption: member.trace.interruption().map(|ticks| member.clock.time(ticks)),
+            abort: None,
+            device_abort: None,
             has_started: false,
             is_whole: member.trace.has_tail(),
             sends: 0,
@@ -205,21 +235,32 @@ impl<'a> Inspector<'a> {
         self.member.trace.functions.get(origin.function)
     }
 
+    pub fn open_calls(&self) -> impl Iterator<Item = (&Inside, &'a Layout)> {
+        self.threads.values().filter_map(|it| it.call.as_ref()).filter_map(|it| Some((it, self.layout(it.origin)?)))
+    }
+
     /// Whether it has ended its runtime, or is at it.
     pub fn has_finalized(&self) -> bool {
-        let is_finalizing = |layout: &Layout| {
-            layout.action == Action::Lifecycle
-                && layout.name.to_lowercase().ends_with("_finalize")
-                && !layout.layer.enqueues()
-        };
-        let mut calls = self.threads.values().filter_map(|thread| self.layout(thread.call.as_ref()?.origin));
-        self.member.trace.ending() == Ending::Finished
-            || calls.any(is_finalizing) && self.member.trace.reached(Milestone::Initialized)
+        let is_finalizing = self.open_calls().any(|(_, layout)| is_finalize(layout));
+        let process = &self.member.trace;
+        self.interruption.is_none()
+            && (process.ending() == Ending::Finished && !self.may_have_waited()
+                || is_finalizing && process.reached(Milestone::Initialized))
+    }
+
+    /// Whether it got to the end of its program, so that what it has left undone is a fault of its own.
+    pub fn has_run_through(&self) -> bool {
+        self.has_finalized() && self.member.trace.exception.is_none()
+    }
+
+    /// Whether it may have been waiting when its trace ended.
+    pub fn may_have_waited(&self) -> bool {
+        self.member.trace.ending() != Ending::Finished || self.device_abort.is_some() && self.streams.has_pending()
     }
 
     pub fn has_ended_job_in_order(&self) -> bool {
         let is_exit = |call: &Inside| self.layout(call.origin).is_some_and(|it| it.name == "shmem_global_exit");
-        self.threads.values().filter_map(|thread| thread.call.as_ref()).any(|call| is_exit(call) && call.args == [0])
+        self.abort.as_ref().is_some_and(|call| is_exit(call) && call.args == [0])
     }
 
     pub fn open_end(&self, envelope: Envelope, bytes: u64, serial: u64) -> OpenEnd {
@@ -266,6 +307,7 @@ impl<'a> Inspector<'a> {
             origin: *view.origin,
             span: view.span,
             count: call.count,
+            busy_ns: self.member.clock.duration(call.busy),
             args: call.args.to_vec(),
             operations: waited.chain(&self.posted).copied().collect(),
             list: layout.request_list(call.args).and_then(|list| call.request_lists.get(list)).cloned(),
@@ -280,9 +322,31 @@ impl<'a> Inspector<'a> {
         inside.operations.iter().chain(listed).filter_map(|operation| self.operations.get(operation)).collect()
     }
 
-    fn advance(&mut self, time: Nanos, counts_as_pause: bool) {
-        self.longest_pause_ns = self.longest_pause_ns.max(if counts_as_pause { time.since(self.progress) } else { 0 });
-        self.progress = self.progress.max(time);
+    #[inline]
+    fn follow_progress(&mut self, view: &CallView) {
+        let CallView { call, layout, lane, span, .. } = *view;
+        if aborts_device(layout) {
+            self.device_abort.get_or_insert((*view.origin, span.begin));
+        }
+        // A loop that polls is mostly caught inside one of its polls.
+        let polls_again = || {
+            let polls = self.threads.get(&lane).map_or(&[][..], |it| &it.polls);
+            layout.is_inner || polls.iter().any(|poll| poll.origin.number == view.origin.number)
+        };
+        let is_given_up = self.device_abort.is_some() && layout.layer.enqueues();
+        if layout.is_failed_poll(&call) || !call.returned && polls_again() || is_given_up {
+            return;
+        }
+        if layout.is_inner {
+            self.paces.advance_inner(span.begin, self.has_started);
+            return self.paces.advance_inner(if call.returned { span.end } else { span.begin }, false);
+        }
+        // A slow start says nothing of how long the job's steps are. A launcher's death may let a rank finalize.
+        let end = (span.end, layout.action != Action::Lifecycle);
+        let end = Some(end).filter(|_| call.returned && !is_finalize(layout));
+        let inside_ns = if call.depth == 0 { span.length() } else { 0 };
+        self.paces.advance_thread(lane, (span.begin, self.has_started), end, inside_ns);
+        self.has_started |= call.returned;
     }
 
     fn forget_given_up(&mut self) {
@@ -316,6 +380,12 @@ impl Observer for Inspector<'_> {
         };
         let note = if posting.collective.is_none() { self.note_for(origin, datatypes) } else { 0 };
         let collective = posting.collective.map(|group| self.join_collective(by, group, posting.bytes));
+        if let (Some(OpenCollective { group, number: Some(number), needs_all: true, .. }), Completion::Now(_)) =
+            (collective, &posting.completion)
+        {
+            self.passed.insert(group, number);
+        }
+        self.paces.note_bytes(by.lane, posting.bytes);
         self.sends += u64::from(posting.send.is_some());
         self.requests += u64::from(handle.is_some() && layout.layer == Layer::Mpi);
         self.posted.push(by.operation);
@@ -328,6 +398,7 @@ impl Observer for Inspector<'_> {
                 origin: *origin,
                 layer: layout.layer,
                 span: by.span,
+                bytes: posting.bytes.max(receive.map_or(0, |_| arg(Field::RecvBytes))),
                 note,
                 handle,
                 rivals,
@@ -355,6 +426,7 @@ impl Observer for Inspector<'_> {
         if finished.completed.is_none() {
             return self.given_up.push(finished.operation);
         }
+        self.has_completed = true;
         let Some(operation) = self.operations.remove(&finished.operation) else { return };
         if let Some(handle) = operation.handle.filter(|it| self.by_handle.get(it) == Some(&finished.operation)) {
             self.by_handle.remove(&handle);
@@ -372,25 +444,25 @@ impl Observer for Inspector<'_> {
     #[inline]
     fn call(&mut self, view: &CallView) {
         let CallView { call, layout, lane, span, .. } = *view;
-        let is_poll = layout.is_failed_poll(&call);
-        // A loop that polls is mostly caught inside one of its polls.
-        let polls_again = || {
-            layout.is_inner
-                || self
-                    .threads
-                    .get(&lane)
-                    .is_some_and(|it| it.polls.iter().any(|poll| poll.origin.number == view.origin.number))
-        };
-        if !is_poll && (call.returned || !polls_again()) {
-            // A slow start says nothing of how long the job's steps are.
-            self.advance(span.begin, self.has_started);
-            call.returned.then(|| self.advance(span.end, layout.action != Action::Lifecycle && !layout.is_inner));
-            self.has_started |= call.returned && !layout.is_inner;
+        if self.interruption.is_some_and(|time| span.begin >= time) {
+            return self.posted.clear();
         }
+        if aborts_job(layout) {
+            self.abort = self.abort.take().or_else(|| Some(self.inside(view)));
+            return;
+        }
+        let is_poll = layout.is_failed_poll(&call);
+        let has_completed = !layout.is_inner && std::mem::take(&mut self.has_completed);
+        // A test of a persistent request that is not active succeeds, as often as a loop asks.
+        let is_empty = layout.action == Action::Complete && call.returned && !is_poll && !has_completed;
+        if is_empty && self.given_up.is_empty() && layout.name.starts_with("MPI_Test") {
+            return;
+        }
+        self.follow_progress(view);
         if layout.is_inner {
             return;
         }
-        let inside = (view.is_last || is_poll).then(|| self.inside(view));
+        let inside = (view.is_last && !aborts_device(layout) || is_poll).then(|| self.inside(view));
         let thread = self.threads.entry(lane).or_default();
         if !view.is_last {
             thread.last = Some((*view.origin, span.end));
@@ -406,7 +478,7 @@ impl Observer for Inspector<'_> {
                 Some(known) => {
                     let known = &mut thread.polls[known];
                     (known.span.end, known.count) = (inside.span.end, known.count.saturating_add(inside.count));
-                    known.list = inside.list;
+                    (known.busy_ns, known.list) = (known.busy_ns.saturating_add(inside.busy_ns), inside.list);
                 }
                 None if thread.polls.len() < MAX_POLLS => thread.polls.push(inside),
                 None => {}
@@ -419,6 +491,7 @@ impl Observer for Inspector<'_> {
                 let request = layout.results.get(call.results, Field::Request);
                 self.prepared.insert(request, [arg(Field::Datatype) | arg(Field::RecvDatatype), arg(Field::RecvBytes)]);
             }
+            Action::FileAccess if self.is_whole => self.files.follow(self.member, view),
             // The other ranks may have counted it.
             Action::Collective if layout.error(&call) != 0 && !layout.layer.enqueues() => {
                 self.counts.iter_mut().for_each(|counts| _ = counts.insert(layout.group(&call), None));
@@ -436,13 +509,23 @@ impl Observer for Inspector<'_> {
     }
 
     fn enqueued(&mut self, work: &Work, call: &Enqueue) {
+        self.device_abort.take_if(|&mut (_, time)| time < call.span.begin);
         self.streams.enqueued(self.member, work, call);
+    }
+
+    fn noticed(&mut self, mark: &CallView) {
+        if mark.call.depth > 0 {
+            return self.paces.advance_inner(mark.span.end, self.has_started);
+        }
+        self.paces.advance_thread(mark.lane, (mark.span.end, self.has_started), None, 0);
+        self.threads.entry(mark.lane).and_modify(|it| it.last.iter_mut().for_each(|last| last.1 = mark.span.end));
     }
 
     fn executed(&mut self, execution: &Execution) {
         self.streams.has_unseen_ends |= execution.doubt().is_some();
-        if let Some(span) = execution.finished_span() {
-            self.advance(span.end, true);
+        // An abort makes the kernels end.
+        if let Some(span) = execution.finished_span().filter(|it| self.device_abort.is_none_or(|(_, at)| it.end < at)) {
+            self.paces.advance_other(span.end, true);
             self.streams.executed(execution);
         }
     }
@@ -458,7 +541,9 @@ impl Observer for Inspector<'_> {
     }
 
     fn gap(&mut self, lane: LaneId, span: Span, gap: &Gap) {
-        self.advance(span.end, false);
+        self.paces.advance_other(span.end, false);
+        self.paces.threads.remove(&lane);
+        self.files = Files::default();
         self.forget_given_up();
         self.threads.remove(&lane);
         (self.is_whole, self.has_started) = (false, true);

@@ -197,7 +197,7 @@ impl Messages {
                 continue;
             };
             let wildcards = || receiver.operations.values().filter_map(|it| it.receive).filter(|it| it.is_wildcard());
-            for (index, (send, _)) in leftovers.ends.iter().enumerate().filter(|_| receiver.has_finalized()) {
+            for (index, (send, _)) in leftovers.ends.iter().enumerate().filter(|_| receiver.has_run_through()) {
                 // A sender that still waits is told of as a hang.
                 let is_waiting = || {
                     sender.operations.values().any(|it| it.send.is_some_and(|it| it.serial == send.serial))
@@ -231,7 +231,8 @@ fn find_leaks(
     found: &mut Occurrences<(Kind, Place, Place)>,
     check: &mut Check,
 ) {
-    let is_known = inspector.is_whole && inspector.member.trace.ending() == Ending::Finished;
+    let is_known =
+        inspector.is_whole && inspector.member.trace.ending() == Ending::Finished && inspector.has_run_through();
     let open = || inspector.operations.values().filter(|it| it.layer == Layer::Mpi && it.handle.is_some());
     let skipped = if inspector.is_whole { 0 } else { open().count() as u64 };
     check.cover(Kind::RequestLeak, inspector.requests.saturating_sub(skipped), skipped);

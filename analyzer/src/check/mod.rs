@@ -11,36 +11,37 @@ mod conflicts;
 mod contracts;
 mod cycles;
 mod datatypes;
+mod files;
 mod finding;
-mod gates;
 mod hang;
 mod inspector;
-mod life;
 mod messages;
+mod pace;
 mod precedence;
 mod results;
-mod standing;
 mod status;
 mod streams;
 mod strides;
 mod tasks;
-mod waits;
 mod windows;
 
 use collectives::Book;
 pub use finding::{Check, Coverage, Finding, Kind, Severity};
+use hang::Standings;
+pub use hang::{Activity, Conclusion, Outcome};
 use inspector::{Inspector, Inspectors};
 use messages::Messages;
 pub use status::{Awaited, RankStatus, State, Status};
 
 use crate::{
     Job, Progress,
-    model::{Rank, replay},
+    model::{Rank, replay_alone},
     report::name_ranks,
-    trace::Ending,
 };
 
 const MAX_EXPORTED_CALLS: u64 = 1_000_000;
+const TASKS_LEFT_OUT: &str = "The trace is long, so memory conflicts, declared results and potential deadlocks were not \
+                              looked for; `commtrace check` does that.";
 
 /// How far to look.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,28 +55,40 @@ pub enum Depth {
 
 fn inspect<T>(job: &Job, progress: Progress, then: impl FnOnce(&Inspectors, &mut Messages, &Book) -> T) -> T {
     let book = Book::new(job);
-    let replayed = replay(job, progress, |member| Inspector::new(job, &book, member), Messages::default);
+    let replayed = replay_alone(job, progress, |member| Inspector::new(job, &book, member), Messages::default);
     then(&Inspectors { job, all: replayed.observers }, &mut Messages::merge(replayed.sinks), &book)
 }
 
 impl Depth {
-    /// As far as an export can look without taking much longer: a long trace is looked at only if its job did not finish.
-    pub(crate) fn for_export(job: &Job) -> Option<Self> {
-        let calls = job
-            .members
-            .iter()
-            .flat_map(|member| member.trace.headers())
-            .fold(0, |sum, it| it.calls.saturating_add(sum));
-        if calls <= MAX_EXPORTED_CALLS {
-            return Some(Self::Everything);
+    /// As far as an export can look without taking much longer.
+    fn for_export(job: &Job) -> Self {
+        let headers = job.members.iter().flat_map(|member| member.trace.headers());
+        let calls = headers.fold(0, |sum, it| it.calls.saturating_add(sum));
+        if calls <= MAX_EXPORTED_CALLS { Self::Everything } else { Self::Calls }
+    }
+}
+
+impl Conclusion {
+    /// A job keeps the first that is drawn, so that all outputs of one command agree.
+    pub fn of<'a>(job: &'a Job, progress: Progress) -> &'a Self {
+        if job.conclusion.get().is_none() {
+            match Self::if_obvious(job) {
+                Some(conclusion) => _ = job.conclusion.set(conclusion),
+                None => _ = Check::of(job, Depth::Calls, progress),
+            }
         }
-        job.members.iter().any(|member| member.trace.ending() != Ending::Finished).then_some(Self::Calls)
+        job.conclusion.wait()
     }
 }
 
 impl Check {
     pub fn for_export(job: &Job, progress: Progress) -> Self {
-        Depth::for_export(job).map_or_else(Self::new, |depth| Self::of(job, depth, progress))
+        Self::of(job, Depth::for_export(job), progress)
+    }
+
+    /// What [`Self::for_export`] leaves out, if anything.
+    pub fn left_out_of_export(job: &Job) -> Option<&'static str> {
+        (Depth::for_export(job) == Depth::Calls).then_some(TASKS_LEFT_OUT)
     }
 
     pub fn of(job: &Job, depth: Depth, progress: Progress) -> Self {
@@ -84,17 +97,15 @@ impl Check {
             book.conclude(&inspectors.all, &mut check);
             arguments::conclude(inspectors, &mut check);
             messages.conclude(inspectors, &mut check);
-            hang::conclude(
-                inspectors,
-                &standing::Standings::of(inspectors, messages),
-                depth == Depth::Hung,
-                &mut check,
-            );
+            let conclusion = hang::conclude(&Standings::of(inspectors, messages), depth == Depth::Hung, &mut check);
+            check.conclusion = Some(job.conclusion.get_or_init(|| conclusion).clone());
             let is_partial = |&rank: &u32| inspectors.of(Rank(rank)).is_none_or(|it| !it.is_whole);
             (0..job.size).filter(is_partial).collect::<Vec<_>>()
         });
-        if depth == Depth::Everything {
-            tasks::check_trace(job, partial.is_empty(), progress, &mut check);
+        match depth {
+            Depth::Everything => tasks::check_trace(job, partial.is_empty(), progress, &mut check),
+            Depth::Calls => check.notes.push(TASKS_LEFT_OUT.into()),
+            Depth::Hung => {}
         }
         if !partial.is_empty() && depth != Depth::Hung {
             check.notes.push(format!(

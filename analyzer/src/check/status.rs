@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 
 use super::{
+    Check,
+    hang::{self, Activity, Conclusion, Need, Standing, Standings, Wait},
     inspect,
-    standing::{Standing, Standings},
-    waits::{Need, Wait},
 };
 use crate::{Error, Job, Trace, model::Rank, trace::Ending};
 
@@ -28,6 +28,8 @@ pub enum State {
 pub struct RankStatus {
     pub rank: u32,
     pub state: State,
+    /// Of a rank that is outside calls.
+    pub activity: Option<Activity>,
     /// The one that it is in, or else its last.
     pub call: Option<String>,
     pub site: Option<String>,
@@ -38,6 +40,8 @@ pub struct RankStatus {
     /// The call has returned, and its work waits on the device.
     pub on_device: bool,
     pub running: bool,
+    /// It lives and does not run, as after `SIGSTOP`.
+    pub stopped: bool,
     pub ending: Ending,
     pub host: String,
     pub pid: u32,
@@ -64,7 +68,7 @@ impl Awaited {
 
     /// A wildcard may also be met by the rank itself, but not while it waits.
     fn of(wait: &Wait, own: Rank) -> Self {
-        let needs: Vec<_> = wait.operations.iter().flatten().collect();
+        let needs: Vec<_> = wait.needs().collect();
         if let [need @ Need { is_any: false, .. }] = needs[..] {
             return Self(need.ranks.clone());
         }
@@ -88,12 +92,50 @@ impl Serialize for Awaited {
 #[derive(Debug, Serialize)]
 pub struct Status {
     pub schema: u32,
+    #[serde(flatten)]
+    pub conclusion: Conclusion,
     pub ranks: Vec<RankStatus>,
     pub missing_ranks: Vec<u32>,
-    /// How long no rank has made progress while some waited. 0 if none waits.
-    pub stalled_ns: u64,
-    pub attempt: usize,
     pub notes: Vec<String>,
+}
+
+impl RankStatus {
+    fn of(standings: &Standings, standing: &Standing) -> Self {
+        let (Standing { inspector, life, waits, streams, .. }, process) = (standing, &standing.inspector.member.trace);
+        let is_open = process.ending() == Ending::Unfinished;
+        let on_device = streams.first().map(|(wait, _)| wait);
+        let on_device = on_device.filter(|_| is_open && waits.first().is_none_or(|it| it.needs().next().is_none()));
+        let wait = on_device.or(waits.first()).filter(|_| is_open);
+        let at =
+            wait.map(|it| (it.origin, it.since)).or(standing.whereabouts().map(|(_, origin, since)| (origin, since)));
+        let place = at.map(|(origin, _)| standings.inspectors.place(inspector, origin));
+        let (call, site) = place.map(|it| (it.call, it.site)).unzip();
+        let state = match wait {
+            _ if !is_open => State::Finished,
+            _ if process.has_stopped_recording() => State::Unknown,
+            Some(_) => State::InCall,
+            None => State::Computing,
+        };
+        let is_any = |wait: &Wait| wait.is_any && wait.operations.len() > 1 || wait.needs().any(|need| need.is_any);
+        Self {
+            rank: standing.rank().0,
+            state,
+            activity: standing.activity().filter(|_| state == State::Computing),
+            call,
+            site,
+            for_ns: at.filter(|_| is_open).map_or(0, |(_, since)| life.known_until.since(since)),
+            waiting_for: wait.map(|wait| Awaited::of(wait, standing.rank())).unwrap_or_default(),
+            waits_for_any: wait.is_some_and(is_any),
+            on_device: on_device.is_some(),
+            running: life.is_running,
+            stopped: life.is_stopped,
+            ending: process.ending(),
+            host: process.description.host.clone(),
+            pid: process.description.pid,
+            is_here: life.is_here,
+            is_starting: !inspector.has_started,
+        }
+    }
 }
 
 impl Status {
@@ -101,61 +143,15 @@ impl Status {
     pub fn of(mut trace: Trace, attempt: Option<usize>) -> Result<Self, Error> {
         let (attempt, is_tail) = (attempt.unwrap_or(trace.attempt_count()), trace.keep_tails(TAIL_BYTES));
         let job = Job::load(trace, Some(attempt), &|_, _| {})?;
-        Ok(inspect(&job, &|_, _| {}, |inspectors, messages, _| {
-            let standings = Standings::of(inspectors, messages);
-            let of = |standing: &Standing| {
-                let (Standing { inspector, life, waits, streams, .. }, process) =
-                    (standing, &standing.inspector.member.trace);
-                let on_device = streams
-                    .first()
-                    .map(|(wait, _)| wait)
-                    .filter(|_| waits.first().is_none_or(|wait| wait.operations.iter().all(Vec::is_empty)));
-                let wait = on_device.or(waits.first());
-                let open = inspector
-                    .threads
-                    .values()
-                    .find_map(|thread| thread.call.as_ref())
-                    .map(|call| (call.origin, call.span.begin));
-                let last =
-                    open.or(inspector.threads.values().filter_map(|thread| thread.last).max_by_key(|&(_, time)| time));
-                let at = wait.map(|wait| (wait.origin, wait.since)).or(last);
-                let (call, site) =
-                    at.map(|(origin, _)| inspectors.place(inspector, origin)).map(|it| (it.call, it.site)).unzip();
-                let state = match process.ending() {
-                    Ending::Unfinished if process.has_stopped_recording() => State::Unknown,
-                    Ending::Unfinished if wait.is_some() => State::InCall,
-                    Ending::Unfinished => State::Computing,
-                    _ => State::Finished,
-                };
-                let is_any = |wait: &Wait| {
-                    wait.is_any && wait.operations.len() > 1 || wait.operations.iter().flatten().any(|need| need.is_any)
-                };
-                RankStatus {
-                    rank: inspector.member.rank.0,
-                    state,
-                    call,
-                    site,
-                    for_ns: at
-                        .filter(|_| state != State::Finished)
-                        .map_or(0, |(_, since)| life.known_until.since(since)),
-                    waiting_for: wait.map(|wait| Awaited::of(wait, inspector.member.rank)).unwrap_or_default(),
-                    waits_for_any: wait.is_some_and(is_any),
-                    on_device: on_device.is_some(),
-                    running: life.is_running,
-                    ending: process.ending(),
-                    host: process.description.host.clone(),
-                    pid: process.description.pid,
-                    is_here: life.is_here,
-                    is_starting: !inspector.has_started,
-                }
-            };
+        Ok(inspect(&job, &|_, _| {}, |inspectors, messages, book| {
+            let (standings, mut check) = (Standings::of(inspectors, messages), Check::new());
+            book.conclude(&inspectors.all, &mut check);
             let note = "Only the end of the trace was read, so a rank may not need all of those that it waits for; `commtrace check` reads all.";
             Self {
                 schema: 1,
-                ranks: standings.all.iter().map(of).collect(),
+                conclusion: hang::conclude(&standings, false, &mut check),
+                ranks: standings.all.iter().map(|it| RankStatus::of(&standings, it)).collect(),
                 missing_ranks: (0..job.size).filter(|&rank| job.member(Rank(rank)).is_none()).collect(),
-                stalled_ns: standings.silence_ns,
-                attempt,
                 notes: Vec::from_iter((is_tail && standings.all.iter().any(Standing::is_waiting)).then(|| note.into())),
             }
         }))

@@ -83,6 +83,10 @@ impl Streams {
         }
     }
 
+    pub fn has_pending(&self) -> bool {
+        self.pending.values().any(|pending| !pending.is_empty())
+    }
+
     pub fn lose_count(&mut self) {
         *self =
             Self { has_lost_count: true, batch: self.batch, has_unseen_ends: self.has_unseen_ends, ..Self::default() };

@@ -39,7 +39,7 @@ pub fn pack(paths: &[PathBuf], output: &Path, progress: Progress) -> Result<Vec<
     write_through_links(output, |file| {
         let mut out = BufWriter::new(file);
         out.write_all(&sources)?;
-        trace.watches.iter().try_for_each(|watch| out.write_all(&watch.block()))?;
+        trace.launcher_exits.iter().try_for_each(|exit| out.write_all(&exit.block()))?;
         for process in &trace.processes {
             for pieces in process.lanes.iter().flat_map(|lane| lane.pieces.chunks(BATCH)) {
                 let blocks: io::Result<Vec<_>> = pieces.par_iter().map(|piece| packed_block(process, piece)).collect();

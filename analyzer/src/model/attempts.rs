@@ -1,6 +1,6 @@
 //! Sorts worlds into attempts. An attempt is a world with the worlds that it spawned.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use commtrace_format::{Link, LinkRole};
 use rustc_hash::FxHashMap;
@@ -9,7 +9,7 @@ use super::{
     clock::{Clock, Nanos},
     worlds::{LAUNCH_WINDOW_NS, World, into_worlds},
 };
-use crate::trace::{Ending, ProcessTrace};
+use crate::trace::ProcessTrace;
 
 /// One side of a connection: a world's index, and its key for the connection.
 pub type Side = (usize, u64);
@@ -35,7 +35,8 @@ pub struct Launches {
 impl Launches {
     pub fn of(processes: &[ProcessTrace]) -> Self {
         let worlds = into_worlds(processes);
-        let (mut partners, parents) = join_links(processes, &worlds);
+        let (mut partners, mut parents) = join_links(processes, &worlds);
+        adopt_orphans(processes, &worlds, &mut parents);
         partners.extend(aliases(processes, &worlds));
         let mut attempts: Vec<Attempt> = Vec::new();
         let mut attempt_of = FxHashMap::default();
@@ -60,7 +61,7 @@ impl Launches {
             });
             let attempt = &mut attempts[position];
             attempt.ranks += u64::from(world.size);
-            attempt.failed |= world.ranks.values().any(|seat| processes[seat.process].ending() != Ending::Finished);
+            attempt.failed |= world.ranks.values().any(|seat| !processes[seat.process].has_succeeded());
             attempt.worlds.push(index);
         }
         Self { worlds, attempts, partners }
@@ -70,6 +71,35 @@ impl Launches {
     pub fn processes(&self) -> impl Iterator<Item = Vec<usize>> {
         let of_world = |&world: &usize| self.worlds[world].ranks.values().map(|seat| seat.process);
         self.attempts.iter().map(move |attempt| attempt.worlds.iter().flat_map(of_world).collect())
+    }
+}
+
+/// Finds the parents of the worlds that a failed spawn has started, which never got a link to them.
+fn adopt_orphans(processes: &[ProcessTrace], worlds: &[World], parents: &mut FxHashMap<usize, usize>) {
+    /// A child may start this long after its parent's last sign of life, or by a clock that is behind, before the call.
+    const SLACK_NS: i64 = 5_000_000_000;
+    let members = |world: usize| worlds[world].ranks.values().map(|seat| &processes[seat.process]);
+    let epoch = worlds.first().map_or(0, |world| world.start_unix_ns);
+    let mut failed_spawns = Vec::new();
+    for (world, process) in (0..worlds.len()).flat_map(|world| members(world).map(move |process| (world, process))) {
+        let begins = |role| process.links.iter().filter(move |link| link.role == role).map(|link| link.begin);
+        let succeeded = BTreeSet::from_iter(begins(LinkRole::Spawner));
+        for begin in begins(LinkRole::Spawning).filter(|begin| !succeeded.contains(begin)) {
+            let clock = Clock::fit(std::iter::once(process), epoch);
+            let (begin, end) = (clock.time(begin).0, clock.time(process.span().1).0);
+            failed_spawns.push((world, begin - SLACK_NS..=end.min(begin + LAUNCH_WINDOW_NS as i64) + SLACK_NS));
+        }
+    }
+    for (child, world) in worlds.iter().enumerate() {
+        let may_be_spawned =
+            |it: &ProcessTrace| it.world.is_none() || it.links.iter().any(|it| it.role == LinkRole::Spawned);
+        let start = world.start_unix_ns.wrapping_sub(epoch) as i64;
+        let parent = failed_spawns.iter().rfind(|(parent, window)| {
+            *parent != child && window.contains(&start) && worlds[*parent].job_id == world.job_id
+        });
+        if let Some(&(parent, _)) = parent.filter(|_| members(child).all(may_be_spawned)) {
+            parents.entry(child).or_insert(parent);
+        }
     }
 }
 
@@ -90,7 +120,7 @@ fn join_links(processes: &[ProcessTrace], worlds: &[World]) -> (FxHashMap<Side, 
             world.ranks.values().map(|seat| &processes[seat.process]).filter(|process| !process.links.is_empty())
         {
             let clock = Clock::fit(std::iter::once(process), epoch);
-            for link in &process.links {
+            for link in process.links.iter().filter(|link| link.role != LinkRole::Spawning) {
                 sides.entry((index, link.key)).or_insert((link, clock.time(link.begin), clock.time(link.end)));
             }
         }

@@ -16,6 +16,10 @@ impl Nanos {
     pub fn since(self, earlier: Self) -> u64 {
         (self.0 - earlier.0).max(0) as u64
     }
+
+    pub fn plus(self, nanos: u64) -> Self {
+        Self((self.0 + nanos.min(Self::LIMIT as u64) as i64).min(Self::LIMIT))
+    }
 }
 
 const RATE_BITS: u32 = 48;

@@ -1,6 +1,9 @@
 //! One attempt of a trace, ready to be replayed.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use commtrace_format::{ChannelSum, GroupId, Layer, LogLine, Site};
 use rustc_hash::FxHashMap;
@@ -18,7 +21,8 @@ use super::{
 };
 use crate::{
     Error, Team, Trace,
-    trace::{ProcessTrace, Watch},
+    check::Conclusion,
+    trace::{LauncherExit, ProcessTrace},
 };
 
 const MAX_RANKS: u32 = 1 << 24;
@@ -107,9 +111,12 @@ pub struct Job {
     pub(crate) attempts: Vec<Attempt>,
     pub(crate) alignment: Alignment,
     pub(crate) sources: Sources,
-    pub(crate) watches: Vec<Watch>,
+    pub(crate) launcher_exits: Vec<LauncherExit>,
+    /// In Unix time, before any file was read.
+    pub(crate) opened_at: u64,
     pub(crate) notes: Vec<String>,
     pub(crate) team: Team,
+    pub(crate) conclusion: OnceLock<Conclusion>,
 }
 
 impl Trace {
@@ -126,7 +133,7 @@ impl Job {
     /// Takes attempt number `attempt`, or by default the last that failed, or else the last. With more than one clock
     /// it reads the whole trace once, to align them.
     pub fn load(trace: Trace, attempt: Option<usize>, progress: Progress) -> Result<Self, Error> {
-        let Trace { processes, directory, stored_sources, watches, notes, team } = trace;
+        let Trace { processes, directory, stored_sources, launcher_exits, opened_at, notes, team } = trace;
         let Launches { worlds, attempts, partners } = Launches::of(&processes);
         let chosen = match attempt {
             Some(asked) => attempts.iter().find(|attempt| attempt.number == asked),
@@ -188,9 +195,11 @@ impl Job {
             attempts,
             alignment,
             sources,
-            watches,
+            launcher_exits,
+            opened_at,
             notes,
             team,
+            conclusion: OnceLock::new(),
         };
         job.start_at_zero();
         job.alignment = align(&job, clocks.len(), progress);
@@ -218,11 +227,6 @@ impl Job {
         ranks.sort_unstable();
         ranks.dedup();
         ranks
-    }
-
-    /// Those that this worker reads.
-    pub(crate) fn own_members(&self) -> &[Member] {
-        &self.members[self.team.share(self.members.len())]
     }
 
     pub(crate) fn end(&self) -> Nanos {

@@ -47,7 +47,7 @@ pub use message::{Arrival, Channel, End, Span};
 pub use observer::{Access, CallView, Finished, MessageSink, Observer, Origin, Poster, Region};
 pub use protocol_tables::transport_of_lane;
 pub use protocols::{Choice, Chosen, Protocol, Protocols};
-pub use replay::{Progress, Replay, replay, replay_in_rounds};
+pub use replay::{Progress, Replay, replay, replay_alone, replay_in_rounds};
 pub use sources::Source;
 pub use steps::Step;
 pub use work::{Doubt, Enqueue, Execution, Kind, Run, Timing, Variety, Work};

@@ -71,27 +71,37 @@ pub fn replay<'a, O: Observer, S: MessageSink>(
     new_observer: impl FnMut(&'a Member) -> O,
     new_sink: impl FnMut() -> S,
 ) -> Replay<O, S> {
-    replay_in_rounds(job, progress, new_observer, new_sink, |_, _, _| {})
+    replay_in_rounds(job, &job.team, progress, new_observer, new_sink, |_, _, _| {})
+}
+
+/// This worker reads the whole job, whatever its team does.
+pub fn replay_alone<'a, O: Observer, S: MessageSink>(
+    job: &'a Job,
+    progress: Progress,
+    new_observer: impl FnMut(&'a Member) -> O,
+    new_sink: impl FnMut() -> S,
+) -> Replay<O, S> {
+    replay_in_rounds(job, &Team::default(), progress, new_observer, new_sink, |_, _, _| {})
 }
 
 /// After each round, `between` gets the observers, the sinks, and the time before which all calls have been read.
 pub fn replay_in_rounds<'a, O: Observer, S: MessageSink>(
     job: &'a Job,
+    team: &Team,
     progress: Progress,
     mut new_observer: impl FnMut(&'a Member) -> O,
     mut new_sink: impl FnMut() -> S,
     mut between: impl for<'r> FnMut(&mut dyn Iterator<Item = &'r mut O>, &mut dyn Iterator<Item = &'r mut S>, Nanos),
 ) -> Replay<O, S> {
-    let lanes = job.own_members().iter().map(|member| member.trace.lanes.len()).sum();
-    let mut readers: Vec<_> = job
-        .own_members()
+    let own_members = &job.members[team.share(job.members.len())];
+    let lanes = own_members.iter().map(|member| member.trace.lanes.len()).sum();
+    let mut readers: Vec<_> = own_members
         .iter()
         .map(|member| {
             let tracker = Tracker::new(job, member, new_observer(member), S::WANTS_MESSAGES, S::ALIGNS_CLOCKS);
             Reader { member, stream: ProcessStream::new(&member.trace, lanes), tracker, next: None }
         })
         .collect();
-    let team = &job.team;
     let shards = if team.size() > 1 { SHARDS_PER_WORKER * team.size() } else { 2 * rayon::current_num_threads() };
     let shards = shards.next_power_of_two();
     let mut matchers: Vec<_> = team.share(shards).map(|_| Matcher::new(job, new_sink())).collect();

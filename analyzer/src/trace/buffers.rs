@@ -10,7 +10,7 @@ use commtrace_format::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Piece, ProcessTrace, Watch, process::Lane, unix_now};
+use super::{LauncherExit, Piece, ProcessTrace, process::Lane, unix_now};
 
 const SECOND: f64 = 1e9;
 const DAY: f64 = 86_400.0 * SECOND;
@@ -46,7 +46,7 @@ pub struct BufferCheck<'a> {
 }
 
 impl<'a> BufferCheck<'a> {
-    pub fn new(process: &'a ProcessTrace, stored: &'a [Lane], watches: &[Watch]) -> Self {
+    pub fn new(process: &'a ProcessTrace, stored: &'a [Lane], launcher_exits: &[LauncherExit]) -> Self {
         let [first, second] = process.description.samples;
         let rate =
             second.ticks.since(first.ticks).0 as f64 / second.monotonic_ns.wrapping_sub(first.monotonic_ns) as f64;
@@ -55,11 +55,14 @@ impl<'a> BufferCheck<'a> {
         let pieces = || stored.iter().flat_map(|lane| &lane.pieces);
         let samples = process.clock_samples().chain(pieces().filter_map(|piece| piece.header.sample));
         let last = samples.max_by_key(|sample| sample.ticks).unwrap_or(second);
-        // It lived no longer than the `run` that saw it die, and not past this moment. The rate is rough, and another
-        // host's wall clock may be hours off. One that is ahead of ours says nothing.
-        let watch = watches.iter().find(|it| it.exit_code.is_some() && it.deaths.contains_key(&process.id.0));
-        let longest = match (watch, unix_now().checked_sub(last.unix_ns)) {
-            (Some(watch), _) if watch.until > watch.since => 2.0 * (watch.until - watch.since) as f64 + 10.0 * SECOND,
+        // It lived hardly past its last pulse, no longer than the `run` that saw it die, and not past this moment. The
+        // rate is rough, and another host's wall clock may be hours off. One that is ahead of ours says nothing.
+        let exit = launcher_exits.iter().find(|it| it.exit_code.is_some() && it.deaths.contains_key(&process.id.0));
+        let longest = match (exit, unix_now().checked_sub(last.unix_ns)) {
+            (Some(exit), _) if exit.until > exit.since => 2.0 * (exit.until - exit.since) as f64 + 10.0 * SECOND,
+            _ if process.last_pulse().is_some_and(|it| it.period_ns > 0) && !process.holds_its_buffers() => {
+                2.0 * last.monotonic_ns.saturating_sub(first.monotonic_ns) as f64 + 60.0 * SECOND
+            }
             (_, Some(since)) => 2.0 * since as f64 + DAY,
             (_, None) => 365.0 * DAY,
         };

@@ -2,6 +2,7 @@
 
 mod buffers;
 mod copies;
+mod launcher;
 mod log;
 mod process;
 mod scan;
@@ -9,7 +10,6 @@ mod search;
 mod settings;
 mod spool;
 mod stream;
-mod watch;
 
 use std::{
     collections::BTreeMap,
@@ -23,13 +23,13 @@ use rayon::prelude::*;
 
 use copies::Opening;
 pub use log::MAX_WARNINGS;
-pub use process::{Body, Ending, Footprint, Piece, ProcessTrace};
+pub use process::{Body, Ending, Footprint, Piece, ProcessTrace, SIGABRT};
 pub(crate) use scan::is_trace_file;
 use scan::{Contents, Scanned};
 pub use search::{newest_under, traces_under};
 pub use stream::{Event, Gap, ProcessStream};
 
-pub use watch::{WATCH_EXTENSION, Watch, unix_now};
+pub use launcher::{LAUNCHER_EXIT_EXTENSIONS, LauncherExit, unix_now};
 
 use crate::{Error, Team, overwrite};
 
@@ -39,7 +39,9 @@ pub struct Trace {
     /// Where resolved source lines can be stored.
     pub(crate) directory: Option<PathBuf>,
     pub(crate) stored_sources: Vec<Vec<u8>>,
-    pub(crate) watches: Vec<Watch>,
+    pub(crate) launcher_exits: Vec<LauncherExit>,
+    /// In Unix time, before any file was read.
+    pub(crate) opened_at: u64,
     /// About files that belong to no readable process.
     pub(crate) notes: Vec<String>,
     pub(crate) team: Team,
@@ -96,7 +98,7 @@ impl Trace {
 
     /// Also what `run --overwrite` has replaced, and not yet removed.
     pub(crate) fn read_all(team: Team, paths: &[PathBuf], keep_definitions: bool) -> Result<Self, Error> {
-        let mut files = Vec::new();
+        let (mut files, opened_at) = (Vec::new(), unix_now());
         for path in paths {
             let found = scan_path(&team, path)?;
             if found.is_empty() && paths.len() == 1 {
@@ -113,7 +115,8 @@ impl Trace {
             processes: Vec::new(),
             directory: paths.iter().find(|path| path.is_dir()).cloned(),
             stored_sources: Vec::new(),
-            watches: Vec::new(),
+            launcher_exits: Vec::new(),
+            opened_at,
             notes: Vec::new(),
             team,
         };
@@ -132,7 +135,7 @@ impl Trace {
                 Err(note) => trace.notes.push(note),
             }
         }
-        trace.processes.par_iter_mut().for_each(|process| process.finish_assembly(&trace.watches));
+        trace.processes.par_iter_mut().for_each(|process| process.finish_assembly(&trace.launcher_exits));
         let unusable = index.unusable.into_iter().filter(|(it, _)| !it.is_spare(&index.openings, &trace.processes));
         trace.notes.extend(unusable.map(|(_, note)| note));
         trace.processes.iter_mut().for_each(settings::complete);
@@ -148,7 +151,7 @@ impl Trace {
     fn sort_out(&mut self, files: Vec<Scanned>, index: &mut Index) {
         for file in files {
             self.stored_sources.extend(file.sources);
-            self.watches.extend(file.watches);
+            self.launcher_exits.extend(file.launcher_exits);
             if file.processes.is_empty() {
                 let notes = file.damage.iter().chain(&file.cut_off);
                 index.unusable.extend(notes.map(|note| (file.opening.clone(), note.clone())));

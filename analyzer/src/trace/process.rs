@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::File,
+    fs::{File, TryLockError},
     io::Read,
     ops::Range,
     path::Path,
@@ -10,15 +10,16 @@ use std::{
 };
 
 use commtrace_format::{
-    Block, BlockKind, ChunkHeader, ClockSample, Communicator, Connection, Datatype, Definition, Function, FunctionId,
-    FunctionTable, Group, GroupId, LaneId, Layer, Layers, Layout, Library, Link, LogLine, Mailbox, Milestone, Module,
-    ModuleId, Process, ProcessId, ProfilerEvent, Script, StorageEvent, SymmetricMemory, Ticks, Transport, World,
+    Block, BlockKind, ChunkHeader, ClockSample, Communicator, Connection, Datatype, Definition, Exception, Function,
+    FunctionId, FunctionTable, Group, GroupId, LaneId, Layer, Layers, Layout, Library, Link, LogLine, Mailbox,
+    Milestone, Module, ModuleId, Process, ProcessId, ProfilerEvent, Pulse, Script, StorageEvent, SymmetricMemory,
+    Termination, TerminationCause, Ticks, Transport, World,
 };
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Watch,
+    LauncherExit,
     buffers::{BufferCheck, Verdict},
     copies::ends_of_lanes,
     scan::{Contents, read_range},
@@ -26,6 +27,12 @@ use super::{
 
 /// The longest chunk that is unpacked: that of a call with some 25 million words.
 const MAX_UNPACKED_LENGTH: u64 = 256 << 20;
+
+const SIGINT: u8 = 2;
+pub const SIGABRT: u8 = 6;
+/// Hang-up, interrupt, termination and the limit on CPU time.
+const REQUESTS_TO_END: [u8; 4] = [1, SIGINT, 15, 24];
+const KEYBOARD_INTERRUPT: &str = "KeyboardInterrupt";
 
 /// A chunk or a digest.
 #[derive(Serialize, Deserialize)]
@@ -162,6 +169,11 @@ pub struct ProcessTrace {
     pub neighbours: FxHashMap<GroupId, Vec<u32>>,
     pub symmetric: Option<SymmetricMemory>,
     pub milestones: Vec<(Milestone, ClockSample)>,
+    /// Each lane's newest.
+    pub pulses: BTreeMap<LaneId, Pulse>,
+    /// The first of each.
+    pub termination: Option<Termination>,
+    pub exception: Option<Exception>,
     pub storage_events: Vec<StorageEvent>,
     pub profiler_events: Vec<ProfilerEvent>,
     pub lanes: Vec<Lane>,
@@ -221,6 +233,9 @@ impl ProcessTrace {
             neighbours: FxHashMap::default(),
             symmetric: None,
             milestones: Vec::new(),
+            pulses: BTreeMap::new(),
+            termination: None,
+            exception: None,
             storage_events: Vec::new(),
             profiler_events: Vec::new(),
             lanes: Vec::new(),
@@ -230,6 +245,14 @@ impl ProcessTrace {
         };
         definitions.into_iter().for_each(|definition| process.learn(definition, shared));
         process.milestones.sort_by_key(|(_, sample)| sample.ticks);
+        // A handler may have jumped away from an `abort`.
+        let lived_on = |it: &Termination| {
+            let exited_in_order = process.reached(Milestone::Exited) && !process.reached(Milestone::Failed);
+            let later = process.pulses.values().flat_map(|pulse| &pulse.samples).filter(|sample| sample.ticks > it.at);
+            it.cause == TerminationCause::Signal(SIGABRT)
+                && (exited_in_order || later.count() > 2 * process.pulses.len())
+        };
+        process.termination = process.termination.filter(|it| !lived_on(it));
 
         process.unsorted = Contents { pieces, buffers, cut_off, ..Contents::default() };
         process.damage = Mutex::new(damage);
@@ -293,6 +316,19 @@ impl ProcessTrace {
                 }
             }
             Definition::Milestone(milestone, sample) => self.milestones.push((milestone, sample)),
+            Definition::Pulse(pulse) => {
+                // The spool has a pulse before its copy, which promises less.
+                let order = |it: &Pulse| (it.at.ticks, std::cmp::Reverse(it.period_ns));
+                if self.pulses.get(&pulse.lane).is_none_or(|known| order(known) < order(&pulse)) {
+                    self.pulses.insert(pulse.lane, pulse);
+                }
+            }
+            Definition::Termination(new) => {
+                self.termination = self.termination.into_iter().chain([new]).min_by_key(|it| it.at)
+            }
+            Definition::Exception(new) => {
+                self.exception = self.exception.take().into_iter().chain([new]).min_by_key(|it| it.at)
+            }
         }
     }
 
@@ -306,10 +342,10 @@ impl ProcessTrace {
     }
 
     /// The part that decodes its buffers, which many processes can do side by side.
-    pub(super) fn finish_assembly(&mut self, watches: &[Watch]) {
+    pub(super) fn finish_assembly(&mut self, launcher_exits: &[LauncherExit]) {
         let Contents { pieces, buffers, cut_off, .. } = std::mem::take(&mut self.unsorted);
         let (stored, mut believed) = (into_lanes(pieces), Vec::new());
-        let check = BufferCheck::new(self, &stored, watches);
+        let check = BufferCheck::new(self, &stored, launcher_exits);
         for (file, buffer) in buffers {
             let (buffer, Verdict { fault, doubt }) = check.apply(buffer);
             let file = file.display();
@@ -377,11 +413,52 @@ impl ProcessTrace {
         match runtime.find(|milestone| matches!(milestone, Milestone::Initialized | Milestone::Finalized)) {
             _ if self.reached(Milestone::Aborted) => Ending::Aborted,
             Some(Milestone::Finalized) => Ending::Finished,
-            _ if !self.reached(Milestone::Exited) => Ending::Unfinished,
+            _ if !self.reached(Milestone::Exited) && self.exit_status().is_none() => Ending::Unfinished,
             Some(_) if !self.has_stopped_recording() => Ending::Exited,
-            _ if self.reached(Milestone::Failed) => Ending::Exited,
+            _ if self.has_exited_with_error() => Ending::Exited,
             _ => Ending::Finished,
         }
+    }
+
+    pub fn exit_status(&self) -> Option<u8> {
+        let TerminationCause::Exit(status) = self.termination?.cause else { return None };
+        Some(status)
+    }
+
+    /// When a signal that asks a job to end first reached it, if it had a handler for that.
+    pub fn interruption(&self) -> Option<Ticks> {
+        let is_request = |it: &Termination| match it.cause {
+            TerminationCause::Signal(signal) => REQUESTS_TO_END.contains(&signal),
+            // As shells have it, and programs that leave their handler first.
+            TerminationCause::Exit(status) => status.checked_sub(128).is_some_and(|it| REQUESTS_TO_END.contains(&it)),
+        };
+        let by_keyboard = self.exception.as_ref().filter(|it| it.name == KEYBOARD_INTERRUPT).map(|it| it.at);
+        by_keyboard.or(self.termination.filter(is_request).map(|it| it.at))
+    }
+
+    pub fn had_ctrl_c(&self) -> bool {
+        self.exception.as_ref().is_some_and(|it| it.name == KEYBOARD_INTERRUPT)
+            || self.termination.is_some_and(|it| it.cause == TerminationCause::Signal(SIGINT))
+    }
+
+    pub fn has_exited_with_error(&self) -> bool {
+        self.reached(Milestone::Failed) || self.exit_status().is_some_and(|status| status != 0)
+    }
+
+    /// Whether it finished, and nothing went wrong after that either.
+    pub fn has_succeeded(&self) -> bool {
+        let is_in_order = self.termination.is_none_or(|it| it.cause == TerminationCause::Exit(0));
+        self.ending() == Ending::Finished && is_in_order && !self.has_exited_with_error()
+    }
+
+    pub fn last_pulse(&self) -> Option<&Pulse> {
+        self.pulses.values().max_by_key(|pulse| (pulse.at.ticks, std::cmp::Reverse(pulse.period_ns)))
+    }
+
+    /// A process locks its buffers for as long as it lives, which shows on its own machine in any namespace.
+    pub fn holds_its_buffers(&self) -> bool {
+        let is_locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        self.buffer_files.iter().any(|file| File::open(file).is_ok_and(is_locked))
     }
 
     /// Whether each of the process's threads is there to its end. Gaps on the way show only when it is read.
@@ -393,21 +470,33 @@ impl ProcessTrace {
         has_lanes && self.lanes.iter().all(|lane| lane.has_tail) && !has_unrecorded
     }
 
+    /// Whether no call is known to be missing, before any chunk has been read.
+    pub fn is_whole(&self) -> bool {
+        let is_unbroken = |lane: &Lane| {
+            let starts = std::iter::once(0).chain(lane.pieces.iter().map(|it| it.header.next_sequence));
+            lane.pieces.iter().zip(starts).all(|(piece, start)| piece.header.sequence == start && !piece.is_digest())
+        };
+        self.has_tail() && self.damage().is_empty() && self.lanes.iter().all(is_unbroken)
+    }
+
     pub fn headers(&self) -> impl Iterator<Item = &ChunkHeader> {
         self.lanes.iter().flat_map(|lane| &lane.pieces).map(|piece| &piece.header)
     }
 
-    /// The first and the last moment that it recorded.
+    /// From its first record to its last, or if it did not finish, to its last sign of life.
     pub fn span(&self) -> (Ticks, Ticks) {
         let started = self.description.samples[1].ticks;
         let recorded = || self.headers().filter(|header| header.start > Ticks(0));
         let first = recorded().map(|header| header.start).min().unwrap_or(started);
-        (first, recorded().map(|header| header.end).max().unwrap_or(first).max(first))
+        let signs = self.last_pulse().map(|pulse| pulse.at.ticks).into_iter().chain(self.termination.map(|it| it.at));
+        let signs = signs.filter(|_| self.ending() != Ending::Finished && !self.has_stopped_recording());
+        (first, recorded().map(|header| header.end).chain(signs).fold(first, Ticks::max))
     }
 
     pub fn clock_samples(&self) -> impl Iterator<Item = ClockSample> {
         let milestones = self.milestones.iter().map(|&(_, sample)| sample).filter(|sample| sample.ticks > Ticks(0));
-        self.description.samples.into_iter().chain(milestones).chain(self.headers().filter_map(|header| header.sample))
+        let (chunks, pulse) = (self.headers().filter_map(|header| header.sample), self.last_pulse().map(|it| it.at));
+        self.description.samples.into_iter().chain(milestones).chain(chunks).chain(pulse)
     }
 
     pub fn note_damage(&self, note: String) {

@@ -52,7 +52,7 @@ pub struct Scanned {
     pub opening: Opening,
     pub processes: BTreeMap<ProcessId, Contents>,
     pub sources: Vec<Vec<u8>>,
-    pub watches: Vec<super::Watch>,
+    pub launcher_exits: Vec<super::LauncherExit>,
     pub damage: Option<String>,
     pub cut_off: Option<String>,
 }
@@ -103,6 +103,8 @@ pub fn scan_file(path: &Path) -> Result<Option<Scanned>, Error> {
                 scanned.damage = snapshot.is_cut_off.then(|| format!("{} is cut off.", path.display()));
                 let contents = scanned.processes.entry(snapshot.process).or_default();
                 contents.files.push(path.into());
+                contents.definitions.extend(snapshot.pulse.clone().map(Definition::Pulse));
+                contents.definitions.extend(snapshot.termination.map(Definition::Termination));
                 contents.buffers.push((path.into(), snapshot));
             }
             None => scanned.damage = Some(format!("{} is damaged, and was left out.", path.display())),
@@ -141,7 +143,7 @@ fn scan_blocks(path: Arc<Path>, window: &mut Window, scanned: &mut Scanned) -> i
         offset = payload_at + u64::from(block.payload_length);
         if offset > window.length {
             is_cut = true;
-            if !matches!(block.kind, Some(BlockKind::Sources | BlockKind::Watch) | None) {
+            if !matches!(block.kind, Some(BlockKind::Sources | BlockKind::LauncherExit) | None) {
                 scanned.processes.entry(block.process).or_default();
             }
             break;
@@ -153,12 +155,12 @@ fn scan_blocks(path: Arc<Path>, window: &mut Window, scanned: &mut Scanned) -> i
                 let piece = ChunkHeader::from_label(block.label).map(|header| Piece { header, body });
                 scanned.processes.entry(block.process).or_default().pieces.extend(piece);
             }
-            Some(kind @ (BlockKind::Definition | BlockKind::Sources | BlockKind::Watch)) => {
+            Some(kind @ (BlockKind::Definition | BlockKind::Sources | BlockKind::LauncherExit)) => {
                 let payload = window.at(payload_at, block.payload_length as usize)?;
                 if Block::checksum(payload) != block.payload_checksum {
                     damaged_bytes += payload.len() as u64;
-                } else if kind == BlockKind::Watch {
-                    scanned.watches.extend(serde_json::from_slice(payload));
+                } else if kind == BlockKind::LauncherExit {
+                    scanned.launcher_exits.extend(serde_json::from_slice(payload));
                 } else if kind == BlockKind::Sources {
                     scanned.sources.push(payload.to_vec());
                 } else {

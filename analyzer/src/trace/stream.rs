@@ -212,10 +212,21 @@ impl<'a> LaneStream<'a> {
         self.gap_ahead = gap(header.start, header.end, header.calls, digest);
     }
 
+    /// It lasts for as long as the lane is known to have had no further record.
+    #[cold]
+    fn open_call(&self) -> Call<'_> {
+        let (call, process) = (self.reader.call(), self.process);
+        let pulse = process.pulses.get(&self.lane.id).map_or(call.end, |pulse| pulse.at.ticks);
+        let end = process.span().1.min(if self.lane.has_tail { Ticks(u64::MAX) } else { pulse });
+        let end = if process.has_stopped_recording() { call.end } else { end.max(call.end) };
+        Call { end, busy: end.since(call.begin), ..call }
+    }
+
     #[inline]
     fn event(&self) -> Event<'_> {
         match &self.state {
-            State::Call => Event::Call { lane: self.lane.id, call: self.reader.call(), is_last: self.is_at_end },
+            State::Call if self.is_at_end => Event::Call { lane: self.lane.id, call: self.open_call(), is_last: true },
+            State::Call => Event::Call { lane: self.lane.id, call: self.reader.call(), is_last: false },
             State::GapBegins(gap) => Event::GapBegins(gap),
             State::GapEnds(gap) => Event::GapEnds(self.lane.id, gap),
         }

@@ -28,6 +28,9 @@ pub struct Usage {
     /// The part of the time of which only totals are left.
     pub dropped_ns: u64,
     pub loose_polls_ns: u64,
+    /// The part of that in which it had nothing to do, and the part of that inside the polls.
+    pub idle_ns: u64,
+    pub idle_in_polls_ns: u64,
 }
 
 /// What is left of a rank's attendance at the end.
@@ -131,17 +134,25 @@ impl<'a> Attendance<'a> {
 
     fn usage(&self) -> Option<Usage> {
         let (device, threads) = self.strands.split_last()?;
-        let (occupation, thread) =
-            threads.iter().rev().max_by_key(|(_, thread)| thread.calls).filter(|_| self.has_communicated)?;
+        let ((occupation, thread), lane) = (threads.iter().zip(&self.member.trace.lanes).rev())
+            .max_by_key(|((_, thread), _)| thread.calls)
+            .filter(|_| self.has_communicated)?;
+        let asleep_ns = self.member.trace.pulses.get(&lane.id).map_or(0, |pulse| pulse.asleep_ns);
         let occupation = if device.0.in_calls_ns > occupation.in_calls_ns { &device.0 } else { occupation };
         let aside_ns = thread.aside_ns.saturating_add(if self.active_until.is_none() { thread.trailing_ns } else { 0 });
         let time_ns = self.active().length().saturating_sub(aside_ns);
+        let loose_polls_ns = occupation.loose_polls_ns.min(time_ns);
+        let in_polls_ns = occupation.in_loose_polls_ns.min(loose_polls_ns);
+        let between_ns = loose_polls_ns - in_polls_ns;
+        let idle_in_polls_ns = if asleep_ns > between_ns / 2 { in_polls_ns } else { 0 };
         Some(Usage {
             strand: occupation.strand,
             time_ns,
             in_calls_ns: occupation.in_calls_ns.min(time_ns),
             dropped_ns: thread.dropped_ns.min(time_ns),
-            loose_polls_ns: occupation.loose_polls_ns.min(time_ns),
+            loose_polls_ns,
+            idle_ns: between_ns.min(asleep_ns) + idle_in_polls_ns,
+            idle_in_polls_ns,
         })
     }
 

@@ -162,6 +162,7 @@ impl<'a> Waiting<'a> {
             let mut courier = Courier::new(self, rounds);
             let Replay { mut observers, mut sinks, leftovers } = replay_in_rounds(
                 self.job,
+                &self.job.team,
                 progress,
                 |member| (new_observer(member), Attendance::new(self, member, W::WANTS_STRETCHES)),
                 || (new_sink(), Pairs::default()),

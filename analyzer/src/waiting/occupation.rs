@@ -49,8 +49,9 @@ pub struct Occupation {
     polled_at: Vec<PlaceId>,
     pub has_nested_calls: bool,
     pub in_calls_ns: u64,
-    /// The time that polls with work or sleep between them spanned, and where the last such run ended.
+    /// The time that polls with work or sleep between them spanned and took, and where the last such run ended.
     pub loose_polls_ns: u64,
+    pub in_loose_polls_ns: u64,
     loose_until: Nanos,
     /// For each place, the time between its polls that counts as time in it.
     pub between_polls: Vec<(PlaceId, u64)>,
@@ -70,6 +71,7 @@ impl Occupation {
             has_nested_calls: false,
             in_calls_ns: 0,
             loose_polls_ns: 0,
+            in_loose_polls_ns: 0,
             loose_until: Nanos(-Nanos::LIMIT),
             between_polls: Vec::new(),
             loops: FxHashSet::default(),
@@ -92,6 +94,7 @@ impl Occupation {
             return self.polls = Some(polls);
         }
         self.in_calls_ns = self.in_calls_ns.saturating_add(polls.busy_ns);
+        self.in_loose_polls_ns = self.in_loose_polls_ns.saturating_add(polls.busy_ns);
         self.loose_polls_ns += polls.span.end.since(polls.span.begin.max(self.loose_until));
         self.loose_until = self.loose_until.max(polls.span.end);
     }

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use commtrace_analyzer::Trace;
+use commtrace_analyzer::{LAUNCHER_EXIT_EXTENSIONS, LauncherExit};
 
 /// The timeline that `run` writes.
 pub const TIMELINE: &str = "trace.pftrace";
@@ -61,10 +62,19 @@ fn is_our_log(file: &Path) -> bool {
 /// What belongs to a trace besides its processes' own files.
 pub fn companion_files(dir: &Path) -> Vec<PathBuf> {
     let is_ours = |file: &PathBuf| {
-        let is_watch = file.extension().is_some_and(|extension| extension == commtrace_analyzer::WATCH_EXTENSION);
-        is_our_log(file) || is_watch || file.ends_with(TIMELINE) || file.ends_with("sources.clines")
+        let is_exit = LAUNCHER_EXIT_EXTENSIONS.iter().any(|&it| file.extension().is_some_and(|own| own == it));
+        is_our_log(file) || is_exit || file.ends_with(TIMELINE) || file.ends_with("sources.clines")
     };
     files(dir).filter(is_ours).collect()
+}
+
+/// Without this file less is known of the job's end, and nothing is lost.
+pub fn note_launcher_exit(dir: &Path, exit: &LauncherExit) {
+    let name = format!("run-{:x}.{}", exit.since, LAUNCHER_EXIT_EXTENSIONS[0]);
+    let unfinished = dir.join(format!(".{name}"));
+    if fs::write(&unfinished, exit.block()).and_then(|()| fs::rename(&unfinished, dir.join(name))).is_err() {
+        let _ = fs::remove_file(unfinished);
+    }
 }
 
 /// Why no process could write a trace to `dir`, which need not exist yet.

@@ -60,7 +60,7 @@ impl Watchdog {
             let (mut sleep, mut reported) = (timeout, None);
             while lasts(sleep.max(SHORTEST_SLEEP)) {
                 let status = status(&dir).filter(|status| status.ranks.iter().any(|rank| rank.running));
-                let stalled = Duration::from_nanos(status.as_ref().map_or(0, |status| status.stalled_ns));
+                let stalled = Duration::from_nanos(status.as_ref().map_or(0, |status| status.conclusion.stalled_ns));
                 let is_starting =
                     status.as_ref().is_some_and(|status| status.ranks.iter().all(|rank| rank.is_starting));
                 let stalled = if is_starting && stalled < SLOWEST_START { Duration::ZERO } else { stalled };
@@ -93,8 +93,14 @@ impl Watchdog {
 }
 
 fn diagnose(dir: &Path, status: &Status) {
-    say(format_args!("no rank has made progress for {}\n{}", time(status.stalled_ns), text::status::render(status)));
-    if let Ok(job) = Trace::open(&[dir.into()]).and_then(|trace| Job::load(trace, Some(status.attempt), &|_, _| {})) {
+    say(format_args!(
+        "ranks have waited with no progress for {}\n{}",
+        time(status.conclusion.stalled_ns),
+        text::status::render_ranks(status)
+    ));
+    if let Ok(job) =
+        Trace::open(&[dir.into()]).and_then(|trace| Job::load(trace, Some(status.conclusion.attempt), &|_, _| {}))
+    {
         let check = Check::of(&job, Depth::Hung, &|_, _| {});
         say(format_args!(
             "the diagnosis:\n{}{}",

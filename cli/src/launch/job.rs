@@ -31,8 +31,14 @@ const PASSED_ON: [Signal; 8] = {
 /// How long a sender may take to go from us to the rest of the job, as `timeout` and batch systems do.
 const DELIVERY_TIME: Duration = Duration::from_millis(100);
 
+pub struct Ended {
+    pub status: ExitStatus,
+    /// `SIGINT` came while it ran.
+    pub was_interrupted: bool,
+}
+
 /// Threads that `started` makes have these signals blocked, as they must.
-pub fn run_to_end(command: &mut Command, started: impl FnOnce(Pid)) -> io::Result<ExitStatus> {
+pub fn run_to_end(command: &mut Command, started: impl FnOnce(Pid)) -> io::Result<Ended> {
     let awaited: SigSet = PASSED_ON.into_iter().chain([Signal::SIGCHLD]).collect();
     let users_mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     super::ignored::pass_on(command);
@@ -52,16 +58,17 @@ pub fn run_to_end(command: &mut Command, started: impl FnOnce(Pid)) -> io::Resul
     status
 }
 
-fn pass_signals_on(mut job: Child, mut witness: Option<Witness>, awaited: &SigSet) -> io::Result<ExitStatus> {
-    let job_id = Pid::from_raw(job.id().cast_signed());
+fn pass_signals_on(mut job: Child, mut witness: Option<Witness>, awaited: &SigSet) -> io::Result<Ended> {
+    let (job_id, mut was_interrupted) = (Pid::from_raw(job.id().cast_signed()), false);
     loop {
         if let Some(status) = job.try_wait()? {
-            return Ok(status);
+            return Ok(Ended { status, was_interrupted: was_interrupted || is_pending("self", Signal::SIGINT) });
         }
         let received = awaited.wait()?;
         if received == Signal::SIGCHLD {
             continue;
         }
+        was_interrupted |= received == Signal::SIGINT;
         thread::sleep(DELIVERY_TIME);
         let sent_to_group = witness.as_ref().is_some_and(|witness| witness.got(received));
         if sent_to_group {

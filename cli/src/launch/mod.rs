@@ -4,7 +4,6 @@ pub mod directory;
 pub mod embedded;
 pub mod empty;
 pub mod hang;
-pub mod heartbeat;
 pub mod ignored;
 pub mod job;
 pub mod overwrite;

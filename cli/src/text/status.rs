@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use commtrace_analyzer::{
-    check::{RankStatus, State, Status},
+    check::{Activity, Outcome, RankStatus, State, Status},
     report::{Ending, name_ranks},
     units::{counted, time},
 };
 use tabular::{Row, Table};
 
-use super::{findings::render_notes, printable};
+use super::{findings::render_notes, paragraph, printable};
 
 const MAX_LINES: usize = 30;
 
@@ -19,7 +19,10 @@ fn doing(rank: &RankStatus) -> String {
     match (rank.state, rank.ending) {
         (State::InCall, _) if rank.on_device => format!("on the GPU{}", with("in")),
         (State::InCall, _) => with("in").trim_start().into(),
-        (State::Computing, _) => format!("computing{}", with("after")),
+        (State::Computing, _) => {
+            let activity = rank.activity.filter(|&it| it != Activity::Unknown).unwrap_or(Activity::Computing);
+            format!("{}{}", activity.words(), with("after"))
+        }
         (State::Unknown, _) => "no longer recording".into(),
         (_, Ending::Aborted) => format!("aborted{}", with("in")),
         (_, Ending::Exited) => format!("exited{}", with("after")),
@@ -28,11 +31,23 @@ fn doing(rank: &RankStatus) -> String {
 }
 
 pub fn render(status: &Status) -> String {
+    let verdict = Some(&status.conclusion).filter(|it| it.outcome != Outcome::Finished);
+    render_ranks(status) + &verdict.map_or(String::new(), |it| paragraph("", &it.verdict))
+}
+
+pub fn render_ranks(status: &Status) -> String {
     let running = status.ranks.iter().filter(|rank| rank.running).count();
     let mut groups: BTreeMap<_, Vec<&RankStatus>> = BTreeMap::new();
     for rank in &status.ranks {
         let is_dead = running > 0 && !rank.running && rank.state != State::Finished;
-        groups.entry(format!("{}{}", if is_dead { "died " } else { "" }, doing(rank))).or_default().push(rank);
+        let life = if is_dead {
+            "last seen "
+        } else if rank.stopped {
+            "stopped "
+        } else {
+            ""
+        };
+        groups.entry(format!("{life}{}", doing(rank))).or_default().push(rank);
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_key(|(_, ranks)| (ranks.len(), ranks[0].rank));
@@ -59,14 +74,16 @@ pub fn render(status: &Status) -> String {
             whom,
         ]));
     }
+    let (conclusion, stalled_ns) = (&status.conclusion, status.conclusion.stalled_ns);
+    let attempt = conclusion.which_attempt().map_or(String::new(), |it| format!(" ({it})"));
     let life = match running {
         _ if status.ranks.iter().all(|rank| rank.state == State::Finished) => "ended".into(),
         0 => "not seen running; times are up to the last sign of life".into(),
-        _ if status.stalled_ns >= 1_000_000_000 => format!("running, with no progress for {}", time(status.stalled_ns)),
+        _ if stalled_ns >= 1_000_000_000 => format!("running, with no progress for {}", time(stalled_ns)),
         _ => "running".into(),
     };
     let mut lines =
-        vec![format!("{}, {life}", counted((status.ranks.len() + status.missing_ranks.len()) as u64, "rank"))];
+        vec![format!("{}, {life}{attempt}", counted((status.ranks.len() + status.missing_ranks.len()) as u64, "rank"))];
     lines.extend(table.to_string().lines().map(|line| line.trim_end().to_owned()));
     lines.extend(
         (groups.len() > MAX_LINES).then(|| format!("  and {} more states, in --json", groups.len() - MAX_LINES)),

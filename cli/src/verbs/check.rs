@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use commtrace_analyzer::{
     Dataset,
-    check::{Check, Depth},
+    check::{Check, Depth, Outcome},
 };
 
 use crate::{input::Input, progress::with_bar, text};
@@ -32,5 +32,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else {
         text::findings::render(&check)
     })?;
-    Ok(if check.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let is_hung = check.conclusion.as_ref().is_some_and(|it| it.outcome == Outcome::Hung);
+    Ok(if check.has_errors() || is_hung { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
+use commtrace_analyzer::{LauncherExit, unix_now};
 use commtrace_settings::{
     command_line::{CommandLine, file_name, find_command},
     forward::{Invocation, env, open_mpi},
@@ -20,7 +21,6 @@ use crate::launch::{
     directory, embedded,
     empty::EmptyJob,
     hang::{self, Watchdog},
-    heartbeat::Heartbeat,
     job::{self, say},
     overwrite::{self, Overwrite},
     recording::{self, Environment, Settings},
@@ -81,19 +81,24 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let earlier_files = HashSet::<PathBuf>::from_iter(directory::recorded_files(&dir));
 
     let environment = settings.environment(&dir, &library);
-    let (heartbeat, mut watchdog) = (Heartbeat::new(&dir), None);
+    let (since, mut watchdog) = (unix_now(), None);
     let ended = job::run_to_end(&mut job_command(&words, &environment, &library.path), |pid| {
         job::survive_file_size_limit();
-        heartbeat.start();
         overwrite.iter_mut().for_each(Overwrite::watch);
         watchdog = args.hang_timeout.map(|timeout| Watchdog::start(&dir, pid, timeout, args.kill_on_hang));
     });
     let was_hung = watchdog.is_some_and(Watchdog::finish);
+    let was_interrupted = ended.as_ref().is_ok_and(|it| it.was_interrupted);
+    let ended = ended.map(|it| it.status);
     let exit_code = ended.as_ref().map_or(0, |&status| job::exit_code(status));
     let recorded = directory::recorded_files(&dir).iter().any(|file| !earlier_files.contains(file));
     let exit_code = if was_hung { hang::EXIT_CODE.into() } else { exit_code };
     // How a job ended that recorded nothing would be taken for news of the trace that is there.
-    heartbeat.stop(if recorded { exit_code } else { 0 }, was_hung);
+    if recorded && (exit_code != 0 || was_interrupted) {
+        let (until, exit_code) = (unix_now(), Some(exit_code));
+        let exit = LauncherExit { since, until, exit_code, was_hung, was_interrupted, ..LauncherExit::default() };
+        directory::note_launcher_exit(&dir, &exit);
+    }
     overwrite.into_iter().for_each(Overwrite::finish);
 
     if !recorded && let Ok(&status) = ended.as_ref() {

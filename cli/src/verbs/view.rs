@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
+use commtrace_analyzer::Trace;
 
 use crate::{
     launch::job::say,
@@ -37,11 +38,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Serves one trace, and shows it in the user's browser if there is one.
+/// Serves one trace, and shows its newest attempt in the user's browser if there is one.
 pub fn open(dir: &Path) -> Result<()> {
+    let attempts = Trace::open(&[dir.into()]).map_or(1, |trace| trace.attempt_count());
+    let place = if attempts > 1 { format!("#attempt={attempts}") } else { String::new() };
     let mut forwarding = tempfile::Builder::new().suffix(".html").tempfile()?;
     Server::bind(vec![dir.into()], DEFAULT_HOST, None)?.serve(|server| {
-        let url = server.url();
+        let url = format!("{}{place}", server.url());
         say(format_args!("the viewer is at {url}"));
         say(server.advice());
         let is_set = |name| env::var_os(name).filter(|value| !value.is_empty());

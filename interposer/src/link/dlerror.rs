@@ -1,12 +1,8 @@
 //! Our `dlerror`. Each look-up of ours clears the C library's error and frees its text, and the job must see neither.
 
-use std::{
-    ffi::{CStr, CString, c_char},
-    ops::ControlFlow,
-    sync::atomic::{AtomicUsize, Ordering},
-};
+use std::ffi::{CStr, CString, c_char};
 
-use super::{lookup::look_up, objects::visit_objects};
+use super::{NextFunction, lookup::look_up};
 use crate::thread_key::ThreadKey;
 
 /// Comes before a message that [`PendingError`] has put back.
@@ -31,27 +27,13 @@ extern "C" fn dlerror() -> *const c_char {
 /// # Safety
 /// The text is not used after the thread's next look-up.
 unsafe fn take_error<'a>() -> Option<&'a CStr> {
+    static REAL: NextFunction = NextFunction::new("dlerror\0");
     // Safety: the address is that of `dlerror`, which gives null or a C string.
     let text = unsafe {
-        CStr::from_ptr(std::mem::transmute::<usize, extern "C" fn() -> *const c_char>(real_dlerror()?)().as_ref()?)
+        CStr::from_ptr(std::mem::transmute::<usize, extern "C" fn() -> *const c_char>(REAL.address()?)().as_ref()?)
     };
     let mark = text.to_bytes().windows(MARK.len()).position(|it| it == MARK);
     Some(&text[mark.map_or(0, |at| at + MARK.len())..])
-}
-
-/// It is found without the dynamic linker, which would clear the very error that is asked for.
-fn real_dlerror() -> Option<usize> {
-    static REAL: AtomicUsize = AtomicUsize::new(0);
-    if REAL.load(Ordering::Relaxed) == 0 {
-        let mut is_after_ours = false;
-        let found = visit_objects(|object| {
-            let found = is_after_ours.then(|| object.function(c"dlerror")).flatten();
-            is_after_ours |= object.contains(real_dlerror as *const () as usize);
-            found.map_or(ControlFlow::Continue(()), ControlFlow::Break)
-        });
-        REAL.store(found?, Ordering::Relaxed);
-    }
-    Some(REAL.load(Ordering::Relaxed))
 }
 
 /// Ours must not be taken for the program's.

@@ -48,6 +48,7 @@ pub struct Abi {
     pub err_in_status: i32,
     pub err_pending: i32,
     pub lock_exclusive: i32,
+    pub thread_multiple: i32,
     /// `MPI_CART`, `MPI_GRAPH` and `MPI_DIST_GRAPH`.
     pub topologies: [i32; 3],
     /// In the order of [`REDUCTIONS`].
@@ -118,6 +119,7 @@ impl Abi {
         err_truncate: 14,
         err_in_status: 17,
         err_pending: 18,
+        thread_multiple: 3,
         lock_exclusive: 234,
         topologies: [2, 1, 3],
         reductions: [
@@ -160,6 +162,7 @@ impl Abi {
         err_truncate: 15,
         err_in_status: 19,
         err_pending: 18,
+        thread_multiple: 4096,
         lock_exclusive: 301,
         topologies: [211, 212, 213],
         reductions: [0x21, 0x23, 0x22, 0x24, 0x30, 0x31, 0x32, 0x28, 0x29, 0x2a, 0x38, 0x39, 0x3c, 0x3d],
@@ -175,6 +178,7 @@ impl Abi {
         status_count: CountLayout::Whole,
         err_in_status: 18,
         err_pending: 19,
+        thread_multiple: 3,
         lock_exclusive: 1,
         topologies: [1, 2, 3],
         combiners: [0, 1, 2, 3, 5, 6, 8, 9, 18, 11, 12, 13, 14, 15, 16, 17],

@@ -105,6 +105,10 @@ fn create(mut cx: Context, real: &dyn Real, parent: Option<Comm>, birth: Birth, 
         _ => &[comm],
     };
     let begin = clock::now();
+    if let Birth::Link(LinkRole::Spawner) = birth {
+        let link = Link { key: 0, role: LinkRole::Spawning, size: 0, remote_size: 0, begin, end: begin };
+        shielded(|| define(&Definition::Link(link)));
+    }
     let returned = cx.call_shared(args, real, Statuses::NONE);
     if returned.code != 0 {
         return returned.exit_with_error();

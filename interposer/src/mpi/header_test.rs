@@ -63,6 +63,7 @@ fn constants(abi: &Abi) -> Vec<(String, i64)> {
         ("MPI_ERR_TRUNCATE", abi.err_truncate.into()),
         ("MPI_ERR_IN_STATUS", abi.err_in_status.into()),
         ("MPI_ERR_PENDING", abi.err_pending.into()),
+        ("MPI_THREAD_MULTIPLE", abi.thread_multiple.into()),
         ("MPI_LOCK_EXCLUSIVE", abi.lock_exclusive.into()),
     ];
     constants.extend(["MPI_CART", "MPI_GRAPH", "MPI_DIST_GRAPH"].into_iter().zip(abi.topologies.map(i64::from)));

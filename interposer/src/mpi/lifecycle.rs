@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use commtrace_format::{Action, Definition, Lineage, LinkRole, Members, Milestone, Ticks, World};
+use commtrace_format::{Action, Definition, Lineage, LinkRole, Members, Milestone, Termination, Ticks, World};
 
 use super::{
     abi::Abi,
@@ -25,6 +25,7 @@ use crate::{
     link::{Entry, SavedArguments, Spec, Symbol, detour},
     record::{admit, awaiting_rank, clock, define, hash, mark_milestone, set_paused},
     shield::{lock, shielded},
+    termination,
 };
 
 static LIFECYCLE: Spec = spec(Action::Lifecycle, "", "error");
@@ -119,6 +120,12 @@ fn describe_world(abi: &Abi, world: World, session: Option<SessionPtr>, begin: T
     }
     if lock(&RUNNING).len() == 1 {
         mark_milestone(Milestone::Initialized);
+        let mut level: c_int = 0;
+        // Safety: it takes a pointer to an `int`, in the world model. A session may have any level.
+        if session.is_some() || unsafe { ask!(Query_thread(&raw mut level)) }.is_none() || level == abi.thread_multiple
+        {
+            mark_milestone(Milestone::ConcurrentCallsAllowed);
+        }
     }
     if session.is_none() {
         describe_predefined(abi, rank, size, begin);
@@ -174,7 +181,12 @@ fn end_runtime(mut cx: Context, real: &dyn Real, session: Option<SessionPtr>) ->
 
 fn abort(mut cx: Context, real: &dyn Real, comm: Comm, code: Int) -> c_int {
     let args = [cx.group_word(comm.0), code.word()];
-    shielded(|| mark_milestone(Milestone::Aborted));
+    shielded(|| {
+        if let Some(cause) = termination::of_interruption() {
+            define(&Definition::Termination(Termination { cause, at: clock::now() }));
+        }
+        mark_milestone(Milestone::Aborted);
+    });
     cx.record(&args, real, None)
 }
 

@@ -110,6 +110,12 @@ impl Interpreter {
         }
     }
 
+    #[inline(always)]
+    pub fn is_initialized(&self) -> bool {
+        // Safety: it has no preconditions.
+        unsafe { (self.is_initialized)() != 0 }
+    }
+
     /// The calling thread's frames, from the innermost. They are valid until it returns to Python.
     #[inline(always)]
     pub fn frames(&self) -> impl Iterator<Item = Frame<'_>> {
@@ -117,9 +123,8 @@ impl Interpreter {
         // Safety: it is called only with the thread's state or one of its frames, and the offset of a pointer in it.
         let follow =
             |object: usize, offset: usize| Some(unsafe { read::<usize>(object + offset) }).filter(|&to| to != 0);
-        // Safety: neither function has preconditions. Once Python shuts down, it frees the states of daemon threads.
-        let state =
-            unsafe { ((self.is_initialized)() != 0).then(|| (self.thread_state)()) }.filter(|&state| state != 0);
+        // Safety: it has no preconditions. Once Python shuts down, it frees the states of daemon threads.
+        let state = self.is_initialized().then(|| unsafe { (self.thread_state)() }).filter(|&state| state != 0);
         let innermost =
             state.and_then(|state| offsets.innermost.iter().try_fold(state, |object, &at| follow(object, at)));
         std::iter::successors(innermost, move |&frame| follow(frame, offsets.previous)).filter_map(move |frame| {

@@ -2,6 +2,7 @@
 //!
 //! Only that thread changes its frames, and they keep their code alive, so they are read without the GIL.
 
+mod exception;
 mod interpreter;
 
 use std::{
@@ -63,7 +64,9 @@ pub struct Frames {
 
 impl Frames {
     pub fn new() -> Option<Self> {
-        Some(Self { interpreter: Interpreter::running()?, places: HandleCache::default(), cached: 0 })
+        let interpreter = Interpreter::running()?;
+        interpreter.is_initialized().then(exception::watch);
+        Some(Self { interpreter, places: HandleCache::default(), cached: 0 })
     }
 
     /// Where the whole program is installed, it is the first frame outside the package that made the call.

@@ -13,9 +13,10 @@ use super::{
     caller::Callers,
     clock, identity,
     process::{self, Process},
+    pulse::LaneState,
     recording::activity_of,
     repeats::Repeats,
-    stop, suspended, thread_slot,
+    stop, suspended, thread_slot, threads,
 };
 use crate::{
     config::config, link::Symbol, panics::injection_point, shield::shielded, stack::ThreadStack, thread_key::ThreadKey,
@@ -38,6 +39,17 @@ pub fn set_paused(paused: bool) {
     if PAUSED.swap(paused, Ordering::Relaxed) != paused {
         GENERATION.fetch_add(1, Ordering::Release);
     }
+}
+
+/// Whether the calling thread has a lane.
+pub fn has_made_calls() -> bool {
+    Lane::attached().is_some()
+}
+
+#[inline(always)]
+pub fn count_progress_call() {
+    // Safety: the field never changes.
+    Lane::attached().inspect(|lane| unsafe { (*lane.as_ptr()).shared }.count_progress_call());
 }
 
 /// What the lane's thread is doing: one of these values, or the stack pointer of the caller whose call is forwarded.
@@ -81,6 +93,7 @@ pub struct Lane {
     /// Whether either its thread or a suspended call is done with the lane.
     pub(super) is_half_released: AtomicBool,
     pub(super) encoder: Encoder<Sink>,
+    shared: &'static LaneState,
     pub(super) callers: Callers,
     pub(super) repeats: Repeats,
     /// `None` unless the process runs a Python that is known.
@@ -153,6 +166,8 @@ impl Lane {
     #[cold]
     pub(super) fn exchange(lane: NonNull<Self>) -> Option<NonNull<Self>> {
         thread_slot::set(NOT_RECORDING);
+        // Safety: the field never changes.
+        unsafe { (*lane.as_ptr()).shared }.detach();
         suspended::be_done_with(lane);
         Self::attach()
     }
@@ -163,6 +178,7 @@ impl Lane {
         shielded(|| {
             // Safety: it is a leaked box, and the caller vouches that this is its only user.
             let mut lane = unsafe { Box::from_raw(lane.as_ptr()) };
+            lane.shared.detach();
             lane.encoder.sink().0.idle_lanes.push(lane);
         });
     }
@@ -183,6 +199,8 @@ impl Lane {
             };
             let mut lane = process.idle_lanes.pop().or_else(|| Self::new(process))?;
             lane.encoder.set_thread(identity::thread_id());
+            lane.shared.attach();
+            threads::start_pulse();
             // Repeats point into the last thread's stack.
             lane.repeats.clear();
             lane.stack = ThreadStack::find();
@@ -194,14 +212,17 @@ impl Lane {
     }
 
     fn new(process: &'static Process) -> Option<Box<Self>> {
+        let buffer = process.new_buffer()?;
         Some(Box::new(Self {
+            // Safety: a process's buffers are never unmapped.
+            shared: unsafe { process.pulses.add_lane(buffer.lane(), buffer.trailer()) },
             activity: activity::IDLE,
             nested: 0,
             generation: 0,
             stack: ThreadStack::default(),
             nestings: HandleCache::default(),
             is_half_released: AtomicBool::new(false),
-            encoder: Encoder::new(process.new_buffer()?, Sink(process)),
+            encoder: Encoder::new(buffer, Sink(process)),
             callers: Callers::default(),
             repeats: Repeats::default(),
             python: crate::python::Frames::new().map(Box::new),

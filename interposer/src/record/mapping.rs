@@ -77,7 +77,8 @@ impl Buffers {
     }
 
     fn add(&self, memory: NonNull<u8>, lane: LaneId, has_file: bool) -> Buffer {
-        // Safety: the mapping is page-aligned, zeroed, of the right size and never unmapped. Only the buffer writes to it.
+        // Safety: the mapping is page-aligned, zeroed, of the right size and never unmapped. Only the buffer and the
+        // pulse write to it.
         let (buffer, words) = unsafe { (Buffer::over(memory, self.process, lane), memory.cast().as_ref()) };
         lock(&self.live).insert(lane, (words, has_file));
         buffer
@@ -116,7 +117,7 @@ fn map_file(file: &File) -> io::Result<NonNull<u8>> {
         error => Err(io::Error::from_raw_os_error(error)),
     })?;
     // The mapping keeps the lock for as long as the process lives, which tells readers whether it does.
-    let _ = file.try_lock_shared();
+    let _ = file.try_lock();
     map(libc::MAP_SHARED, file.as_raw_fd())
 }
 

@@ -2,13 +2,15 @@
 
 use std::{
     collections::BTreeMap,
-    fs, io,
+    fs::{self, OpenOptions},
+    io,
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::atomic::Ordering,
     time::SystemTime,
 };
 
-use commtrace_format::{Block, LaneId, StorageEvent};
+use commtrace_format::{Block, BufferSnapshot, LaneId, StorageEvent, Trailer};
 use commtrace_settings::Usage;
 
 use super::{
@@ -20,19 +22,30 @@ use super::{
 };
 use crate::{config::config, log::warn_of_storage, shield::without_write_signals};
 
+/// An idle thread's pulse is copied after a tenth of the time that it has been idle, to spare the file server.
+const PULSE_SECONDS: [u64; 2] = [1, 10];
+
 pub struct Mover {
     store: Store,
     /// The trace directory and the start of each file's name.
     stem: PathBuf,
     /// A batch that could not be read to its end, and how far it has been moved.
     unfinished: Option<(Batch, u64)>,
-    /// The checksum of each buffer's last copy, so that an idle rank causes no traffic.
-    copies: BTreeMap<LaneId, u32>,
+    copies: BTreeMap<LaneId, BufferCopy>,
     /// The second of wall time in which they were last made.
     copied_at: Option<u64>,
     has_directory: bool,
     all_written: bool,
     is_done: bool,
+}
+
+/// What the trace directory has of a buffer.
+struct BufferCopy {
+    /// Of all but the trailer. While it stays the same, only the trailer is written.
+    checksum: u32,
+    /// In seconds of wall time.
+    changed_at: u64,
+    next_pulse_at: u64,
 }
 
 fn this_second() -> Option<u64> {
@@ -59,25 +72,31 @@ impl Mover {
     }
 
     pub fn step(&mut self, spool: &Spool, buffers: &Buffers) -> Next {
-        if self.is_done {
-            return Next::Second;
-        }
+        let requests = spool.copies_asked.load(Ordering::Acquire);
+        let is_asked = requests > spool.copies_made.load(Ordering::Relaxed);
+        let next = if self.is_done { Next::Second } else { self.move_all(spool, buffers, is_asked) };
+        spool.copies_made.store(requests, Ordering::Release);
+        next
+    }
+
+    fn move_all(&mut self, spool: &Spool, buffers: &Buffers, is_asked: bool) -> Next {
         if !self.has_directory {
             self.has_directory =
                 fs::create_dir_all(&config().dir).inspect_err(|error| self.store.tell_failure(error)).is_ok();
         }
         let is_exiting = spool.is_exiting();
-        let copies_are_due = std::mem::replace(&mut self.copied_at, this_second()) != self.copied_at || is_exiting;
+        let copies_are_due =
+            std::mem::replace(&mut self.copied_at, this_second()) != self.copied_at || is_exiting || is_asked;
         // Buffers are read first and written last, so that every chunk before theirs is there ahead of them.
-        let snapshots = if copies_are_due { buffers.snapshots() } else { Vec::new() };
+        let mut snapshots = if copies_are_due { buffers.snapshots() } else { Vec::new() };
         self.move_batches(spool);
         let mut usage = Usage::default();
-        for snapshot in &snapshots {
-            let (lane, image) = (snapshot.header.lane, snapshot.to_image());
-            let more = Usage { bytes: usage.bytes + image.len() as u64, files: usage.files + 1 };
+        for snapshot in &mut snapshots {
+            let (lane, length) = (snapshot.header.lane, BufferSnapshot::HEADER_SIZE + snapshot.records.len());
+            let more = Usage { bytes: usage.bytes + (length + Trailer::SIZE) as u64, files: usage.files + 1 };
             if self.store.admit(more) {
                 usage = more;
-                self.copy_buffer(lane, &image);
+                self.copy_buffer(snapshot, is_asked);
             } else if self.copies.remove(&lane).is_some() {
                 let _ = fs::remove_file(buffer_path(&self.stem, lane));
             }
@@ -134,15 +153,30 @@ impl Mover {
         self.all_written = false;
     }
 
-    fn copy_buffer(&mut self, lane: LaneId, image: &[u8]) {
-        let checksum = Block::checksum(image);
-        if self.copies.get(&lane) != Some(&checksum) {
-            let path = buffer_path(&self.stem, lane);
+    fn copy_buffer(&mut self, snapshot: &mut BufferSnapshot, is_asked: bool) {
+        let (lane, now) = (snapshot.header.lane, self.copied_at.unwrap_or(0));
+        let trailer_at = BufferSnapshot::HEADER_SIZE + snapshot.records.len();
+        let checksum = Block::checksum(&snapshot.to_image()[..trailer_at]);
+        let same = self.copies.get(&lane).filter(|copy| copy.checksum == checksum);
+        let changed_at = same.map_or(now, |copy| copy.changed_at);
+        let seconds = (now.saturating_sub(changed_at) / 10).clamp(PULSE_SECONDS[0], PULSE_SECONDS[1]);
+        // A wall clock that is set back must not hold the pulse up.
+        if same.is_some_and(|copy| (now + 1..=now + seconds).contains(&copy.next_pulse_at)) && !is_asked {
+            return;
+        }
+        if let Some(pulse) = snapshot.pulse.as_mut().filter(|pulse| pulse.period_ns > 0) {
+            pulse.period_ns += seconds * 1_000_000_000;
+        }
+        let (path, image) = (buffer_path(&self.stem, lane), snapshot.to_image());
+        let write_trailer =
+            || OpenOptions::new().write(true).open(&path)?.write_all_at(&image[trailer_at..], trailer_at as u64);
+        let write_all = || {
             let scratch = file_name(&path, format_args!(".new"));
-            match without_write_signals(|| fs::write(&scratch, image)).and_then(|()| fs::rename(&scratch, path)) {
-                Ok(()) => drop(self.copies.insert(lane, checksum)),
-                Err(_) => drop(fs::remove_file(scratch)),
-            }
+            let written = fs::write(&scratch, &image).and_then(|()| fs::rename(&scratch, &path));
+            written.inspect_err(|_| drop(fs::remove_file(&scratch)))
+        };
+        if without_write_signals(|| if same.is_some() { write_trailer() } else { write_all() }).is_ok() {
+            self.copies.insert(lane, BufferCopy { checksum, changed_at, next_pulse_at: now + seconds });
         }
     }
 }

@@ -15,7 +15,7 @@ use std::{
 
 use commtrace_format::{
     BlockKind, Buffer, ChunkHeader, Definition, FunctionId, FunctionTable, LaneId, Milestone, ProcessId, Site,
-    StorageEvent, frame_head,
+    StorageEvent, Termination, TerminationCause, frame_head,
 };
 use commtrace_settings::{SpoolReason, Storage, launcher_rank};
 use crossbeam_queue::SegQueue;
@@ -29,6 +29,7 @@ use super::{
     mapping::{self, Buffers},
     modules::Modules,
     mover::Mover,
+    pulse::{self, Pulses},
     sleeper::{self, Next},
     spool::Spool,
     store::Store,
@@ -40,6 +41,7 @@ use crate::{
     link::Symbol,
     log::{warn, warn_of_storage},
     shield::{lock, shielded},
+    termination,
 };
 
 static PROCESS: AtomicPtr<Process> = AtomicPtr::new(null_mut());
@@ -62,6 +64,10 @@ pub struct Process {
     defined: Mutex<(Modules, FunctionTable)>,
     defined_keys: Mutex<FxHashSet<u64>>,
     lane_count: AtomicU32,
+    pub pulses: Pulses,
+    /// When the pulse thread is to look at the free space again, before the next second.
+    tends_soon: AtomicBool,
+    started_ns: u64,
     /// Lanes whose threads have ended.
     pub idle_lanes: SegQueue<Box<Lane>>,
 }
@@ -173,20 +179,44 @@ pub(super) fn get_or_start() -> Option<&'static Process> {
     })
 }
 
-/// The pulse thread's chore.
-pub(super) fn pulse() -> Next {
-    match running().map(|process| &process.output) {
-        Some(Output::Local(store)) => return lock(store).tend(),
-        Some(Output::Network(spool, _)) => spool.tend(),
-        None => {}
+/// Keeps how the process is about to end, if `cause` gives one. A signal handler may call it.
+pub fn note_termination(cause: impl FnOnce() -> Option<TerminationCause>) {
+    let Some(process) = running().filter(|process| process.is_own() && !sleeper::is_ours()) else { return };
+    let Some(cause) = cause() else { return };
+    process.pulses.store_termination(&Termination { cause, at: clock::now() });
+    if let Output::Network(spool, _) = &process.output
+        && !Lane::is_interrupted()
+    {
+        spool.wait_for_copies();
     }
-    Next::Second
+}
+
+/// The pulse thread's chore.
+pub(super) fn pulse(is_last: bool) -> Next {
+    let Some(process) = running() else { return Next::HalfSecond };
+    let is_new_second = is_last || process.pulses.beat();
+    is_last.then(|| process.pulses.beat_last());
+    if !is_new_second && !process.tends_soon.load(Ordering::Relaxed) {
+        return Next::HalfSecond;
+    }
+    let next = match &process.output {
+        Output::Local(store) => lock(store).tend(),
+        Output::Network(spool, _) => {
+            spool.tend();
+            Next::Second
+        }
+    };
+    process.tends_soon.store(next < Next::Second, Ordering::Relaxed);
+    next.min(Next::HalfSecond)
 }
 
 /// The mover thread's chore.
-pub(super) fn move_spool() -> Next {
+pub(super) fn move_spool(is_last: bool) -> Next {
     match running() {
-        Some(Process { output: Output::Network(spool, mover), buffers, .. }) => lock(mover).step(spool, buffers),
+        Some(Process { output: Output::Network(spool, mover), buffers, .. }) => {
+            is_last.then(|| spool.ask_for_copies());
+            lock(mover).step(spool, buffers)
+        }
         _ => Next::Second,
     }
 }
@@ -258,6 +288,9 @@ impl Process {
             defined: Mutex::default(),
             defined_keys: Mutex::default(),
             lane_count: AtomicU32::new(0),
+            pulses: Pulses::default(),
+            tends_soon: AtomicBool::new(false),
+            started_ns: description.samples[0].monotonic_ns,
             idle_lanes: SegQueue::new(),
         };
         Ok(process.define(&Definition::Process(description)).then_some(process))
@@ -357,6 +390,14 @@ impl Process {
         // A signal handler may have called `exit` while this thread held one of our locks.
         if Lane::is_interrupted() {
             return;
+        }
+        if let Some(cause) = termination::of_exit(status) {
+            self.define(&Definition::Termination(Termination { cause, at: clock::now() }));
+        }
+        // The pulses of a short life say nothing.
+        if clock::sample().monotonic_ns.saturating_sub(self.started_ns) > 2 * pulse::PERIOD_NS {
+            let pulses = with_own_descriptors(|| self.pulses.beat_last());
+            pulses.into_iter().for_each(|pulse| _ = self.define(&Definition::Pulse(pulse)));
         }
         let functions = lock(&self.defined).1.clone();
         for mut snapshot in self.buffers.snapshots() {

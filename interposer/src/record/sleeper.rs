@@ -17,7 +17,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use super::{identity, process};
+use super::{identity, process, pulse};
 use crate::{
     link::thread_local_size,
     shield::{lock, without_signals},
@@ -40,6 +40,7 @@ pub enum Next {
     Now,
     /// At the next tenth of a second.
     Soon,
+    HalfSecond,
     /// At the next whole second of wall time, so that all ranks are disturbed at one moment.
     Second,
 }
@@ -49,6 +50,7 @@ impl Next {
         let period = match self {
             Self::Now => return Instant::now(),
             Self::Soon => 100_000_000,
+            Self::HalfSecond => pulse::PERIOD_NS as u32,
             Self::Second => 1_000_000_000,
         };
         let past = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos() % period;
@@ -83,7 +85,8 @@ struct Control {
 }
 
 pub struct Sleeper {
-    chore: fn() -> Next,
+    /// It is told whether the thread ends after it.
+    chore: fn(bool) -> Next,
     /// Held by the job's thread that starts or stops it, or has a request.
     control: Mutex<Control>,
     state: Mutex<State>,
@@ -92,7 +95,7 @@ pub struct Sleeper {
 }
 
 impl Sleeper {
-    pub fn new(chore: fn() -> Next) -> Self {
+    pub fn new(chore: fn(bool) -> Next) -> Self {
         let (control, state) = Default::default();
         Self { chore, control, state, called: Condvar::new(), answered: Condvar::new() }
     }
@@ -182,7 +185,7 @@ impl Sleeper {
             } else if mem::take(&mut state.is_woken) || Instant::now() >= due {
                 let is_last = state.is_stopping;
                 drop(state);
-                let next = if has_failed { None } else { catch_unwind(self.chore).ok() };
+                let next = if has_failed { None } else { catch_unwind(|| (self.chore)(is_last)).ok() };
                 if next.is_none() && !mem::replace(&mut has_failed, true) {
                     process::switch_off();
                 }

@@ -37,6 +37,9 @@ const PATIENCE: Duration = Duration::from_millis(250);
 /// How long an exiting process waits for a trace directory that takes nothing.
 const EXIT_PATIENCE: Duration = Duration::from_secs(3);
 
+/// How long a process that crashes waits for its buffers to be copied.
+const CRASH_PATIENCE: Duration = Duration::from_secs(1);
+
 /// Blocks that wait to be moved.
 pub enum Batch {
     Journal(AppendFile),
@@ -59,6 +62,9 @@ pub struct Spool {
     state: Mutex<State>,
     changed: Condvar,
     pub blocks_moved: AtomicU64,
+    /// How often copies of the buffers have been asked for ahead of their time, and how many of those were made.
+    pub copies_asked: AtomicU64,
+    pub copies_made: AtomicU64,
 }
 
 struct State {
@@ -110,8 +116,9 @@ impl Spool {
             is_exiting: false,
             is_done: false,
         };
-        let (started, state, changed, blocks_moved) = (Instant::now(), state.into(), Condvar::new(), 0.into());
-        Self { process, directory, started, state, changed, blocks_moved }
+        let (started, state, changed) = (Instant::now(), state.into(), Condvar::new());
+        let (blocks_moved, copies_asked, copies_made) = Default::default();
+        Self { process, directory, started, state, changed, blocks_moved, copies_asked, copies_made }
     }
 
     /// Without it, everything waits on the heap.
@@ -259,6 +266,20 @@ impl Spool {
         }
         lock(&self.state).backlog -= batch.length();
         self.changed.notify_all();
+    }
+
+    /// Returns the request's number.
+    pub fn ask_for_copies(&self) -> u64 {
+        self.copies_asked.fetch_add(1, Ordering::AcqRel) + 1
+    }
+
+    /// For a process that is about to die, whose spool may never be read.
+    pub fn wait_for_copies(&self) {
+        let (request, began) = (self.ask_for_copies(), Instant::now());
+        threads::mover().inspect(|mover| mover.wake());
+        while self.copies_made.load(Ordering::Acquire) < request && began.elapsed() < CRASH_PATIENCE {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     pub fn begin_exit(&self) {

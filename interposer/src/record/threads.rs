@@ -1,7 +1,7 @@
 //! The library's own threads, and how long they live.
 //!
-//! The *pulse* thread does all work on the node's files while the job's thread waits, and looks at the free space
-//! between. In network mode the *mover* writes to the trace directory, which may stall.
+//! The *pulse* thread does all work on the node's files while the job's thread waits. Between, it writes pulses and
+//! looks at the free space. In network mode the *mover* writes to the trace directory, which may stall.
 //!
 //! When `main` has ended with `pthread_exit`, the last thread to end calls `exit`. That must be one of the job's, whose
 //! descriptors the exit handlers need. So ours are stopped before the last thread that uses them ends.
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     log::write_line,
-    shield::{lock, shielded},
+    shield::{lock, shielded, without_signals},
     thread_key::ThreadKey,
 };
 
@@ -64,6 +64,12 @@ pub fn with_own_descriptors<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let result = threads.pulse.run(work);
     write_deferred();
     result
+}
+
+/// For one of the job's threads.
+pub(super) fn start_pulse() {
+    add_user();
+    without_signals(|| threads().map(|threads| threads.pulse.start().then(|| threads.pulse.wake())));
 }
 
 /// For one of the job's threads. False if the mover cannot be started.

@@ -1,6 +1,6 @@
 //! The UCX layer, which is its UCP interface, and the `uct` layer beneath it.
 //!
-//! `ucp_worker_progress` is not wrapped. What it completes is seen through callbacks.
+//! `ucp_worker_progress` leaves no record. What it completes is seen through callbacks.
 
 mod abi;
 mod active;
@@ -11,6 +11,7 @@ mod lifecycle;
 mod one_sided;
 mod peers;
 mod posting;
+mod progress;
 mod relay;
 mod requests;
 mod settings;

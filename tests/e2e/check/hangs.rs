@@ -111,21 +111,24 @@ fn a_hang_is_diagnosed_while_it_lasts_and_after_the_kill() {
 }
 
 #[test]
-fn a_slow_rank_is_no_deadlock_and_a_busy_job_that_is_killed_has_no_culprit() {
+fn a_sleeping_rank_is_missed_and_a_busy_job_that_is_killed_has_no_culprit() {
     let (dir, mpi) = (scratch(), runtimes()[0]);
     let program = mpi.compile(FAULTS, &[], dir.path());
-    for name in ["sleeps", "busy"] {
+    for (name, kinds) in [("sleeps", vec!["missing_rank"]), ("busy", vec![])] {
         let trace = Trace::at(dir.path().join(name));
         let mut job = Background::start(&mut trace.command(&["--no-export"], mpi.launch(3, &program).arg(name)));
         let is_there = |status: &Value| match name {
             "sleeps" => {
                 each(status, "state") == json!(["in_call", "computing", "in_call"])
-                    && status["ranks"][0]["for_ns"].as_u64() > Some(1_500_000_000)
+                    && status["ranks"][0]["for_ns"].as_u64() > Some(3_000_000_000)
             }
             _ => each(status, "call") == json!(vec!["MPI_Barrier"; 3]),
         };
         let now = job.wait_for("the job", || status(&trace.dir).filter(is_there));
-        assert_eq!((each(&now, "running"), Findings::of(&trace.dir).kinds()), (json!([true, true, true]), vec![]));
+        assert_eq!(
+            (each(&now, "running"), Findings::of(&trace.dir).kinds()),
+            (json!([true, true, true]), kinds.clone())
+        );
         let mut watch = Background::start(commtrace().args(["status", "--watch"]).arg(&trace.dir));
         if name == "sleeps" {
             let text = run(commtrace().arg("status").arg(&trace.dir)).succeeded().stdout;
@@ -143,7 +146,7 @@ fn a_slow_rank_is_no_deadlock_and_a_busy_job_that_is_killed_has_no_culprit() {
             .for_each(|pid| signal(pid.as_u64().unwrap() as u32, libc::SIGKILL));
         assert_ne!(job.finish().code, 0);
         assert!(watch.finish().succeeded().stdout.contains("3 ranks, not seen running"));
-        assert_eq!(Findings::of(&trace.dir).kinds(), if name == "busy" { vec![] } else { vec!["missing_rank"] });
+        assert_eq!(Findings::of(&trace.dir).kinds(), kinds);
     }
 }
 
@@ -153,7 +156,7 @@ fn a_job_in_which_nobody_waits_is_not_hung() {
     let trace = Trace::at(dir.path().join("trace"));
     let options = ["--no-export", "--hang-timeout", "700ms", "--kill-on-hang"];
     let ran = run(&mut trace.command(&options, mpi.launch(3, mpi.compile(FAULTS, &[], dir.path())).arg("checkpoint")));
-    assert_eq!((ran.code, ran.stderr.as_str(), files(&trace.dir, &["cwatch"]).len()), (0, "", 0));
+    assert_eq!((ran.code, ran.stderr.as_str(), files(&trace.dir, &["cexit"]).len()), (0, "", 0));
     assert_refused(commtrace().args(["run", "--kill-on-hang", "true"]), "--hang-timeout");
     assert_refused(commtrace().args(["run", "--hang-timeout", "60", "true"]), "a time with a unit");
 }

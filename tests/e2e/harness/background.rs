@@ -64,6 +64,18 @@ impl Background {
         })
     }
 
+    /// Waits that long for it to exit, and then asks it to.
+    #[track_caller]
+    pub fn end_after(&mut self, patience: Duration) -> Ran {
+        let start = Instant::now();
+        if !wait_for("its end", || {
+            self.child.try_wait().unwrap().map(|_| true).or((start.elapsed() > patience).then_some(false))
+        }) {
+            signal(self.pid(), libc::SIGTERM);
+        }
+        self.finish()
+    }
+
     /// Ends the command's input, and waits for it to exit.
     #[track_caller]
     pub fn finish(&mut self) -> Ran {

@@ -10,12 +10,16 @@ use super::{commtrace, run};
 pub struct Findings(pub Value);
 
 impl Findings {
-    /// Also checks that the exit code is 1 exactly if there is an error.
+    /// Also checks that the exit code is 1 exactly if there is an error or the job hung.
     #[track_caller]
     pub fn of(dir: &Path) -> Self {
         let ran = run(commtrace().args(["check", "--json"]).arg(dir));
         let findings = Self(serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}")));
-        assert_eq!(ran.code, i32::from(findings.errors().next().is_some()), "{ran:?}");
+        assert_eq!(
+            ran.code,
+            i32::from(findings.errors().next().is_some() || findings.0["outcome"] == "hung"),
+            "{ran:?}"
+        );
         findings
     }
 

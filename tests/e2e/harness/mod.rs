@@ -12,6 +12,7 @@ pub mod assortment;
 pub mod background;
 pub mod cache;
 pub mod churn;
+pub mod cluster;
 pub mod dataset;
 pub mod evidence;
 pub mod findings;

@@ -5,9 +5,9 @@ use std::{fs, path::Path, process::Command};
 use super::monitoring::{monitor, monitored_pairs};
 use crate::harness::{Mpi, Recording, run, runtimes_with, scratch};
 
-/// The benchmark on 1 x 2 ranks and a matrix of order 400. It reads its settings by line number.
-fn hpcc(mpi: Mpi, dir: &Path) -> Command {
-    let settings = "- - - 8 1 400 1 80 0 1 1 2 16.0 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8 - 0 0 0 0 ";
+/// The benchmark on 1 x 2 ranks and a matrix of that order. It reads its settings by line number.
+pub fn hpcc(mpi: Mpi, order: u32, dir: &Path) -> Command {
+    let settings = format!("- - - 8 1 {order} 1 80 0 1 1 2 16.0 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8 - 0 0 0 0 ");
     fs::write(dir.join("hpccinf.txt"), settings.replace(' ', "\n")).unwrap();
     let mut job = mpi.launch_packaged(2, "hpcc");
     job.current_dir(dir);
@@ -25,9 +25,9 @@ fn verdicts(dir: &Path) -> Vec<String> {
 fn verdicts_are_unchanged_and_polls_take_no_room() {
     for mpi in runtimes_with(Mpi::is_open_mpi) {
         let untraced = scratch();
-        run(&mut hpcc(mpi, untraced.path())).succeeded();
+        run(&mut hpcc(mpi, 400, untraced.path())).succeeded();
         let job = Recording::of_job(format!("hpcc on {mpi:?}"), |dir| {
-            let mut job = hpcc(mpi, dir);
+            let mut job = hpcc(mpi, 400, dir);
             monitor(&mut job);
             job
         });

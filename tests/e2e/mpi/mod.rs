@@ -6,7 +6,7 @@ mod communicators;
 mod completions;
 mod export_selection;
 mod file_io;
-mod hpcc;
+pub mod hpcc;
 mod interposition;
 mod lammps;
 mod monitoring;

@@ -25,6 +25,14 @@ fn record_jobs(work: &Path, shelf: &Path) {
     let mut deadlock = mpi.launch(3, mpi.compile("survival/deadlock.c", &[], work));
     let options = ["--no-export", "--hang-timeout", "2s", "--kill-on-hang"];
     assert_eq!(run(&mut Trace::at(shelf.join("deadlock")).command(&options, deadlock.current_dir(work))).code, 124);
+
+    let (endings, partial) = (mpi.compile("endings/endings.c", &[], work), Trace::at(shelf.join("partial")));
+    for name in ["fails_later", "none"] {
+        run(&mut Trace::at(shelf.join("retried"))
+            .command(&["--no-export", "--append"], mpi.launch(2, &endings).arg(name)));
+    }
+    partial.record(mpi.launch(2, &endings).arg("none")).succeeded();
+    fs::remove_file(&crate::harness::evidence::files(&partial.dir, &["ctrace"])[0]).unwrap();
 }
 
 /// 48 ranks on 3 hosts meet in 4 barriers, and then rank 40 sends rank 41 the only message.

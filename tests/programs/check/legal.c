@@ -84,8 +84,12 @@ static void mutex(void) {
 }
 
 /* It works, and now and then looks whether it is to stop. */
+static void work(int milliseconds) {
+    for (double end = MPI_Wtime() + milliseconds * 1e-3; MPI_Wtime() < end;) {}
+}
+
 static void glances(void) {
-    for (int step = 0, found; step < 30; step++) usleep(50000), MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &found, IGNORE);
+    for (int step = 0, found; step < 30; step++) work(50), MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &found, IGNORE);
 }
 
 static void *listen_to(void *source) { return MPI_Recv(in, 1, MPI_INT, *(int *)source, 0, WORLD, IGNORE), NULL; }

@@ -2,6 +2,7 @@
 #include <nccl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <time.h>
 
 #include "job.h"
 
@@ -77,6 +78,17 @@ static void skip(void) {
     for (int step = 0; step < 5; step++)
         if (rank != 2 || step != 2) reduce(1024);
     standin_stream_synchronize(stream);
+}
+
+/* Rank 2 computes, and the others' patience ends after so many milliseconds. They then exit in order. */
+static void watchdog(void) {
+    reduce(1024), standin_stream_synchronize(stream);
+    for (time_t end = time(NULL) + 4; rank == 2 && time(NULL) < end;) {}
+    if (rank == 2) raise(SIGKILL);
+    reduce(64);
+    usleep(1000 * number);
+    OK(ncclCommAbort(comm));
+    exit(0);
 }
 
 /* Rank 2 has its two communicators in the other order. */
@@ -161,7 +173,7 @@ int main(int argc, char **argv) {
     const struct { const char *name; void (*run)(void); } scenarios[] = {
         {"plain", plain}, {"late", late}, {"reordered", reordered}, {"graph", graph}, {"hang", hang}, {"crash", crash}, {"many", many},
         {"turns", turns}, {"skip", skip}, {"crossed", crossed}, {"stages", stages}, {"lagging", lagging},
-        {"script", script}};
+        {"script", script}, {"watchdog", watchdog}};
     rank = process_number(), number = argc > 3 ? atoi(argv[3]) : 0, stream = standin_stream_create();
     OK(ncclCommInitRank(&comm, atoi(argv[2]), shared_id("id"), rank));
     for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++)

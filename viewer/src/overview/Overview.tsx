@@ -14,14 +14,15 @@ interface Row {
 }
 
 /** One at a time, so that a click is not kept waiting. Findings come last, since they take a whole reading. */
-function useRows(names: string[]): Map<string, Row> {
+function useRows(names: string[], chosen: string | undefined, attempt: string | undefined): Map<string, Row> {
   const [rows, setRows] = useState(new Map<string, Row>());
   useEffect(() => {
     const ended = new AbortController();
     void (async () => {
       for (const route of ['about', 'findings'] as const) {
         for (const name of names) {
-          const part: Row = await get(route, { name }, ended.signal).then(
+          const query = name === chosen ? { name, attempt } : { name };
+          const part: Row = await get(route, query, ended.signal).then(
             (value) => ({ [route]: value }),
             (error: unknown) => ({ error: reason(error) }),
           );
@@ -31,7 +32,7 @@ function useRows(names: string[]): Map<string, Row> {
       }
     })();
     return () => ended.abort();
-  }, [names]);
+  }, [names, attempt && chosen, attempt]);
   return rows;
 }
 
@@ -47,12 +48,20 @@ function Tally({ findings, about }: { findings: Finding[]; about: About }) {
         ]
       : [];
   });
-  if (about.has_failed)
-    badges.push(
-      <span key="failed" class="badge hint">
-        {about.is_trace ? 'unfinished' : 'failed'}
-      </span>,
-    );
+  const { outcome, attempt, attempts } = about;
+  const facts = [
+    outcome !== 'finished' && outcome,
+    !about.is_whole && 'incomplete',
+    about.is_checked_in_part && 'checked in part',
+    attempts > 1 && `attempt ${attempt} of ${attempts}`,
+  ];
+  for (const fact of facts)
+    if (fact)
+      badges.push(
+        <span key={fact} class={`badge ${fact === 'hung' || fact === 'failed' ? 'error' : 'hint'}`}>
+          {fact}
+        </span>,
+      );
   return badges.length > 0 ? <>{badges}</> : <span class="faint">none</span>;
 }
 
@@ -91,7 +100,7 @@ interface Props {
 }
 
 export function Overview({ listing: { names, searched }, place, name, about, subject }: Props) {
-  const rows = useRows(names);
+  const rows = useRows(names, name, place.attempt);
   const where = searched.map((path) => (path === '.' ? 'the current directory' : path)).join(', ');
   if (name === undefined) {
     return (

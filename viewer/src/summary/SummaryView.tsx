@@ -8,7 +8,8 @@ import { Histogram } from './Histogram';
 import { RankBars } from './RankBars';
 
 function Verdict({ summary, findings }: { summary: Summary; findings: Finding[] | undefined }) {
-  const { program, runtime, efficiency } = summary;
+  const { program, runtime, efficiency, outcome, attempt, attempts } = summary;
+  const hasEndedBadly = outcome === 'hung' || outcome === 'failed';
   const error = findings?.find((finding) => finding.severity === 'error');
   const figures: [name: string, value: string, meaning?: string][] = [
     ['Ranks', `${count(summary.ranks)} on ${counted(summary.hosts, 'host')}`],
@@ -26,14 +27,18 @@ function Verdict({ summary, findings }: { summary: Summary; findings: Finding[] 
       ],
     );
   }
+  const facts = [
+    program,
+    runtime,
+    attempts > 1 && `attempt ${attempt} of ${attempts}`,
+    outcome === 'running' ? 'still running' : !summary.complete && 'the trace is incomplete',
+  ];
   return (
     <section
-      class={`card wide verdict ${error ? 'error' : !findings ? 'pending' : summary.healthy ? 'healthy' : 'slow'}`}
+      class={`card wide verdict ${error || hasEndedBadly ? 'error' : !findings ? 'pending' : summary.healthy ? 'healthy' : 'slow'}`}
     >
-      <p class="faint wraps">
-        {[program, runtime, summary.complete ? '' : 'the trace is incomplete'].filter(Boolean).join(' · ')}
-      </p>
-      <h1>{error?.message ?? summary.verdict}</h1>
+      <p class="faint wraps">{facts.filter(Boolean).join(' · ')}</p>
+      <h1>{error && !hasEndedBadly ? error.message : summary.verdict}</h1>
       <dl>
         {figures.map(([name, value, meaning]) => (
           <div key={name} title={meaning}>

@@ -10,7 +10,7 @@ use commtrace_format::Layer;
 
 use super::{
     profile::Profile,
-    report::{Ending, Report, name_ranks},
+    report::{Ending, Outcome, Report, name_ranks},
 };
 use crate::{Job, trace::MAX_WARNINGS};
 
@@ -38,7 +38,11 @@ pub fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
         (Ending::Exited, Some(Layer::Mpi), "MPI_Finalize was never called by"),
         (Ending::Exited, Some(Layer::Shmem), "shmem_finalize was never called by"),
         (Ending::Exited, Some(Layer::Program), "Exited with an error:"),
-        (Ending::Unfinished, None, "Killed, crashed or still running:"),
+        (
+            Ending::Unfinished,
+            None,
+            if report.outcome == Outcome::Running { "Still running:" } else { "Did not finish:" },
+        ),
     ] {
         let is_chosen = |Profile { member, .. }: &Profile| {
             let own = [Layer::Shmem, Layer::Mpi].into_iter().find(|&layer| member.trace.layers().contains(layer));

@@ -27,8 +27,8 @@ pub fn fill_in(report: &mut Report, presences: &[Presence], tally: &Tally) -> u6
     for (row, presence) in report.per_rank.iter_mut().zip(presences) {
         let Some(usage) = presence.usage else { continue };
         let (waited, outside_ns) = (tally.of(usage.strand), usage.time_ns - usage.in_calls_ns);
-        let (inside_ns, between_ns) =
-            (waited.in_calls_ns.min(usage.in_calls_ns), waited.between_calls_ns.min(outside_ns));
+        let inside_ns = waited.in_calls_ns.saturating_add(usage.idle_in_polls_ns).min(usage.in_calls_ns);
+        let between_ns = waited.between_calls_ns.saturating_add(usage.idle_ns - usage.idle_in_polls_ns).min(outside_ns);
         row.split = Split {
             computing_ns: outside_ns - between_ns,
             transfer_ns: usage.in_calls_ns - inside_ns,

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Job,
     model::Rank,
-    report::{Ending, Finding, Report, name_ranks},
+    report::{Finding, Outcome, Report, name_ranks},
     units::{bytes, counted, share, time, whole_percent},
     waiting::Presence,
 };
@@ -64,6 +64,7 @@ pub fn give(report: &mut Report, evidence: &Evidence) {
     let mut judge = Judge { report, evidence, whole, ranks: splits().count() as u64, findings: Vec::new() };
     let taking_turns = judge.late_ranks();
     judge.slow_hosts();
+    judge.idle_ranks();
     judge.scattered_waiting(taking_turns);
     judge.blocked_sends();
     judge.small_messages();
@@ -183,6 +184,24 @@ impl Judge<'_> {
         }
     }
 
+    fn idle_ranks(&mut self) {
+        let usages = self
+            .report
+            .per_rank
+            .iter()
+            .zip(self.evidence.presences)
+            .filter_map(|(row, it)| Some((row.rank, it.usage?)));
+        let idle = usages.filter(|(_, usage)| share(usage.idle_ns, usage.time_ns) >= DISTURBANCE);
+        let (ranks, times): (Vec<_>, Vec<_>) = idle.map(|(rank, usage)| (rank, usage.idle_ns)).unzip();
+        let time_ns = sum(times.into_iter());
+        let Some(part) = self.matters(time_ns, self.ranks, DISTURBANCE) else { return };
+        let message = format!(
+            "For {part} of the run there is nothing to do: that time goes to sleep between polls that find nothing, on {}.",
+            name_ranks(&ranks)
+        );
+        self.add("idle", time_ns, ranks, None, message);
+    }
+
     /// What no one rank and no link explains.
     fn scattered_waiting(&mut self, taking_turns: bool) {
         let report = self.report;
@@ -200,7 +219,7 @@ impl Judge<'_> {
 
         let (mean, most, ranks) = self.load();
         let idle = most.saturating_sub(mean).saturating_mul(self.ranks);
-        let is_uneven = taking_turns || self.is_uneven() && !self.has(&["straggler", "passing_delay"]);
+        let is_uneven = taking_turns || self.is_uneven() && !self.has(&["straggler", "passing_delay", "idle"]);
         // A rank that is through idles until the last is.
         let idle_share = share(idle, report.active_ns.saturating_mul(self.ranks));
         if is_uneven && idle >= MIN_STAKE_NS && idle_share >= DISTURBANCE {
@@ -318,7 +337,7 @@ impl Judge<'_> {
         };
         let in_files =
             profiles.iter().map(|it| it.member.clock.duration(it.busy(|action| action == Action::FileAccess)));
-        let polling = presences.iter().filter_map(|it| it.usage).map(|usage| usage.loose_polls_ns);
+        let polling = presences.iter().filter_map(|it| it.usage).map(|usage| usage.loose_polls_ns - usage.idle_ns);
         let is_untimed = |Profile { member, totals, .. }: &Profile| {
             let is_off = member.trace.profiler_events.iter().any(|it| matches!(it, ProfilerEvent::TimersOff(_)));
             totals.device.out_of_step + totals.device.overwritten > 0
@@ -346,14 +365,14 @@ impl Judge<'_> {
             [computing_ns, transfer_ns, waiting_ns].map(|it| whole_percent(share(it, self.whole.total_ns())));
         let split = format!("spend {computing} of the run computing, {transfer} in transfer and {waiting} waiting");
         let doubt = match self.blind_spot() {
-            _ if report.per_rank.iter().any(|row| row.ending != Ending::Finished) => {
-                "The job has not finished in order; `commtrace check` says why it hangs or stopped.".into()
-            }
             _ if self.ranks == 0 => "The job does not communicate.".into(),
             _ if report.efficiency.is_none() => {
                 "Only enqueue times are known, so waiting on the GPUs cannot be seen.".into()
             }
             Some(spot) => format!("Nothing stands out, but {spot}."),
+            _ if report.outcome == Outcome::Running && report.missing_ranks.is_empty() => {
+                return (format!("So far it is healthy: its ranks {split}."), true);
+            }
             _ if !report.complete => format!("Nothing stands out in the part that was traced: its ranks {split}."),
             _ if share(computing_ns, self.whole.total_ns()) < 1.0 - BURDEN - DISTURBANCE => {
                 let time = time(transfer_ns + waiting_ns);

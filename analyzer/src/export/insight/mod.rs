@@ -18,9 +18,8 @@ pub(crate) use write::{memory_name, node_name, node_record};
 
 use crate::{
     Error, Job,
-    check::{Check, Finding, Severity},
+    check::{Check, Conclusion, Finding, Outcome, Severity},
     dag::{Extras, Graph, TaskGraph},
-    trace::Ending,
 };
 
 const MANIFEST: &str = "manifest.json";
@@ -59,7 +58,7 @@ impl Dataset {
         let (nodes, edges, lanes) = (graph.nodes.len(), graph.edges.len(), graph.lanes.len());
         let manifest = json!({
             "data_id": program,
-            "success": job.members.iter().all(|member| member.trace.ending() == Ending::Finished),
+            "success": Conclusion::of(job, &|_, _| {}).outcome == Outcome::Finished,
             "error_count": 0,
             "op_param": {"rank_size": graph.ranks, "cmd_type": format!("{}_TRACE", layer.to_uppercase())},
             "graph_stage_stats": {"v3_final_graph": {

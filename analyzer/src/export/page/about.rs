@@ -4,7 +4,11 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Dataset, Job, model::Nanos, trace::Ending};
+use crate::{
+    Dataset, Job,
+    check::{Check, Conclusion, Outcome},
+    model::Nanos,
+};
 
 /// By their numbers in a manifest, from 1.
 const OPERATORS: [&str; 21] = [
@@ -41,7 +45,12 @@ pub struct About {
     hosts: Vec<Host>,
     duration_ns: Option<u64>,
     operator: String,
-    has_failed: bool,
+    /// `None` for a dataset that does not say that it failed.
+    outcome: Option<Outcome>,
+    /// Every rank's trace is there to its end.
+    is_whole: bool,
+    /// It is too long for all checks.
+    is_checked_in_part: bool,
     attempt: usize,
     attempts: usize,
     layers: Vec<&'static str>,
@@ -71,7 +80,10 @@ impl About {
             hosts,
             duration_ns: Some(job.end().since(Nanos(0))),
             operator: job.members.first().map(|member| member.trace.description.program.clone()).unwrap_or_default(),
-            has_failed: job.members.iter().any(|member| member.trace.ending() != Ending::Finished),
+            outcome: Some(Conclusion::of(job, &|_, _| {}).outcome),
+            is_whole: job.members.len() == job.size as usize
+                && job.members.iter().all(|member| member.trace.is_whole()),
+            is_checked_in_part: Check::left_out_of_export(job).is_some(),
             attempt: job.attempt,
             attempts: job.attempts.len(),
             layers: layers.iter().map(|layer| layer.name()).filter(|&name| name != "program").collect(),
@@ -100,7 +112,9 @@ impl About {
                 .map(|node| node.span.end.since(Nanos(0)))
                 .max(),
             operator,
-            has_failed: manifest["success"] == false,
+            outcome: (manifest["success"] == false).then_some(Outcome::Failed),
+            is_whole: true,
+            is_checked_in_part: false,
             attempt: 1,
             attempts: 1,
             layers: Vec::new(),

@@ -49,7 +49,11 @@ impl Finding {
     }
 
     pub(super) fn of_report(report::Finding { kind, message, time_ns, ranks, site }: report::Finding) -> Self {
-        let severity = if time_ns.is_some() { "slow" } else { "hint" };
+        let severity = match kind {
+            "hang" | "failure" => "error",
+            _ if time_ns.is_some() => "slow",
+            _ => "hint",
+        };
         Self {
             severity,
             kind: kind.into(),

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Finding;
 use crate::{
     Job, Progress, Report,
-    check::{Check, Depth},
+    check::{Check, Outcome},
     report::{Efficiency, ProtocolRow, RegionRow, RootCause, SiteRow, SizeClass, Split},
 };
 
@@ -25,6 +25,9 @@ pub struct Summary {
     duration_ns: u64,
     calls: u64,
     complete: bool,
+    outcome: Outcome,
+    attempt: usize,
+    attempts: usize,
     verdict: String,
     healthy: bool,
     efficiency: Option<Efficiency>,
@@ -113,11 +116,7 @@ impl Summary {
         let columns = busiest.map(|row| Column { rank: row.rank, split: row.split }).collect();
         let traffic = traffic(&report, ranks_per_cell);
         let mut notes = report.notes;
-        notes.extend(
-            Depth::for_export(job)
-                .is_none()
-                .then(|| "The trace is long, so it was not checked; `commtrace check` does that.".into()),
-        );
+        notes.extend(Check::left_out_of_export(job).map(String::from));
         Self {
             program: report.program,
             runtime: report.runtime,
@@ -126,6 +125,9 @@ impl Summary {
             duration_ns: report.duration_ns,
             calls: report.calls,
             complete: report.complete,
+            outcome: report.outcome,
+            attempt: report.attempt,
+            attempts: report.attempts.len(),
             verdict: report.verdict,
             healthy: report.healthy,
             efficiency: report.efficiency,
@@ -146,6 +148,10 @@ impl Summary {
     /// Those of `check`, and then its own.
     pub fn all_findings(&self, job: &Job, progress: Progress) -> Vec<Finding> {
         let check = Check::for_export(job, progress);
-        check.findings.iter().map(Finding::of_check).chain(self.findings.iter().cloned()).collect()
+        // The report's first finding repeats the one of `check` that explains the job's end.
+        let cause = check.conclusion.as_ref().and_then(|it| it.cause.as_ref());
+        let is_repeated = cause.is_some_and(|cause| check.findings.iter().any(|it| it.message == cause.message));
+        let own = self.findings.iter().skip(is_repeated.into()).cloned();
+        check.findings.iter().map(Finding::of_check).chain(own).collect()
     }
 }

@@ -28,8 +28,8 @@ use waits::Waits;
 use super::write_export;
 use crate::{
     Error, Job, Progress,
-    check::Finding,
-    model::{End, MessageSink, Nanos, Rank, Window, excerpt},
+    check::{Conclusion, Finding, Outcome},
+    model::{End, MessageSink, Nanos, Rank, Span, Window, excerpt},
     report::name_ranks,
     waiting::{Waited, Waiting},
 };
@@ -53,6 +53,29 @@ pub struct PerfettoSummary {
     pub window: std::ops::Range<Duration>,
 }
 
+/// The last is the job's outcome, unless it is the only attempt and has finished.
+fn write_findings(root: &mut Sequence, job: &Job, findings: &[Finding], window: Span) {
+    let conclusion = Conclusion::of(job, &|_, _| {});
+    let has_outcome = conclusion.outcome != Outcome::Finished || conclusion.which_attempt().is_some();
+    if has_outcome || !findings.is_empty() {
+        root.declare(tracks::findings());
+    }
+    // Each has a nanosecond of its own, or Perfetto would nest them.
+    let place = |time: Nanos, index: usize| time.clamp(window.begin, window.end).plus(index as u64);
+    for (index, finding) in findings.iter().enumerate() {
+        let label = root.label("finding", finding.kind.into());
+        root.annotate_text("message", &finding.message);
+        root.annotate_text("culprits", &name_ranks(&Vec::from_iter(finding.culprits.iter().copied())));
+        root.labelled(EventType::Instant, tracks::FINDINGS, label, place(finding.time, index));
+    }
+    if has_outcome {
+        let label = root.label("outcome", conclusion.outcome.into());
+        root.annotate_text("message", &conclusion.verdict);
+        root.annotate_text("attempt", &format!("{} of {}", conclusion.attempt, conclusion.attempts.len()));
+        root.labelled(EventType::Instant, tracks::FINDINGS, label, place(job.end(), findings.len()));
+    }
+}
+
 pub fn write_perfetto(
     job: &Job,
     options: &PerfettoOptions,
@@ -71,15 +94,7 @@ pub fn write_perfetto(
         let (selection, output) = (&selection, Output::new(&mut file, job.members.len()));
         let mut root = Sequence::new(&output, 0);
         root.declare(tracks::root());
-        for (index, finding) in options.findings.iter().enumerate() {
-            (index == 0).then(|| root.declare(tracks::findings()));
-            let label = root.label("finding", finding.kind.into());
-            root.annotate_text("message", &finding.message);
-            root.annotate_text("culprits", &name_ranks(&Vec::from_iter(finding.culprits.iter().copied())));
-            // Each has a nanosecond of its own, or Perfetto would nest them.
-            let time = Nanos(finding.time.clamp(selection.window.begin, selection.window.end).0 + index as i64);
-            root.labelled(EventType::Instant, tracks::FINDINGS, label, time);
-        }
+        write_findings(&mut root, job, options.findings, selection.window);
         root.flush();
         let waiting = Waiting::new(job);
         let mut waits = Waits::new(job, &waiting, selection, &output);

@@ -125,7 +125,7 @@ fn write_parts(
     progress: Progress,
     unwritable: &dyn Fn(io::Error) -> Error,
 ) -> Result<Vec<[u64; 4]>, Error> {
-    let members = job.own_members().len();
+    let members = job.team.share(job.members.len()).len();
     let count = rayon::current_num_threads().min(MAX_PARTS_PER_WORKER).min(members).max(1);
     let first: usize = job.team.pool(count)[..job.team.worker()].iter().sum();
     let parts = (first..first + count).map(|number| Part::create(staging, number)).collect::<io::Result<Vec<_>>>();
@@ -156,7 +156,9 @@ fn write_parts(
     };
     let new_scribe = |member| Scribe::new(job, member);
     let mut replayed =
-        replay_in_rounds(job, progress, new_scribe, Messages::default, |scribes, sinks, _| take_rows(scribes, sinks));
+        replay_in_rounds(job, &job.team, progress, new_scribe, Messages::default, |scribes, sinks, _| {
+            take_rows(scribes, sinks)
+        });
     take_rows(&mut replayed.observers.iter_mut(), &mut replayed.sinks.iter_mut());
     for (index, row) in replayed.observers.iter().map(Scribe::rank_row).enumerate() {
         parts[index * count / members].ranks.pending.extend(Some(row).filter(|row| chosen[row.rank.0 as usize]));

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use commtrace_format::{Action, Call, Envelope, Field, GroupId, Layer, Layout, Pattern, RequestLists, Site, Ticks};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{
-    inspector::{Inside, Inspector, Inspectors, OpenCollective, OpenEnd, Operation, Thread},
-    messages::Messages,
+use crate::{
+    check::{
+        files,
+        inspector::{Inside, Inspector, Inspectors, OpenCollective, OpenEnd, Operation},
+        messages::Messages,
+    },
+    model::{Channel, End, GroupIndex, Nanos, Origin, Rank},
 };
-use crate::model::{Channel, End, GroupIndex, Nanos, Origin, Rank};
 
 /// No MPI buffers a send of this size by default.
 const UNBUFFERED_BYTES: u64 = 128 << 10;
-/// A thread whose polls are further apart on average is taken to work, and to look for news now and then.
-const MAX_POLL_GAP_NS: u64 = 20_000_000;
 
 /// What it takes to believe that a need holds a rank back.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +23,7 @@ pub enum Proof {
     None,
     /// The call has lasted a while, so it is not about to return without.
     LongWait,
-    /// The whole job has stood still for a while.
+    /// No rank that could release it has made progress for a while.
     Standstill,
 }
 
@@ -44,6 +45,14 @@ pub struct Wait {
     pub is_waiting: bool,
     /// The group and the number of the collective that it waits in.
     pub collective: Option<(GroupIndex, u64)>,
+    /// What its open messages may have to move.
+    pub bytes: u64,
+    /// It is a loop of progress calls, and `origin` is its newest request or else its last call.
+    pub is_progress_loop: bool,
+    /// It is a loop that never sleeps.
+    pub is_spinning: bool,
+    /// The last time that any rank which could release it made progress.
+    pub quiet_since: Nanos,
 }
 
 /// A group, and the number of one of its collectives if that is known.
@@ -58,9 +67,11 @@ pub struct Waits<'a> {
     members: FxHashMap<GroupIndex, Arc<[Rank]>>,
     absent: FxHashMap<Turn, (Arc<[Rank]>, bool)>,
     inside_collectives: FxHashSet<(Rank, GroupIndex)>,
+    absent_from_files: FxHashMap<(files::Series, u64), Arc<[Rank]>>,
     world: Arc<[Rank]>,
     untraced: Arc<[Rank]>,
     not_finalizing: Arc<[Rank]>,
+    not_joining: Arc<[Rank]>,
     all_whole: bool,
 }
 
@@ -69,14 +80,67 @@ fn one(rank: Rank, proof: Proof) -> Need {
 }
 
 /// Such a poll is recorded as one that failed, but nothing can come of it.
-fn has_only_null_requests(layout: &Layout, poll: &Inside) -> bool {
+pub fn has_only_null_requests(layout: &Layout, poll: &Inside) -> bool {
     let mut items = layout.args.items(&poll.args);
     let is_null = |item| layout.args.get_in_item(item, Field::Request) == 0;
     layout.layer == Layer::Mpi
         && poll.list.as_ref().map_or(items.len() > 0 && items.all(is_null), |list| list.handles().len() == 0)
 }
 
+/// Whether it makes a communicator with ranks that its arguments in the trace do not name.
+pub fn joins_unnamed_ranks(layout: &Layout) -> bool {
+    layout.results.has(Field::NewComm) && layout.action == Action::Local || layout.name == "MPI_Intercomm_create"
+}
+
+/// For what reads a call's arguments.
+fn as_call(inside: &Inside) -> Call<'_> {
+    Call {
+        function: inside.origin.function,
+        site: Site::default(),
+        thread: 0,
+        depth: 0,
+        begin: Ticks(0),
+        end: Ticks(0),
+        returned: false,
+        count: 1,
+        busy: Ticks(0),
+        args: &inside.args,
+        results: &[],
+        request_lists: RequestLists::NONE,
+    }
+}
+
 impl Wait {
+    pub fn new(origin: Origin, since: Nanos, operations: Vec<Vec<Need>>) -> Self {
+        Self {
+            origin,
+            since,
+            operations,
+            is_any: false,
+            is_waiting: true,
+            collective: None,
+            bytes: 0,
+            is_progress_loop: false,
+            is_spinning: false,
+            quiet_since: since,
+        }
+    }
+
+    pub fn needs(&self) -> impl Iterator<Item = &Need> {
+        self.operations.iter().flatten()
+    }
+
+    /// Whether its partners have all made the calls that it needs.
+    pub fn could_go_on(&self) -> bool {
+        self.needs().next().is_none() || self.is_any && self.operations.iter().any(Vec::is_empty)
+    }
+
+    /// A loop may end for any reason of its own, so only a standstill shows that it needs anything.
+    fn into_loop(mut self) -> Self {
+        self.operations.iter_mut().flatten().for_each(|need| need.proof = Proof::Standstill);
+        Self { is_any: true, ..self }
+    }
+
     pub fn is_for_anyone(&self) -> bool {
         let mut needs = self.operations.iter().flatten().peekable();
         needs.peek().is_some() && needs.all(|need| need.is_any)
@@ -110,6 +174,8 @@ impl<'a> Waits<'a> {
             members: FxHashMap::default(),
             absent: FxHashMap::default(),
             inside_collectives: inspectors.all.iter().flat_map(open).collect(),
+            absent_from_files: FxHashMap::default(),
+            not_joining: chosen(&|it| it.is_none_or(|it| !it.open_calls().any(|(_, it)| joins_unnamed_ranks(it)))),
             untraced: chosen(&|it| it.is_none()),
             not_finalizing: chosen(&|it| it.is_none_or(|it| !it.has_finalized())),
             all_whole: inspectors.all.len() == world.len() && inspectors.all.iter().all(|it| it.is_whole),
@@ -117,27 +183,30 @@ impl<'a> Waits<'a> {
         }
     }
 
-    pub fn of(&mut self, inspector: &Inspector, thread: &Thread) -> Option<Wait> {
-        let is_poll = |call: &&Inside| thread.polls.iter().any(|poll| poll.origin.number == call.origin.number);
-        if let Some(call) = thread.call.as_ref().filter(|call| !is_poll(call)) {
-            return self.of_call(inspector, call);
-        }
-        // A poll that was not repeated is no loop.
-        let last = thread.polls.iter().map(|poll| poll.span.end).max()?;
-        let looping = thread.polls.iter().filter(|poll| {
-            (last.since(poll.span.end)..=poll.count.saturating_mul(MAX_POLL_GAP_NS)).contains(&poll.span.length())
-                && !inspector.layout(poll.origin).is_some_and(|layout| has_only_null_requests(layout, poll))
-        });
-        let mut waits = looping.filter_map(|poll| self.of_call(inspector, poll)).collect::<Vec<_>>().into_iter();
+    pub fn of_polls(&mut self, inspector: &Inspector, polls: &[&Inside]) -> Option<Wait> {
+        let mut waits = polls.iter().filter_map(|poll| self.of_call(inspector, poll)).collect::<Vec<_>>().into_iter();
         let mut all = waits.next()?;
         let alternatives = |wait: Wait| if wait.is_any { wait.operations } else { vec![wait.operations.concat()] };
         let first = Wait { operations: std::mem::take(&mut all.operations), ..all };
         all.operations.extend([first].into_iter().chain(waits).flat_map(alternatives));
-        all.operations.iter_mut().flatten().for_each(|need| need.proof = Proof::Standstill);
-        Some(Wait { is_any: true, ..all })
+        Some(all.into_loop())
     }
 
-    fn of_call(&mut self, inspector: &Inspector, inside: &Inside) -> Option<Wait> {
+    /// It waits for any of the rank's requests. With none, it waits for an active message or a write from anyone.
+    pub fn of_progress_loop(&mut self, inspector: &Inspector, (last, since): (Origin, Nanos)) -> Wait {
+        let mut open = Vec::from_iter(inspector.operations.iter().filter(|(_, it)| it.layer != Layer::Mpi));
+        open.sort_unstable_by_key(|&(number, _)| number);
+        let needs = |(_, it): &(_, &Operation)| self.of_operation(inspector, it).into_iter().map(|it| it.0).collect();
+        let mut operations: Vec<_> = open.iter().map(needs).collect();
+        if operations.is_empty() {
+            operations.push(vec![Need { ranks: self.world.clone(), is_any: true, proof: Proof::Standstill }]);
+        }
+        let wait = Wait::new(open.last().map_or(last, |(_, it)| it.origin), since, operations);
+        let bytes = open.iter().fold(0, |sum: u64, (_, it)| sum.saturating_add(it.bytes));
+        Wait { is_progress_loop: true, bytes, ..wait.into_loop() }
+    }
+
+    pub fn of_call(&mut self, inspector: &Inspector, inside: &Inside) -> Option<Wait> {
         let layout = inspector.layout(inside.origin)?;
         let waited_for = inspector.waited_for(inside);
         let open = || waited_for.iter().copied();
@@ -151,19 +220,24 @@ impl<'a> Waits<'a> {
         if operations.is_empty() {
             operations.push(self.of_other_call(inspector, layout, inside));
         }
-        let is_local =
-            matches!(layout.action, Action::FileAccess | Action::Local | Action::Prepare) && !layout.layer.enqueues();
+        if joins_unnamed_ranks(layout) && operations.iter().all(Vec::is_empty) && !self.not_joining.is_empty() {
+            operations = vec![vec![Need { ranks: self.not_joining.clone(), is_any: true, proof: Proof::Standstill }]];
+        }
+        let is_local = match layout.action {
+            Action::FileAccess => operations.iter().all(Vec::is_empty),
+            Action::Local | Action::Prepare => !layout.layer.enqueues() && !joins_unnamed_ranks(layout),
+            _ => false,
+        };
         Some(Wait {
-            origin: inside.origin,
-            since: inside.span.begin,
-            operations,
             is_any: ["any", "some"].iter().any(|end| layout.name.ends_with(end)),
             is_waiting: !is_local
                 && !inspector.has_finalized()
                 && !open().any(|it| inspector.layout(it.origin).is_some_and(|it| it.action == Action::FileAccess)),
+            bytes: open().fold(0, |sum, it| sum.saturating_add(it.bytes)),
             collective: open()
                 .filter_map(|it| it.collective)
                 .find_map(|it| Some((inspector.member.group_index(it.group)?, it.number.unwrap_or(0)))),
+            ..Wait::new(inside.origin, inside.span.begin, operations)
         })
     }
 
@@ -249,21 +323,7 @@ impl<'a> Waits<'a> {
     }
 
     fn of_other_call(&mut self, inspector: &Inspector, layout: &Layout, inside: &Inside) -> Vec<Need> {
-        let (function, args, time) = (inside.origin.function, &inside.args[..], Ticks(0));
-        let call = Call {
-            function,
-            site: Site::default(),
-            thread: 0,
-            depth: 0,
-            begin: time,
-            end: time,
-            returned: false,
-            count: 1,
-            busy: time,
-            args,
-            results: &[],
-            request_lists: RequestLists::NONE,
-        };
+        let (call, args) = (as_call(inside), &inside.args[..]);
         let (arg, group) = (|field| layout.args.get(args, field), layout.group(&call));
         let all = |ranks: Arc<[Rank]>, proof| {
             Vec::from_iter((!ranks.is_empty()).then_some(Need { ranks, is_any: false, proof }))
@@ -282,6 +342,17 @@ impl<'a> Waits<'a> {
                     .map(|(need, _)| need)
                     .into_iter()
                     .collect()
+            }
+            Action::FileAccess => {
+                let Some((group, series)) = inspector.files.series(inspector.member, layout, &call) else {
+                    return Vec::new();
+                };
+                let (members, count) = (self.members(inspector, group), inspector.files.count(series));
+                let is_behind = |&rank: &Rank| {
+                    self.inspectors.of(rank).is_some_and(|it| it.is_whole && it.files.count(series) < count)
+                };
+                let absent = || members.iter().copied().filter(is_behind).collect();
+                all(self.absent_from_files.entry((series, count)).or_insert_with(absent).clone(), Proof::LongWait)
             }
             Action::Lifecycle if inspector.has_finalized() => all(self.not_finalizing.clone(), Proof::Standstill),
             Action::Lifecycle if layout.args.has(Field::NewComm) && arg(Field::Size) == self.world.len() as u64 => {

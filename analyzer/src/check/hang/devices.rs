@@ -1,84 +1,25 @@
-//! Where every rank stands at the end of its trace, on the host and on its device.
+//! The work on each stream that cannot finish with what the other ranks have enqueued.
 
 use std::sync::Arc;
 
-use commtrace_format::Action;
 use rustc_hash::FxHashMap;
 
 use super::{
     gates::{Gate, Gates},
-    inspector::{Inspector, Inspectors, Thread},
-    life::{Life, lives},
-    messages::Messages,
-    streams::{Pending, Series},
-    waits::{Need, Proof, Wait, Waits},
+    standing::Standing,
+    waits::{Need, Proof, Wait},
 };
 use crate::{
-    model::{Kind, Nanos, Rank},
-    trace::Ending,
+    check::{
+        inspector::{Inspector, Inspectors},
+        streams::{Pending, Series},
+    },
+    model::{Kind, Rank},
 };
 
-pub struct Standing<'a> {
-    pub inspector: &'a Inspector<'a>,
-    pub life: Life,
-    /// Of the threads that are inside a call or poll, the longest first.
-    pub waits: Vec<Wait>,
-    pub has_free_thread: bool,
-    /// The first work on each stream that cannot finish with what has been enqueued, and the gate of its end.
-    pub streams: Vec<(Wait, Gate)>,
-}
-
-pub struct Standings<'a> {
-    pub all: Vec<Standing<'a>>,
-    /// The first are the ranks' hosts, and never open. The others are of the streams.
-    pub gates: Gates,
-    /// The last time that any rank made progress, and how long the job is known to have lived since.
-    pub progress: Nanos,
-    pub silence_ns: u64,
-}
-
-impl Standing<'_> {
-    pub fn is_waiting(&self) -> bool {
-        !self.streams.is_empty() || self.waits.iter().any(|wait| wait.is_waiting)
-    }
-}
-
-impl<'a> Standings<'a> {
-    pub fn of(inspectors: &'a Inspectors<'a>, messages: &Messages) -> Self {
-        let (mut waits, mut all) = (Waits::new(inspectors, messages), Vec::new());
-        for (inspector, life) in inspectors.all.iter().zip(lives(inspectors.job)) {
-            let threads = inspector.threads.values().filter(|_| inspector.member.trace.ending() == Ending::Unfinished);
-            // One that polled a while ago has since gone on to compute.
-            let is_current = |it: &&Thread| {
-                it.call.is_some()
-                    || it
-                        .polls
-                        .iter()
-                        .any(|poll| life.known_until.since(poll.span.end) <= poll.span.end.since(poll.span.begin))
-            };
-            let by_thread: Vec<_> =
-                threads.map(|thread| is_current(&thread).then(|| waits.of(inspector, thread))?).collect();
-            // A first thread that has only started the runtime may be waiting for the others to end.
-            let last_of_first = inspector.threads.values().next().and_then(|it| inspector.layout(it.last?.0));
-            let is_first_free = by_thread.first().is_some_and(Option::is_none)
-                && last_of_first.is_some_and(|layout| layout.action != Action::Lifecycle);
-            let mut own: Vec<_> = by_thread.into_iter().flatten().collect();
-            // A helper that listens for anyone, while the first thread works, holds nothing up.
-            own.iter_mut().for_each(|wait| wait.is_waiting &= !(is_first_free && wait.is_for_anyone()));
-            own.sort_by_key(|wait| (!wait.is_waiting, wait.since));
-            let has_free_thread = inspector.threads.len() > own.len() || own.is_empty();
-            all.push(Standing { inspector, life, waits: own, has_free_thread, streams: Vec::new() });
-        }
-        let mut gates = Gates::default();
-        (0..inspectors.job.size).for_each(|_| _ = gates.add(true, Vec::new()));
-        if all.iter().any(|it| it.inspector.member.trace.ending() != Ending::Finished) {
-            Devices { inspectors, gates: &mut gates, starts: FxHashMap::default(), meetings: FxHashMap::default() }
-                .add_streams(&mut all);
-        }
-        let progress = inspectors.all.iter().map(|it| it.progress).max().unwrap_or_default();
-        let silence_ns =
-            all.iter().filter(|it| it.is_waiting()).map(|it| it.life.known_until.since(progress)).max().unwrap_or(0);
-        Self { all, gates, progress, silence_ns }
+pub fn add_streams(inspectors: &Inspectors, gates: &mut Gates, standings: &mut [Standing]) {
+    if inspectors.all.iter().any(Inspector::may_have_waited) {
+        Devices { inspectors, gates, starts: FxHashMap::default(), meetings: FxHashMap::default() }.add_all(standings);
     }
 }
 
@@ -86,7 +27,7 @@ impl<'a> Standings<'a> {
 type Partners = (Gate, Vec<(Rank, Gate)>);
 
 struct Devices<'a, 'g> {
-    inspectors: &'a Inspectors<'a>,
+    inspectors: &'g Inspectors<'a>,
     gates: &'g mut Gates,
     /// The gate that opens when pending work can start.
     starts: FxHashMap<(Rank, Series, u64), Gate>,
@@ -137,7 +78,7 @@ impl Devices<'_, '_> {
         (self.gates.add(false, arrival.iter().map(|&(_, gate)| gate).collect()), Vec::from_iter(arrival))
     }
 
-    fn add_streams(mut self, standings: &mut [Standing]) {
+    fn add_all(mut self, standings: &mut [Standing]) {
         // Each batch with the gates of its start and its end.
         let mut batches = Vec::new();
         for (index, standing) in standings.iter().enumerate() {
@@ -161,9 +102,8 @@ impl Devices<'_, '_> {
         for ((index, batch, start, end), partners) in batches.into_iter().zip(all_partners) {
             let standing = &mut standings[index];
             let mut held = batch.iter().zip(partners).filter(|(_, (gate, _))| stuck[*gate as usize]).peekable();
-            let Some(&(first, _)) = held
-                .peek()
-                .filter(|_| !stuck[start as usize] && standing.inspector.member.trace.ending() == Ending::Unfinished)
+            let Some(&(first, _)) =
+                held.peek().filter(|_| !stuck[start as usize] && standing.inspector.may_have_waited())
             else {
                 continue;
             };
@@ -182,17 +122,8 @@ impl Devices<'_, '_> {
                 first.call.span.begin,
                 first.work.collective().map(|_| (first.series.0, first.number)),
             );
-            standing.streams.push((
-                Wait {
-                    origin,
-                    since,
-                    operations: held.map(need).collect(),
-                    is_any: false,
-                    is_waiting: true,
-                    collective,
-                },
-                end,
-            ));
+            let wait = Wait { collective, ..Wait::new(origin, since, held.map(need).collect()) };
+            standing.streams.push((wait, end));
         }
     }
 }

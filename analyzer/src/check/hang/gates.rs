@@ -1,7 +1,6 @@
 //! A wait-for graph of all-of and any-of gates.
 
-use super::cycles::components;
-use crate::dag::order::Successors;
+use crate::{check::cycles::components, dag::order::Successors};
 
 pub type Gate = u32;
 
@@ -17,6 +16,10 @@ impl Gates {
 
     pub fn set(&mut self, gate: Gate, is_any: bool, children: Vec<Gate>) {
         self.0[gate as usize] = (is_any, children);
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
     }
 
     fn edges(&self) -> impl Iterator<Item = (Gate, Gate, ())> + Clone {
@@ -41,6 +44,22 @@ impl Gates {
             }
         }
         missing.into_iter().map(|missing| missing > 0).collect()
+    }
+
+    /// For each gate, the greatest of the values that it or any gate beneath it has.
+    pub fn greatest_beneath<T: Copy + Ord>(&self, mut values: Vec<(T, Gate)>) -> Vec<Option<T>> {
+        let (parents, mut greatest) = (self.parents(), vec![None; self.0.len()]);
+        values.sort_unstable();
+        for (value, gate) in values.into_iter().rev() {
+            let mut next = vec![gate];
+            while let Some(gate) = next.pop() {
+                if greatest[gate as usize].is_none() {
+                    greatest[gate as usize] = Some(value);
+                    next.extend(parents.of(gate).iter().map(|&(parent, ())| parent));
+                }
+            }
+        }
+        greatest
     }
 
     /// Leaves the edges between stuck gates. An any-of keeps only its children of the highest `blame`.

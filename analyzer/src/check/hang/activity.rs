@@ -1,0 +1,222 @@
+//! What a thread has been doing apart from calls, by its pulse.
+
+use commtrace_format::{LaneId, Pulse, ThreadSample, ThreadState, Ticks};
+use serde::Serialize;
+
+use super::SECOND;
+use crate::{
+    check::pace::Pace,
+    model::{Member, Nanos},
+    units::share,
+};
+
+/// A thread that runs for less of its time only wakes up to look.
+const IDLE_SHARE: f64 = 0.02;
+/// A runtime's own threads take less of a core than this while they have nothing to do.
+const IDLE_SHARE_OF_OTHERS: f64 = 0.05;
+/// Between two polls, this much CPU time is more than any loop, or any sleep and wake-up, takes.
+const WORK_NS: f64 = 100_000.0;
+/// The same after a long sleep, which leaves the caches cold.
+const COLD_WORK_NS: f64 = 1_000_000.0;
+/// No heartbeat has a message of more.
+const MAX_HEARTBEAT_BYTES: u64 = 1024;
+/// Samples that are closer say nothing.
+const MIN_INTERVAL: u64 = 400_000_000;
+const FROZEN_AFTER: u64 = 2 * SECOND;
+
+/// Of a thread that is outside calls. The later ones are the more likely to get somewhere.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activity {
+    /// Waiting for another thread.
+    Locked,
+    Sleeping,
+    Unknown,
+    AwaitingEvent,
+    /// In I/O, or waiting for a child process.
+    Blocked,
+    Computing,
+}
+
+/// What a thread does between polls that fail.
+#[derive(Clone, Copy, PartialEq)]
+pub enum BetweenPolls {
+    Nothing,
+    Work,
+    Unclear,
+}
+
+/// Polls in a row.
+#[derive(Clone, Copy)]
+pub struct PollLoop {
+    pub since: Nanos,
+    pub interval_ns: f64,
+    /// Of its time, 0 if that is not known.
+    pub inside_share: f64,
+    /// What a turn of such a loop takes if it has no body.
+    pub empty_turn_ns: f64,
+}
+
+/// Between two samples. The shares are of that time.
+struct Usage {
+    elapsed_ns: u64,
+    cpu: f64,
+    asleep: f64,
+    others: f64,
+    progress_calls: u64,
+}
+
+/// One thread's samples up to a time.
+#[derive(Clone, Copy)]
+pub struct Samples<'a> {
+    member: &'a Member,
+    pulse: Option<&'a Pulse>,
+    until: Nanos,
+}
+
+impl Activity {
+    pub fn is_idle(self) -> bool {
+        self <= Self::Sleeping
+    }
+
+    pub fn is_working(self) -> bool {
+        self >= Self::Blocked
+    }
+}
+
+impl Usage {
+    fn is_running(&self) -> bool {
+        self.cpu > IDLE_SHARE || self.cpu > 0.0 && self.asleep < 0.1
+    }
+
+    fn has_busy_others(&self) -> bool {
+        self.others > IDLE_SHARE_OF_OTHERS
+    }
+}
+
+impl<'a> Samples<'a> {
+    pub fn of(member: &'a Member, lane: LaneId, until: Nanos) -> Self {
+        Self { member, pulse: member.trace.pulses.get(&lane), until }
+    }
+
+    fn state(&self) -> ThreadState {
+        self.pulse.map_or(ThreadState::Running, |pulse| pulse.state)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.state() == ThreadState::Ended
+    }
+
+    fn last_busy(&self) -> Option<Nanos> {
+        self.pulse.map(|it| it.last_busy).filter(|&it| it > Ticks(0)).map(|it| self.member.clock.time(it))
+    }
+
+    /// From each earlier sample to the newest, the oldest first.
+    fn usages(&self) -> impl DoubleEndedIterator<Item = (Nanos, Usage)> {
+        let time = |sample: &ThreadSample| self.member.clock.time(sample.ticks);
+        let samples = self.pulse.map_or(&[][..], |pulse| &pulse.samples);
+        let newest = samples.iter().rfind(|it| time(it) <= self.until);
+        samples.iter().filter_map(move |old| {
+            let (new, elapsed_ns) = (newest?, time(newest?).since(time(old)));
+            let part = |of: fn(&ThreadSample) -> u64| share(of(new).saturating_sub(of(old)), elapsed_ns);
+            let usage = Usage {
+                elapsed_ns,
+                cpu: part(|it| it.cpu_ns),
+                asleep: 1.0 - part(|it| it.cpu_ns) - part(|it| it.queued_ns),
+                others: part(|it| it.others_cpu_ns),
+                progress_calls: new.progress_calls.saturating_sub(old.progress_calls),
+            };
+            (elapsed_ns >= MIN_INTERVAL).then_some((time(old), usage))
+        })
+    }
+
+    fn usage_since(&self, since: Nanos) -> Option<Usage> {
+        self.usages().find(|&(from, _)| from >= since).map(|(_, usage)| usage)
+    }
+
+    fn newest_usage(&self) -> Option<Usage> {
+        self.usages().next_back().map(|(_, usage)| usage)
+    }
+
+    /// Whether threads of its process that have made no call are at work.
+    pub fn has_busy_others(&self) -> bool {
+        self.newest_usage().is_some_and(|usage| usage.has_busy_others())
+    }
+
+    /// With the time since which it holds.
+    pub fn activity(&self, last_call: Nanos) -> (Activity, Nanos) {
+        // A little less than that second, so that the sample at its end is in.
+        let calm_since = self.last_busy().map_or(last_call, |it| last_call.max(it.plus(SECOND / 10 * 9)));
+        match self.usage_since(calm_since) {
+            None if self.usage_since(last_call).is_none() => (Activity::Unknown, last_call),
+            Some(usage) if !usage.is_running() && !usage.has_busy_others() => {
+                let activity = match self.state() {
+                    ThreadState::Locked => Activity::Locked,
+                    ThreadState::AwaitingEvent => Activity::AwaitingEvent,
+                    ThreadState::Blocked => Activity::Blocked,
+                    ThreadState::Sleeping => Activity::Sleeping,
+                    ThreadState::Running | ThreadState::Ended => Activity::Unknown,
+                };
+                (activity, calm_since)
+            }
+            _ => (Activity::Computing, last_call),
+        }
+    }
+
+    pub fn is_in_io(&self) -> bool {
+        self.state() == ThreadState::Blocked
+    }
+
+    /// Since when a thread inside a call has not run at all. A runtime that waits wakes up now and then, or waits for an
+    /// event. It may also wait on a lock or in a read, so those count only if `could_go_on`.
+    pub fn frozen_since(&self, call_begin: Nanos, could_go_on: bool) -> Option<Nanos> {
+        let (since, newest) = (self.last_busy().map_or(call_begin, |it| it.max(call_begin)), self.newest_usage()?);
+        let is_held = match self.state() {
+            ThreadState::Sleeping => true,
+            ThreadState::Locked | ThreadState::Blocked => could_go_on && !newest.has_busy_others(),
+            _ => false,
+        };
+        let first_still = self.usages().find(|(from, usage)| usage.cpu == 0.0 && *from >= since)?.0;
+        (is_held && newest.cpu == 0.0 && self.until.since(since) >= FROZEN_AFTER)
+            .then(|| first_still.min(since.plus(SECOND)))
+    }
+
+    /// The calls to a progress function with which it has been busy since its last recorded call.
+    pub fn progress_loop(&self, last_call: Nanos, empty_turn_ns: f64) -> Option<PollLoop> {
+        let usage = self.usage_since(last_call).filter(|usage| usage.progress_calls >= 2)?;
+        let interval_ns = usage.elapsed_ns as f64 / usage.progress_calls as f64;
+        let (_, recent) =
+            self.usages().rfind(|(_, it)| it.elapsed_ns as f64 >= (2.0 * interval_ns).min(usage.elapsed_ns as f64))?;
+        (recent.progress_calls > 0).then_some(PollLoop {
+            since: last_call,
+            interval_ns,
+            inside_share: 0.0,
+            empty_turn_ns,
+        })
+    }
+
+    pub fn between_polls(&self, polls: PollLoop) -> BetweenPolls {
+        let (usage, state) = (self.usage_since(polls.since), self.state());
+        // Either bound includes time that is not the loop's own: that inside the polls, or that off the core.
+        let own_ns = polls.interval_ns * usage.as_ref().map_or(1.0, |it| it.cpu).min(1.0 - polls.inside_share);
+        let is_empty = own_ns <= polls.empty_turn_ns;
+        let Some(usage) = usage else { return if is_empty { BetweenPolls::Nothing } else { BetweenPolls::Unclear } };
+        let sleeps = usage.cpu <= IDLE_SHARE && own_ns <= COLD_WORK_NS || usage.asleep >= 0.5 && own_ns <= WORK_NS;
+        match state {
+            _ if usage.has_busy_others() => BetweenPolls::Unclear,
+            _ if is_empty && usage.asleep < 0.5 => BetweenPolls::Nothing,
+            ThreadState::Blocked => BetweenPolls::Work,
+            ThreadState::AwaitingEvent if sleeps => BetweenPolls::Unclear,
+            _ if sleeps && usage.asleep >= 0.1 => BetweenPolls::Nothing,
+            _ if own_ns >= WORK_NS => BetweenPolls::Work,
+            _ => BetweenPolls::Unclear,
+        }
+    }
+
+    /// Whether it sends next to nothing and sleeps between its calls, as a thread does that only reports that its process lives.
+    pub fn is_like_heartbeat(&self, pace: Pace) -> bool {
+        let outside = 1.0 - share(pace.inside_ns, pace.progress.since(pace.first));
+        let is_idle = |usage: Usage| usage.cpu.min(outside - usage.asleep) <= outside / 4.0 && !usage.has_busy_others();
+        pace.most_bytes <= MAX_HEARTBEAT_BYTES && !self.is_in_io() && self.usage_since(pace.first).is_some_and(is_idle)
+    }
+}

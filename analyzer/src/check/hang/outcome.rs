@@ -1,0 +1,258 @@
+//! The one word for a job's end, and the sentences that every output begins with.
+
+use std::collections::BTreeSet;
+
+use commtrace_format::TerminationCause;
+use serde::Serialize;
+
+use super::{
+    Case, SECOND,
+    activity::Activity,
+    culprits::Cause,
+    failures::{failure_code, fault_code},
+    fate::Fate,
+    silence::MIN_STANDSTILL,
+    standing::{Standing, Standings},
+    unexplained::Unexplained,
+    wording,
+};
+use crate::{
+    Job,
+    check::{
+        finding::{Check, Finding, Kind, sentence, subject},
+        inspector::aborts_device,
+    },
+    model::{Attempt, Nanos, Rank},
+    units::time,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Outcome {
+    Finished,
+    Running,
+    Hung,
+    /// From outside, with no sign of a hang.
+    Killed,
+    Failed,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Conclusion {
+    pub outcome: Outcome,
+    pub verdict: String,
+    pub attempt: usize,
+    pub attempts: Vec<Attempt>,
+    /// How long ranks have waited with no progress by any that could release them.
+    pub stalled_ns: u64,
+    /// It has finished, or is running and getting somewhere.
+    #[serde(skip)]
+    pub is_in_order: bool,
+    /// Of a job that hung or failed.
+    #[serde(skip)]
+    pub cause: Option<Finding>,
+}
+
+impl Outcome {
+    pub fn is_hung_or_failed(self) -> bool {
+        matches!(self, Self::Hung | Self::Failed)
+    }
+}
+
+impl Conclusion {
+    fn new(job: &Job, outcome: Outcome, verdict: String) -> Self {
+        let (attempt, attempts, is_in_order) = (job.attempt, job.attempts.clone(), outcome == Outcome::Finished);
+        Self { outcome, verdict, attempt, attempts, stalled_ns: 0, is_in_order, cause: None }
+    }
+
+    /// `attempt 1 of 2`, where there are several.
+    pub fn which_attempt(&self) -> Option<String> {
+        (self.attempts.len() > 1).then(|| format!("attempt {} of {}", self.attempt, self.attempts.len()))
+    }
+
+    pub(super) fn finished(job: &Job) -> Self {
+        Self::new(job, Outcome::Finished, "The job finished.".into())
+    }
+
+    /// Where no call needs to be read to tell.
+    pub(in crate::check) fn if_obvious(job: &Job) -> Option<Self> {
+        job.launcher_exits.iter().all(|it| !it.was_hung).then_some(())?;
+        let mut processes = job.members.iter().map(|member| &member.trace);
+        processes.all(|it| it.has_succeeded() && !it.functions.iter().any(aborts_device)).then(|| Self::finished(job))
+    }
+}
+
+fn outcome_of(standings: &Standings, cause: &Cause) -> Outcome {
+    let culprits = || cause.finding.culprits.iter().filter_map(|&rank| standings.of_rank(Rank(rank)));
+    let lingers =
+        |it: &Standing| it.life.known_until.since(cause.finding.time) >= SECOND && it.inspector.may_have_waited();
+    match cause.fate {
+        Some(Fate::Raised) if cause.silence_ns.is_some() && culprits().any(lingers) => Outcome::Hung,
+        Some(Fate::Stopped | Fate::Frozen) => Outcome::Hung,
+        Some(fate) if fate.is_failure() || cause.silence_ns.is_none() => Outcome::Failed,
+        _ => Outcome::Hung,
+    }
+}
+
+/// A rank that fails with nothing left to communicate is missed by none.
+fn is_finding(standings: &Standings, cause: &Cause) -> bool {
+    let is_through = |&rank: &u32| {
+        standings
+            .of_rank(Rank(rank))
+            .is_some_and(|it| it.inspector.has_finalized() || it.inspector.member.trace.has_stopped_recording())
+    };
+    cause.silence_ns.is_some()
+        || cause.fate.is_some_and(Fate::is_stall)
+        || cause.fate != Some(Fate::Exited(Some(0))) && !cause.finding.culprits.iter().all(is_through)
+}
+
+fn hung(standings: &Standings, silence_ns: u64) -> String {
+    match (standings.is_live(), time(silence_ns)) {
+        (true, time) if silence_ns >= SECOND => format!("The job has hung for {time}."),
+        (true, _) => "The job hangs.".into(),
+        (false, time) if silence_ns >= SECOND => format!("The job hung, and ended {time} later."),
+        (false, _) => "The job hung.".into(),
+    }
+}
+
+/// How long ranks have waited in vain since the job was told to end.
+fn lingering_ns(standings: &Standings) -> u64 {
+    let is_stuck = |_: &Nanos| standings.all.iter().any(|it| it.life.is_running && it.is_waiting());
+    let interruption = standings.lives.interruption.filter(is_stuck);
+    interruption.map_or(0, |time| time.plus(standings.lives.lingering_ns).since(time.max(standings.progress)))
+}
+
+/// Calls that return elsewhere need not bring such a wait any nearer to its end.
+fn long_waits(case: &Case) -> Option<String> {
+    let waiters = case.standings.all.iter().flat_map(|it| it.waiting().map(move |wait| (it, wait)));
+    let length = |&(it, wait): &wording::Waiter| it.life.known_until.since(wait.since);
+    let long = Vec::from_iter(waiters.filter(|it| length(it) >= case.circumstances.patience.limit_ns));
+    let (least, (states, _)) =
+        (time(long.iter().map(length).min()?), wording::states(case.standings.inspectors, &long));
+    Some(format!(
+        "Calls were still returning, but for at least {least} {states}. The trace cannot tell whether that would end."
+    ))
+}
+
+pub(super) fn conclude(case: Case, unexplained: Unexplained, check: &mut Check) -> Conclusion {
+    let (standings, patience) = (case.standings, case.circumstances.patience);
+    let (job, waited_ns) = (standings.inspectors.job, patience.silence_of_job(standings));
+    let stalled_ns = case.causes.iter().map(|it| it.stalled_ns).fold(waited_ns.max(lingering_ns(standings)), u64::max);
+    check.findings.extend(case.causes.iter().filter(|it| is_finding(standings, it)).map(|it| it.finding.clone()));
+    // What was sent to a rank that left too early is lost by no fault of the sender's.
+    for left in case.causes.iter().filter(|it| it.fate == Some(Fate::Finished)).map(|it| &it.finding.culprits) {
+        let lost =
+            check.findings.iter_mut().filter(|it| it.kind == Kind::UnmatchedMessage && !it.culprits.is_disjoint(left));
+        lost.for_each(|it| it.culprits.retain(|rank| left.contains(rank)));
+    }
+    // A deadlock is certain, and a rank that is absent may not be.
+    let first =
+        case.causes.iter().min_by_key(|it| (it.fate.is_some_and(Fate::is_doubtful), it.fate.is_none(), it.fate));
+    let (outcome, silence_ns, cause) = match (first, &unexplained.hang, failure_code(standings)) {
+        (Some(first), ..) => (outcome_of(standings, first), first.silence_ns.unwrap_or(0), first.finding.clone()),
+        (_, Some((finding, silence_ns)), _) => {
+            check.findings.extend((finding.kind == Kind::Hang).then(|| finding.clone()));
+            (Outcome::Hung, *silence_ns, finding.clone())
+        }
+        (.., Some(code)) if !standings.all.iter().all(|it| it.inspector.has_finalized()) => {
+            let what = if fault_code(standings).is_some() { "a crash" } else { "an error" };
+            let message =
+                format!("the launcher's exit code, {code}, tells of {what}. The trace does not show on which rank.");
+            let finding = Finding::new(Kind::MissingRank, standings.end(), message, []);
+            check.findings.push(finding.clone());
+            (Outcome::Failed, 0, finding)
+        }
+        _ => return Conclusion { stalled_ns, ..without_cause(&case, &unexplained) },
+    };
+    let opening = match outcome {
+        Outcome::Failed => "The job failed.".into(),
+        _ if first.and_then(|it| it.fate).is_some_and(Fate::is_doubtful) => {
+            format!("The job stood still for its last {}.", time(silence_ns))
+        }
+        _ => hung(standings, silence_ns),
+    };
+    let verdict = format!("{opening} {}", cause.message);
+    Conclusion { stalled_ns, cause: Some(cause), ..Conclusion::new(job, outcome, verdict) }
+}
+
+fn without_cause(case: &Case, unexplained: &Unexplained) -> Conclusion {
+    let (standings, job) = (case.standings, case.standings.inspectors.job);
+    let seen = || standings.all.iter().filter(|it| !case.failures.unseen.contains(&it.rank()));
+    if seen().all(|it| it.inspector.member.trace.has_succeeded()) {
+        let mut conclusion = Conclusion::finished(job);
+        if !case.failures.unseen.is_empty() {
+            conclusion.verdict = "The ranks whose trace is whole finished.".into();
+        }
+        return conclusion;
+    }
+    if !standings.is_live() && !case.has_timed_out && seen().all(|it| it.inspector.member.trace.pulses.is_empty()) {
+        let verdict = "The job did not finish. Its trace has no pulse, so it cannot tell whether the job hung.";
+        return Conclusion::new(job, Outcome::Killed, verdict.into());
+    }
+    let (is_live, quiet_ns) = (standings.is_live(), standings.end().since(standings.progress));
+    let doing = Vec::from_iter(
+        wording::activities(standings).into_iter().chain(Some(unexplained.states.clone()).filter(|it| !it.is_empty())),
+    );
+    let doing = if doing.is_empty() { String::new() } else { format!(": {}", doing.join("; ")) };
+    let is_quiet = quiet_ns >= MIN_STANDSTILL;
+    let is_working = standings.all.iter().any(|it| it.activity() == Some(Activity::Computing));
+    let is_suspended = is_live && standings.all.iter().all(|it| it.life.is_stopped || !it.life.is_running);
+    let (outcome, opening) = match interruption(standings) {
+        _ if case.has_timed_out => (Outcome::Hung, "The job ran into its timeout".into()),
+        Some(words) => (Outcome::Killed, words),
+        None if is_suspended => (Outcome::Running, "The job is suspended, as by Ctrl-Z or a scheduler".into()),
+        None if is_live => (Outcome::Running, "The job is running".into()),
+        None => (Outcome::Killed, "The job was killed from outside".into()),
+    };
+    let unclear = unclear_loops(standings).or_else(|| long_waits(case).filter(|_| !is_quiet));
+    let mut sentences = vec![match (is_quiet, outcome) {
+        (true, Outcome::Running) => format!("{opening}. No call has returned for {}{doing}.", time(quiet_ns)),
+        (true, _) => format!("{opening}. No call had returned for {}{doing}.", time(quiet_ns)),
+        (false, Outcome::Killed) if unclear.is_none() => format!("{opening} while it was making progress."),
+        (false, Outcome::Running) if unclear.is_none() && !is_suspended => format!("{opening}, and making progress."),
+        (false, _) => format!("{opening}."),
+    }];
+    sentences.extend(match () {
+        () if !is_quiet && !case.has_timed_out => None,
+        () if unexplained.has_unseen => Some("Part of the job is not in this trace, so it cannot tell why.".into()),
+        () if unclear.is_some() => None,
+        () if is_working => Some("The trace cannot tell an endless loop from long work.".into()),
+        () => Some("The trace cannot tell whether that is a hang.".into()),
+    });
+    let is_in_order = outcome == Outcome::Running && !is_suspended && !is_quiet && unclear.is_none();
+    sentences.extend(unclear);
+    let is_hydra = standings
+        .all
+        .iter()
+        .any(|it| it.inspector.member.trace.world.as_ref().is_some_and(|it| it.runtime.contains("MPICH")));
+    if outcome == Outcome::Killed && is_hydra && job.size > 1 && interruption(standings).is_none() {
+        sentences
+            .push("If one rank died and MPICH's launcher ended the rest at once, that would look the same.".into());
+    }
+    Conclusion { is_in_order, ..Conclusion::new(job, outcome, sentences.join(" ")) }
+}
+
+fn interruption(standings: &Standings) -> Option<String> {
+    let mut processes = standings.all.iter().map(|it| &it.inspector.member.trace);
+    if standings.lives.launcher.is_some_and(|it| it.was_interrupted) || processes.clone().any(|it| it.had_ctrl_c()) {
+        return Some("The job was interrupted by Ctrl-C or SIGINT".into());
+    }
+    let signal = processes.find_map(|it| match it.termination?.cause {
+        TerminationCause::Signal(signal) if it.interruption().is_some() => Some(signal),
+        _ => None,
+    });
+    let by = signal.map_or("a signal".into(), wording::signal);
+    standings.lives.interruption.map(|_| format!("The job was ended from outside by {by}"))
+}
+
+fn unclear_loops(standings: &Standings) -> Option<String> {
+    let is_long = |it: &&Standing| it.life.last_sign.since(it.inspector.paces.rank.progress) >= MIN_STANDSTILL;
+    let loops = || standings.all.iter().filter(is_long).filter_map(|it| Some((it, it.unclear_loop?)));
+    let (first, origin) = loops().next()?;
+    let ranks = subject(&BTreeSet::from_iter(loops().map(|(it, _)| it.rank().0)), "polls", "poll");
+    let place = standings.inspectors.place(first.inspector, origin);
+    Some(sentence(format!(
+        "{ranks} in vain, as in {place}. The trace cannot tell whether that loop works or only waits."
+    )))
+}

@@ -1,0 +1,143 @@
+//! Signs of life. Calls alone cannot tell a rank that computes from one that is frozen, nor when a killed one ended.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{Block, ClockSample, LaneId, Ticks, block::serialize};
+
+/// That a process was alive, and what the thread of one of its lanes was doing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pulse {
+    pub lane: LaneId,
+    pub at: ClockSample,
+    /// A process that runs has written the next one after this long. 0 if none will follow.
+    pub period_ns: u64,
+    /// The last time that the whole process did not run for seconds, as after `SIGSTOP`.
+    pub stop: Option<[Ticks; 2]>,
+    /// At the newest sample.
+    pub state: ThreadState,
+    /// How long the lane's threads have neither run nor waited for a core, in all.
+    pub asleep_ns: u64,
+    /// The start of the last second in which it ran for over a quarter of the time.
+    pub last_busy: Ticks,
+    /// Oldest first. The older they are, the further apart.
+    pub samples: Vec<ThreadSample>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ThreadState {
+    /// Or waiting for a core.
+    #[default]
+    Running,
+    /// Until a time or a signal.
+    Sleeping,
+    /// Waiting for another thread: on a lock, a condition or its end.
+    Locked,
+    /// In `poll`, `select` or `epoll_wait`.
+    AwaitingEvent,
+    /// In I/O or a page fault, while a child process may work for it, or for a reason that could not be read.
+    Blocked,
+    Ended,
+}
+
+/// Totals, of which only differences mean something.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ThreadSample {
+    pub ticks: Ticks,
+    pub cpu_ns: u64,
+    /// Waiting for a core.
+    pub queued_ns: u64,
+    /// Of the process's threads that have no lane.
+    pub others_cpu_ns: u64,
+    /// Its calls to a progress function, which leave no record.
+    pub progress_calls: u64,
+}
+
+/// How a process said that it would end.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Termination {
+    pub cause: TerminationCause,
+    pub at: Ticks,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum TerminationCause {
+    /// With its status. `exit(0)` is only a milestone.
+    Exit(u8),
+    /// It raised this signal, by Linux's number, or ended itself in the signal's handler.
+    Signal(u8),
+}
+
+/// One that a Python program did not catch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exception {
+    pub name: String,
+    /// Where it was raised, or the last line of the user's own that it came through.
+    pub file: String,
+    pub line: u32,
+    pub at: Ticks,
+}
+
+/// A word for a value's length and checksum, and then its bytes.
+#[repr(transparent)]
+struct Slot<const WORDS: usize>([AtomicU64; WORDS]);
+
+impl<const WORDS: usize> Slot<WORDS> {
+    /// It does not allocate, so a signal handler may call it.
+    fn store(&self, value: &impl Serialize) {
+        let mut words = [[0; 8]; WORDS];
+        let (head, body) = words.as_flattened_mut().split_at_mut(8);
+        let Ok(bytes) = postcard::to_slice(value, body) else { return };
+        head.copy_from_slice(&head_of(bytes));
+        self.0.iter().zip(words).for_each(|(word, bytes)| word.store(u64::from_ne_bytes(bytes), Ordering::Release));
+    }
+}
+
+fn head_of(bytes: &[u8]) -> [u8; 8] {
+    (u64::from(Block::checksum(bytes)) << 32 | bytes.len() as u64).to_le_bytes()
+}
+
+fn read_slot<T: DeserializeOwned>(slot: &[u8]) -> Option<T> {
+    let (head, body) = slot.split_first_chunk::<8>()?;
+    let bytes = body.get(..u64::from_le_bytes(*head) as u32 as usize)?;
+    postcard::from_bytes(bytes).ok().filter(|_| head_of(bytes) == *head)
+}
+
+const TERMINATION_WORDS: usize = 4;
+const PULSE_WORDS: usize = 62;
+
+/// The end of a buffer, which its lane's thread leaves alone. Pulses take turns, so that one is whole at any moment.
+#[repr(C)]
+pub struct Trailer {
+    termination: Slot<TERMINATION_WORDS>,
+    pulses: [Slot<PULSE_WORDS>; 2],
+}
+
+impl Trailer {
+    pub const SIZE: usize = size_of::<Self>();
+
+    pub fn store_pulse(&self, number: u64, pulse: &Pulse) {
+        self.pulses[number as usize % 2].store(pulse);
+    }
+
+    pub fn store_termination(&self, termination: &Termination) {
+        self.termination.store(termination);
+    }
+
+    pub(crate) fn read(bytes: &[u8]) -> (Option<Termination>, Option<Pulse>) {
+        let (termination, pulses) = bytes.split_at_checked(8 * TERMINATION_WORDS).unwrap_or_default();
+        let pulses = pulses.chunks(8 * PULSE_WORDS).filter_map(read_slot::<Pulse>);
+        (read_slot(termination), pulses.max_by_key(|pulse| pulse.at.ticks))
+    }
+
+    pub(crate) fn image(termination: Option<&Termination>, pulse: Option<&Pulse>) -> Vec<u8> {
+        let slot = |bytes: Option<Vec<u8>>, words: usize| {
+            let mut slot = bytes.map_or(Vec::new(), |bytes| [&head_of(&bytes)[..], &bytes].concat());
+            slot.resize(8 * words, 0);
+            slot
+        };
+        let pulse = slot(pulse.map(serialize), PULSE_WORDS);
+        [slot(termination.map(serialize), TERMINATION_WORDS), pulse.clone(), pulse].concat()
+    }
+}

@@ -1,0 +1,206 @@
+//! Notes twice a second that the process lives, and once a second what each of its threads with a lane does.
+//!
+//! Twice, because Open MPI ends a job one second after it has lost a rank. The others then have two pulses more, whereas
+//! a kill of the whole job that falls on a pulse gives some ranks only one more.
+
+use std::{
+    iter::successors,
+    ptr::NonNull,
+    sync::{
+        Mutex,
+        atomic::{AtomicPtr, AtomicU64, Ordering},
+    },
+};
+
+use commtrace_format::{ClockSample, LaneId, Pulse, Termination, ThreadSample, ThreadState, Ticks, Trailer};
+
+use super::{
+    clock,
+    task::{self, Task},
+};
+use crate::shield::lock;
+
+pub const PERIOD_NS: u64 = 500_000_000;
+/// A pulse that is this late was not held up by the scheduler.
+const STOP_NS: u64 = 2_000_000_000;
+/// Besides the newest. The sample at place `n` is up to `2^n` seconds old.
+const HISTORY: usize = 8;
+
+/// What a lane and the pulse thread share.
+#[repr(align(128))]
+pub struct LaneState {
+    id: LaneId,
+    trailer: &'static Trailer,
+    task: AtomicU64,
+    progress_calls: AtomicU64,
+    next: Option<&'static LaneState>,
+}
+
+impl LaneState {
+    /// For the thread that takes the lane.
+    pub fn attach(&self) {
+        self.task.store(Task::current().to_bits(), Ordering::Relaxed);
+    }
+
+    pub fn detach(&self) {
+        self.task.store(0, Ordering::Relaxed);
+    }
+
+    /// Only the lane's thread counts, so it takes no locked instruction.
+    #[inline(always)]
+    pub fn count_progress_call(&self) {
+        self.progress_calls.store(self.progress_calls.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub struct Pulses {
+    /// A list with no lock, since the job's threads add to it and their signal handlers walk it.
+    lanes: AtomicPtr<LaneState>,
+    /// Only the pulse thread uses it.
+    history: Mutex<History>,
+}
+
+#[derive(Default)]
+struct History {
+    last: Option<ClockSample>,
+    count: u64,
+    stop: Option<[Ticks; 2]>,
+    /// By lane.
+    threads: Vec<ThreadHistory>,
+}
+
+#[derive(Clone, Default)]
+struct ThreadHistory {
+    task: Option<Task>,
+    state: ThreadState,
+    asleep_ns: u64,
+    last_busy: Ticks,
+    /// As the kernel last gave it.
+    queued_ns: u64,
+    /// With its monotonic time.
+    newest: Option<(ThreadSample, u64)>,
+    older: [ThreadSample; HISTORY],
+    count: u64,
+}
+
+impl Pulses {
+    /// # Safety
+    /// The trailer's memory is never unmapped.
+    pub unsafe fn add_lane(&self, id: LaneId, trailer: NonNull<Trailer>) -> &'static LaneState {
+        let (task, progress_calls) = Default::default();
+        // Safety: the caller vouches for it.
+        let state = LaneState { id, trailer: unsafe { trailer.as_ref() }, task, progress_calls, next: None };
+        let state = Box::into_raw(Box::new(state));
+        // Safety: the list's nodes are leaked, and no other thread has this one until it is the first.
+        unsafe {
+            let _ = self.lanes.fetch_update(Ordering::AcqRel, Ordering::Acquire, |first| {
+                (*state).next = first.as_ref();
+                Some(state)
+            });
+            &*state
+        }
+    }
+
+    fn lanes(&self) -> impl Iterator<Item = &'static LaneState> {
+        // Safety: the pointer is null or to a leaked node.
+        successors(unsafe { self.lanes.load(Ordering::Acquire).as_ref() }, |lane| lane.next)
+    }
+
+    /// A signal handler may call it.
+    pub fn store_termination(&self, termination: &Termination) {
+        self.lanes().for_each(|lane| lane.trailer.store_termination(termination));
+    }
+
+    /// Writes a pulse for each lane if one is due. True at the first in a second of wall time.
+    pub fn beat(&self) -> bool {
+        let (history, now) = (&mut *lock(&self.history), clock::sample());
+        let is_new = |period| history.last.is_none_or(|last| last.unix_ns / period != now.unix_ns / period);
+        let (is_due, is_new_second) = (is_new(PERIOD_NS), is_new(2 * PERIOD_NS));
+        // A process may be stopped at any moment, and only a pulse that is overdue shows that.
+        if is_due || self.lanes().any(|lane| lane.id.0 as usize >= history.threads.len()) {
+            self.write(history, now, is_new_second, PERIOD_NS - now.unix_ns % PERIOD_NS);
+        }
+        is_new_second
+    }
+
+    /// Writes and returns pulses that promise no more.
+    pub fn beat_last(&self) -> Vec<Pulse> {
+        self.write(&mut lock(&self.history), clock::sample(), true, 0)
+    }
+
+    fn write(&self, history: &mut History, now: ClockSample, samples: bool, period_ns: u64) -> Vec<Pulse> {
+        let last = std::mem::replace(&mut history.last, Some(now).filter(|_| period_ns > 0));
+        if let Some(last) = last.filter(|last| now.monotonic_ns.saturating_sub(last.monotonic_ns) >= STOP_NS) {
+            history.stop = Some([last.ticks, now.ticks]);
+        }
+        history.count += 1;
+        let lanes = Vec::from_iter(self.lanes());
+        let count = lanes.iter().map(|lane| lane.id.0 as usize + 1).fold(history.threads.len(), usize::max);
+        history.threads.resize(count, ThreadHistory::default());
+        if samples {
+            history.sample(&lanes, now);
+        }
+        let write = |lane: &LaneState| {
+            let thread = &history.threads[lane.id.0 as usize];
+            let mut samples =
+                Vec::from_iter(thread.newest.iter().flat_map(|it| thread.older.into_iter().chain([it.0])));
+            samples.sort_by_key(|sample| sample.ticks);
+            samples.dedup();
+            let (&ThreadHistory { state, asleep_ns, last_busy, .. }, stop) = (thread, history.stop);
+            let pulse = Pulse { lane: lane.id, at: now, period_ns, stop, state, asleep_ns, last_busy, samples };
+            lane.trailer.store_pulse(history.count, &pulse);
+            pulse
+        };
+        lanes.into_iter().map(write).collect()
+    }
+}
+
+impl History {
+    fn sample(&mut self, lanes: &[&LaneState], now: ClockSample) {
+        let read = |lane: &&LaneState| {
+            let task = Task::from_bits(lane.task.load(Ordering::Relaxed))?;
+            Some((task, task.cpu_ns()?))
+        };
+        let tasks = Vec::from_iter(lanes.iter().map(read));
+        let others_cpu_ns = task::job_cpu_ns().saturating_sub(tasks.iter().flatten().map(|(_, cpu_ns)| cpu_ns).sum());
+        for (lane, found) in lanes.iter().zip(tasks) {
+            let (thread, task) = (&mut self.threads[lane.id.0 as usize], found.map(|(task, _)| task));
+            if thread.task != task {
+                *thread = ThreadHistory { task, asleep_ns: thread.asleep_ns, ..ThreadHistory::default() };
+            }
+            let Some((task, cpu_ns)) = found else {
+                thread.state = ThreadState::Ended;
+                continue;
+            };
+            let progress_calls = lane.progress_calls.load(Ordering::Relaxed);
+            let sample = ThreadSample { ticks: now.ticks, cpu_ns, queued_ns: 0, others_cpu_ns, progress_calls };
+            thread.add(task, sample, now.monotonic_ns);
+        }
+    }
+}
+
+impl ThreadHistory {
+    fn add(&mut self, task: Task, mut sample: ThreadSample, now_ns: u64) {
+        let (last, last_ns) = self.newest.unwrap_or((sample, now_ns));
+        let (elapsed_ns, cpu_ns) = (now_ns.saturating_sub(last_ns), sample.cpu_ns.saturating_sub(last.cpu_ns));
+        // Reading /proc is most of a pulse's cost, and a thread that has run always or never needs none.
+        let (has_slept_on, queued_before) = (cpu_ns == 0 && self.state != ThreadState::Running, self.queued_ns);
+        if cpu_ns > elapsed_ns / 100 * 99 {
+            self.state = ThreadState::Running;
+        } else if !has_slept_on {
+            (self.queued_ns, self.state) = (task.queued_ns().unwrap_or(queued_before), task.state());
+        }
+        let off_core_ns = elapsed_ns.saturating_sub(cpu_ns);
+        let queued_ns = self.queued_ns.saturating_sub(queued_before).min(off_core_ns);
+        sample.queued_ns = last.queued_ns + queued_ns;
+        self.asleep_ns += off_core_ns - queued_ns;
+        if cpu_ns > elapsed_ns / 4 {
+            self.last_busy = last.ticks;
+        }
+        let replaced = if self.count <= 1 { HISTORY } else { (self.count - 1).trailing_zeros() as usize + 1 };
+        let before = self.newest.map_or(sample, |(last, _)| last);
+        self.older.iter_mut().take(replaced).for_each(|older| *older = before);
+        (self.newest, self.count) = (Some((sample, now_ns)), self.count + 1);
+    }
+}
