@@ -3,6 +3,7 @@
 mod checking;
 mod graph;
 mod overhead;
+mod pulse;
 mod reading;
 mod scale;
 mod viewing;
@@ -27,6 +28,8 @@ enum Benchmark {
         #[arg(long, default_value = "")]
         only: String,
     },
+    /// What the pulse takes of a core
+    Pulse,
     /// How fast a large trace is reported and exported
     Reading {
         #[arg(long, default_value_t = 20_000_000)]
@@ -72,6 +75,7 @@ fn main() -> Result<()> {
         Benchmark::Scale { ranks, millions, workers, runs } => {
             scale::run(&commtrace, ranks.zip(millions).map_or(scale::SIZES.into(), |size| vec![size]), &workers, runs)
         }
+        Benchmark::Pulse => pulse::run(&commtrace),
         Benchmark::Checking => checking::run(&commtrace),
         Benchmark::Viewing => viewing::run(&commtrace),
         Benchmark::Graph { calls } => graph::run(calls),
