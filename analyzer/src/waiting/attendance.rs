@@ -137,13 +137,18 @@ impl<'a> Attendance<'a> {
         let ((occupation, thread), lane) = (threads.iter().zip(&self.member.trace.lanes).rev())
             .max_by_key(|((_, thread), _)| thread.calls)
             .filter(|_| self.has_communicated)?;
-        let asleep_ns = self.member.trace.pulses.get(&lane.id).map_or(0, |pulse| pulse.asleep_ns);
         let occupation = if device.0.in_calls_ns > occupation.in_calls_ns { &device.0 } else { occupation };
         let aside_ns = thread.aside_ns.saturating_add(if self.active_until.is_none() { thread.trailing_ns } else { 0 });
         let time_ns = self.active().length().saturating_sub(aside_ns);
         let loose_polls_ns = occupation.loose_polls_ns.min(time_ns);
         let in_polls_ns = occupation.in_loose_polls_ns.min(loose_polls_ns);
         let between_ns = loose_polls_ns - in_polls_ns;
+        // On a busy machine, a thread that wakes up to poll also waits for a core.
+        let asleep_ns = self.member.trace.pulses.get(&lane.id).map_or(0, |pulse| {
+            let queued_ns =
+                pulse.samples.last().filter(|_| pulse.asleep_ns > between_ns / 10).map_or(0, |it| it.queued_ns);
+            pulse.asleep_ns.saturating_add(queued_ns)
+        });
         let idle_in_polls_ns = if asleep_ns > between_ns / 2 { in_polls_ns } else { 0 };
         Some(Usage {
             strand: occupation.strand,
