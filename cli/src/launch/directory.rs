@@ -7,8 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use commtrace_analyzer::Trace;
-use commtrace_analyzer::{LAUNCHER_EXIT_EXTENSIONS, LauncherExit};
+use commtrace_analyzer::{LAUNCHER_EXIT_EXTENSIONS, LauncherExit, Trace};
 
 /// The timeline that `run` writes.
 pub const TIMELINE: &str = "trace.pftrace";

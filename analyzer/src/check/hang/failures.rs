@@ -111,6 +111,8 @@ fn find_unseen(standings: &Standings, silent: &[&Standing], patience: Patience) 
             it.ends.iter().any(|(end, is_certain)| *is_certain && !receiver.operations.contains_key(&end.serial));
         has_arrived.then_some(channel.from)
     }));
+    // No rank gets through `MPI_Finalize` before all have come to it.
+    let has_finished_rank = standings.all.iter().any(|it| it.inspector.member.trace.reached(Milestone::Finalized));
     let went_on = |it: &&&Standing| {
         let (inspector, member) = (it.inspector, it.inspector.member);
         let is_behind =
@@ -122,17 +124,11 @@ fn find_unseen(standings: &Standings, silent: &[&Standing], patience: Patience) 
                     || member.trace.groups.keys().filter_map(|&id| member.group_index(id)).any(is_behind)
             }
             false => {
-                it.life.due.is_some_and(|due| standings.progress.since(due) > patience.limit_ns)
-                    || has_finished_rank(standings)
+                it.life.due.is_some_and(|due| standings.progress.since(due) > patience.limit_ns) || has_finished_rank
             }
         }
     };
     silent.iter().filter(went_on).map(|it| it.rank()).collect()
-}
-
-/// No rank gets through `MPI_Finalize` before all have come to it.
-fn has_finished_rank(standings: &Standings) -> bool {
-    standings.all.iter().any(|it| it.inspector.member.trace.reached(Milestone::Finalized))
 }
 
 /// The launcher's exit code tells of a fault, but not whose. Hydra ends the others at once, which leaves the one rank

@@ -54,12 +54,6 @@ pub struct Conclusion {
     pub cause: Option<Finding>,
 }
 
-impl Outcome {
-    pub fn is_hung_or_failed(self) -> bool {
-        matches!(self, Self::Hung | Self::Failed)
-    }
-}
-
 impl Conclusion {
     fn new(job: &Job, outcome: Outcome, verdict: String) -> Self {
         let (attempt, attempts, is_in_order) = (job.attempt, job.attempts.clone(), outcome == Outcome::Finished);
@@ -198,7 +192,9 @@ fn without_cause(case: &Case, unexplained: &Unexplained) -> Conclusion {
     let is_quiet = quiet_ns >= MIN_STANDSTILL;
     let is_working = standings.all.iter().any(|it| it.activity() == Some(Activity::Computing));
     let is_suspended = is_live && standings.all.iter().all(|it| it.life.is_stopped || !it.life.is_running);
-    let (outcome, opening) = match interruption(standings) {
+    let interruption = interruption(standings);
+    let was_interrupted = interruption.is_some();
+    let (outcome, opening) = match interruption {
         _ if case.has_timed_out => (Outcome::Hung, "The job ran into its timeout".into()),
         Some(words) => (Outcome::Killed, words),
         None if is_suspended => (Outcome::Running, "The job is suspended, as by Ctrl-Z or a scheduler".into()),
@@ -226,7 +222,7 @@ fn without_cause(case: &Case, unexplained: &Unexplained) -> Conclusion {
         .all
         .iter()
         .any(|it| it.inspector.member.trace.world.as_ref().is_some_and(|it| it.runtime.contains("MPICH")));
-    if outcome == Outcome::Killed && is_hydra && job.size > 1 && interruption(standings).is_none() {
+    if outcome == Outcome::Killed && is_hydra && job.size > 1 && !was_interrupted {
         sentences
             .push("If one rank died and MPICH's launcher ended the rest at once, that would look the same.".into());
     }

@@ -410,11 +410,7 @@ impl<'a> Waits<'a> {
     ) -> Option<bool> {
         let (index, rank, none) = (own.member.group_index(id)?, own.member.rank, Default::default());
         let theirs = self.inspectors.of(other).filter(|it| it.is_whole && own.is_whole && other != rank)?;
-        let is_freeing = theirs
-            .threads
-            .values()
-            .filter_map(|it| theirs.layout(it.call.as_ref()?.origin))
-            .any(|it| it.action == Action::FreeGroup);
+        let is_freeing = theirs.open_calls().any(|(_, layout)| layout.action == Action::FreeGroup);
         let [ours, theirs] = [own, theirs].map(|it| it.windows.0.get(&index).unwrap_or(&none));
         let count = |counts: &std::collections::BTreeMap<Rank, u64>, rank| counts.get(&rank).copied().unwrap_or(0);
         let is_exclusive = wants_exclusive || ours.locks.get(&target) == Some(&true);
