@@ -15,7 +15,7 @@ pub struct Files {
 }
 
 /// As chapter 14 of the MPI 4 standard has it. The second half of a split collective is not counted again.
-fn is_collective(name: &str) -> bool {
+pub fn is_collective(name: &str) -> bool {
     let Some(name) = name.strip_prefix("MPI_File_").map(|it| it.strip_suffix("_c").unwrap_or(it)) else { return false };
     ["open", "close", "sync", "preallocate", "seek_shared"].contains(&name)
         || name.starts_with("set_")

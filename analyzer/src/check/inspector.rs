@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use commtrace_format::{
-    Action, Completion, Envelope, Field, GroupId, LaneId, Layer, Layout, Milestone, Pattern, Posting, RequestList,
+    Action, Completion, Envelope, Field, GroupId, LaneId, Layer, Layout, Milestone, Outcome, Pattern, Posting,
+    RequestList,
 };
 use rustc_hash::FxHashMap;
 
@@ -123,6 +124,8 @@ pub struct Inspector<'a> {
     pub abort: Option<Inside>,
     /// The call by which it gave up the work on its device, unless it has enqueued more since.
     pub device_abort: Option<(Origin, Nanos)>,
+    /// The requests that it has cancelled since the last that took place: where one was posted, and from when to when.
+    pub retries: Option<(Origin, Span)>,
     /// One of its own calls has returned.
     pub has_started: bool,
     pub is_whole: bool,
@@ -213,6 +216,7 @@ impl<'a> Inspector<'a> {
             interruption: member.trace.interruption().map(|ticks| member.clock.time(ticks)),
             abort: None,
             device_abort: None,
+            retries: None,
             has_started: false,
             is_whole: member.trace.has_tail(),
             sends: 0,
@@ -423,10 +427,13 @@ impl Observer for Inspector<'_> {
 
     #[inline]
     fn finished(&mut self, finished: &Finished) {
-        if finished.completed.is_none() {
-            return self.given_up.push(finished.operation);
-        }
+        let Some(end) = finished.completed else { return self.given_up.push(finished.operation) };
         self.has_completed = true;
+        if finished.outcome == Outcome::Cancelled {
+            self.retries.get_or_insert((*finished.origin, finished.posted)).1.end = end;
+        } else if self.retries.is_some() && !self.layout(*finished.origin).is_some_and(|it| it.is_inner) {
+            self.retries = None;
+        }
         let Some(operation) = self.operations.remove(&finished.operation) else { return };
         if let Some(handle) = operation.handle.filter(|it| self.by_handle.get(it) == Some(&finished.operation)) {
             self.by_handle.remove(&handle);

@@ -1,6 +1,6 @@
 //! Where each rank is now, or was when it died.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use serde::{Serialize, Serializer};
 
@@ -140,20 +140,28 @@ impl RankStatus {
 
 impl Status {
     /// By default it is of the newest attempt.
-    pub fn of(mut trace: Trace, attempt: Option<usize>) -> Result<Self, Error> {
-        let (attempt, is_tail) = (attempt.unwrap_or(trace.attempt_count()), trace.keep_tails(TAIL_BYTES));
+    pub fn of(paths: &[PathBuf], attempt: Option<usize>) -> Result<Self, Error> {
+        let (of_tail, needs_start) = Self::read(paths, attempt, TAIL_BYTES)?;
+        if needs_start { Ok(Self::read(paths, attempt, usize::MAX)?.0) } else { Ok(of_tail) }
+    }
+
+    /// With whether the part that was not read may show a hang.
+    fn read(paths: &[PathBuf], attempt: Option<usize>, bytes: usize) -> Result<(Self, bool), Error> {
+        let mut trace = Trace::open(paths)?;
+        let (attempt, is_tail) = (attempt.unwrap_or(trace.attempt_count()), trace.keep_tails(bytes));
         let job = Job::load(trace, Some(attempt), &|_, _| {})?;
         Ok(inspect(&job, &|_, _| {}, |inspectors, messages, book| {
             let (standings, mut check) = (Standings::of(inspectors, messages), Check::new());
             book.conclude(&inspectors.all, &mut check);
             let note = "Only the end of the trace was read, so a rank may not need all of those that it waits for; `commtrace check` reads all.";
-            Self {
+            let status = Self {
                 schema: 1,
                 conclusion: hang::conclude(&standings, false, &mut check),
                 ranks: standings.all.iter().map(|it| RankStatus::of(&standings, it)).collect(),
                 missing_ranks: (0..job.size).filter(|&rank| job.member(Rank(rank)).is_none()).collect(),
                 notes: Vec::from_iter((is_tail && standings.all.iter().any(Standing::is_waiting)).then(|| note.into())),
-            }
+            };
+            (status, is_tail && standings.is_still_in_collective_file_call())
         }))
     }
 }

@@ -40,7 +40,7 @@ pub struct Watchdog {
 }
 
 fn status(dir: &Path) -> Option<Status> {
-    Status::of(Trace::open(&[dir.into()]).ok()?, None).ok()
+    Status::of(&[dir.into()], None).ok()
 }
 
 /// Only processes that have this trace's buffers mapped at this moment.

@@ -7,10 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use commtrace_analyzer::{
-    Trace,
-    check::{State, Status},
-};
+use commtrace_analyzer::check::{State, Status};
 
 use crate::{input::Paths, text};
 
@@ -36,7 +33,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (paths, mut was_running) = (args.paths.resolve()?, false);
     loop {
         let started = Instant::now();
-        let status = Status::of(Trace::open(&paths)?, args.attempt)?;
+        let status = Status::of(&paths, args.attempt)?;
         let output = if args.json { serde_json::to_string(&status)? + "\n" } else { text::status::render(&status) };
         if !args.watch {
             return text::print(&output);

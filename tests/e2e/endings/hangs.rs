@@ -100,6 +100,11 @@ fn in_file_io_and_in_the_making_of_a_communicator() {
 }
 
 #[test]
+fn in_file_io_at_the_end_of_a_long_trace() {
+    under_run(runtimes()[0], "local", &[("late_file", "missing_rank", &[2], "file", "Rank 2 never arrived")]);
+}
+
+#[test]
 fn with_no_culprit_it_is_still_a_hang_and_a_mismatch_is_contradicted_by_no_note() {
     let (dir, mpi) = (scratch(), runtimes()[0]);
     under_run(mpi, "local", &[("inside_library", "hang", &[], "inside_library", "No rank holds them back")]);

@@ -46,16 +46,21 @@ fn ranks_that_work_between_polls_are_never_ended() {
 #[test]
 fn a_loop_that_may_be_either_is_called_that() {
     let (dir, mpi) = (scratch(), runtimes()[0]);
-    let (trace, program) = (Trace::at(dir.path().join("trace")), mpi.compile(ENDINGS, &[], dir.path()));
-    let mut job = Watched::start(&mut trace.command(&KILLING, mpi.launch(2, program).arg("unclear_polls")), &trace.dir);
-    job.wait_until("the polls", |it| has_polled_for(it, "MPI_Iprobe", &trace, 5));
-    RUNNING.assert(&trace.dir, "live");
-    let text = text_of("check", &trace.dir);
-    assert!(
-        text.contains(&site("unclear_polls")) && text.contains("cannot tell") && !text.contains("Nothing wrong"),
-        "{text}"
-    );
-    job.kill();
+    let program = mpi.compile(ENDINGS, &[], dir.path());
+    for (name, call) in [("unclear_polls", "MPI_Iprobe"), ("monte_carlo", "MPI_Iprobe"), ("retries", "MPI_Wait")] {
+        let trace = Trace::at(dir.path().join(name));
+        let mut job = trace.command(&KILLING, mpi.launch(2, &program).args([name, "100"]));
+        let mut job = Watched::start(&mut job, &trace.dir);
+        job.wait_until("the polls", |it| has_polled_for(it, call, &trace, 5));
+        RUNNING.assert(&trace.dir, name);
+        let text = text_of("check", &trace.dir);
+        assert!(
+            text.contains(&site(name)) && text.contains("cannot tell") && !text.contains("Nothing wrong"),
+            "{text}"
+        );
+        job.kill();
+        assert!(text_of("check", &trace.dir).contains("cannot tell"), "{name}");
+    }
 }
 
 #[test]

@@ -78,8 +78,10 @@ fn on_open_mpi() {
 }
 
 #[test]
-#[ignore = "as the other, on MPICH; scripts/test-endings runs it"]
-fn on_mpich() {
+#[ignore = "the rest of the table; scripts/test-endings runs it"]
+fn on_mpich_and_with_the_other_disks() {
+    on_two_hosts(runtimes()[0], "network");
+    on_two_hosts(runtimes()[1], "local");
     on_two_hosts(runtimes()[1], "network");
 }
 

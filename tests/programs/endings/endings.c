@@ -48,6 +48,28 @@ static void unclear_polls(void) {
     for (int found = 0; !found; work(0.00001)) MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &found, IGNORE); /* unclear_polls */
 }
 
+/* An estimate of pi that looks for a request to stop after every few samples, for so many seconds. */
+static void monte_carlo(void) {
+    static volatile long hits;
+    unsigned seed = rank;
+    int found = 0;
+    for (double end = MPI_Wtime() + number; !found && MPI_Wtime() < end;) {
+        for (int sample = 0; sample < 30; sample++) {
+            double x = rand_r(&seed) / (double)RAND_MAX, y = rand_r(&seed) / (double)RAND_MAX;
+            hits += x * x + y * y < 1;
+        }
+        MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &found, IGNORE); /* monte_carlo */
+    }
+}
+
+/* Each gives up its receive after a while, and tries again. */
+static void retries(void) {
+    for (MPI_Request request;; usleep(50000)) {
+        MPI_Irecv(&value, 1, MPI_INT, (rank + 1) % size, 0, WORLD, &request); /* retries */
+        MPI_Cancel(&request), MPI_Wait(&request, IGNORE);
+    }
+}
+
 /* It ends by itself. */
 static void duty_cycle(void) {
     for (int turn = 0, found; turn < 25; turn++) work(0.002), usleep(200000), MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &found, IGNORE);
@@ -125,6 +147,13 @@ static void file(void) {
     MPI_File_close(&file); /* file */
 }
 
+/* After more calls than `status` reads at first. */
+static void late_file(void) {
+    for (int step = 0; step < 800000; step++)
+        MPI_Sendrecv(&step, 1, MPI_INT, rank, step % 30000, &value, 1, MPI_INT, rank, step % 30000, WORLD, IGNORE);
+    file();
+}
+
 static void subgroup(void) {
     MPI_Group all;
     MPI_Comm comm;
@@ -183,7 +212,7 @@ int main(int argc, char **argv) {
         S(asleep), S(asleep_at_the_end), S(frozen), S(heartbeat), S(slow_polls), S(working_polls), S(unclear_polls), S(steps),
         S(serial), S(stopped), S(killed), S(asserts), S(watchdog), S(fails_later), S(file), S(subgroup), S(bridge),
         S(partly_created), S(inside_library), S(failed_spawn), S(loses_message), S(duty_cycle), S(persistent),
-        S(worker_asserts), S(reads_flag)};
+        S(worker_asserts), S(reads_flag), S(monte_carlo), S(retries), S(late_file)};
     if (!strcmp(argv[1], "never_starts")) setenv("OMPI_MCA_pml", "none", 1);
     start(strcmp(argv[1], "heartbeat") ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE);
     is_last = rank == size - 1, number = argc > 2 ? atoi(argv[2]) : 0, program = argv[0];

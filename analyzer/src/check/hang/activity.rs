@@ -42,6 +42,8 @@ pub enum Activity {
 #[derive(Clone, Copy, PartialEq)]
 pub enum BetweenPolls {
     Nothing,
+    /// It spins, with as little of its own code as a `sched_yield` or a few random numbers take.
+    Little,
     Work,
     Unclear,
 }
@@ -53,8 +55,9 @@ pub struct PollLoop {
     pub interval_ns: f64,
     /// Of its time, 0 if that is not known.
     pub inside_share: f64,
-    /// What a turn of such a loop takes if it has no body.
+    /// What a turn of such a loop takes if it has no body, and if its body may do no more than wait.
     pub empty_turn_ns: f64,
+    pub little_turn_ns: f64,
 }
 
 /// Between two samples. The shares are of that time.
@@ -192,6 +195,7 @@ impl<'a> Samples<'a> {
             interval_ns,
             inside_share: 0.0,
             empty_turn_ns,
+            little_turn_ns: empty_turn_ns,
         })
     }
 
@@ -199,12 +203,16 @@ impl<'a> Samples<'a> {
         let (usage, state) = (self.usage_since(polls.since), self.state());
         // Either bound includes time that is not the loop's own: that inside the polls, or that off the core.
         let own_ns = polls.interval_ns * usage.as_ref().map_or(1.0, |it| it.cpu).min(1.0 - polls.inside_share);
-        let is_empty = own_ns <= polls.empty_turn_ns;
-        let Some(usage) = usage else { return if is_empty { BetweenPolls::Nothing } else { BetweenPolls::Unclear } };
+        let if_spinning = match own_ns {
+            _ if own_ns <= polls.empty_turn_ns => BetweenPolls::Nothing,
+            _ if own_ns <= polls.little_turn_ns => BetweenPolls::Little,
+            _ => BetweenPolls::Unclear,
+        };
+        let Some(usage) = usage else { return if_spinning };
         let sleeps = usage.cpu <= IDLE_SHARE && own_ns <= COLD_WORK_NS || usage.asleep >= 0.5 && own_ns <= WORK_NS;
         match state {
             _ if usage.has_busy_others() => BetweenPolls::Unclear,
-            _ if is_empty && usage.asleep < 0.5 => BetweenPolls::Nothing,
+            _ if if_spinning != BetweenPolls::Unclear && usage.asleep < 0.5 => if_spinning,
             ThreadState::Blocked => BetweenPolls::Work,
             ThreadState::AwaitingEvent if sleeps => BetweenPolls::Unclear,
             _ if sleeps && usage.asleep >= 0.1 => BetweenPolls::Nothing,

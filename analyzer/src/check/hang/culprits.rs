@@ -36,6 +36,10 @@ pub struct Cause {
     pub silence_ns: Option<u64>,
     /// The same, of those that `--hang-timeout` counts as waiting.
     pub stalled_ns: u64,
+    /// A rank that it names may have been at work.
+    pub is_doubtful: bool,
+    /// A rank that waits has a helper thread that goes on.
+    pub has_heartbeat: bool,
 }
 
 struct Diagnosis<'a> {
@@ -173,9 +177,13 @@ impl<'a> Diagnosis<'a> {
         let counts = |(_, wait): &&Waiter| wait.is_waiting || fate.is_some_and(Fate::is_stall);
         let ranks =
             waiters.iter().map(|(standing, _)| standing.rank().0).chain(finding.culprits.iter().copied()).collect();
+        let has_busy_loop = !fate.is_some_and(Fate::is_failure) && waiters.iter().any(|(_, wait)| wait.may_be_working);
+        let message = finding.message + if has_busy_loop { wording::BUSY_LOOP } else { "" };
         Cause {
-            finding: Finding { ranks, ..finding },
+            finding: Finding { ranks, message, ..finding },
             fate,
+            is_doubtful: has_busy_loop || fate.is_some_and(Fate::is_doubtful),
+            has_heartbeat: waiters.iter().any(|(standing, _)| standing.has_heartbeat()),
             silence_ns: waiters.iter().map(silence).max(),
             stalled_ns: waiters.iter().filter(counts).map(silence).max().unwrap_or(0),
         }
@@ -236,7 +244,8 @@ impl<'a> Diagnosis<'a> {
         } else if members.iter().any(|((standing, _), _)| standing.has_heartbeat()) {
             " Helper threads went on with small calls, like a heartbeat. The trace cannot tell whether they would ever do more.".into()
         } else if members.iter().any(|((_, wait), _)| wait.is_spinning) {
-            " The trace cannot tell a loop that only polls from one with under a microsecond of work in it.".into()
+            " No work was measured between the polls. The trace cannot tell that from a few instructions of work."
+                .into()
         } else {
             String::new()
         }

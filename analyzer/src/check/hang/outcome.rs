@@ -101,12 +101,13 @@ fn is_finding(standings: &Standings, cause: &Cause) -> bool {
         || cause.fate != Some(Fate::Exited(Some(0))) && !cause.finding.culprits.iter().all(is_through)
 }
 
+/// What follows "the job".
 fn hung(standings: &Standings, silence_ns: u64) -> String {
     match (standings.is_live(), time(silence_ns)) {
-        (true, time) if silence_ns >= SECOND => format!("The job has hung for {time}."),
-        (true, _) => "The job hangs.".into(),
-        (false, time) if silence_ns >= SECOND => format!("The job hung, and ended {time} later."),
-        (false, _) => "The job hung.".into(),
+        (true, time) if silence_ns >= SECOND => format!("has hung for {time}."),
+        (true, _) => "hangs.".into(),
+        (false, time) if silence_ns >= SECOND => format!("hung, and ended {time} later."),
+        (false, _) => "hung.".into(),
     }
 }
 
@@ -141,8 +142,7 @@ pub(super) fn conclude(case: Case, unexplained: Unexplained, check: &mut Check) 
         lost.for_each(|it| it.culprits.retain(|rank| left.contains(rank)));
     }
     // A deadlock is certain, and a rank that is absent may not be.
-    let first =
-        case.causes.iter().min_by_key(|it| (it.fate.is_some_and(Fate::is_doubtful), it.fate.is_none(), it.fate));
+    let first = case.causes.iter().min_by_key(|it| (it.is_doubtful, it.fate.is_none(), it.fate));
     let (outcome, silence_ns, cause) = match (first, &unexplained.hang, failure_code(standings)) {
         (Some(first), ..) => (outcome_of(standings, first), first.silence_ns.unwrap_or(0), first.finding.clone()),
         (_, Some((finding, silence_ns)), _) => {
@@ -161,10 +161,13 @@ pub(super) fn conclude(case: Case, unexplained: Unexplained, check: &mut Check) 
     };
     let opening = match outcome {
         Outcome::Failed => "The job failed.".into(),
-        _ if first.and_then(|it| it.fate).is_some_and(Fate::is_doubtful) => {
+        _ if first.is_some_and(|it| it.is_doubtful) => {
             format!("The job stood still for its last {}.", time(silence_ns))
         }
-        _ => hung(standings, silence_ns),
+        _ if first.is_some_and(|it| it.has_heartbeat) => {
+            format!("Apart from helper threads, the job {}", hung(standings, silence_ns))
+        }
+        _ => format!("The job {}", hung(standings, silence_ns)),
     };
     let verdict = format!("{opening} {}", cause.message);
     Conclusion { stalled_ns, cause: Some(cause), ..Conclusion::new(job, outcome, verdict) }
@@ -243,8 +246,12 @@ fn interruption(standings: &Standings) -> Option<String> {
 }
 
 fn unclear_loops(standings: &Standings) -> Option<String> {
-    let is_long = |it: &&Standing| it.life.last_sign.since(it.inspector.paces.rank.progress) >= MIN_STANDSTILL;
-    let loops = || standings.all.iter().filter(is_long).filter_map(|it| Some((it, it.unclear_loop?)));
+    let of_rank = |it: &Standing| {
+        let is_long = |since| it.life.last_sign.since(since) >= MIN_STANDSTILL;
+        let retries = it.inspector.retries.filter(|(_, span)| is_long(span.begin) && !is_long(span.end));
+        it.unclear_loop.filter(|_| is_long(it.inspector.paces.rank.progress)).or(retries.map(|(origin, _)| origin))
+    };
+    let loops = || standings.all.iter().filter_map(|it| Some((it, of_rank(it)?)));
     let (first, origin) = loops().next()?;
     let ranks = subject(&BTreeSet::from_iter(loops().map(|(it, _)| it.rank().0)), "polls", "poll");
     let place = standings.inspectors.place(first.inspector, origin);

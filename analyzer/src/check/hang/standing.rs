@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     check::{
+        files,
         inspector::{Inspector, Inspectors},
         messages::Messages,
     },
@@ -192,6 +193,12 @@ impl<'a> Standings<'a> {
     /// The last time that any rank is known to have lived.
     pub fn end(&self) -> Nanos {
         self.all.iter().map(|it| it.life.known_until).max().unwrap_or_default()
+    }
+
+    /// Whom such a call waits for is known only from all calls since its file was opened.
+    pub fn is_still_in_collective_file_call(&self) -> bool {
+        let mut calls = self.all.iter().flat_map(|it| it.inspector.open_calls());
+        self.end().since(self.progress) >= MIN_STANDSTILL && calls.any(|(_, it)| files::is_collective(&it.name))
     }
 
     pub fn of_rank(&self, rank: Rank) -> Option<&Standing<'a>> {

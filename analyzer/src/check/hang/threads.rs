@@ -15,8 +15,10 @@ use crate::{
 };
 
 /// The CPU time of a turn of an empty loop: without its poll, and with its progress call.
-const EMPTY_TURN_NS: f64 = 1000.0;
+const EMPTY_TURN_NS: f64 = 100.0;
 const EMPTY_PROGRESS_TURN_NS: f64 = 5000.0;
+/// The same of a loop that also yields its core or reads a clock.
+const LITTLE_TURN_NS: f64 = 2000.0;
 /// What it takes besides to look at each request of a poll, and at each of a long list.
 const REQUEST_NS: f64 = 20.0;
 const LISTED_REQUEST_NS: f64 = 2.0;
@@ -95,11 +97,13 @@ impl<'a> Reader<'a, '_> {
         // A loop may sleep for longer each time. Otherwise one that has not polled for a while has gone on to other things.
         let is_current = quiet <= length.min(slack.saturating_add(interval.saturating_mul(4)))
             || activity.is_idle() && quiet <= interval.saturating_mul(16).min(length.saturating_mul(2));
+        let turn_ns = |least_ns| polls.iter().map(|it| self.turn_ns(it, least_ns)).fold(0.0, f64::max);
         let between = samples.between_polls(PollLoop {
             since,
             interval_ns: length as f64 / turns as f64,
             inside_share: share(sum(|it| it.busy_ns), length).min(1.0),
-            empty_turn_ns: polls.iter().map(|it| self.empty_turn_ns(it)).fold(0.0, f64::max),
+            empty_turn_ns: turn_ns(EMPTY_TURN_NS),
+            little_turn_ns: turn_ns(LITTLE_TURN_NS),
         });
         match between {
             _ if !is_current => None,
@@ -107,22 +111,25 @@ impl<'a> Reader<'a, '_> {
                 let wait = self.waits.of_polls(self.inspector, &polls)?;
                 Some(Doing::Call(Wait { is_spinning: interval < SHORTEST_SLEEP_NS, ..wait }, None))
             }
-            _ => Some(Doing::Polling {
-                origin: polls[0].origin,
-                until: last,
-                is_unclear: between == BetweenPolls::Unclear,
-            }),
+            // It most likely waits. That is worth saying of a dead job, and no reason to end a live one.
+            BetweenPolls::Little if !self.life.is_running => {
+                let wait = self.waits.of_polls(self.inspector, &polls)?;
+                Some(Doing::Call(Wait { may_be_working: true, ..wait }, None))
+            }
+            _ => {
+                Some(Doing::Polling { origin: polls[0].origin, until: last, is_unclear: between != BetweenPolls::Work })
+            }
         }
     }
 
-    fn empty_turn_ns(&self, poll: &Inside) -> f64 {
+    fn turn_ns(&self, poll: &Inside, least_ns: f64) -> f64 {
         let is_script = self.inspector.member.trace.scripts.contains_key(&poll.origin.site.module);
         let requests_ns =
             self.inspector.layout(poll.origin).map_or(0.0, |layout| match layout.request_list(&poll.args) {
                 Some(list) => list.length as f64 * LISTED_REQUEST_NS,
                 None => layout.args.items(&poll.args).len() as f64 * REQUEST_NS,
             });
-        (EMPTY_TURN_NS + requests_ns) * if is_script { SCRIPT_FACTOR } else { 1.0 }
+        (least_ns + requests_ns) * if is_script { SCRIPT_FACTOR } else { 1.0 }
     }
 
     fn in_progress_loop(&mut self, thread: &Thread, samples: Samples) -> Option<Doing> {

@@ -49,8 +49,10 @@ pub struct Wait {
     pub bytes: u64,
     /// It is a loop of progress calls, and `origin` is its newest request or else its last call.
     pub is_progress_loop: bool,
-    /// It is a loop that never sleeps.
+    /// It is a loop of polls with neither sleep nor measurable work in it.
     pub is_spinning: bool,
+    /// It is a loop of polls that has time for a little work.
+    pub may_be_working: bool,
     /// The last time that any rank which could release it made progress.
     pub quiet_since: Nanos,
 }
@@ -122,6 +124,7 @@ impl Wait {
             bytes: 0,
             is_progress_loop: false,
             is_spinning: false,
+            may_be_working: false,
             quiet_since: since,
         }
     }

@@ -25,6 +25,8 @@ use crate::{
 };
 
 const MAX_STATES: usize = 6;
+pub const BUSY_LOOP: &str =
+    " A little code ran between the polls, and the trace cannot tell whether it worked or only waited.";
 
 pub type Waiter<'a> = (&'a Standing<'a>, &'a Wait);
 
@@ -109,7 +111,7 @@ pub fn doubt(fate: Fate, first: Option<&Standing>, has_waited_long: bool) -> &'s
             " The trace cannot tell a stopped process from a dead one, or a lost host from one whose files no longer arrive."
         }
         Fate::Absent(Activity::Computing) => " The trace cannot tell an endless loop from long work.",
-        _ if fate.is_doubtful() => " The trace cannot tell whether more time would have helped.",
+        Fate::Absent(_) => " The trace cannot tell whether more time would have helped.",
         _ => "",
     }
 }
