@@ -1,7 +1,8 @@
 //! Reads traces, matches their messages, and reports or exports them.
 //!
-//! Data flows one way: `trace` streams each process's calls, `model` turns them into ranks, operations and messages,
-//! and `waiting`, `analysis`, `dag`, `check` and `export` watch those go by. Outside `dag`, memory follows what is in flight.
+//! Data flows one way: `trace` streams each process's calls, `job` gives them ranks and one clock, `ops` says what they
+//! mean, and `replay` matches them. `waits`, `graph`, `check`, `report` and `export` watch that go by. Outside `graph`,
+//! memory follows what is in flight.
 //!
 //! This crate serves the `commtrace` command, and its interface may change with it.
 //!
@@ -13,28 +14,39 @@
 //! # Ok::<(), commtrace_analyzer::Error>(())
 //! ```
 
-mod analysis;
+#![warn(unreachable_pub)]
+
 pub mod check;
-pub mod dag;
 mod error;
 mod export;
-mod model;
-mod overwrite;
+mod files;
+pub mod graph;
+mod job;
+mod ops;
+mod replay;
+pub mod report;
+mod search;
 mod team;
 mod trace;
 pub mod units;
-mod waiting;
+mod waits;
 
-pub use analysis::{
-    diff::{self, Diff},
-    report::{self, Report},
-};
+#[cfg(test)]
+mod matching_test;
+
 pub use commtrace_format::LOG_SUFFIX;
 pub use error::Error;
 pub use export::{
-    PerfettoOptions, PerfettoSummary, insight::Dataset, pack, page, tables, write_export, write_perfetto,
+    PerfettoOptions, PerfettoSummary, insight::Dataset, pack, page, parquet, write_export, write_perfetto,
 };
-pub use model::{Job, Progress, Window, transport_of_lane};
-pub use overwrite::{Newcomer, OverwriteNote};
+pub use job::{Job, Newcomer, OverwriteNote, Progress, Window};
+pub use ops::{LAYERS_FROM_TOP, Rules, transport_in_line};
+pub use report::{
+    Report,
+    diff::{
+        Diff, {self},
+    },
+};
+pub use search::{newest_under, traces_under};
 pub use team::{Network, Team};
-pub use trace::{LAUNCHER_EXIT_EXTENSIONS, LauncherExit, Trace, newest_under, traces_under, unix_now};
+pub use trace::{LAUNCHER_EXIT_EXTENSIONS, LauncherExit, Trace, unix_now};

@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::Error;
+use crate::error::Error;
 
 /// How workers reach each other. A failure of its own ends them all.
 pub trait Network: Send + Sync {
@@ -62,21 +62,21 @@ impl Team {
     }
 
     /// Gives each other worker something of its own. Returns what they gave, in their order.
-    pub(crate) fn deal<T: Serialize, U: DeserializeOwned>(&self, for_worker: impl Fn(usize) -> T) -> Vec<U> {
+    pub(crate) fn alltoall<T: Serialize, U: DeserializeOwned>(&self, for_worker: impl Fn(usize) -> T) -> Vec<U> {
         let part = |worker| if worker == self.worker() { Vec::new() } else { encode(&for_worker(worker)) };
         let parts: Vec<_> = (0..self.size()).map(part).collect();
         self.swap(&|worker| &parts[worker]).into_iter().map(decode).collect()
     }
 
     /// Every worker's value, in their order.
-    pub(crate) fn pool<T: Serialize + DeserializeOwned>(&self, own: T) -> Vec<T> {
+    pub(crate) fn allgather<T: Serialize + DeserializeOwned>(&self, own: T) -> Vec<T> {
         let bytes = if self.size() > 1 { encode(&own) } else { Vec::new() };
         let mut all: Vec<_> = self.swap(&|_| &bytes).into_iter().map(decode).collect();
         all.insert(self.worker(), own);
         all
     }
 
-    /// As [`Self::pool`], but only the first worker gets them.
+    /// As [`Self::allgather`], but only the first worker gets them.
     pub(crate) fn gather<T: Serialize + DeserializeOwned>(&self, own: T) -> Option<Vec<T>> {
         if self.is_first() {
             return Some([own].into_iter().chain(self.swap(&|_| &[]).into_iter().map(decode)).collect());
@@ -87,17 +87,17 @@ impl Team {
     }
 
     /// What the first worker alone finds out.
-    pub(crate) fn follow<T: Serialize + DeserializeOwned>(
+    pub(crate) fn broadcast<T: Serialize + DeserializeOwned>(
         &self,
         lead: impl FnOnce() -> Result<T, Error>,
     ) -> Result<T, Error> {
         let own = self.agree(self.is_first().then(lead).transpose())?;
-        Ok(self.pool(own).swap_remove(0).expect("the first worker has led"))
+        Ok(self.allgather(own).swap_remove(0).expect("the first worker has led"))
     }
 
     /// Makes one worker's error that of all, so that none is left waiting.
     pub(crate) fn agree<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
-        let errors = self.pool(result.as_ref().err().map(Error::to_string));
+        let errors = self.allgather(result.as_ref().err().map(Error::to_string));
         match errors.into_iter().enumerate().find_map(|(worker, error)| Some((worker, error?))) {
             Some((worker, error)) if worker != self.worker() => Err(Error::OfWorker(worker, error)),
             _ => result,

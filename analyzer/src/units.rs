@@ -67,6 +67,19 @@ pub fn bar(share: f64, width: usize) -> String {
     "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
 }
 
+/// `rank 3`, or `ranks 0-7,12`, of ranks in order. A long list is cut short.
+pub fn name_ranks(ranks: &[u32]) -> String {
+    const MAX_RUNS: usize = 8;
+    let runs = || ranks.chunk_by(|a, b| a + 1 == *b);
+    let name = |run: &[u32]| if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() };
+    let list = runs().take(MAX_RUNS).map(name).collect::<Vec<_>>().join(",");
+    match (ranks.len(), runs().skip(MAX_RUNS).map(<[u32]>::len).sum()) {
+        (1, _) => format!("rank {list}"),
+        (_, 0) => format!("ranks {list}"),
+        (_, more) => format!("ranks {list} and {more} more"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

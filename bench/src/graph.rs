@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::Command};
 use anyhow::{Result, ensure};
 use commtrace_analyzer::{
     Job, Trace, Window,
-    dag::{EdgeKind, Options, TaskGraph},
+    graph::{EdgeKind, Options, TaskGraph},
 };
 
 use crate::{median, reading::measure, workload};

@@ -7,7 +7,7 @@ use commtrace_analyzer::{
     check::{Check, Finding},
     units::bytes,
 };
-use commtrace_settings::Room;
+use commtrace_settings::FreeSpace;
 
 use crate::{
     input,
@@ -39,7 +39,7 @@ pub fn print_and_export(dir: &Path) -> anyhow::Result<()> {
 
 /// Nobody asked for this file, so it takes only a small part of what is free.
 fn write_timeline(job: &Job, findings: &[Finding], dir: &Path) -> anyhow::Result<()> {
-    let (path, max_bytes) = (dir.join(crate::launch::directory::TIMELINE), Room::of(dir).for_output());
+    let (path, max_bytes) = (dir.join(crate::launch::directory::TIMELINE), FreeSpace::of(dir).for_output());
     let elsewhere = format!("`commtrace export {} -o FILE` writes one elsewhere", dir.display());
     let mut max_slices = DEFAULT_MAX_SLICES.min(max_bytes / BYTES_PER_SLICE);
     while max_slices >= MIN_SLICES {

@@ -1,4 +1,4 @@
-//! The memory that a lane's newest records live in: a header, the records and a trailer. Mapped from a file, it outlives a kill
+//! The memory that a location's newest records live in: a header, the records and a trailer. Mapped from a file, it outlives a kill
 //! and can be read by another process.
 
 use std::{
@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CallReader, ChunkHeader, FunctionTable, LaneId, Layout, ProcessId, Pulse, Termination, Ticks, Trailer, VERSION,
+    CallReader, ChunkHeader, FunctionTable, Layout, LocationId, ProcessId, Pulse, Termination, Ticks, Trailer, VERSION,
 };
 
 pub const BUFFER_FILE_SIZE: usize = 256 << 10;
@@ -22,7 +22,7 @@ const MAGIC: u64 = u64::from_le_bytes(*b"\xc7Trbuf\0\0") | (VERSION as u64) << 4
 struct Header {
     magic: AtomicU64,
     process: AtomicU64,
-    lane: AtomicU64,
+    location: AtomicU64,
     sequence: AtomicU64,
     calls_before: AtomicU64,
     start: AtomicU64,
@@ -43,20 +43,20 @@ impl Buffer {
     /// # Safety
     /// `memory` is 8-byte aligned and holds `BUFFER_FILE_SIZE` zeroed bytes. It outlives the buffer, and nothing else
     /// writes to it, but to its [trailer](Self::trailer).
-    pub unsafe fn over(memory: NonNull<u8>, process: ProcessId, lane: LaneId) -> Self {
+    pub unsafe fn over(memory: NonNull<u8>, process: ProcessId, location: LocationId) -> Self {
         let buffer = Self { header: memory.cast(), _heap: Vec::new() };
         buffer.header().process.store(process.0, Ordering::Relaxed);
-        buffer.header().lane.store(lane.0.into(), Ordering::Relaxed);
+        buffer.header().location.store(location.0.into(), Ordering::Relaxed);
         buffer.header().magic.store(MAGIC, Ordering::Release);
         buffer
     }
 
     /// A buffer that dies with its process.
-    pub fn on_heap(process: ProcessId, lane: LaneId) -> Self {
+    pub fn on_heap(process: ProcessId, location: LocationId) -> Self {
         let mut heap = vec![0u64; BUFFER_FILE_SIZE / 8];
         let memory = NonNull::from(&mut heap[..]).cast();
         // Safety: the vector is aligned, zeroed and large enough, and the buffer owns it.
-        Self { _heap: heap, ..unsafe { Self::over(memory, process, lane) } }
+        Self { _heap: heap, ..unsafe { Self::over(memory, process, location) } }
     }
 
     #[inline(always)]
@@ -70,8 +70,8 @@ impl Buffer {
         unsafe { self.header.byte_add(TRAILER_OFFSET).cast() }
     }
 
-    pub fn lane(&self) -> LaneId {
-        LaneId(self.header().lane.load(Ordering::Relaxed) as u32)
+    pub fn location(&self) -> LocationId {
+        LocationId(self.header().location.load(Ordering::Relaxed) as u32)
     }
 
     #[inline(always)]
@@ -197,7 +197,7 @@ impl BufferSnapshot {
         let sequence = word(offset_of!(Header, sequence))?;
         let start = Ticks(word(offset_of!(Header, start))?);
         let header = ChunkHeader {
-            lane: LaneId(word(offset_of!(Header, lane))?.try_into().ok()?),
+            location: LocationId(word(offset_of!(Header, location))?.try_into().ok()?),
             sequence,
             next_sequence: sequence.checked_add(1)?,
             calls_before: word(offset_of!(Header, calls_before))?,
@@ -231,9 +231,9 @@ impl BufferSnapshot {
 
     /// A buffer file without the room between its published records and its trailer.
     pub fn to_image(&self) -> Vec<u8> {
-        let ChunkHeader { lane, sequence, calls_before, start, paused, .. } = self.header;
+        let ChunkHeader { location, sequence, calls_before, start, paused, .. } = self.header;
         let used = self.records.len() as u64;
-        let words = [MAGIC, self.process.0, lane.0.into(), sequence, calls_before, start.0, paused.into(), used];
+        let words = [MAGIC, self.process.0, location.0.into(), sequence, calls_before, start.0, paused.into(), used];
         let trailer = Trailer::image(self.termination.as_ref(), self.pulse.as_ref());
         [words.map(u64::to_le_bytes).as_flattened(), &self.records, &trailer].concat()
     }

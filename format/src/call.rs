@@ -19,7 +19,7 @@ pub struct Call<'a> {
     /// How many calls enclose this one.
     pub depth: u32,
     pub begin: Ticks,
-    /// For a call that never returned, the last time that its lane recorded.
+    /// For a call that never returned, the last time that its location recorded.
     pub end: Ticks,
     pub returned: bool,
     /// More than 1 for failed polls that were counted together.
@@ -28,6 +28,6 @@ pub struct Call<'a> {
     pub busy: Ticks,
     pub args: &'a [u64],
     pub results: &'a [u64],
-    /// The lane's, as they were when the call ended.
+    /// The location's, as they were when the call ended.
     pub request_lists: &'a RequestLists,
 }

@@ -16,9 +16,9 @@ impl Ticks {
     }
 }
 
-/// One buffer of a process. A thread that ends hands its lane to the next thread that starts.
+/// One buffer of a process. A thread that ends hands its location to the next thread that starts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct LaneId(pub u32);
+pub struct LocationId(pub u32);
 
 /// Three clocks read at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,12 +30,12 @@ pub struct ClockSample {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChunkHeader {
-    pub lane: LaneId,
-    /// Counts the lane's chunks from 0. A number that is skipped was lost.
+    pub location: LocationId,
+    /// Counts the location's chunks from 0. A number that is skipped was lost.
     pub sequence: u64,
     /// One more than `sequence`, except in a digest of several chunks.
     pub next_sequence: u64,
-    /// The program's own calls in the lane's earlier chunks, which tells how many a gap held.
+    /// The program's own calls in the location's earlier chunks, which tells how many a gap held.
     pub calls_before: u64,
     pub calls: u64,
     /// What the first record's time is counted from.

@@ -1,4 +1,4 @@
-//! Reads one lane's calls back, chunk by chunk. Any bytes at all give calls or an error, never a panic.
+//! Reads one location's calls back, chunk by chunk. Any bytes at all give calls or an error, never a panic.
 
 use rustc_hash::FxHashMap;
 
@@ -75,7 +75,7 @@ impl CallReader {
     }
 
     /// Goes on with the next part of a chunk whose first part was loaded, and forgets what the rest does not need.
-    pub fn turn_to(&mut self, outline: &Outline, part: usize, records: Vec<u8>) {
+    pub fn next_part(&mut self, outline: &Outline, part: usize, records: Vec<u8>) {
         self.input = RecordReader { bytes: records, at: 0 };
         self.signatures.iter().for_each(|signature| self.places[signature.slot as usize] = u32::MAX);
         self.signatures.retain(|signature| outline.needs(part, signature.slot));
@@ -102,11 +102,11 @@ impl CallReader {
 
     /// The calls that are open, outermost first.
     pub fn spanning_calls(&self) -> Vec<SpanningCall> {
-        let mut room = MAX_CARRIED_WORDS;
+        let mut capacity = MAX_CARRIED_WORDS;
         let carry = |&Entry { function, site, args, begin, .. }: &Entry| {
             let args = &self.arena[args.range()];
-            let args = &args[..args.len().min(room)];
-            room -= args.len();
+            let args = &args[..args.len().min(capacity)];
+            capacity -= args.len();
             SpanningCall { function, site, begin, args: args.to_vec() }
         };
         self.open.iter().map(carry).collect()

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockKind, ClockSample, Communicator, Connection, Exception, Function, Layer, LogLine, Mailbox, Members,
-    ProfilerEvent, Pulse, StorageEvent, SymmetricMemory, Termination, Ticks, Transport, block::serialize, write_block,
+    BlockKind, ClockSample, Communicator, Connection, Exception, Function, Layer, LogLine, Members, ProfilerEvent,
+    Pulse, StorageEvent, SymmetricMemory, Termination, Ticks, Transport, UcxWorker, block::serialize, write_block,
 };
 
 /// Random, because hosts share pids and containers share host names.
@@ -18,7 +18,7 @@ impl ModuleId {
     pub const UNKNOWN: Self = Self(0);
 }
 
-/// One process's number for a communicator, a window, a mailbox or a connection. It is never reused.
+/// One process's number for a communicator, a window, a UCX worker or a connection. It is never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GroupId(pub u32);
 
@@ -39,7 +39,7 @@ pub enum Definition {
     Datatype(Datatype),
     Milestone(Milestone, ClockSample),
     Library(Library),
-    Mailbox(Mailbox),
+    UcxWorker(UcxWorker),
     Connection(Connection),
     Transport(Transport),
     /// A text with its id, which is a hash of it.
@@ -237,14 +237,14 @@ pub enum Milestone {
     ThreadUnrecorded,
     /// What the process left in its spool when it died has been moved to the trace directory.
     SpoolCollected,
-    /// When the trace was packed, each lane was there to its end.
+    /// When the trace was packed, each location was there to its end.
     PackedWhole,
     /// When the trace was packed, something was missing or damaged.
     PackedInPart,
     /// Its exit status was not 0.
     Failed,
     /// NCCL was asked for no more kernel events, for lack of shared memory.
-    ProfilerWithoutRoom,
+    ProfilerWithoutMemory,
     /// Recording ended here, while the process went on.
     StoppedWithoutMemory,
     StoppedByPanic,

@@ -118,7 +118,7 @@ impl Tally {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ChannelSum {
     pub layer: Layer,
-    /// `None` for groups that were freed since. The peer is then a world rank, or a mailbox's uid.
+    /// `None` for groups that were freed since. The peer is then a world rank, or a UCX worker's uid.
     pub group: Option<GroupId>,
     pub direction: Direction,
     pub peer: i64,

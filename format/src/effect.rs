@@ -17,8 +17,8 @@ pub mod peer {
 /// Keeps the handles of claimed messages apart from those of requests.
 const MESSAGE_HANDLE: u64 = 1 << 63;
 
-/// One end of a message. `peer` is a rank in the group, or in its remote half. In a layer with mailboxes the group is
-/// a connection or a mailbox, and `peer` is a [`port`].
+/// One end of a message. `peer` is a rank in the group, or in its remote half. In a layer with UCX workers the group is
+/// a connection or a UCX worker, and `peer` is a [`port`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Envelope {
     pub layer: Layer,
@@ -88,7 +88,8 @@ impl Status {
     #[inline(always)]
     pub fn resolve(&self, posted: Envelope) -> Option<Envelope> {
         let peer = if posted.peer == peer::ANY { self.source } else { posted.peer };
-        let knows_tag = if posted.layer.has_mailboxes() { self.outcome != Outcome::Unobserved } else { self.tag >= 0 };
+        let knows_tag =
+            if posted.layer.addresses_workers() { self.outcome != Outcome::Unobserved } else { self.tag >= 0 };
         let (tag, ignored) =
             if posted.ignored != 0 && knows_tag { (self.tag, 0) } else { (posted.tag, posted.ignored) };
         let took_place = !matches!(self.outcome, Outcome::Cancelled | Outcome::Failed);
@@ -172,7 +173,7 @@ impl Layout {
         use Field::{Comm, Datatype, Endpoint, RecvDatatype, Window, Worker};
         let unknown = |field| self.args.has(field) && self.args.get(call.args, field) == 0;
         self.error(call) == 0
-            && match self.layer.has_mailboxes() {
+            && match self.layer.addresses_workers() {
                 true => unknown(Worker) || unknown(Endpoint) || self.mode(call.args).has(Mode::UNKNOWN),
                 false => [Comm, Window, Datatype, RecvDatatype].into_iter().any(unknown),
             }
@@ -231,7 +232,7 @@ impl Layout {
             _ if !succeeded => {}
             Action::Claim if result(Field::Message) != 0 => emit(Effect::Post(Posting {
                 receive: self.ends(call).1.and_then(|posted| Status::read(result).resolve(posted)),
-                assumed_bytes: self.layer.has_mailboxes().then(|| result(Field::ActualBytes)),
+                assumed_bytes: self.layer.addresses_workers().then(|| result(Field::ActualBytes)),
                 ..Posting::plain(0, Completion::Later(handle(result(Field::Message)) | MESSAGE_HANDLE))
             })),
             Action::Start => {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use strum::{EnumCount, EnumString, IntoStaticStr};
 
-use crate::{Layer, Mode};
+use crate::{Layer, Mode, Properties, Property};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FunctionId(pub u16);
 
 /// What a function does. If it has a `request` result, a later call completes the work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Action {
     /// Starts, ends or aborts a runtime.
@@ -93,7 +93,7 @@ impl Action {
     }
 }
 
-/// How data flows in a collective, to which [port](crate::port) of a mailbox, or what a call waits for.
+/// How data flows in a collective, to which [port](crate::port) of a UCX worker, or what a call waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr, Serialize, Deserialize)]
 #[strum(serialize_all = "snake_case")]
 pub enum Pattern {
@@ -119,11 +119,16 @@ pub enum Pattern {
     FlushingBarrier,
     /// A flush by every member, which ends one epoch and begins the next.
     Fence,
-    /// The edges of epochs. A target exposes its window to some origins, which reach for it. An origin's end is a flush.
-    Expose,
-    EndExposure,
-    Reach,
-    EndReach,
+    /// A target opens an exposure epoch for some origins, and each of them opens an access epoch for it.
+    #[strum(serialize = "expose")]
+    OpenExposure,
+    #[strum(serialize = "end_exposure")]
+    CloseExposure,
+    #[strum(serialize = "reach")]
+    OpenAccess,
+    /// It is also a flush.
+    #[strum(serialize = "end_reach")]
+    CloseAccess,
     Lock,
     Unlock,
     /// The work that is enqueued between these two runs side by side.
@@ -165,7 +170,7 @@ pub enum CollectiveKind {
 }
 
 /// The value of a `reduction` word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::FromRepr, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 #[repr(u64)]
 pub enum Reduction {
@@ -242,7 +247,7 @@ pub enum Field {
     Text,
     /// The runtime's own code; 0 is success.
     Error,
-    /// 0, or the lane's list that has the call's requests.
+    /// 0, or the location's list that has the call's requests.
     List,
     /// A position among the call's requests. Where those are a `list`, it is the request's handle.
     Index,
@@ -254,7 +259,7 @@ pub enum Field {
     NoStatus,
     /// 1 if a poll succeeded.
     Found,
-    /// A mailbox, and a connection.
+    /// A UCX worker, and a connection.
     Worker,
     Endpoint,
     /// The bits of `recv_tag` that must match.
@@ -311,6 +316,8 @@ pub struct Function {
     pub pattern: String,
     pub args: String,
     pub results: String,
+    /// The names of its [`Properties`]. `None` in a trace of format version 1.
+    pub properties: Option<String>,
 }
 
 /// Where each field is among a call's arguments or results.
@@ -381,6 +388,7 @@ pub struct Layout {
     pub is_inner: bool,
     pub action: Action,
     pub pattern: Pattern,
+    pub properties: Properties,
     pub args: Shape,
     pub results: Shape,
 }
@@ -394,6 +402,10 @@ impl From<&Function> for Layout {
             is_inner: function.is_inner,
             action: function.action.parse().ok().filter(|_| layer.is_some()).unwrap_or(Action::Local),
             pattern: function.pattern.parse().unwrap_or(Pattern::None),
+            properties: match &function.properties {
+                Some(names) => Properties::parse(names),
+                None => Properties::of_version_1(layer.unwrap_or(Layer::Program), &function.name),
+            },
             args: Shape::parse(&function.args),
             results: Shape::parse(&function.results),
         }
@@ -401,6 +413,11 @@ impl From<&Function> for Layout {
 }
 
 impl Layout {
+    #[inline(always)]
+    pub fn is(&self, property: Property) -> bool {
+        self.properties.has(property)
+    }
+
     /// Whether its calls are the program's own, which are the ones that chunks count.
     #[inline(always)]
     pub fn is_own(&self) -> bool {

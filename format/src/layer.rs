@@ -42,21 +42,21 @@ impl Layer {
         self.into()
     }
 
-    /// Whether its messages go to a [`Mailbox`](crate::Mailbox), where a receive cannot tell who sent them.
+    /// Whether its messages go to a [`UcxWorker`](crate::UCX worker), where a receive cannot tell who sent them.
     #[inline(always)]
-    pub fn has_mailboxes(self) -> bool {
+    pub fn addresses_workers(self) -> bool {
         self == Self::Ucx
     }
 
     /// Whether its calls only enqueue work on a device's stream.
     #[inline(always)]
-    pub fn enqueues(self) -> bool {
+    pub const fn enqueues(self) -> bool {
         matches!(self, Self::Nccl | Self::Rccl | Self::Hccl)
     }
 
     #[inline(always)]
     pub(crate) fn qualify(self, handle: u64) -> u64 {
-        Self::raw_handle(handle) | (self as u64) << HANDLE_BITS
+        raw_handle(handle) | (self as u64) << HANDLE_BITS
     }
 
     /// The layer of a handle in an [`Effect`](crate::Effect).
@@ -64,12 +64,12 @@ impl Layer {
     pub fn of_handle(handle: u64) -> Self {
         Self::VARIANTS.get((handle >> HANDLE_BITS & 0x7f) as usize).copied().unwrap_or(Self::Program)
     }
+}
 
-    /// A handle in an [`Effect`](crate::Effect), as its runtime had it.
-    #[inline(always)]
-    pub fn raw_handle(handle: u64) -> u64 {
-        handle & ((1 << HANDLE_BITS) - 1)
-    }
+/// A handle in an [`Effect`](crate::Effect), as its runtime had it.
+#[inline(always)]
+pub fn raw_handle(handle: u64) -> u64 {
+    handle & ((1 << HANDLE_BITS) - 1)
 }
 
 /// One value for each layer.

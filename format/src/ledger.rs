@@ -1,4 +1,4 @@
-//! Sums up one lane's chunks into a [`Digest`].
+//! Sums up one location's chunks into a [`Digest`].
 //!
 //! It reads chunks back with the ordinary decoder, and only those that are about to be given up, so a job that keeps
 //! its whole trace pays nothing for it.
@@ -109,8 +109,8 @@ impl Ledger {
         let is_over = |&(_, group, ..): &Channel| group.is_some_and(&is_freed);
         let freed: Vec<_> = self.sums.channels.extract_if(|channel, _| is_over(channel)).collect();
         for ((layer, group, direction, peer), (tally, total)) in freed {
-            // Streams belong to their connection, and must not weigh on the count of the mailbox's other messages.
-            let tally = if layer.has_mailboxes() && peer == crate::port::STREAM { Tally::default() } else { tally };
+            // Streams belong to their connection, and must not weigh on the count of the UCX worker's other messages.
+            let tally = if layer.addresses_workers() && peer == crate::port::STREAM { Tally::default() } else { tally };
             let peer = group.and_then(|group| lasting_name(group, peer)).unwrap_or(crate::peer::ANY);
             self.sums.add_to_channel((layer, None, direction, peer), tally, total);
         }

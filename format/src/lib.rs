@@ -35,6 +35,7 @@ mod layer;
 mod ledger;
 mod members;
 mod outline;
+mod property;
 mod pulse;
 mod record;
 mod request_list;
@@ -44,11 +45,12 @@ mod storage;
 mod symmetric;
 mod timers;
 mod transport;
+mod version_1;
 
 pub use block::{Block, BlockKind, BlockProblem, HEAD_MAX, MAGIC, frame_head, write_block};
 pub use buffer::{BUFFER_FILE_SIZE, Buffer, BufferSnapshot};
 pub use call::{Call, Site};
-pub use chunk::{ChunkHeader, ClockSample, LaneId, Ticks};
+pub use chunk::{ChunkHeader, ClockSample, LocationId, Ticks};
 pub use decoder::CallReader;
 pub use definition::{
     Datatype, Definition, Group, GroupId, Library, Lineage, Link, LinkRole, Milestone, Module, ModuleId, Process,
@@ -65,10 +67,11 @@ pub use function::{
     Action, CollectiveKind, Field, Function, FunctionId, FunctionTable, IN_PLACE, Layout, Pattern, Reduction, Shape,
     UNWOUND,
 };
-pub use layer::{Layer, Layers, PerLayer};
+pub use layer::{Layer, Layers, PerLayer, raw_handle};
 pub use ledger::Ledger;
 pub use members::Members;
 pub use outline::Outline;
+pub use property::{Properties, Property};
 pub use pulse::{Exception, Pulse, Termination, TerminationCause, ThreadSample, ThreadState, Trailer};
 pub use record::{Malformed, pack_text, unpack_text};
 pub use request_list::{ListEdit, ListReference, MAX_REQUEST_LISTS, RequestList, RequestLists};
@@ -76,7 +79,7 @@ pub use requests::RequestTable;
 pub use storage::{Limit, StorageEvent, log_name};
 pub use symmetric::SymmetricMemory;
 pub use timers::{TimerFaults, TimersOff};
-pub use transport::{Connection, Mailbox, Mode, Remote, Transport, port};
+pub use transport::{Connection, Mode, Remote, Transport, UcxWorker, port};
 
 /// The version that this crate writes, and the newest that it reads.
 pub const VERSION: u16 = 2;

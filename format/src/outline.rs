@@ -1,5 +1,5 @@
 //! A first look at a chunk, after which a reader needs only a part of it in memory, and only the signatures that it
-//! will meet again. With many thousands of lanes open at once, whole chunks would be most of a reader's memory.
+//! will meet again. With many thousands of locations open at once, whole chunks would be most of a reader's memory.
 
 use std::ops::Range;
 

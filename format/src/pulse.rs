@@ -4,12 +4,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Block, ClockSample, LaneId, Ticks, block::serialize};
+use crate::{Block, ClockSample, LocationId, Ticks, block::serialize};
 
-/// That a process was alive, and what the thread of one of its lanes was doing.
+/// That a process was alive, and what the thread of one of its locations was doing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pulse {
-    pub lane: LaneId,
+    pub location: LocationId,
     pub at: ClockSample,
     /// A process that runs has written the next one after this long. 0 if none will follow.
     pub period_ns: u64,
@@ -17,7 +17,7 @@ pub struct Pulse {
     pub stop: Option<[Ticks; 2]>,
     /// At the newest sample.
     pub state: ThreadState,
-    /// How long the lane's threads have neither run nor waited for a core, in all.
+    /// How long the location's threads have neither run nor waited for a core, in all.
     pub asleep_ns: u64,
     /// The start of the last second in which it ran for over a quarter of the time.
     pub last_busy: Ticks,
@@ -48,7 +48,7 @@ pub struct ThreadSample {
     pub cpu_ns: u64,
     /// Waiting for a core.
     pub queued_ns: u64,
-    /// Of the process's threads that have no lane.
+    /// Of the process's threads that have no location.
     pub others_cpu_ns: u64,
     /// Its calls to a progress function, which leave no record.
     pub progress_calls: u64,
@@ -107,7 +107,7 @@ fn read_slot<T: DeserializeOwned>(slot: &[u8]) -> Option<T> {
 const TERMINATION_WORDS: usize = 4;
 const PULSE_WORDS: usize = 62;
 
-/// The end of a buffer, which its lane's thread leaves alone. Pulses take turns, so that one is whole at any moment.
+/// The end of a buffer, which its location's thread leaves alone. Pulses take turns, so that one is whole at any moment.
 #[repr(C)]
 pub struct Trailer {
     termination: Slot<TERMINATION_WORDS>,

@@ -1,4 +1,4 @@
-//! Long lists of requests, which a lane stores once and then edits, so that draining one costs what it changes.
+//! Long lists of requests, which a location stores once and then edits, so that draining one costs what it changes.
 //!
 //! A list's order and its null requests mean nothing. Runtimes share one handle among requests that finished at once,
 //! so it may have a handle many times.
@@ -12,7 +12,7 @@ use crate::{
     record::{RecordReader, RecordWriter, kind},
 };
 
-/// A lane's lists have the numbers below this.
+/// A location's lists have the numbers below this.
 pub const MAX_REQUEST_LISTS: usize = 256;
 /// The handles in one record, whose length then fits in two bytes.
 pub(crate) const MAX_EDIT: usize = 1024;

@@ -92,7 +92,7 @@ impl Signatures {
     }
 
     #[inline(always)]
-    pub fn has_room(&self, words: usize) -> bool {
+    pub fn has_space(&self, words: usize) -> bool {
         self.used_words + words <= ARENA_WORDS
     }
 

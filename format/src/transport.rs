@@ -6,7 +6,7 @@ use crate::GroupId;
 
 /// Where messages arrive, such as a UCP worker.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Mailbox {
+pub struct UcxWorker {
     pub id: GroupId,
     /// What other processes' connections call it.
     pub uid: u64,
@@ -14,13 +14,13 @@ pub struct Mailbox {
     pub tags_name_senders: bool,
 }
 
-/// A way from one mailbox to another, such as a UCP endpoint.
+/// A way from one UCX worker to another, such as a UCP endpoint.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Connection {
     pub id: GroupId,
     /// Of several definitions with one id, the highest revision holds.
     pub revision: u32,
-    pub mailbox: GroupId,
+    pub ucx_worker: GroupId,
     pub remote: Remote,
     /// The [`Definition::Text`](crate::Definition::Text) in which the runtime lists its protocols, or 0.
     pub tables: u64,
@@ -30,7 +30,7 @@ pub struct Connection {
 pub enum Remote {
     /// The runtime made the connection itself, to answer on.
     Unknown,
-    Mailbox(u64),
+    UcxWorker(u64),
     /// Both ends know the client's address and the server's. Ports are reused, so the time tells which connection has the other end.
     Socket {
         addresses: [std::net::SocketAddr; 2],
@@ -47,7 +47,7 @@ pub struct Transport {
     pub max_zero_copy: u64,
 }
 
-/// A mailbox keeps each kind of message apart. In an [`Envelope`](crate::Envelope) the port stands in for the peer.
+/// A UCX worker keeps each kind of message apart. In an [`Envelope`](crate::Envelope) the port stands in for the peer.
 pub mod port {
     pub const TAGGED: i64 = 0;
     pub const ACTIVE: i64 = 1;

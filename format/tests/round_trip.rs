@@ -45,7 +45,7 @@ fn read_in_parts(sink: &MemorySink, image: &[u8], part_length: usize) -> Vec<See
         for (part, range) in (0..).map_while(|part| Some((part, outline.part(part)?))) {
             match part {
                 0 => reader.load(header.start, records[range].to_vec()),
-                _ => reader.turn_to(&outline, part, records[range].to_vec()),
+                _ => reader.next_part(&outline, part, records[range].to_vec()),
             }
             while reader.advance().unwrap() {
                 note(&reader);

@@ -12,7 +12,7 @@ const LAYERS: [Layer; 8] =
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
 pub enum Storage {
-    /// `Local` where buffers are safe to map and have room, else `Network`.
+    /// `Local` where buffers are safe to map and have space, else `Network`.
     Auto,
     /// Buffers are mapped in the trace directory itself.
     Local,

@@ -14,23 +14,22 @@ pub mod command_line;
 pub mod forward;
 
 mod choice;
+mod free_space;
 mod launcher;
 mod machine;
 mod memory;
 mod ranks;
-mod room;
 mod size;
 
-pub use choice::parse_switch;
 pub use choice::{
     ClockChoice, DebugLevel, GpuDetail, Storage, Subsystem, default_layers, parse_choice, parse_layers,
-    parse_subsystems,
+    parse_subsystems, parse_switch,
 };
 pub use commtrace_format::Limit;
+pub use free_space::{Allowance, FreeSpace, Usage, file_size_limit};
 pub use launcher::{launch_id, launcher_node_size, launcher_rank, launcher_size, torchrun_id};
 pub use machine::{FileSystem, SpoolReason, cycle_counter_is_usable};
 pub use ranks::RankSet;
-pub use room::{Allowance, Room, Usage, file_size_limit};
 pub use size::{MIN_MAX_SIZE, SPOOL_CEILING, TRACE_CEILING, parse_max_size, spool_ceiling, trace_ceiling};
 
 /// Names of the environment variables. A variable that is empty counts as unset.

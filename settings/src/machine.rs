@@ -11,7 +11,7 @@ use std::{
     path::Path,
 };
 
-use crate::{Room, Usage};
+use crate::{FreeSpace, Usage};
 
 /// Whether the cycle counter runs at one rate and agrees between cores.
 #[cfg(target_arch = "x86_64")]
@@ -106,15 +106,15 @@ fn is_overlay_on_ext4(path: &Path) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SpoolReason {
     FileSystem(FileSystem),
-    NoRoom,
+    LittleSpace,
 }
 
 impl SpoolReason {
     /// `None` if buffers are mapped in `directory`. `sharers` counts the job's processes, unless their size is given.
     pub fn of(directory: &Path, sharers: Option<u32>) -> Option<Self> {
-        let has_room = |sharers| Room::of(directory).share(sharers, Usage::default(), 0).admits_a_buffer();
+        let has_space = |sharers| FreeSpace::of(directory).share(sharers, Usage::default(), 0).admits_a_buffer();
         match FileSystem::of(directory) {
-            FileSystem::Mappable => (!sharers.is_none_or(has_room)).then_some(Self::NoRoom),
+            FileSystem::Mappable => (!sharers.is_none_or(has_space)).then_some(Self::LittleSpace),
             other => Some(Self::FileSystem(other)),
         }
     }

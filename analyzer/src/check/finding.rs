@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::hang::Conclusion;
 use crate::{
-    Job,
-    dag::NodeId,
-    model::{Member, Nanos, Origin, Rank},
-    report::name_ranks,
+    graph::NodeId,
+    job::{Conclusion, Job, Member, Nanos, Rank},
+    ops::Origin,
+    units::name_ranks,
 };
 
 /// Of one kind. The first are the causes.
@@ -78,13 +77,13 @@ pub struct Check {
 
 /// A function and its call site, as a user knows them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Place {
+pub(crate) struct Place {
     pub call: String,
     pub site: String,
 }
 
 impl Place {
-    pub fn of(job: &Job, member: &Member, origin: Origin) -> Self {
+    pub(crate) fn of(job: &Job, member: &Member, origin: Origin) -> Self {
         let call = member.trace.functions.get(origin.function).map_or("an unknown call", |layout| &layout.name).into();
         Self { call, site: job.source(member, origin.site).to_string() }
     }
@@ -97,19 +96,19 @@ impl std::fmt::Display for Place {
 }
 
 /// `rank 3`, or `ranks 0-7,12`.
-pub fn named(ranks: &BTreeSet<u32>) -> String {
+pub(crate) fn named(ranks: &BTreeSet<u32>) -> String {
     name_ranks(&Vec::from_iter(ranks.iter().copied()))
 }
 
 /// `rank 3 is`, or `ranks 0-7 are`.
-pub fn subject(ranks: &BTreeSet<u32>, one: &str, several: &str) -> String {
+pub(crate) fn subject(ranks: &BTreeSet<u32>, one: &str, several: &str) -> String {
     format!("{} {}", named(ranks), if ranks.len() == 1 { one } else { several })
 }
 
 /// Like occurrences of a fault, on any ranks, which make one finding. The earliest speaks for all.
-pub struct Occurrences<K>(BTreeMap<K, (Finding, u64)>);
+pub(crate) struct Occurrences<K>(BTreeMap<K, (Finding, u64)>);
 
-pub struct Occurrence<'a> {
+pub(crate) struct Occurrence<'a> {
     pub kind: Kind,
     pub time: Nanos,
     pub count: u64,
@@ -126,13 +125,13 @@ impl<K: Ord> Default for Occurrences<K> {
 }
 
 impl<'a> Occurrence<'a> {
-    pub fn new(kind: Kind, time: Nanos, culprits: &'a [Rank], places: &'a [&'a Place]) -> Self {
+    pub(crate) fn new(kind: Kind, time: Nanos, culprits: &'a [Rank], places: &'a [&'a Place]) -> Self {
         Self { kind, time, count: 1, culprits, others: &[], places, nodes: &[] }
     }
 }
 
 impl<K: Ord> Occurrences<K> {
-    pub fn add(&mut self, key: K, it: Occurrence, message: impl Fn() -> String) {
+    pub(crate) fn add(&mut self, key: K, it: Occurrence, message: impl Fn() -> String) {
         let new = || (Finding::new(it.kind, it.time, message(), it.places.iter().copied()), 0);
         let (finding, count) = self.0.entry(key).or_insert_with(new);
         if *count == 0 || it.time < finding.time {
@@ -144,7 +143,7 @@ impl<K: Ord> Occurrences<K> {
         finding.ranks.extend(it.culprits.iter().chain(it.others).map(|rank| rank.0));
     }
 
-    pub fn into_findings(self) -> impl Iterator<Item = Finding> {
+    pub(crate) fn into_findings(self) -> impl Iterator<Item = Finding> {
         self.0.into_values().map(|(mut finding, count)| {
             if count > 1 {
                 finding.message += &format!(" This happens {count} times, on {}.", named(&finding.culprits));
@@ -154,7 +153,7 @@ impl<K: Ord> Occurrences<K> {
     }
 }
 
-pub fn sentence(mut text: String) -> String {
+pub(crate) fn sentence(mut text: String) -> String {
     if let Some(first) = text.get_mut(..1) {
         first.make_ascii_uppercase();
     }

@@ -3,40 +3,21 @@
 //! What needs only the calls is found in one pass, with memory for what is in flight. What needs their order is found in
 //! the task graph.
 
-mod arguments;
-mod blocks;
-mod buffering;
-mod collectives;
-mod conflicts;
-mod contracts;
-mod cycles;
-mod datatypes;
-mod files;
+mod calls;
 mod finding;
+mod graph;
 mod hang;
-mod inspector;
-mod messages;
-mod pace;
-mod precedence;
-mod results;
-mod status;
-mod streams;
-mod strides;
-mod tasks;
-mod windows;
 
-use collectives::Book;
+use calls::{CollectiveChecker, Inspector, Inspectors, Messages};
 pub use finding::{Check, Coverage, Finding, Kind, Severity};
-use hang::Standings;
-pub use hang::{Activity, Conclusion, Outcome};
-use inspector::{Inspector, Inspectors};
-use messages::Messages;
-pub use status::{Awaited, RankStatus, State, Status};
+use hang::JobState;
+pub use hang::{Activity, Awaited, RankStatus, State, Status};
 
+pub use crate::job::{Conclusion, Outcome};
 use crate::{
-    Job, Progress,
-    model::{Rank, replay_alone},
-    report::name_ranks,
+    job::{Job, Progress, Rank},
+    replay::replay_alone,
+    units::name_ranks,
 };
 
 const MAX_EXPORTED_CALLS: u64 = 1_000_000;
@@ -53,10 +34,14 @@ pub enum Depth {
     Hung,
 }
 
-fn inspect<T>(job: &Job, progress: Progress, then: impl FnOnce(&Inspectors, &mut Messages, &Book) -> T) -> T {
-    let book = Book::new(job);
-    let replayed = replay_alone(job, progress, |member| Inspector::new(job, &book, member), Messages::default);
-    then(&Inspectors { job, all: replayed.observers }, &mut Messages::merge(replayed.sinks), &book)
+fn inspect<T>(
+    job: &Job,
+    progress: Progress,
+    then: impl FnOnce(&Inspectors, &mut Messages, &CollectiveChecker) -> T,
+) -> T {
+    let collectives = CollectiveChecker::new(job);
+    let replayed = replay_alone(job, progress, |member| Inspector::new(job, &collectives, member), Messages::default);
+    then(&Inspectors { job, all: replayed.observers }, &mut Messages::merge(replayed.sinks), &collectives)
 }
 
 impl Depth {
@@ -93,17 +78,17 @@ impl Check {
 
     pub fn of(job: &Job, depth: Depth, progress: Progress) -> Self {
         let mut check = Self::new();
-        let partial = inspect(job, progress, |inspectors, messages, book| {
-            book.conclude(&inspectors.all, &mut check);
-            arguments::conclude(inspectors, &mut check);
+        let partial = inspect(job, progress, |inspectors, messages, collectives| {
+            collectives.conclude(&inspectors.all, &mut check);
+            calls::conclude_arguments(inspectors, &mut check);
             messages.conclude(inspectors, &mut check);
-            let conclusion = hang::conclude(&Standings::of(inspectors, messages), depth == Depth::Hung, &mut check);
+            let conclusion = hang::conclude(&JobState::of(inspectors, messages), depth == Depth::Hung, &mut check);
             check.conclusion = Some(job.conclusion.get_or_init(|| conclusion).clone());
             let is_partial = |&rank: &u32| inspectors.of(Rank(rank)).is_none_or(|it| !it.is_whole);
             (0..job.size).filter(is_partial).collect::<Vec<_>>()
         });
         match depth {
-            Depth::Everything => tasks::check_trace(job, partial.is_empty(), progress, &mut check),
+            Depth::Everything => graph::check_trace(job, partial.is_empty(), progress, &mut check),
             Depth::Calls => check.notes.push(TASKS_LEFT_OUT.into()),
             Depth::Hung => {}
         }

@@ -2,7 +2,9 @@
 //! in place, and damage to it costs only the chunks that are hit.
 
 use std::{
-    io::{self, BufWriter, Write},
+    io::{
+        BufWriter, Write, {self},
+    },
     path::{Path, PathBuf},
 };
 
@@ -13,8 +15,10 @@ use rustc_hash::FxHashSet;
 
 use super::{refuse_to_lose_trace, write_through_links};
 use crate::{
-    Error, Job, Progress, Report, Trace,
-    trace::{Piece, ProcessTrace},
+    error::Error,
+    job::{Job, Progress},
+    report::Report,
+    trace::{Piece, ProcessTrace, Trace},
 };
 
 /// How many chunks are compressed at a time.
@@ -33,7 +37,12 @@ pub fn pack(paths: &[PathBuf], output: &Path, progress: Progress) -> Result<Vec<
         }
     }
     let trace = Trace::open_with_definitions(paths)?;
-    let total = trace.processes.iter().flat_map(|process| &process.lanes).map(|lane| lane.pieces.len() as u64).sum();
+    let total = trace
+        .processes
+        .iter()
+        .flat_map(|process| &process.locations)
+        .map(|location| location.pieces.len() as u64)
+        .sum();
     refuse_to_lose_trace(output, || is_earlier_pack_of(&trace, output))?;
     let mut done = 0;
     write_through_links(output, |file| {
@@ -41,7 +50,7 @@ pub fn pack(paths: &[PathBuf], output: &Path, progress: Progress) -> Result<Vec<
         out.write_all(&sources)?;
         trace.launcher_exits.iter().try_for_each(|exit| out.write_all(&exit.block()))?;
         for process in &trace.processes {
-            for pieces in process.lanes.iter().flat_map(|lane| lane.pieces.chunks(BATCH)) {
+            for pieces in process.locations.iter().flat_map(|location| location.pieces.chunks(BATCH)) {
                 let blocks: io::Result<Vec<_>> = pieces.par_iter().map(|piece| packed_block(process, piece)).collect();
                 blocks?.iter().try_for_each(|block| out.write_all(block))?;
                 done += pieces.len() as u64;

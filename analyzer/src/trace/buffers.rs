@@ -1,16 +1,19 @@
 //! Decides how much of a buffer to believe.
 //!
 //! A buffer has no checksum, since its writer would pay for one at every call. So it is held against what has one, which
-//! is its process's definitions and its lane's earlier chunks, and against itself. Each test here is one that no running
+//! is its process's definitions and its location's earlier chunks, and against itself. Each test here is one that no running
 //! program can fail, however unusual.
 
 use commtrace_format::{
     Action, BufferSnapshot, Call, CallReader, ChunkHeader, Completion, Datatype, Digest, Effect, Envelope, Field,
-    GroupId, LaneId, Layer, Layout, Milestone, Outcome, Pattern, Status, Ticks, peer,
+    GroupId, Layer, Layout, LocationId, Milestone, Outcome, Pattern, Status, Ticks, peer,
 };
 use rustc_hash::FxHashMap;
 
-use super::{LauncherExit, Piece, ProcessTrace, process::Lane, unix_now};
+use super::{
+    launcher::{LauncherExit, unix_now},
+    process::{Location, Piece, ProcessTrace},
+};
 
 const SECOND: f64 = 1e9;
 const DAY: f64 = 86_400.0 * SECOND;
@@ -28,17 +31,17 @@ const BAD_RANK: Fault = "a call succeeded with a rank outside its group";
 const BAD_POLLS: Fault = "it counts more polls than there was time for";
 
 #[derive(Default)]
-pub struct Verdict {
+pub(crate) struct Verdict {
     /// Why records were left out.
     pub fault: Option<Fault>,
     /// About a call that was kept, since damage is only one explanation of it. A full disk loses definitions too.
     pub doubt: Option<Fault>,
 }
 
-pub struct BufferCheck<'a> {
+pub(crate) struct BufferCheck<'a> {
     process: &'a ProcessTrace,
     /// Those of its chunks that have a checksum.
-    stored: &'a [Lane],
+    stored: &'a [Location],
     ticks_per_ns: f64,
     life: std::ops::RangeInclusive<Ticks>,
     /// The size cap drops old definitions of datatypes.
@@ -46,13 +49,13 @@ pub struct BufferCheck<'a> {
 }
 
 impl<'a> BufferCheck<'a> {
-    pub fn new(process: &'a ProcessTrace, stored: &'a [Lane], launcher_exits: &[LauncherExit]) -> Self {
+    pub(crate) fn new(process: &'a ProcessTrace, stored: &'a [Location], launcher_exits: &[LauncherExit]) -> Self {
         let [first, second] = process.description.samples;
         let rate =
             second.ticks.since(first.ticks).0 as f64 / second.monotonic_ns.wrapping_sub(first.monotonic_ns) as f64;
         let ticks_per_ns = if rate.is_normal() { rate } else { 1.0 };
         let ticks = |nanos: f64| Ticks((nanos * ticks_per_ns) as u64);
-        let pieces = || stored.iter().flat_map(|lane| &lane.pieces);
+        let pieces = || stored.iter().flat_map(|location| &location.pieces);
         let samples = process.clock_samples().chain(pieces().filter_map(|piece| piece.header.sample));
         let last = samples.max_by_key(|sample| sample.ticks).unwrap_or(second);
         // It lived hardly past its last pulse, no longer than the `run` that saw it die, and not past this moment. The
@@ -73,10 +76,11 @@ impl<'a> BufferCheck<'a> {
     }
 
     /// Cuts the buffer before the first call that cannot be right. `None` if its header cannot be.
-    pub fn apply(&self, mut buffer: BufferSnapshot) -> (Option<BufferSnapshot>, Verdict) {
+    pub(crate) fn apply(&self, mut buffer: BufferSnapshot) -> (Option<BufferSnapshot>, Verdict) {
         let header = buffer.header;
-        let lane = self.stored.iter().find(|lane| lane.id == header.lane);
-        let previous = lane.and_then(|lane| lane.pieces.iter().rfind(|it| it.header.sequence <= header.sequence));
+        let location = self.stored.iter().find(|location| location.id == header.location);
+        let previous =
+            location.and_then(|location| location.pieces.iter().rfind(|it| it.header.sequence <= header.sequence));
         if !self.fits(&header, buffer.records.is_empty(), previous) {
             return (None, Verdict { fault: Some(BAD_HEADER), doubt: None });
         }
@@ -86,7 +90,7 @@ impl<'a> BufferCheck<'a> {
         }
         reader.load(header.start, std::mem::take(&mut buffer.records));
         let mut calls = Calls { check: self, max_bytes: MAX_BYTES, requests: FxHashMap::default(), doubt: None };
-        let (mut sound_length, mut is_first) = (0, (header.lane, header.sequence) == (LaneId(0), 0));
+        let (mut sound_length, mut is_first) = (0, (header.location, header.sequence) == (LocationId(0), 0));
         let mut outer_calls = reader.spanning_calls().len() as u32;
         let fault = loop {
             match reader.advance() {
@@ -100,7 +104,7 @@ impl<'a> BufferCheck<'a> {
             }
             let call = reader.call();
             let starts_process = call.depth == 0 && std::mem::take(&mut is_first);
-            if let Err(fault) = calls.follow(&call, starts_process) {
+            if let Err(fault) = calls.observe(&call, starts_process) {
                 break Some(fault);
             }
             // A call is seen only at its end, so those inside it count only with it.
@@ -119,7 +123,7 @@ impl<'a> BufferCheck<'a> {
         ticks.0 as f64 / self.ticks_per_ns
     }
 
-    /// `previous` is the lane's last stored piece that does not come after the buffer.
+    /// `previous` is the location's last stored piece that does not come after the buffer.
     fn fits(&self, header: &ChunkHeader, is_empty: bool, previous: Option<&Piece>) -> bool {
         let before = previous.map_or(ChunkHeader { end: *self.life.start(), ..Default::default() }, |it| it.header);
         // A chunk that was made from a buffer, by a pack or at the exit, may have grown since.
@@ -175,7 +179,7 @@ fn require(holds: bool, fault: Fault) -> Result<(), Fault> {
 }
 
 impl Calls<'_> {
-    fn follow(&mut self, call: &Call, starts_process: bool) -> Result<(), Fault> {
+    fn observe(&mut self, call: &Call, starts_process: bool) -> Result<(), Fault> {
         let (check, process) = (self.check, self.check.process);
         require(call.end <= *check.life.end(), BAD_TIME)?;
         // A poll reads the clock twice, which takes more than a nanosecond. Some clocks step only every microsecond.

@@ -2,14 +2,17 @@
 
 use std::{collections::BTreeMap, ffi::OsString};
 
-use commtrace_format::{BufferSnapshot, ChunkHeader, Definition, LaneId, Milestone, ProcessId};
+use commtrace_format::{BufferSnapshot, ChunkHeader, Definition, LocationId, Milestone, ProcessId};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::{Body, Piece, ProcessTrace, scan::Contents};
+use super::{
+    process::{Body, Piece, ProcessTrace},
+    scan::Contents,
+};
 
 /// Merges what each file says about one process.
-pub fn merge(files: Vec<Contents>) -> Contents {
+pub(crate) fn merge(files: Vec<Contents>) -> Contents {
     let sound: Vec<_> = files.iter().filter(|file| is_sound(file)).collect();
     let is_spare = |file: &Contents| match &file.buffers[..] {
         _ if is_sound(file) => false,
@@ -31,12 +34,13 @@ fn is_sound(file: &Contents) -> bool {
 }
 
 fn holds_buffer(file: &Contents, buffer: &BufferSnapshot) -> bool {
-    let ChunkHeader { lane, sequence, .. } = buffer.header;
+    let ChunkHeader { location, sequence, .. } = buffer.header;
     let is_as_far = |(_, other): &(_, BufferSnapshot)| {
-        other.header.lane == lane && (other.header.sequence, other.records.len()) >= (sequence, buffer.records.len())
+        other.header.location == location
+            && (other.header.sequence, other.records.len()) >= (sequence, buffer.records.len())
     };
     let has_chunk = |Piece { header, .. }: &Piece| {
-        header.lane == lane && (header.sequence..header.next_sequence).contains(&sequence)
+        header.location == location && (header.sequence..header.next_sequence).contains(&sequence)
     };
     file.buffers.iter().any(is_as_far) || file.pieces.iter().any(has_chunk)
 }
@@ -62,8 +66,9 @@ fn are_whole_without(sound: &[&Contents], file: &Contents) -> bool {
     let headers = sound.iter().flat_map(|file| {
         file.pieces.iter().map(|piece| &piece.header).chain(file.buffers.iter().map(|(_, buffer)| &buffer.header))
     });
-    let Some(ends) = ends_of_lanes(headers) else { return false };
-    let is_held = |Piece { header, .. }: &Piece| ends.get(&header.lane).is_some_and(|&end| header.next_sequence <= end);
+    let Some(ends) = ends_of_locations(headers) else { return false };
+    let is_held =
+        |Piece { header, .. }: &Piece| ends.get(&header.location).is_some_and(|&end| header.next_sequence <= end);
     sound.iter().any(|file| file.description().is_some()) && has_end && file.pieces.iter().all(is_held)
 }
 
@@ -79,13 +84,15 @@ fn hold_definitions(sound: &[&Contents], file: &Contents) -> bool {
     file.definitions.iter().all(|it| is_a_packs(it) || held.contains(&bytes(it)))
 }
 
-/// The sequence number that follows each lane's last chunk. `None` if a chunk before that is missing.
-pub fn ends_of_lanes<'a>(headers: impl Iterator<Item = &'a ChunkHeader>) -> Option<BTreeMap<LaneId, u64>> {
+/// The sequence number that follows each location's last chunk. `None` if a chunk before that is missing.
+pub(crate) fn ends_of_locations<'a>(
+    headers: impl Iterator<Item = &'a ChunkHeader>,
+) -> Option<BTreeMap<LocationId, u64>> {
     let mut headers: Vec<_> = headers.collect();
     headers.sort_unstable_by_key(|header| header.sequence);
     let mut ends = BTreeMap::new();
     for header in headers {
-        let end: &mut u64 = ends.entry(header.lane).or_default();
+        let end: &mut u64 = ends.entry(header.location).or_default();
         *end = (header.sequence <= *end).then_some(header.next_sequence.max(*end))?;
     }
     Some(ends)
@@ -93,7 +100,7 @@ pub fn ends_of_lanes<'a>(headers: impl Iterator<Item = &'a ChunkHeader>) -> Opti
 
 /// What tells whose copy a file is that ends before its first block or its header does.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Opening {
+pub(crate) struct Opening {
     pub name: OsString,
     pub length: u64,
     /// Up to [`Self::MAX_BYTES`].
@@ -102,14 +109,14 @@ pub struct Opening {
 
 impl Opening {
     /// In a buffer, the words after these change while its process runs.
-    pub const MAX_BYTES: usize = 24;
+    pub(crate) const MAX_BYTES: usize = 24;
 
     /// `processes` are in the order of their ids.
-    pub fn is_spare(&self, all: &[Self], processes: &[ProcessTrace]) -> bool {
+    pub(crate) fn is_spare(&self, all: &[Self], processes: &[ProcessTrace]) -> bool {
         // Blocks and buffers both name their process here. Its segments all start alike, so none must be missing.
         let id = self.bytes.get(8..).and_then(<[u8]>::first_chunk).map(|&id| ProcessId(u64::from_le_bytes(id)));
         let lacks_nothing = id.is_some_and(|id| match processes.binary_search_by_key(&id, |process| process.id) {
-            Ok(at) => processes[at].has_tail() && ends_of_lanes(processes[at].headers()).is_some(),
+            Ok(at) => processes[at].has_tail() && ends_of_locations(processes[at].headers()).is_some(),
             Err(_) => true,
         });
         all.iter().any(|other| {
@@ -132,7 +139,7 @@ mod tests {
         let fixture = format!("{}/../tests/fixtures/version-2", env!("CARGO_MANIFEST_DIR"));
         let process = Definition::Process(Trace::open(&[fixture.into()]).unwrap().processes.remove(0).description);
         let started = Definition::Milestone(Milestone::Initialized, ClockSample::default());
-        let image = Buffer::on_heap(ProcessId(1), LaneId(0)).image().to_vec();
+        let image = Buffer::on_heap(ProcessId(1), LocationId(0)).image().to_vec();
         let buffer = BufferSnapshot::take(|at, length| Ok::<_, ()>(image[at..at + length].to_vec())).unwrap().unwrap();
         let merged = merge(vec![
             Contents { definitions: vec![process], ..Contents::default() },

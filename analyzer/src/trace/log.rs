@@ -10,10 +10,10 @@ use std::{
 
 use commtrace_format::{LogLine, log_name};
 
-use super::ProcessTrace;
+use super::process::ProcessTrace;
 
 /// Of one process. The first are the causes, and the file keeps the rest.
-pub const MAX_WARNINGS: usize = 1000;
+pub(crate) const MAX_WARNINGS: usize = 1000;
 const MAX_LINE_LENGTH: u64 = 64 << 10;
 
 /// A line names no subsystem outright. These words in the start of its message, or else in its source file's name, do.
@@ -38,7 +38,7 @@ const SUBSYSTEMS: [(&str, &[&str]); 17] = [
 ];
 
 /// Empty unless its log is in one of `directories`.
-pub fn warnings(process: &ProcessTrace, directories: &[PathBuf]) -> Vec<LogLine> {
+pub(crate) fn warnings(process: &ProcessTrace, directories: &[PathBuf]) -> Vec<LogLine> {
     let (host, pid) = (&process.description.host, process.description.pid);
     let Some(name) = process.libraries.iter().find_map(|library| log_name(library, host, pid)) else {
         return Vec::new();

@@ -6,7 +6,6 @@ mod launcher;
 mod log;
 mod process;
 mod scan;
-mod search;
 mod settings;
 mod spool;
 mod stream;
@@ -19,19 +18,17 @@ use std::{
 };
 
 use commtrace_format::{Definition, ProcessId};
-use rayon::prelude::*;
-
 use copies::Opening;
-pub use log::MAX_WARNINGS;
-pub use process::{Body, Ending, Footprint, Piece, ProcessTrace, SIGABRT};
+pub use launcher::{LAUNCHER_EXIT_EXTENSIONS, LauncherExit, unix_now};
+pub(crate) use log::MAX_WARNINGS;
+pub use process::Ending;
+pub(crate) use process::{Footprint, Piece, ProcessTrace, SIGABRT};
+use rayon::prelude::*;
 pub(crate) use scan::is_trace_file;
 use scan::{Contents, Scanned};
-pub use search::{newest_under, traces_under};
-pub use stream::{Event, Gap, ProcessStream};
+pub(crate) use stream::{Event, Gap, ProcessStream};
 
-pub use launcher::{LAUNCHER_EXIT_EXTENSIONS, LauncherExit, unix_now};
-
-use crate::{Error, Team, overwrite};
+use crate::{error::Error, team::Team};
 
 /// Every process found in some directories, of any number of attempts.
 pub struct Trace {
@@ -58,16 +55,6 @@ struct Index {
 }
 
 impl Trace {
-    /// Each path is a trace directory, a packed trace, or one process's file. There must be at least one.
-    pub fn open(paths: &[PathBuf]) -> Result<Self, Error> {
-        Self::open_in(Team::default(), paths)
-    }
-
-    /// Each worker indexes a share of the files, and all get the whole index.
-    pub fn open_in(team: Team, paths: &[PathBuf]) -> Result<Self, Error> {
-        Self::read(team, paths, false)
-    }
-
     /// Each process's `--job-id`, empty where there was none.
     pub fn job_ids(&self) -> impl Iterator<Item = &str> {
         self.processes.iter().map(|process| process.description.job_id.as_str())
@@ -75,25 +62,13 @@ impl Trace {
 
     /// Forgets all but about the last `bytes` of records, over all threads. False if there are no more than that.
     pub fn keep_tails(&mut self, bytes: usize) -> bool {
-        let lanes = || self.processes.iter().flat_map(|process| &process.lanes);
-        if lanes().flat_map(|lane| &lane.pieces).map(Piece::length).sum::<usize>() <= bytes {
+        let locations = || self.processes.iter().flat_map(|process| &process.locations);
+        if locations().flat_map(|location| &location.pieces).map(Piece::length).sum::<usize>() <= bytes {
             return false;
         }
-        let share = (bytes / lanes().count()).max(1024);
+        let share = (bytes / locations().count()).max(1024);
         self.processes.iter_mut().for_each(|process| process.keep_tails(share));
         true
-    }
-
-    pub(crate) fn open_with_definitions(paths: &[PathBuf]) -> Result<Self, Error> {
-        Self::read(Team::default(), paths, true)
-    }
-
-    fn read(team: Team, paths: &[PathBuf], keep_definitions: bool) -> Result<Self, Error> {
-        // It is read first, since it goes only after the files that it names.
-        let note = team.follow(|| Ok(overwrite::note_in(paths)))?;
-        let mut trace = Self::read_all(team, paths, keep_definitions)?;
-        note.inspect(|note| overwrite::leave_out_replaced(&mut trace, note));
-        Ok(trace)
     }
 
     /// Also what `run --overwrite` has replaced, and not yet removed.
@@ -125,7 +100,7 @@ impl Trace {
         let collect = |(&id, files): (_, &Vec<Contents>)| {
             files.iter().find(|file| file.description().is_some()).map(|file| spool::collect(id, file))
         };
-        let spooled = trace.team.follow(|| Ok(index.by_process.iter().filter_map(collect).flatten().collect()))?;
+        let spooled = trace.team.broadcast(|| Ok(index.by_process.iter().filter_map(collect).flatten().collect()))?;
         trace.sort_out(spooled, &mut index);
 
         let mut shared = Default::default();
@@ -171,13 +146,13 @@ impl Trace {
 fn scan_path(team: &Team, path: &Path) -> Result<Vec<Scanned>, Error> {
     let unreadable = |error| Error::Unreadable(path.into(), error);
     if !team.agree(fs::metadata(path).map_err(unreadable))?.is_dir() {
-        return Ok(team.follow(|| scan::scan_file(path))?.into_iter().collect());
+        return Ok(team.broadcast(|| scan::scan_file(path))?.into_iter().collect());
     }
     // A running job moves records from its buffers to its files, so reading in that order misses none. The second
     // listing finds files that were started meanwhile.
     let mut scanned = Vec::new();
     for buffers in [true, false] {
-        let names: Vec<OsString> = team.follow(|| {
+        let names: Vec<OsString> = team.broadcast(|| {
             let entries = fs::read_dir(path).map_err(unreadable)?.flatten();
             let is_listed = |file: &Path| scan::is_named_as_buffer(file) == buffers && file.is_file();
             let mut names: Vec<_> = entries.filter(|it| is_listed(&it.path())).map(|it| it.file_name()).collect();
@@ -189,7 +164,7 @@ fn scan_path(team: &Team, path: &Path) -> Result<Vec<Scanned>, Error> {
         team.agree(if is_shared || names.is_empty() { Ok(()) } else { Err(Error::NotShared(path.into())) })?;
         let own = names[team.share(names.len())].par_iter().map(|name| scan::scan_listed_file(&path.join(name)));
         let own: Vec<_> = team.agree(own.collect())?;
-        scanned.extend(team.pool(own).into_iter().flatten().flatten());
+        scanned.extend(team.allgather(own).into_iter().flatten().flatten());
     }
     Ok(scanned)
 }

@@ -1,4 +1,4 @@
-//! One process's trace: its definitions, and each lane's chunks in order, with none twice.
+//! One process's trace: its definitions, and each location's chunks in order, with none twice.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,17 +11,17 @@ use std::{
 
 use commtrace_format::{
     Block, BlockKind, ChunkHeader, ClockSample, Communicator, Connection, Datatype, Definition, Exception, Function,
-    FunctionId, FunctionTable, Group, GroupId, LaneId, Layer, Layers, Layout, Library, Link, LogLine, Mailbox,
-    Milestone, Module, ModuleId, Process, ProcessId, ProfilerEvent, Pulse, Script, StorageEvent, SymmetricMemory,
-    Termination, TerminationCause, Ticks, Transport, World,
+    FunctionId, FunctionTable, Group, GroupId, Layer, Layers, Layout, Library, Link, LocationId, LogLine, Milestone,
+    Module, ModuleId, Process, ProcessId, ProfilerEvent, Pulse, Script, StorageEvent, SymmetricMemory, Termination,
+    TerminationCause, Ticks, Transport, UcxWorker, World,
 };
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    LauncherExit,
     buffers::{BufferCheck, Verdict},
-    copies::ends_of_lanes,
+    copies::ends_of_locations,
+    launcher::LauncherExit,
     scan::{Contents, read_range},
 };
 
@@ -29,7 +29,7 @@ use super::{
 const MAX_UNPACKED_LENGTH: u64 = 256 << 20;
 
 const SIGINT: u8 = 2;
-pub const SIGABRT: u8 = 6;
+pub(crate) const SIGABRT: u8 = 6;
 /// Hang-up, interrupt, termination and the limit on CPU time.
 const REQUESTS_TO_END: [u8; 4] = [1, SIGINT, 15, 24];
 const KEYBOARD_INTERRUPT: &str = "KeyboardInterrupt";
@@ -50,7 +50,7 @@ pub enum Body {
         checksum: u32,
         kind: BlockKind,
     },
-    /// The records of a buffer, which are the newest that its lane has.
+    /// The records of a buffer, which are the newest that its location has.
     Live(Vec<u8>),
 }
 
@@ -118,10 +118,10 @@ pub enum Ending {
     Unfinished,
 }
 
-pub struct Lane {
-    pub id: LaneId,
+pub struct Location {
+    pub id: LocationId,
     pub pieces: Vec<Piece>,
-    /// Whether the last piece is known to be the last that the lane wrote.
+    /// Whether the last piece is known to be the last that the location wrote.
     pub has_tail: bool,
     /// Where earlier calls have been forgotten: the bytes of its first piece that are passed over too.
     pub forgotten: Option<usize>,
@@ -154,7 +154,7 @@ pub struct ProcessTrace {
     pub libraries: Vec<Library>,
     /// Of each context, in the order of their starts.
     pub ucx_settings: Vec<Vec<(String, String)>>,
-    pub mailboxes: BTreeMap<GroupId, Mailbox>,
+    pub ucx_workers: BTreeMap<GroupId, UcxWorker>,
     pub connections: BTreeMap<GroupId, Connection>,
     pub transports: Vec<Transport>,
     pub texts: FxHashMap<u64, Arc<str>>,
@@ -169,14 +169,14 @@ pub struct ProcessTrace {
     pub neighbours: FxHashMap<GroupId, Vec<u32>>,
     pub symmetric: Option<SymmetricMemory>,
     pub milestones: Vec<(Milestone, ClockSample)>,
-    /// Each lane's newest.
-    pub pulses: BTreeMap<LaneId, Pulse>,
+    /// Each location's newest.
+    pub pulses: BTreeMap<LocationId, Pulse>,
     /// The first of each.
     pub termination: Option<Termination>,
     pub exception: Option<Exception>,
     pub storage_events: Vec<StorageEvent>,
     pub profiler_events: Vec<ProfilerEvent>,
-    pub lanes: Vec<Lane>,
+    pub locations: Vec<Location>,
     /// Its pieces, its buffers and its files that are cut off, until the assembly is finished.
     unsorted: Contents,
     /// As they were read. Kept only for packing.
@@ -221,7 +221,7 @@ impl ProcessTrace {
             links: Vec::new(),
             libraries: Vec::new(),
             ucx_settings: Vec::new(),
-            mailboxes: BTreeMap::new(),
+            ucx_workers: BTreeMap::new(),
             connections: BTreeMap::new(),
             transports: Vec::new(),
             texts: FxHashMap::default(),
@@ -238,7 +238,7 @@ impl ProcessTrace {
             exception: None,
             storage_events: Vec::new(),
             profiler_events: Vec::new(),
-            lanes: Vec::new(),
+            locations: Vec::new(),
             unsorted: Default::default(),
             definitions: if keep_definitions { definitions.clone() } else { Vec::new() },
             damage: Mutex::default(),
@@ -291,7 +291,7 @@ impl ProcessTrace {
             | Definition::Transport(_)
             | Definition::Storage(_)
             | Definition::Profiler(_) => {}
-            Definition::Mailbox(mailbox) => drop(self.mailboxes.insert(mailbox.id, mailbox)),
+            Definition::UcxWorker(ucx_worker) => drop(self.ucx_workers.insert(ucx_worker.id, ucx_worker)),
             Definition::Connection(connection) => {
                 if self.connections.get(&connection.id).is_none_or(|known| known.revision < connection.revision) {
                     self.connections.insert(connection.id, connection);
@@ -319,8 +319,8 @@ impl ProcessTrace {
             Definition::Pulse(pulse) => {
                 // The spool has a pulse before its copy, which promises less.
                 let order = |it: &Pulse| (it.at.ticks, std::cmp::Reverse(it.period_ns));
-                if self.pulses.get(&pulse.lane).is_none_or(|known| order(known) < order(&pulse)) {
-                    self.pulses.insert(pulse.lane, pulse);
+                if self.pulses.get(&pulse.location).is_none_or(|known| order(known) < order(&pulse)) {
+                    self.pulses.insert(pulse.location, pulse);
                 }
             }
             Definition::Termination(new) => {
@@ -337,14 +337,14 @@ impl ProcessTrace {
         self.functions.iter().map(|layout| layout.layer).collect()
     }
 
-    pub fn library(&self, layer: Layer) -> Option<&Library> {
-        self.libraries.iter().find(|library| library.layer == layer)
+    pub fn ucx(&self) -> Option<&Library> {
+        self.libraries.iter().find(|library| library.layer == Layer::Ucx)
     }
 
     /// The part that decodes its buffers, which many processes can do side by side.
     pub(super) fn finish_assembly(&mut self, launcher_exits: &[LauncherExit]) {
         let Contents { pieces, buffers, cut_off, .. } = std::mem::take(&mut self.unsorted);
-        let (stored, mut believed) = (into_lanes(pieces), Vec::new());
+        let (stored, mut believed) = (into_locations(pieces), Vec::new());
         let check = BufferCheck::new(self, &stored, launcher_exits);
         for (file, buffer) in buffers {
             let (buffer, Verdict { fault, doubt }) = check.apply(buffer);
@@ -356,40 +356,41 @@ impl ProcessTrace {
             }
             believed.extend(buffer);
         }
-        let mut pieces: Vec<_> = stored.into_iter().flat_map(|lane| lane.pieces).collect();
+        let mut pieces: Vec<_> = stored.into_iter().flat_map(|location| location.pieces).collect();
         // A kill in the middle of a write cuts a file off too, and then the buffer still has what is missing.
         let headers = pieces.iter().map(|piece| &piece.header).chain(believed.iter().map(|buffer| &buffer.header));
-        if !cut_off.is_empty() && (believed.is_empty() || !self.damage().is_empty() || ends_of_lanes(headers).is_none())
+        if !cut_off.is_empty()
+            && (believed.is_empty() || !self.damage().is_empty() || ends_of_locations(headers).is_none())
         {
             cut_off.into_iter().for_each(|note| self.note_damage(note));
         }
         let mut buffered = BTreeSet::new();
         for mut buffer in believed {
             buffer.complete_header(&self.functions);
-            buffered.extend((!buffer.is_cut_off).then_some(buffer.header.lane));
+            buffered.extend((!buffer.is_cut_off).then_some(buffer.header.location));
             pieces.push(Piece { header: buffer.header, body: Body::Live(buffer.records) });
         }
         let is_closed = self.is_closed() && self.damage().is_empty();
         let buffers_are_newest = self.description.spool.is_none() || self.reached(Milestone::SpoolCollected);
-        self.lanes = into_lanes(pieces);
-        for lane in &mut self.lanes {
-            // A lane that is further on than its buffer was still running when it was read, which is as whole as it gets.
-            lane.has_tail = is_closed || buffers_are_newest && buffered.contains(&lane.id);
+        self.locations = into_locations(pieces);
+        for location in &mut self.locations {
+            // A location that is further on than its buffer was still running when it was read, which is as whole as it gets.
+            location.has_tail = is_closed || buffers_are_newest && buffered.contains(&location.id);
         }
     }
 
     pub(super) fn keep_tails(&mut self, bytes: usize) {
-        for lane in &mut self.lanes {
+        for location in &mut self.locations {
             let mut kept = 0;
-            let Some(first) = lane.pieces.iter().rposition(|piece| {
+            let Some(first) = location.pieces.iter().rposition(|piece| {
                 kept += piece.length();
                 kept > bytes
             }) else {
                 continue;
             };
-            lane.pieces.drain(..first);
+            location.pieces.drain(..first);
             // A device's sequence numbers count on from the start of their chunk.
-            lane.forgotten = Some(if self.communicators.is_empty() { kept - bytes } else { 0 });
+            location.forgotten = Some(if self.communicators.is_empty() { kept - bytes } else { 0 });
         }
     }
 
@@ -463,24 +464,29 @@ impl ProcessTrace {
 
     /// Whether each of the process's threads is there to its end. Gaps on the way show only when it is read.
     pub fn has_tail(&self) -> bool {
-        let lanes_are_numbered = (0..).zip(&self.lanes).all(|(number, lane)| lane.id == LaneId(number));
+        let locations_are_numbered =
+            (0..).zip(&self.locations).all(|(number, location)| location.id == LocationId(number));
         let all_in_files = !self.storage_events.contains(&StorageEvent::BufferInMemory);
-        let has_lanes = self.is_closed() || !self.lanes.is_empty() && lanes_are_numbered && all_in_files;
+        let has_locations = self.is_closed() || !self.locations.is_empty() && locations_are_numbered && all_in_files;
         let has_unrecorded = self.reached(Milestone::ThreadUnrecorded) || self.has_stopped_recording();
-        has_lanes && self.lanes.iter().all(|lane| lane.has_tail) && !has_unrecorded
+        has_locations && self.locations.iter().all(|location| location.has_tail) && !has_unrecorded
     }
 
     /// Whether no call is known to be missing, before any chunk has been read.
     pub fn is_whole(&self) -> bool {
-        let is_unbroken = |lane: &Lane| {
-            let starts = std::iter::once(0).chain(lane.pieces.iter().map(|it| it.header.next_sequence));
-            lane.pieces.iter().zip(starts).all(|(piece, start)| piece.header.sequence == start && !piece.is_digest())
+        let is_unbroken = |location: &Location| {
+            let starts = std::iter::once(0).chain(location.pieces.iter().map(|it| it.header.next_sequence));
+            location
+                .pieces
+                .iter()
+                .zip(starts)
+                .all(|(piece, start)| piece.header.sequence == start && !piece.is_digest())
         };
-        self.has_tail() && self.damage().is_empty() && self.lanes.iter().all(is_unbroken)
+        self.has_tail() && self.damage().is_empty() && self.locations.iter().all(is_unbroken)
     }
 
     pub fn headers(&self) -> impl Iterator<Item = &ChunkHeader> {
-        self.lanes.iter().flat_map(|lane| &lane.pieces).map(|piece| &piece.header)
+        self.locations.iter().flat_map(|location| &location.pieces).map(|piece| &piece.header)
     }
 
     /// From its first record to its last, or if it did not finish, to its last sign of life.
@@ -512,21 +518,27 @@ impl ProcessTrace {
 }
 
 /// A kill, a copy or a digest can leave a chunk in two places. The piece that covers most is kept.
-fn into_lanes(mut pieces: Vec<Piece>) -> Vec<Lane> {
+fn into_locations(mut pieces: Vec<Piece>) -> Vec<Location> {
     pieces.sort_by_key(|piece| {
         let header = &piece.header;
         // Only a chunk that was sealed has a sample, and cannot have grown. Of equals, one with a checksum is preferred.
         let extent = (header.next_sequence, header.sample.is_some(), header.calls, header.end);
         let coverage = (extent, matches!(piece.body, Body::Stored { .. }), piece.length());
-        (header.lane, header.sequence, std::cmp::Reverse(coverage))
+        (header.location, header.sequence, std::cmp::Reverse(coverage))
     });
-    let mut lanes: Vec<Lane> = Vec::new();
+    let mut locations: Vec<Location> = Vec::new();
     for piece in pieces {
-        match lanes.last_mut().filter(|lane| lane.id == piece.header.lane) {
-            None => lanes.push(Lane { id: piece.header.lane, pieces: vec![piece], has_tail: false, forgotten: None }),
-            Some(lane) if lane.pieces.last().is_some_and(|last| piece.header.sequence < last.header.next_sequence) => {}
-            Some(lane) => lane.pieces.push(piece),
+        match locations.last_mut().filter(|location| location.id == piece.header.location) {
+            None => locations.push(Location {
+                id: piece.header.location,
+                pieces: vec![piece],
+                has_tail: false,
+                forgotten: None,
+            }),
+            Some(location)
+                if location.pieces.last().is_some_and(|last| piece.header.sequence < last.header.next_sequence) => {}
+            Some(location) => location.pieces.push(piece),
         }
     }
-    lanes
+    locations
 }

@@ -3,7 +3,9 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{self, ErrorKind, Read, Seek, SeekFrom},
+    io::{
+        ErrorKind, Read, Seek, SeekFrom, {self},
+    },
     path::Path,
     sync::Arc,
 };
@@ -14,8 +16,11 @@ use commtrace_format::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Body, Piece, copies::Opening};
-use crate::Error;
+use super::{
+    copies::Opening,
+    process::{Body, Piece},
+};
+use crate::error::Error;
 
 /// What the files say about one process.
 #[derive(Default, Serialize, Deserialize)]
@@ -48,7 +53,7 @@ impl Contents {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Scanned {
+pub(crate) struct Scanned {
     pub opening: Opening,
     pub processes: BTreeMap<ProcessId, Contents>,
     pub sources: Vec<Vec<u8>>,
@@ -57,7 +62,7 @@ pub struct Scanned {
     pub cut_off: Option<String>,
 }
 
-pub fn is_named_as_buffer(path: &Path) -> bool {
+pub(crate) fn is_named_as_buffer(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == BUFFER_EXTENSION)
 }
 
@@ -66,7 +71,7 @@ fn is_named_as_ours(path: &Path) -> bool {
 }
 
 /// As [`scan_file`], but one unreadable file of a directory does not stop the others from being read.
-pub fn scan_listed_file(path: &Path) -> Result<Option<Scanned>, Error> {
+pub(crate) fn scan_listed_file(path: &Path) -> Result<Option<Scanned>, Error> {
     match scan_file(path) {
         // A running job removes its buffers and its oldest segments.
         Err(Error::Unreadable(_, error)) if error.kind() == ErrorKind::NotFound || !is_named_as_ours(path) => Ok(None),
@@ -77,13 +82,13 @@ pub fn scan_listed_file(path: &Path) -> Result<Option<Scanned>, Error> {
     }
 }
 
-pub fn is_trace_file(path: &Path) -> bool {
+pub(crate) fn is_trace_file(path: &Path) -> bool {
     let is_ours = |start: &[u8]| start.starts_with(&MAGIC) || BufferSnapshot::version(start).is_some();
     Window::open(path).is_ok_and(|mut window| window.at(0, HEAD_MAX).is_ok_and(is_ours))
 }
 
 /// `None` for a file that is not ours.
-pub fn scan_file(path: &Path) -> Result<Option<Scanned>, Error> {
+pub(crate) fn scan_file(path: &Path) -> Result<Option<Scanned>, Error> {
     let unreadable = |error| Error::Unreadable(path.into(), error);
     let mut window = Window::open(path).map_err(unreadable)?;
     let (name, length) = (path.file_name().unwrap_or_default().into(), window.length);
@@ -178,7 +183,7 @@ fn scan_blocks(path: Arc<Path>, window: &mut Window, scanned: &mut Scanned) -> i
 }
 
 /// Fewer bytes than `length` at the end of the file.
-pub fn read_range(file: &mut File, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+pub(crate) fn read_range(file: &mut File, offset: u64, length: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(length);
     file.seek(SeekFrom::Start(offset))?;
     file.take(length as u64).read_to_end(&mut bytes)?;

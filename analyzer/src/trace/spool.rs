@@ -1,26 +1,28 @@
 //! Fetches what a process in network mode still has on its node, where that node is this one.
 
 use std::{
-    fs::{self, File},
+    fs::{
+        File, {self},
+    },
     path::{Path, PathBuf},
 };
 
 use commtrace_format::{ClockSample, Definition, FILE_EXTENSION, Milestone, ProcessId};
-use commtrace_settings::Room;
+use commtrace_settings::FreeSpace;
 
 use super::{
     scan::{Contents, Scanned, is_named_as_buffer},
     scan_path,
 };
-use crate::Team;
+use crate::team::Team;
 
 /// Scans the spool. A dead process's files are first moved into the trace directory, if that has room for them.
-pub fn collect(id: ProcessId, contents: &Contents) -> Vec<Scanned> {
+pub(crate) fn collect(id: ProcessId, contents: &Contents) -> Vec<Scanned> {
     let Some(spool) = spool_of(id, contents) else { return Vec::new() };
     let Ok(entries) = fs::read_dir(&spool) else { return Vec::new() };
     let files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
     let directory = contents.files.first().and_then(|file| file.parent());
-    if let Some(directory) = directory.filter(|directory| is_dead(&files) && has_room(directory, &files))
+    if let Some(directory) = directory.filter(|directory| is_dead(&files) && has_capacity(directory, &files))
         && let Ok(moved) = move_files(id, &files, directory)
     {
         files.iter().for_each(|file| drop(fs::remove_file(file)));
@@ -50,9 +52,9 @@ fn is_dead(files: &[PathBuf]) -> bool {
     buffers.peek().is_some() && buffers.all(|file| File::open(file).is_ok_and(|file| file.try_lock().is_ok()))
 }
 
-fn has_room(directory: &Path, files: &[PathBuf]) -> bool {
+fn has_capacity(directory: &Path, files: &[PathBuf]) -> bool {
     let length: u64 = files.iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum();
-    length <= Room::of(directory).for_output()
+    length <= FreeSpace::of(directory).for_output()
 }
 
 fn collected_mark() -> Definition {

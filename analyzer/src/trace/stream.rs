@@ -2,16 +2,16 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-use commtrace_format::{Call, CallReader, Digest, LaneId, Ledger, Outline, Ticks};
+use commtrace_format::{Call, CallReader, Digest, Ledger, LocationId, Outline, Ticks};
 
-use super::{ProcessTrace, process::Lane};
+use super::process::{Location, ProcessTrace};
 
-/// Of records, over all lanes that are read at once. Each part of a chunk costs opening its file.
+/// Of records, over all locations that are read at once. Each part of a chunk costs opening its file.
 const MAX_BYTES_HELD: usize = 96 << 20;
 const MIN_PART_LENGTH: usize = 4 << 10;
 
-/// A stretch of one lane whose calls are not in the trace.
-pub struct Gap {
+/// A stretch of one location whose calls are not in the trace.
+pub(crate) struct Gap {
     pub begin: Ticks,
     pub end: Ticks,
     pub calls: u64,
@@ -19,15 +19,15 @@ pub struct Gap {
     pub digest: Option<Digest>,
 }
 
-pub enum Event<'a> {
-    /// `is_last` marks a call that the lane was still inside when its trace ends.
+pub(crate) enum Event<'a> {
+    /// `is_last` marks a call that the location was still inside when its trace ends.
     Call {
-        lane: LaneId,
+        location: LocationId,
         call: Call<'a>,
         is_last: bool,
     },
     GapBegins(&'a Gap),
-    GapEnds(LaneId, &'a Gap),
+    GapEnds(LocationId, &'a Gap),
 }
 
 enum State {
@@ -36,9 +36,9 @@ enum State {
     GapEnds(Box<Gap>),
 }
 
-struct LaneStream<'a> {
+struct LocationStream<'a> {
     process: &'a ProcessTrace,
-    lane: &'a Lane,
+    location: &'a Location,
     reader: CallReader,
     part_length: usize,
     /// Of a chunk that is read in parts, with the number of the current one.
@@ -46,7 +46,7 @@ struct LaneStream<'a> {
     state: State,
     next_piece: usize,
     next_sequence: u64,
-    /// The lane's calls up to the end of the last piece, and those of that piece that have been read.
+    /// The location's calls up to the end of the last piece, and those of that piece that have been read.
     calls_before: u64,
     calls_read: u64,
     time: Ticks,
@@ -55,17 +55,17 @@ struct LaneStream<'a> {
     is_at_end: bool,
 }
 
-impl<'a> LaneStream<'a> {
-    fn new(process: &'a ProcessTrace, lane: &'a Lane, part_length: usize) -> Self {
+impl<'a> LocationStream<'a> {
+    fn new(process: &'a ProcessTrace, location: &'a Location, part_length: usize) -> Self {
         Self {
             process,
-            lane,
+            location,
             reader: CallReader::default(),
             part_length,
             outline: None,
             state: State::Call,
             next_piece: 0,
-            next_sequence: if lane.forgotten.is_some() { u64::MAX } else { 0 },
+            next_sequence: if location.forgotten.is_some() { u64::MAX } else { 0 },
             calls_before: 0,
             calls_read: 0,
             time: process.description.samples[1].ticks,
@@ -97,9 +97,9 @@ impl<'a> LaneStream<'a> {
             return false;
         };
         let Some(range) = outline.part(part) else { return false };
-        match self.lane.pieces[self.next_piece - 1].read_again(range) {
+        match self.location.pieces[self.next_piece - 1].read_again(range) {
             Ok(records) => {
-                self.reader.turn_to(&outline, part, records);
+                self.reader.next_part(&outline, part, records);
                 self.outline = Some((outline, part));
             }
             Err(note) => {
@@ -112,7 +112,7 @@ impl<'a> LaneStream<'a> {
 
     #[cold]
     fn skip_rest_of_chunk(&mut self) {
-        let header = &self.lane.pieces[self.next_piece - 1].header;
+        let header = &self.location.pieces[self.next_piece - 1].header;
         let (pid, host) = (self.process.description.pid, &self.process.description.host);
         self.process
             .note_damage(format!("A chunk of process {pid} on {host} is malformed or cut off; its rest was skipped."));
@@ -163,10 +163,10 @@ impl<'a> LaneStream<'a> {
     fn load_next_piece(&mut self) {
         let gap =
             |begin: Ticks, end: Ticks, calls, digest| Some(Box::new(Gap { begin, end: end.max(begin), calls, digest }));
-        let Some(piece) = self.lane.pieces.get(self.next_piece) else {
+        let Some(piece) = self.location.pieces.get(self.next_piece) else {
             self.is_at_end = true;
             // The process's other threads go on, and could be paired with messages that this one's tail took.
-            if !self.lane.has_tail && self.process.lanes.len() > 1 {
+            if !self.location.has_tail && self.process.locations.len() > 1 {
                 self.gap_ahead = gap(self.time, self.time, 0, None);
             }
             return;
@@ -186,7 +186,7 @@ impl<'a> LaneStream<'a> {
             Ok(records) if header.paused => {
                 Some(Ledger::digest_of(header, records, &self.reader.spanning_calls(), &self.process.functions))
             }
-            Ok(records) if records.len() > self.part_length && self.lane.forgotten.is_none() => {
+            Ok(records) if records.len() > self.part_length && self.location.forgotten.is_none() => {
                 let (outline, records) = Outline::of(records, self.part_length);
                 self.reader.load(header.start, records[outline.part(0).unwrap_or_default()].to_vec());
                 self.outline = Some((outline, 0));
@@ -194,7 +194,7 @@ impl<'a> LaneStream<'a> {
             }
             Ok(records) => {
                 self.reader.load(header.start, records);
-                let passed = self.lane.forgotten.filter(|_| self.next_piece == 1).unwrap_or(0);
+                let passed = self.location.forgotten.filter(|_| self.next_piece == 1).unwrap_or(0);
                 while self.reader.position() < passed && self.reader.advance() == Ok(true) {
                     self.reader.skim(passed, |_| {});
                 }
@@ -212,12 +212,12 @@ impl<'a> LaneStream<'a> {
         self.gap_ahead = gap(header.start, header.end, header.calls, digest);
     }
 
-    /// It lasts for as long as the lane is known to have had no further record.
+    /// It lasts for as long as the location is known to have had no further record.
     #[cold]
     fn open_call(&self) -> Call<'_> {
         let (call, process) = (self.reader.call(), self.process);
-        let pulse = process.pulses.get(&self.lane.id).map_or(call.end, |pulse| pulse.at.ticks);
-        let end = process.span().1.min(if self.lane.has_tail { Ticks(u64::MAX) } else { pulse });
+        let pulse = process.pulses.get(&self.location.id).map_or(call.end, |pulse| pulse.at.ticks);
+        let end = process.span().1.min(if self.location.has_tail { Ticks(u64::MAX) } else { pulse });
         let end = if process.has_stopped_recording() { call.end } else { end.max(call.end) };
         Call { end, busy: end.since(call.begin), ..call }
     }
@@ -225,35 +225,38 @@ impl<'a> LaneStream<'a> {
     #[inline]
     fn event(&self) -> Event<'_> {
         match &self.state {
-            State::Call if self.is_at_end => Event::Call { lane: self.lane.id, call: self.open_call(), is_last: true },
-            State::Call => Event::Call { lane: self.lane.id, call: self.reader.call(), is_last: false },
+            State::Call if self.is_at_end => {
+                Event::Call { location: self.location.id, call: self.open_call(), is_last: true }
+            }
+            State::Call => Event::Call { location: self.location.id, call: self.reader.call(), is_last: false },
             State::GapBegins(gap) => Event::GapBegins(gap),
-            State::GapEnds(gap) => Event::GapEnds(self.lane.id, gap),
+            State::GapEnds(gap) => Event::GapEnds(self.location.id, gap),
         }
     }
 }
 
 /// Reads nothing until it is first advanced.
-pub struct ProcessStream<'a> {
-    lanes: Vec<LaneStream<'a>>,
-    /// The lanes that have an event ready, other than the current one.
+pub(crate) struct ProcessStream<'a> {
+    locations: Vec<LocationStream<'a>>,
+    /// The locations that have an event ready, other than the current one.
     waiting: BinaryHeap<Reverse<(Ticks, usize)>>,
     current: Option<usize>,
 }
 
 impl<'a> ProcessStream<'a> {
-    /// `lanes` counts those of all streams that are read at once.
-    pub fn new(process: &'a ProcessTrace, lanes: usize) -> Self {
-        let part_length = (MAX_BYTES_HELD / lanes.max(1)).max(MIN_PART_LENGTH);
-        let lanes = process.lanes.iter().map(|lane| LaneStream::new(process, lane, part_length)).collect();
-        Self { lanes, waiting: BinaryHeap::new(), current: None }
+    /// `locations` counts those of all streams that are read at once.
+    pub(crate) fn new(process: &'a ProcessTrace, locations: usize) -> Self {
+        let part_length = (MAX_BYTES_HELD / locations.max(1)).max(MIN_PART_LENGTH);
+        let locations =
+            process.locations.iter().map(|location| LocationStream::new(process, location, part_length)).collect();
+        Self { locations, waiting: BinaryHeap::new(), current: None }
     }
 
     /// Moves to the next event, and returns its time.
     #[inline]
-    pub fn advance(&mut self) -> Option<Ticks> {
+    pub(crate) fn advance(&mut self) -> Option<Ticks> {
         match self.current {
-            Some(current) => match self.lanes[current].advance() {
+            Some(current) => match self.locations[current].advance() {
                 Some(time) if self.waiting.peek().is_none_or(|Reverse(other)| (time, current) < *other) => {
                     return Some(time);
                 }
@@ -261,20 +264,23 @@ impl<'a> ProcessStream<'a> {
                 None => {}
             },
             None => {
-                let first_events =
-                    self.lanes.iter_mut().zip(0..).filter_map(|(lane, index)| Some(Reverse((lane.advance()?, index))));
+                let first_events = self
+                    .locations
+                    .iter_mut()
+                    .zip(0..)
+                    .filter_map(|(location, index)| Some(Reverse((location.advance()?, index))));
                 self.waiting.extend(first_events);
             }
         }
-        let Reverse((time, lane)) = self.waiting.pop()?;
-        self.current = Some(lane);
+        let Reverse((time, location)) = self.waiting.pop()?;
+        self.current = Some(location);
         Some(time)
     }
 
     /// The event that [`Self::advance`] last stopped at.
     #[inline]
-    pub fn event(&self) -> Event<'_> {
-        self.lanes[self.current.unwrap_or_default()].event()
+    pub(crate) fn event(&self) -> Event<'_> {
+        self.locations[self.current.unwrap_or_default()].event()
     }
 }
 
@@ -285,9 +291,10 @@ mod tests {
 
     fn events(process: &ProcessTrace, part_length: usize) -> Vec<String> {
         let mut events = Vec::new();
-        for mut lane in process.lanes.iter().map(|lane| LaneStream::new(process, lane, part_length)) {
-            while let Some(time) = lane.advance() {
-                events.push(match lane.event() {
+        for mut location in process.locations.iter().map(|location| LocationStream::new(process, location, part_length))
+        {
+            while let Some(time) = location.advance() {
+                events.push(match location.event() {
                     Event::Call { call, is_last, .. } => format!("{call:?} {is_last}"),
                     Event::GapBegins(gap) | Event::GapEnds(_, gap) => format!("{time:?} {}", gap.calls),
                 });

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use commtrace_analyzer::{
     Report,
-    report::{CollectiveRow, CommunicatorRow, Ending, LastRank, LogRow, Position, name_ranks},
-    units::{bandwidth, bytes, count, share, time},
+    report::{CollectiveRow, CommunicatorRow, Ending, LastRank, LogRow, Position},
+    units::{bandwidth, bytes, count, name_ranks, share, time},
 };
 
 use super::{shorten, table};

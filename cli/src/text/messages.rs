@@ -1,7 +1,7 @@
 //! The report's section on messages: who sent to whom, beside how large.
 
 use commtrace_analyzer::{
-    Report,
+    LAYERS_FROM_TOP, Report, Rules,
     report::{AccessRow, Messages, Pair, SizeClass},
     units::{bar, bytes, count, counted, round_bytes, share},
 };
@@ -15,20 +15,18 @@ const SHADES: [&str; 4] = ["░░", "▒▒", "▓▓", "██"];
 
 pub fn sections(report: &Report) -> Vec<String> {
     let mut sections = Vec::new();
-    sections.extend(report.messages.get("mpi").map(|messages| section("Messages", messages, report.ranks)));
-    for layer in ["nccl", "rccl", "hccl"] {
-        let messages = report.messages.get(layer).filter(|messages| !messages.pairs.is_empty());
-        sections.extend(
-            messages.map(|messages| section(&format!("{} messages", layer.to_uppercase()), messages, report.ranks)),
-        );
+    for layer in LAYERS_FROM_TOP {
+        let Some(messages) = report.messages.get(layer.name()) else { continue };
+        if Rules::of(layer).has_requests {
+            sections.push(section("Messages", messages, report.ranks));
+        } else if !(if Rules::of(layer).is_transport { messages.sizes.is_empty() } else { messages.pairs.is_empty() }) {
+            sections.push(section(&format!("{} messages", layer.name().to_uppercase()), messages, report.ranks));
+        }
     }
-    let ucx = report.messages.get("ucx").filter(|messages| !messages.sizes.is_empty());
-    sections.extend(ucx.map(|messages| section("UCX messages", messages, report.ranks)));
     // The highest layer's accesses are the program's own.
     let accesses_of = |layer| Some(report.accesses.iter().filter(|row| row.layer == layer).collect::<Vec<_>>());
-    let accesses = ["shmem", "mpi", "nccl", "rccl", "ucx"]
-        .into_iter()
-        .find_map(|layer| accesses_of(layer).filter(|rows| !rows.is_empty()));
+    let accesses =
+        LAYERS_FROM_TOP.into_iter().find_map(|layer| accesses_of(layer.name()).filter(|rows| !rows.is_empty()));
     sections.extend(accesses.map(|rows| one_sided(&rows, report.ranks)));
     sections
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use commtrace_analyzer::{
     Report,
-    report::{Ending, RankRow, name_ranks},
-    units::{bar, percent, share, time},
+    report::{Ending, RankRow},
+    units::{bar, name_ranks, percent, share, time},
 };
 
 use super::{shorten, table};

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use commtrace_analyzer::{
     check::{Activity, Outcome, RankStatus, State, Status},
-    report::{Ending, name_ranks},
-    units::{counted, time},
+    report::Ending,
+    units::{counted, name_ranks, time},
 };
 use tabular::{Row, Table};
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use commtrace_analyzer::{report::TaggedSize, transport_of_lane};
+use commtrace_analyzer::{report::TaggedSize, transport_in_line};
 use serde::Serialize;
 
 use super::{
@@ -150,7 +150,7 @@ pub fn advise(bench: &Bench, all: &[TaggedSize], was: &[String; 3]) -> Result<Ad
     Ok(Advice {
         schema: 1,
         hosts: [measured.host, responder],
-        transports: measured.descriptions[0].lines().filter_map(transport_of_lane).map(String::from).collect(),
+        transports: measured.descriptions[0].lines().filter_map(transport_in_line).map(String::from).collect(),
         version: measured.version,
         sizes,
         unmeasured_messages,

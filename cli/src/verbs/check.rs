@@ -21,7 +21,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let check = match args.input.dataset() {
-        Some(dir) => Check::of_dataset(&Dataset::read(dir)?),
+        Some(dir) => Dataset::read(dir)?.check(),
         None => {
             let job = args.input.load()?;
             with_bar("checking", |progress| Check::of(&job, Depth::Everything, progress))

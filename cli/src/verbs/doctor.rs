@@ -12,7 +12,7 @@ use std::{
 use anyhow::Result;
 use commtrace_analyzer::units::bytes;
 use commtrace_settings::{
-    ClockChoice, DEFAULT_SPOOL_DIR, FileSystem, Limit, MIN_MAX_SIZE, Room, SPOOL_CEILING, SpoolReason, Storage,
+    ClockChoice, DEFAULT_SPOOL_DIR, FileSystem, FreeSpace, Limit, MIN_MAX_SIZE, SPOOL_CEILING, SpoolReason, Storage,
     TRACE_CEILING, Usage, command_line::find_executable, cycle_counter_is_usable, file_size_limit, launcher_size,
     parse_choice, parse_layers, parse_max_size, spool_ceiling, trace_ceiling, variable,
 };
@@ -111,7 +111,7 @@ impl Findings {
         let reason = SpoolReason::of(&dir, max_size.is_none().then_some(ranks));
         let why_network = match (setting(variable::STORAGE, parse_choice), reason) {
             (Some(Storage::Network), _) => "as COMMTRACE_STORAGE asks".into(),
-            (None | Some(Storage::Auto), Some(SpoolReason::NoRoom)) => "because the disk has little room".into(),
+            (None | Some(Storage::Auto), Some(SpoolReason::LittleSpace)) => "because the disk has little room".into(),
             (None | Some(Storage::Auto), Some(SpoolReason::FileSystem(kind))) => {
                 format!("because the directory is on {}", kind.name())
             }
@@ -126,7 +126,7 @@ impl Findings {
             "Storage",
             format_args!("network, {why_network}: buffers are in {} and copied every second", spool.display()),
         );
-        let share = whole_share(&Room::of(&spool));
+        let share = whole_share(&FreeSpace::of(&spool));
         let [for_node, for_process] = [SPOOL_CEILING, spool_ceiling(1)].map(|ceiling| bytes(share.min(ceiling)));
         self.fact("Spool", format_args!("up to {for_node} for the node's ranks together, and {for_process} for one"));
         self.mapping_risk("The spool", &spool, "COMMTRACE_SPOOL_DIR");
@@ -135,8 +135,8 @@ impl Findings {
     }
 
     fn budget(&mut self, dir: &Path, max_size: Option<u64>, ranks: u32) {
-        let room = Room::of(dir);
-        let (free, limit) = room.bytes;
+        let space = FreeSpace::of(dir);
+        let (free, limit) = space.bytes;
         let what = match limit {
             Limit::Quota => "left in the quota",
             Limit::Memory => "of memory that files may take",
@@ -151,7 +151,7 @@ impl Findings {
                 )
             }));
         } else {
-            let for_job = whole_share(&room);
+            let for_job = whole_share(&space);
             let (for_job, for_process) = (bytes(for_job.min(TRACE_CEILING)), bytes(for_job.min(trace_ceiling(1))));
             let of =
                 if free == u64::MAX { "the free space is unknown".into() } else { format!("{} {what}", bytes(free)) };
@@ -162,7 +162,7 @@ impl Findings {
             if let FileSystem::Network(kind) = FileSystem::of(dir) {
                 self.hints.push(format!("A quota that {kind}'s servers keep may not show here; if you have one, set COMMTRACE_MAX_SIZE to stay well within it."));
             }
-            self.hints.extend((whole_share(&room) / u64::from(ranks.max(1)) < MIN_MAX_SIZE).then(|| {
+            self.hints.extend((whole_share(&space) / u64::from(ranks.max(1)) < MIN_MAX_SIZE).then(|| {
                 "With so little room, the trace will hold totals and few calls; set COMMTRACE_DIR to another disk."
                     .into()
             }));
@@ -246,8 +246,8 @@ impl Findings {
     }
 }
 
-fn whole_share(room: &Room) -> u64 {
-    room.share(1, Usage::default(), 0).bytes.0
+fn whole_share(space: &FreeSpace) -> u64 {
+    space.share(1, Usage::default(), 0).bytes.0
 }
 
 /// A variable as the library reads it: a bad value counts as unset.

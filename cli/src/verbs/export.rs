@@ -10,8 +10,8 @@ use anyhow::bail;
 use commtrace_analyzer::{
     Dataset, Job, PerfettoOptions, Team, Window,
     check::Check,
-    dag::{self, Layer, TaskGraph},
-    tables,
+    graph::{self, Layer, TaskGraph},
+    parquet,
     units::{count, time},
     write_perfetto,
 };
@@ -112,7 +112,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             bail!("{flag} needs a trace, and {} is a dataset", dir.display());
         }
         let dataset = Dataset::read(dir)?;
-        let check = Check::of_dataset(&dataset);
+        let check = dataset.check();
         write_dataset(dataset, &check, &args.output, "")?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -141,7 +141,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Insight => {
             let (check, job) = checked(args.input.load()?);
             let (region, max_nodes) = (args.region.as_deref(), budget(args.max_nodes, DEFAULT_MAX_NODES));
-            let options = dag::Options {
+            let options = graph::Options {
                 ranks,
                 window,
                 region,
@@ -164,16 +164,16 @@ fn export_tables(
     dir: &Path,
 ) -> anyhow::Result<ExitCode> {
     let job = input.load_in(team.clone())?;
-    let rows = with_bar("exporting", |progress| tables::write(&job, ranks, window, dir, progress))?;
+    let rows = with_bar("exporting", |progress| parquet::write(&job, ranks, window, dir, progress))?;
     if team.is_first() {
         let sizes: Vec<_> =
-            tables::NAMES.iter().zip(rows).map(|(name, rows)| format!("{name}: {}", count(rows))).collect();
+            parquet::NAMES.iter().zip(rows).map(|(name, rows)| format!("{name}: {}", count(rows))).collect();
         eprintln!("commtrace: wrote {} (rows of {})", dir.display(), sizes.join("; "));
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn export_insight(job: &Job, options: &dag::Options, check: &Check, dir: &Path) -> anyhow::Result<()> {
+fn export_insight(job: &Job, options: &graph::Options, check: &Check, dir: &Path) -> anyhow::Result<()> {
     let tasks = with_bar("building the graph", |progress| TaskGraph::of(job, options, progress))?;
     let folded = if tasks.tasks > tasks.graph.nodes.len() as u64 {
         format!(", folded from {}", count(tasks.tasks))

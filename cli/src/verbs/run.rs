@@ -17,15 +17,19 @@ use commtrace_settings::{
     variable,
 };
 
-use crate::launch::{
-    directory, embedded,
-    empty::EmptyJob,
-    hang::{self, Watchdog},
-    job::{self, say},
-    overwrite::{self, Overwrite},
-    recording::{self, Environment, Settings},
+use crate::{
+    launch::{
+        directory, embedded,
+        empty::EmptyJob,
+        hang::{self, Watchdog},
+        job::{self, say},
+        overwrite::{self, Overwrite},
+        recording::{self, Environment, Settings},
+    },
+    summary,
+    time::parse_time,
+    verbs::view,
 };
-use crate::{summary, time::parse_time, verbs::view};
 
 /// Trace a whole job, print the summary and write the timeline: commtrace run -- mpirun -np 4 ./app
 #[derive(clap::Args)]

@@ -46,7 +46,7 @@ struct Shelf {
 }
 
 /// As the user typed them.
-#[derive(Clone, Default, PartialEq, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 struct Choice {
     ranks: Option<String>,

@@ -19,7 +19,7 @@ pub struct Catalogue {
 }
 
 /// What an entry's files are at one moment.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Version {
     pub paths: Vec<PathBuf>,
     pub stamp: u64,

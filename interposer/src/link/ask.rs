@@ -4,7 +4,7 @@ use std::{ffi::CStr, num::NonZeroUsize};
 
 use once_cell::race::OnceNonZeroUsize;
 
-use super::lookup::find_function_shielded;
+use super::lookup::find_function_guarded;
 
 /// Calls the function named `$name` with each argument as a word. `None` if it is missing. The caller vouches that the
 /// arguments suit it, and cuts the result down to its type.
@@ -21,7 +21,7 @@ const MISSING: NonZeroUsize = NonZeroUsize::MIN;
 
 #[inline(always)]
 pub fn function(slot: &OnceNonZeroUsize, name: &str) -> Option<usize> {
-    let find = || find_function_shielded(CStr::from_bytes_with_nul(name.as_bytes()).ok()?)?.try_into().ok();
+    let find = || find_function_guarded(CStr::from_bytes_with_nul(name.as_bytes()).ok()?)?.try_into().ok();
     let real = slot.get_or_init(|| find().unwrap_or(MISSING));
     (real != MISSING).then_some(real.get())
 }

@@ -13,7 +13,7 @@ use super::{
     Symbol,
     lookup::{count_providers, find_function_for},
 };
-use crate::shield::{lock, shielded};
+use crate::sys::guard::{guarded, lock};
 
 pub struct Copies(AtomicBool);
 
@@ -42,7 +42,7 @@ impl Copies {
 #[cold]
 fn meant(first: usize, symbol: &Symbol, caller: usize) -> Option<usize> {
     static BY_CALLER: Mutex<BTreeMap<(usize, usize), Option<usize>>> = Mutex::new(BTreeMap::new());
-    shielded(|| {
+    guarded(|| {
         let key = (caller, first);
         // The lock is not held while the dynamic linker's is taken.
         let known = lock(&BY_CALLER).get(&key).copied();

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_char};
 
 use super::{NextFunction, lookup::look_up};
-use crate::thread_key::ThreadKey;
+use crate::sys::thread_key::ThreadKey;
 
 /// Comes before a message that [`PendingError`] has put back.
 const MARK: &[u8] = b"undefined symbol: (none; the earlier error is) ";
@@ -46,7 +46,7 @@ pub(super) fn forget_failures() {
 pub(super) struct PendingError(Option<CString>);
 
 impl PendingError {
-    pub fn set_aside() -> Self {
+    pub fn save() -> Self {
         let name = &MARK[b"undefined symbol: ".len()..];
         // Safety: the text is copied at once.
         Self(unsafe { take_error() }.and_then(|text| CString::new([name, text.to_bytes()].concat()).ok()))

@@ -3,33 +3,48 @@
 
 use std::{
     ffi::{CStr, CString, c_char, c_void},
-    sync::atomic::Ordering,
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use super::{
-    SavedArguments, detour, find_function,
+    SavedArguments, find_function,
     lookup::{is_provided, look_up, look_up_in, real_dlsym},
-    own_path, withdraw_from_probes,
+    withdraw_from_probes,
 };
-use crate::{IS_LOADED, config::hooks_dlsym, shield::shielded};
+use crate::sys::{config::hooks_dlsym, guard::guarded, objects::own_path};
 
-const PREFIXES: [&str; 7] = ["MPI_", "PMPI_", "shmem_", "ucc_", "ucp_", "nccl", "Hccl"];
+/// The names that the layers answer for.
+pub struct Names {
+    /// Every wrapper's name starts with one of these.
+    pub prefixes: &'static [&'static str],
+    /// A name that has this prefix and then a version is a runtime's look-up of a plugin.
+    pub plugin_prefix: &'static str,
+    /// Answers that look-up, given the handle and the version. `None` leaves it to the real `dlsym`.
+    pub offer_plugin: unsafe fn(*mut c_void, u32) -> Option<usize>,
+}
 
-detour!("dlsym", choose);
+static IS_LOADED: AtomicBool = AtomicBool::new(false);
+
+/// For the end of our constructor.
+pub fn note_loaded() {
+    IS_LOADED.store(true, Ordering::Relaxed);
+}
 
 /// Returns where to jump. Jumping to the real `dlsym` keeps the caller's return address, which `RTLD_NEXT` goes by.
-extern "C" fn choose(saved: &mut SavedArguments) -> usize {
+#[inline(always)]
+pub fn choose(saved: &mut SavedArguments, names: &Names) -> usize {
     extern "C" fn return_first_argument(address: usize) -> usize {
         address
     }
     let (handle, name) = (saved.integers[0] as *mut c_void, saved.integers[1] as *const c_char);
-    // Allocators and sanitizers look functions up before anything is set up, when we must call nothing of the C library.
+    // Allocators and sanitizers look functions up before anything is set up, when we must call nothing of the C
+    // library.
     let is_set_up = handle != libc::RTLD_NEXT && IS_LOADED.load(Ordering::Relaxed);
     if !name.is_null()
         // Safety: the name is a C string.
-        && (is_set_up || unsafe { has_our_prefix(name) })
+        && (is_set_up || unsafe { has_prefix(name, names.prefixes) })
         // Safety: these are the program's own arguments to `dlsym`.
-        && let Some(Some(answer)) = shielded(|| unsafe { answer(handle, CStr::from_ptr(name)) })
+        && let Some(Some(answer)) = guarded(|| unsafe { answer(handle, CStr::from_ptr(name), names) })
     {
         saved.integers[0] = answer;
         return return_first_argument as *const () as usize;
@@ -39,30 +54,30 @@ extern "C" fn choose(saved: &mut SavedArguments) -> usize {
 
 /// # Safety
 /// `name` is a C string.
-unsafe fn has_our_prefix(name: *const c_char) -> bool {
+unsafe fn has_prefix(name: *const c_char, prefixes: &[&str]) -> bool {
     // Safety: the comparison ends at the NUL, if not before. Volatile reads do not become a call of `memcmp`.
     let byte = |index| unsafe { name.cast::<u8>().add(index).read_volatile() };
-    PREFIXES.iter().any(|prefix| prefix.bytes().enumerate().all(|(index, wanted)| byte(index) == wanted))
+    prefixes.iter().any(|prefix| prefix.bytes().enumerate().all(|(index, wanted)| byte(index) == wanted))
 }
 
 /// `None` leaves the answer to the real `dlsym`.
 ///
 /// # Safety
 /// `handle` is one that `dlsym` accepts.
-unsafe fn answer(handle: *mut c_void, name: &CStr) -> Option<usize> {
+unsafe fn answer(handle: *mut c_void, name: &CStr, names: &Names) -> Option<usize> {
     let is_library = ![libc::RTLD_DEFAULT, libc::RTLD_NEXT].contains(&handle);
     if is_library {
         // A look-up in a handle is the first sign we get that a library was loaded.
         withdraw_from_probes();
     }
     let bytes = name.to_bytes();
-    if let Some(version) = name.to_str().ok().and_then(|name| name.strip_prefix(crate::nccl::PLUGIN_PREFIX))
+    if let Some(version) = name.to_str().ok().and_then(|name| name.strip_prefix(names.plugin_prefix))
         && handle != libc::RTLD_NEXT
     {
         // Safety: the caller vouches for the handle.
-        return unsafe { crate::nccl::offer_plugin(handle, version.parse().ok()?) };
+        return unsafe { (names.offer_plugin)(handle, version.parse().ok()?) };
     }
-    if !PREFIXES.iter().any(|prefix| bytes.starts_with(prefix.as_bytes())) || !hooks_dlsym() {
+    if !names.prefixes.iter().any(|prefix| bytes.starts_with(prefix.as_bytes())) || !hooks_dlsym() {
         return None;
     }
     wrapper(name)?;

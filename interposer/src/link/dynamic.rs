@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use libc::Elf64_Sym;
 
-use super::Object;
+use crate::sys::objects::Object;
 
 const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;

@@ -55,9 +55,18 @@ macro_rules! export {
         }
     };
 
+    // For a function that has properties beyond those of its spec.
+    ($name:expr, $spec:ident having [], $wrapper:path) => { $crate::link::export!($name, $spec, $wrapper); };
+    ($name:expr, $spec:ident having [$($property:ident)+], $wrapper:path) => {
+        const _: () = {
+            static WITH_PROPERTIES: $crate::link::Spec = $spec$(.having(commtrace_format::Property::$property))+;
+            $crate::link::export!($name, WITH_PROPERTIES, $wrapper);
+        };
+    };
+
     ($name:expr, $spec:expr, $wrapper:path) => {
         const _: () = {
-            static SYMBOL: $crate::link::Symbol = $crate::link::Symbol::new(concat!($name, "\0"), &$spec);
+            static SYMBOL: $crate::link::Symbol = $crate::link::symbol!($name, $spec);
             $crate::link::export!(@stub $name, SYMBOL, $wrapper, [0 1 2 3]);
         };
     };

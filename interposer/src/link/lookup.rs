@@ -7,10 +7,8 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering},
 };
 
-use super::{
-    dlerror::{PendingError, forget_failures},
-    objects::{is_ours, object_at, visit_objects},
-};
+use super::dlerror::{PendingError, forget_failures};
+use crate::sys::objects::{is_ours, object_at, visit_objects};
 
 /// The C library's `dlsym`. The plain name would find our own.
 pub(super) fn real_dlsym() -> usize {
@@ -52,7 +50,7 @@ pub(super) fn look_up_in(path: &CStr, name: &CStr) -> usize {
 
 /// The next function of that name after ours. Its library is pinned, so the address stays valid.
 pub fn find_function(name: &CStr) -> Option<usize> {
-    let _error = PendingError::set_aside();
+    let _error = PendingError::save();
     // Safety: `RTLD_NEXT` is always a valid handle.
     let address = find(unsafe { look_up(libc::RTLD_NEXT, name) }, name)?;
     let path = object_at(address, |object| CString::from(object.path()))?;
@@ -63,8 +61,8 @@ pub fn find_function(name: &CStr) -> Option<usize> {
 }
 
 /// As [`find_function`]. The job's call depends on the answer, so a panic is followed by a second try.
-pub(super) fn find_function_shielded(name: &CStr) -> Option<usize> {
-    (0..2).find_map(|_| crate::shield::shielded(|| find_function(name)))?
+pub(super) fn find_function_guarded(name: &CStr) -> Option<usize> {
+    (0..2).find_map(|_| crate::sys::guard::guarded(|| find_function(name)))?
 }
 
 /// Whether any object but ours has the function.
@@ -75,7 +73,7 @@ pub(super) fn is_provided(name: &CStr) -> bool {
 
 /// A variable's address. The program's own copy comes first, because a copy relocation makes that the real one.
 pub fn find_data(name: &CStr) -> Option<usize> {
-    let _error = PendingError::set_aside();
+    let _error = PendingError::save();
     // Safety: `RTLD_DEFAULT` is always a valid handle.
     find(unsafe { look_up(libc::RTLD_DEFAULT, name) }, name)
 }
@@ -89,7 +87,7 @@ pub fn find_global(name: &CStr) -> Option<usize> {
 /// # Safety
 /// `handle` is one that `dlsym` accepts.
 pub unsafe fn find_in(handle: *mut c_void, name: &CStr) -> Option<usize> {
-    let _error = PendingError::set_aside();
+    let _error = PendingError::save();
     // Safety: the caller vouches for the handle.
     let address = unsafe { look_up(handle, name) };
     Some(address).filter(|&address| address != 0)
@@ -97,7 +95,7 @@ pub unsafe fn find_in(handle: *mut c_void, name: &CStr) -> Option<usize> {
 
 /// Loads a library for good, if there is one of that name.
 pub fn open_library(name: &CStr) -> Option<*mut c_void> {
-    let _error = PendingError::set_aside();
+    let _error = PendingError::save();
     // Safety: the name ends in a NUL. The handle is never closed.
     let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) };
     Some(handle).filter(|handle| !handle.is_null())
@@ -105,7 +103,7 @@ pub fn open_library(name: &CStr) -> Option<*mut c_void> {
 
 /// The function that the code at `caller` would reach without us, where libraries in local scopes have several.
 pub(super) fn find_function_for(caller: usize, name: &CStr) -> Option<usize> {
-    let _error = PendingError::set_aside();
+    let _error = PendingError::save();
     // Safety: `RTLD_NEXT` is always a valid handle.
     let address = match unsafe { look_up(libc::RTLD_NEXT, name) } {
         0 => look_up_in(&object_at(caller, |object| CString::from(object.path()))?, name),
@@ -115,7 +113,7 @@ pub(super) fn find_function_for(caller: usize, name: &CStr) -> Option<usize> {
 }
 
 pub(super) fn count_providers(name: &CStr) -> usize {
-    let _error = PendingError::set_aside();
+    let _error = PendingError::save();
     in_local_scopes(name).collect::<BTreeSet<_>>().len()
 }
 

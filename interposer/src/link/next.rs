@@ -6,7 +6,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering},
 };
 
-use super::objects::visit_objects;
+use crate::sys::objects::visit_objects;
 
 /// It is found without the dynamic linker's look-up, which would clear the job's `dlerror`.
 pub struct NextFunction {

@@ -10,12 +10,8 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use super::{
-    Object,
-    dynamic::words,
-    lookup::is_provided,
-    objects::{object_at, visit_objects},
-};
+use super::{dynamic::words, lookup::is_provided};
+use crate::sys::objects::{Object, object_at, visit_objects};
 
 const DT_RELA: u64 = 7;
 const DT_RELASZ: u64 = 8;

@@ -1,8 +1,8 @@
 //! Lets AddressSanitizer start behind this library.
 //!
 //! It refuses to unless it is the first library that has a name, lest an earlier one replace `malloc`. This one does
-//! not, so it goes without its name until its constructor runs. The option that skips the check will not do: a program's
-//! own defaults would replace ours, and launchers drop variables.
+//! not, so it goes without its name until its constructor runs. The option that skips the check will not do: a
+//! program's own defaults would replace ours, and launchers drop variables.
 
 use std::{
     ffi::{c_char, c_int, c_void},

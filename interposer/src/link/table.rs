@@ -1,11 +1,12 @@
 //! The macro that turns a table of C functions into exported wrappers, where all arguments and results are words.
 //!
-//! A row reads `[names] SPEC (parameter: "C type", ...) -> "C type" [replaced] => handler(arguments);`. The handler gets
-//! the [`Entry`](super::Entry) and the real function before its arguments. That function takes new values for the
+//! A row reads `[names] SPEC (parameter: "C type", ...) -> "C type" [replaced] => handler(arguments);`. The handler
+//! gets the [`Entry`](super::Entry) and the real function before its arguments. That function takes new values for the
 //! `replaced` parameters. The module that has the table names its layer's `route`, which says what to call and whether
-//! the handler is to run. The C types are for the test against the headers.
+//! the handler is to run. The C types are for the test against the headers. A name may be followed by its
+//! [properties](commtrace_format::Property) in parentheses.
 //!
-//! A row may end in `, first short_cut`. That is tried first with the same arguments, in a function of its own that is
+//! A row may end in `, first fast_path`. That is tried first with the same arguments, in a function of its own that is
 //! small enough to keep all in registers. It answers only for a call that the handler has recorded before, and
 //! catches its own panics.
 
@@ -23,15 +24,15 @@ pub enum Route {
 /// After a panic the call is passed on.
 #[inline(always)]
 pub fn route_caught(entry: &super::Entry, route: impl FnOnce(&super::Entry) -> Route) -> Route {
-    crate::panics::caught(|| route(entry))
+    crate::sys::panics::caught(|| route(entry))
         .unwrap_or_else(|| entry.symbol.real().map_or(Route::Fail(usize::MAX), Route::Pass))
 }
 
 macro_rules! word_wrappers {
-    ($([$($name:ident)+] $spec:ident $parameters:tt -> $result:literal $replaced:tt => $handler:ident $arguments:tt $(, first $first:ident)?;)*) => {
+    ($([$($name:ident $(($($property:ident)+))?)+] $spec:ident $parameters:tt -> $result:literal $replaced:tt => $handler:ident $arguments:tt $(, first $first:ident)?;)*) => {
         $(const _: () = {
             $crate::link::table::word_wrappers!(@wrapper wrapper $parameters $replaced $handler $arguments);
-            $crate::link::table::word_wrappers!(@export [$($name)+] $spec wrapper $parameters $replaced [$($first)?] $arguments);
+            $crate::link::table::word_wrappers!(@export [$($name [$($($property)+)?])+] $spec wrapper $parameters $replaced [$($first)?] $arguments);
         };)*
 
         #[cfg(test)]
@@ -50,7 +51,7 @@ macro_rules! word_wrappers {
             let entry = $crate::link::Entry::new([a, b, c, d]);
             let real = $crate::link::table::word_wrappers!(@real ($($parameter)*) [$($replaced)*]);
             match $crate::link::table::route_caught(&entry, route) {
-                Route::Record(address) => $crate::panics::contained(
+                Route::Record(address) => $crate::sys::panics::contained(
                     move |answer| $handler(entry, move |replaced| answer.keep(real(address, replaced)), $($argument),*),
                     move || real(address, [$($replaced),*]),
                 ),
@@ -63,14 +64,14 @@ macro_rules! word_wrappers {
     (@real ($($parameter:ident)*) [$($replaced:ident)*]) => {
         move |real: usize, [$($replaced),*]: [usize; _]| {
             type Function = unsafe extern "C-unwind" fn($($parameter: usize),*) -> usize;
-            // Safety: it is the next function of this name, and the header test checks its parameters. A handler replaces
-            // them only with ones that mean the same.
+            // Safety: it is the next function of this name, and the header test checks its parameters. A handler
+            // replaces them only with ones that mean the same.
             unsafe { std::mem::transmute::<usize, Function>(real)($($parameter),*) }
         }
     };
 
-    (@export [$($name:ident)+] $spec:ident $target:ident $parameters:tt $replaced:tt [] $arguments:tt) => {
-        $($crate::link::export!(stringify!($name), $spec, $target);)+
+    (@export [$($name:ident $properties:tt)+] $spec:ident $target:ident $parameters:tt $replaced:tt [] $arguments:tt) => {
+        $($crate::link::export!(stringify!($name), $spec having $properties, $target);)+
     };
     (@export $names:tt $spec:ident $wrapper:ident ($($parameter:ident: $type:literal),*) $replaced:tt [$first:ident] ($($argument:expr),*)) => {
         unsafe extern "C-unwind" fn first(

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::Hash,
     sync::{
         Mutex,
         atomic::{AtomicU32, Ordering},
@@ -12,14 +12,7 @@ use std::{
 use commtrace_format::{Definition, GroupId};
 
 use super::define_once;
-use crate::shield::lock;
-
-/// The same in every process.
-pub fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
+use crate::sys::{guard::lock, hash};
 
 pub fn new_group_id() -> GroupId {
     static NEXT: AtomicU32 = AtomicU32::new(1);

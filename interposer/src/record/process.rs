@@ -14,7 +14,7 @@ use std::{
 };
 
 use commtrace_format::{
-    BlockKind, Buffer, ChunkHeader, Definition, FunctionId, FunctionTable, LaneId, Milestone, ProcessId, Site,
+    BlockKind, Buffer, ChunkHeader, Definition, FunctionId, FunctionTable, LocationId, Milestone, ProcessId, Site,
     StorageEvent, Termination, TerminationCause, frame_head,
 };
 use commtrace_settings::{SpoolReason, Storage, launcher_rank};
@@ -22,31 +22,29 @@ use crossbeam_queue::SegQueue;
 use rustc_hash::FxHashSet;
 
 use super::{
-    budget, clock,
-    files::blocks,
-    hash, identity,
-    lane::Lane,
-    mapping::{self, Buffers},
-    modules::Modules,
-    mover::Mover,
+    location::{IdleLocation, Location},
     pulse::{self, Pulses},
-    sleeper::{self, Next},
-    spool::Spool,
-    store::Store,
-    thread_slot,
-    threads::{self, with_own_descriptors},
+    termination,
 };
 use crate::{
-    config::config,
+    callsite::Modules,
     link::Symbol,
-    log::{warn, warn_of_storage},
-    shield::{lock, shielded},
-    termination,
+    store::{self, Buffers, Mover, Spool, Store, blocks},
+    sys::{
+        clock,
+        config::config,
+        guard::{guarded, lock},
+        hash, identity,
+        log::{warn, warn_of_storage},
+        sleeper::{self, Next},
+        stop::{self, is_off, switch_off},
+        thread_slot,
+        threads::{self, with_own_descriptors},
+    },
 };
 
 static PROCESS: AtomicPtr<Process> = AtomicPtr::new(null_mut());
 static STARTING: Mutex<()> = Mutex::new(());
-static OFF: AtomicBool = AtomicBool::new(false);
 static AWAITS_RANK: AtomicBool = AtomicBool::new(false);
 
 enum Output {
@@ -63,13 +61,13 @@ pub struct Process {
     /// Held while a definition is written, so that no other thread publishes a record that needs it meanwhile.
     defined: Mutex<(Modules, FunctionTable)>,
     defined_keys: Mutex<FxHashSet<u64>>,
-    lane_count: AtomicU32,
+    location_count: AtomicU32,
     pub pulses: Pulses,
     /// When the pulse thread is to look at the free space again, before the next second.
     tends_soon: AtomicBool,
     started_ns: u64,
-    /// Lanes whose threads have ended.
-    pub idle_lanes: SegQueue<Box<Lane>>,
+    /// Locations whose threads have ended.
+    pub idle_locations: SegQueue<IdleLocation>,
 }
 
 pub fn on_load() {
@@ -77,19 +75,19 @@ pub fn on_load() {
         fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
     }
     extern "C" fn at_exit(status: c_int, _: *mut c_void) {
-        if !Lane::is_interrupted() {
-            super::stop::announce();
+        if !Location::is_interrupted() {
+            stop::announce();
         }
-        shielded(|| running().filter(|process| process.is_own()).map(|process| process.finish(status)));
+        guarded(|| running().filter(|process| process.is_own()).map(|process| process.finish(status)));
     }
     extern "C" fn in_child() {
-        mapping::detach_all();
-        thread_slot::set(0);
+        store::detach_buffers();
+        thread_slot::set(thread_slot::NO_LOCATION_YET);
         threads::reset();
         PROCESS.store(null_mut(), Ordering::Release);
         // A rank's child is not that rank. Nor can a child start while the lock's owner stayed with the parent.
         if identity::world_rank().is_some() || STARTING.try_lock().is_err() {
-            OFF.store(true, Ordering::Relaxed);
+            switch_off();
         }
     }
     threads::reset();
@@ -104,15 +102,6 @@ pub fn on_load() {
 fn running() -> Option<&'static Process> {
     // Safety: the pointer is null or to a leaked process.
     unsafe { PROCESS.load(Ordering::Acquire).as_ref() }
-}
-
-/// From now on, threads that have no lane get none.
-pub(super) fn switch_off() {
-    OFF.store(true, Ordering::Relaxed);
-}
-
-pub fn is_off() -> bool {
-    OFF.load(Ordering::Relaxed)
 }
 
 /// Tells the process its rank, which decides whether it records when only some ranks do.
@@ -185,14 +174,14 @@ pub fn note_termination(cause: impl FnOnce() -> Option<TerminationCause>) {
     let Some(cause) = cause() else { return };
     process.pulses.store_termination(&Termination { cause, at: clock::now() });
     if let Output::Network(spool, _) = &process.output
-        && !Lane::is_interrupted()
+        && !Location::is_interrupted()
     {
         spool.wait_for_copies();
     }
 }
 
 /// The pulse thread's chore.
-pub(super) fn pulse(is_last: bool) -> Next {
+fn pulse(is_last: bool) -> Next {
     let Some(process) = running() else { return Next::HalfSecond };
     let is_new_second = is_last || process.pulses.beat();
     is_last.then(|| process.pulses.beat_last());
@@ -211,7 +200,7 @@ pub(super) fn pulse(is_last: bool) -> Next {
 }
 
 /// The mover thread's chore.
-pub(super) fn move_spool(is_last: bool) -> Next {
+fn move_spool(is_last: bool) -> Next {
     match running() {
         Some(Process { output: Output::Network(spool, mover), buffers, .. }) => {
             is_last.then(|| spool.ask_for_copies());
@@ -222,7 +211,7 @@ pub(super) fn move_spool(is_last: bool) -> Next {
 }
 
 fn needs_spool() -> bool {
-    let (config, sharers) = (config(), budget::sharers_at_start());
+    let (config, sharers) = (config(), store::sharers_at_start());
     // A file server may not answer, and then the job must not wait for it.
     let asked = || sleeper::ask(move || SpoolReason::of(&config.dir, sharers).is_some(), Duration::from_secs(2));
     config.storage == Storage::Network || config.storage == Storage::Auto && asked().unwrap_or(true)
@@ -233,14 +222,15 @@ impl Process {
         let config = config();
         config.problems.iter().for_each(|problem| warn(format_args!("{problem}")));
         debug!(Version, Init, "commtrace version {}", env!("CARGO_PKG_VERSION"));
-        for (name, value) in commtrace_settings::variable::ALL.map(|name| (name, crate::config::value(name))) {
+        for (name, value) in commtrace_settings::variable::ALL.map(|name| (name, crate::sys::config::value(name))) {
             value.inspect(|value| debug!(Info, Env, "{name} is set to {value:?}"));
         }
         if config.layers.is_empty() {
             return None;
         }
         let on_network = needs_spool();
-        threads::prepare();
+        stop::announce_with(&(mark_milestone as fn(Milestone)));
+        threads::prepare(pulse, move_spool);
         let process = with_own_descriptors(|| Self::open(on_network)).inspect_err(|error| {
             let directory = config.dir.display();
             warn_of_storage(format_args!("cannot write in {directory}, so nothing is recorded: {error}"));
@@ -287,11 +277,11 @@ impl Process {
             output,
             defined: Mutex::default(),
             defined_keys: Mutex::default(),
-            lane_count: AtomicU32::new(0),
+            location_count: AtomicU32::new(0),
             pulses: Pulses::default(),
             tends_soon: AtomicBool::new(false),
             started_ns: description.samples[0].monotonic_ns,
-            idle_lanes: SegQueue::new(),
+            idle_locations: SegQueue::new(),
         };
         Ok(process.define(&Definition::Process(description)).then_some(process))
     }
@@ -326,8 +316,8 @@ impl Process {
 
     fn define(&self, definition: &Definition) -> bool {
         match definition {
-            Definition::World(world) => budget::learn_job_size(world.size),
-            Definition::Communicator(communicator) => budget::learn_job_size(communicator.group.size),
+            Definition::World(world) => store::learn_job_size(world.size),
+            Definition::Communicator(communicator) => store::learn_job_size(communicator.group.size),
             _ => {}
         }
         let mut block = Vec::new();
@@ -354,26 +344,26 @@ impl Process {
         site
     }
 
-    /// In a file if there is room for one, and else in memory.
+    /// In a file if there is space for one, and else in memory.
     pub fn new_buffer(&self) -> Option<Buffer> {
         if !self.is_own() {
             return None;
         }
-        let lane = LaneId(self.lane_count.fetch_add(1, Ordering::Relaxed));
+        let location = LocationId(self.location_count.fetch_add(1, Ordering::Relaxed));
         let (buffers, output) = (&self.buffers, &self.output);
         let in_file = with_own_descriptors(|| {
             let is_admitted = match output {
                 Output::Local(store) => lock(store).admit(buffers.usage_with_another()),
                 Output::Network(spool, _) => spool.admit(buffers.usage_with_another()),
             };
-            is_admitted.then(|| buffers.create_in_file(lane))
+            is_admitted.then(|| buffers.create_in_file(location))
         });
-        let path = buffers.path(lane);
+        let path = buffers.path(location);
         let failure = match in_file {
             Some(Ok(buffer)) => return Some(buffer),
             other => other.and_then(Result::err),
         };
-        let buffer = buffers.create_in_memory(lane).inspect_err(|error| {
+        let buffer = buffers.create_in_memory(location).inspect_err(|error| {
             warn_of_storage(format_args!("cannot make a buffer, so a thread is not recorded: {error}"));
             mark_milestone(Milestone::ThreadUnrecorded);
         });
@@ -388,7 +378,7 @@ impl Process {
     /// Moves each buffer's records into the process's file. Only a buffer that is in no file depends on it.
     fn finish(&self, status: c_int) {
         // A signal handler may have called `exit` while this thread held one of our locks.
-        if Lane::is_interrupted() {
+        if Location::is_interrupted() {
             return;
         }
         if let Some(cause) = termination::of_exit(status) {
@@ -403,7 +393,7 @@ impl Process {
         for mut snapshot in self.buffers.snapshots() {
             snapshot.complete_header(&functions);
             if snapshot.records.is_empty() || self.append_chunk(&snapshot.header, &snapshot.records) {
-                self.buffers.remove(snapshot.header.lane);
+                self.buffers.remove(snapshot.header.location);
             }
         }
         if status as u8 != 0 {

@@ -1,7 +1,7 @@
-//! Notes twice a second that the process lives, and once a second what each of its threads with a lane does.
+//! Notes twice a second that the process lives, and once a second what each of its threads with a location does.
 //!
-//! Twice, because Open MPI ends a job one second after it has lost a rank. The others then have two pulses more, whereas
-//! a kill of the whole job that falls on a pulse gives some ranks only one more.
+//! Twice, because Open MPI ends a job one second after it has lost a rank. The others then have two pulses more,
+//! whereas a kill of the whole job that falls on a pulse gives some ranks only one more.
 
 use std::{
     iter::successors,
@@ -12,32 +12,33 @@ use std::{
     },
 };
 
-use commtrace_format::{ClockSample, LaneId, Pulse, Termination, ThreadSample, ThreadState, Ticks, Trailer};
+use commtrace_format::{ClockSample, LocationId, Pulse, Termination, ThreadSample, ThreadState, Ticks, Trailer};
 
-use super::{
+use crate::sys::{
     clock,
+    guard::lock,
+    sleeper::HALF_SECOND_NS,
     task::{self, Task},
 };
-use crate::shield::lock;
 
-pub const PERIOD_NS: u64 = 500_000_000;
+pub const PERIOD_NS: u64 = HALF_SECOND_NS;
 /// A pulse that is this late was not held up by the scheduler.
 const STOP_NS: u64 = 2_000_000_000;
 /// Besides the newest. The sample at place `n` is up to `2^n` seconds old.
 const HISTORY: usize = 8;
 
-/// What a lane and the pulse thread share.
+/// What a location and the pulse thread share.
 #[repr(align(128))]
-pub struct LaneState {
-    id: LaneId,
+pub struct LocationState {
+    id: LocationId,
     trailer: &'static Trailer,
     task: AtomicU64,
     progress_calls: AtomicU64,
-    next: Option<&'static LaneState>,
+    next: Option<&'static LocationState>,
 }
 
-impl LaneState {
-    /// For the thread that takes the lane.
+impl LocationState {
+    /// For the thread that takes the location.
     pub fn attach(&self) {
         self.task.store(Task::current().to_bits(), Ordering::Relaxed);
     }
@@ -46,7 +47,7 @@ impl LaneState {
         self.task.store(0, Ordering::Relaxed);
     }
 
-    /// Only the lane's thread counts, so it takes no locked instruction.
+    /// Only the location's thread counts, so it takes no locked instruction.
     #[inline(always)]
     pub fn count_progress_call(&self) {
         self.progress_calls.store(self.progress_calls.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
@@ -56,7 +57,7 @@ impl LaneState {
 #[derive(Default)]
 pub struct Pulses {
     /// A list with no lock, since the job's threads add to it and their signal handlers walk it.
-    lanes: AtomicPtr<LaneState>,
+    locations: AtomicPtr<LocationState>,
     /// Only the pulse thread uses it.
     history: Mutex<History>,
 }
@@ -66,7 +67,7 @@ struct History {
     last: Option<ClockSample>,
     count: u64,
     stop: Option<[Ticks; 2]>,
-    /// By lane.
+    /// By location.
     threads: Vec<ThreadHistory>,
 }
 
@@ -87,14 +88,14 @@ struct ThreadHistory {
 impl Pulses {
     /// # Safety
     /// The trailer's memory is never unmapped.
-    pub unsafe fn add_lane(&self, id: LaneId, trailer: NonNull<Trailer>) -> &'static LaneState {
+    pub unsafe fn add_location(&self, id: LocationId, trailer: NonNull<Trailer>) -> &'static LocationState {
         let (task, progress_calls) = Default::default();
         // Safety: the caller vouches for it.
-        let state = LaneState { id, trailer: unsafe { trailer.as_ref() }, task, progress_calls, next: None };
+        let state = LocationState { id, trailer: unsafe { trailer.as_ref() }, task, progress_calls, next: None };
         let state = Box::into_raw(Box::new(state));
         // Safety: the list's nodes are leaked, and no other thread has this one until it is the first.
         unsafe {
-            let _ = self.lanes.fetch_update(Ordering::AcqRel, Ordering::Acquire, |first| {
+            let _ = self.locations.fetch_update(Ordering::AcqRel, Ordering::Acquire, |first| {
                 (*state).next = first.as_ref();
                 Some(state)
             });
@@ -102,23 +103,23 @@ impl Pulses {
         }
     }
 
-    fn lanes(&self) -> impl Iterator<Item = &'static LaneState> {
+    fn locations(&self) -> impl Iterator<Item = &'static LocationState> {
         // Safety: the pointer is null or to a leaked node.
-        successors(unsafe { self.lanes.load(Ordering::Acquire).as_ref() }, |lane| lane.next)
+        successors(unsafe { self.locations.load(Ordering::Acquire).as_ref() }, |location| location.next)
     }
 
     /// A signal handler may call it.
     pub fn store_termination(&self, termination: &Termination) {
-        self.lanes().for_each(|lane| lane.trailer.store_termination(termination));
+        self.locations().for_each(|location| location.trailer.store_termination(termination));
     }
 
-    /// Writes a pulse for each lane if one is due. True at the first in a second of wall time.
+    /// Writes a pulse for each location if one is due. True at the first in a second of wall time.
     pub fn beat(&self) -> bool {
         let (history, now) = (&mut *lock(&self.history), clock::sample());
         let is_new = |period| history.last.is_none_or(|last| last.unix_ns / period != now.unix_ns / period);
         let (is_due, is_new_second) = (is_new(PERIOD_NS), is_new(2 * PERIOD_NS));
         // A process may be stopped at any moment, and only a pulse that is overdue shows that.
-        if is_due || self.lanes().any(|lane| lane.id.0 as usize >= history.threads.len()) {
+        if is_due || self.locations().any(|location| location.id.0 as usize >= history.threads.len()) {
             self.write(history, now, is_new_second, PERIOD_NS - now.unix_ns % PERIOD_NS);
         }
         is_new_second
@@ -135,37 +136,37 @@ impl Pulses {
             history.stop = Some([last.ticks, now.ticks]);
         }
         history.count += 1;
-        let lanes = Vec::from_iter(self.lanes());
-        let count = lanes.iter().map(|lane| lane.id.0 as usize + 1).fold(history.threads.len(), usize::max);
+        let locations = Vec::from_iter(self.locations());
+        let count = locations.iter().map(|location| location.id.0 as usize + 1).fold(history.threads.len(), usize::max);
         history.threads.resize(count, ThreadHistory::default());
         if samples {
-            history.sample(&lanes, now);
+            history.sample(&locations, now);
         }
-        let write = |lane: &LaneState| {
-            let thread = &history.threads[lane.id.0 as usize];
+        let write = |location: &LocationState| {
+            let thread = &history.threads[location.id.0 as usize];
             let mut samples =
                 Vec::from_iter(thread.newest.iter().flat_map(|it| thread.older.into_iter().chain([it.0])));
             samples.sort_by_key(|sample| sample.ticks);
             samples.dedup();
             let (&ThreadHistory { state, asleep_ns, last_busy, .. }, stop) = (thread, history.stop);
-            let pulse = Pulse { lane: lane.id, at: now, period_ns, stop, state, asleep_ns, last_busy, samples };
-            lane.trailer.store_pulse(history.count, &pulse);
+            let pulse = Pulse { location: location.id, at: now, period_ns, stop, state, asleep_ns, last_busy, samples };
+            location.trailer.store_pulse(history.count, &pulse);
             pulse
         };
-        lanes.into_iter().map(write).collect()
+        locations.into_iter().map(write).collect()
     }
 }
 
 impl History {
-    fn sample(&mut self, lanes: &[&LaneState], now: ClockSample) {
-        let read = |lane: &&LaneState| {
-            let task = Task::from_bits(lane.task.load(Ordering::Relaxed))?;
+    fn sample(&mut self, locations: &[&LocationState], now: ClockSample) {
+        let read = |location: &&LocationState| {
+            let task = Task::from_bits(location.task.load(Ordering::Relaxed))?;
             Some((task, task.cpu_ns()?))
         };
-        let tasks = Vec::from_iter(lanes.iter().map(read));
+        let tasks = Vec::from_iter(locations.iter().map(read));
         let others_cpu_ns = task::job_cpu_ns().saturating_sub(tasks.iter().flatten().map(|(_, cpu_ns)| cpu_ns).sum());
-        for (lane, found) in lanes.iter().zip(tasks) {
-            let (thread, task) = (&mut self.threads[lane.id.0 as usize], found.map(|(task, _)| task));
+        for (location, found) in locations.iter().zip(tasks) {
+            let (thread, task) = (&mut self.threads[location.id.0 as usize], found.map(|(task, _)| task));
             if thread.task != task {
                 *thread = ThreadHistory { task, asleep_ns: thread.asleep_ns, ..ThreadHistory::default() };
             }
@@ -173,7 +174,7 @@ impl History {
                 thread.state = ThreadState::Ended;
                 continue;
             };
-            let progress_calls = lane.progress_calls.load(Ordering::Relaxed);
+            let progress_calls = location.progress_calls.load(Ordering::Relaxed);
             let sample = ThreadSample { ticks: now.ticks, cpu_ns, queued_ns: 0, others_cpu_ns, progress_calls };
             thread.add(task, sample, now.monotonic_ns);
         }

@@ -1,24 +1,26 @@
 //! One call on its way through a wrapper.
 
-use std::{ptr::NonNull, sync::atomic::Ordering};
+use std::{marker::PhantomData, ptr::NonNull, sync::atomic::Ordering};
 
 use commtrace_format::{FunctionId, Layer, ListEdit, OpenCall, Ticks, UNWOUND};
 
 use super::{
-    caller::UserFrame,
-    clock,
-    lane::{Lane, activity},
-    stop,
+    location::{LayerStates, Location, activity, layers_of},
     suspended::{self, Relation},
 };
-use crate::link::{Entry, Symbol};
+use crate::{
+    callsite::UserFrame,
+    link::{Entry, Symbol},
+    sys::{clock, stop},
+};
 
 /// The right to record one call on this thread. Calls that the runtime makes to itself do not get one.
-pub struct Recording {
-    lane: NonNull<Lane>,
+pub struct Recording<S> {
+    location: NonNull<Location>,
+    layers: PhantomData<S>,
     entry: Entry,
     user_frame: Option<UserFrame>,
-    /// The lane's activity before this call.
+    /// The location's activity before this call.
     outer: usize,
     /// What is added to the stack pointer while the call is forwarded.
     marks: usize,
@@ -27,70 +29,70 @@ pub struct Recording {
 /// The right to write a call's exit, while its [`Recording`] lives.
 #[derive(Clone, Copy)]
 pub struct Exit {
-    pub(super) lane: NonNull<Lane>,
+    pub(super) location: NonNull<Location>,
     pub(super) call: OpenCall,
 }
 
 impl Exit {
     #[inline(always)]
     pub fn with_results(mut self, results: &[u64], now: Ticks) {
-        crate::panics::injection_point("exit");
-        // Safety: the lane is this thread's, and its recording holds no reference to it.
-        unsafe { self.lane.as_mut() }.encoder.exit(self.call, results, now);
+        crate::sys::panics::injection_point("exit");
+        // Safety: the location is this thread's, and its recording holds no reference to it.
+        unsafe { self.location.as_mut() }.encoder.exit(self.call, results, now);
     }
 
     #[inline(always)]
     pub fn as_failed_poll(mut self, now: Ticks) {
         // Safety: as above.
-        unsafe { self.lane.as_mut() }.encoder.exit_failed_poll(self.call, now);
+        unsafe { self.location.as_mut() }.encoder.exit_failed_poll(self.call, now);
     }
 }
 
-impl Recording {
-    /// For MPI and the program's marks.
+impl<S: LayerStates> Recording<S> {
+    /// For a layer with profiling names, and for the program's marks.
     #[inline(always)]
     pub fn begin(entry: Entry) -> Option<Self> {
-        let mut pointer = Lane::current()?;
+        let mut pointer = Location::current::<S>()?;
         if activity_of(pointer) != activity::IDLE {
-            pointer = Self::lane_while_busy(pointer, entry)?;
+            pointer = Self::location_while_busy(pointer, entry)?;
         }
         let mut recording = Self::start(pointer, entry, 0)?;
-        recording.user_frame = recording.lane().callers.user_frame(&entry);
+        recording.user_frame = recording.location().callers.user_frame(&entry);
         Some(recording)
     }
 
     /// Decides about a call that arrives while another is open. Runtimes and other tools call through the profiling
     /// names. A callback of the user's, such as an error handler, uses the plain ones or a language binding.
     #[cold]
-    fn lane_while_busy(mut pointer: NonNull<Lane>, entry: Entry) -> Option<NonNull<Lane>> {
+    fn location_while_busy(mut pointer: NonNull<Location>, entry: Entry) -> Option<NonNull<Location>> {
         let open = Some(activity_of(pointer)).filter(|&open| open != activity::RECORDING)?;
         let relation = suspended::relation(pointer, open, &entry);
         if relation == Relation::Beside {
-            return Lane::exchange(pointer);
+            return Location::exchange::<S>(pointer);
         }
-        // Safety: the lane is this thread's, and an outer call holds no reference to it while it is forwarded.
-        let lane = unsafe { pointer.as_mut() };
-        let is_users = !entry.symbol.is_profiling_name() || lane.callers.user_frame(&entry).is_some();
+        // Safety: the location is this thread's, and an outer call holds no reference to it while it is forwarded.
+        let location = unsafe { pointer.as_mut() };
+        let is_users = !entry.symbol.is_profiling_name() || location.callers.user_frame(&entry).is_some();
         if relation == Relation::Above && is_users {
-            lane.close_abandoned_calls();
+            location.close_abandoned_calls();
             return Some(pointer);
         }
         let admitted = is_users && open & activity::OPAQUE == 0;
-        lane.nested += u32::from(admitted);
+        location.nested += u32::from(admitted);
         admitted.then_some(pointer)
     }
 
     /// For a layer that others may be built on.
     #[inline(always)]
     pub fn begin_in(layer: Layer, entry: Entry) -> Option<Self> {
-        let mut pointer = Lane::current()?;
+        let mut pointer = Location::current::<S>()?;
         let mut marks = activity::of(layer);
         match activity_of(pointer) {
             activity::IDLE => {}
             activity::RECORDING => return None,
             open => match suspended::relation(pointer, open, &entry) {
-                Relation::Beside => pointer = Lane::exchange(pointer)?,
-                // Safety: as in `lane_while_busy`.
+                Relation::Beside => pointer = Location::exchange::<S>(pointer)?,
+                // Safety: as in `location_while_busy`.
                 Relation::Above => unsafe { pointer.as_mut() }.close_abandoned_calls(),
                 Relation::Inside if activity::is_in(open, layer) => return None,
                 Relation::Inside => {
@@ -105,12 +107,14 @@ impl Recording {
     }
 
     #[inline(always)]
-    fn start(mut pointer: NonNull<Lane>, entry: Entry, marks: usize) -> Option<Self> {
-        // Safety: as in `lane_while_busy`.
+    fn start(mut pointer: NonNull<Location>, entry: Entry, marks: usize) -> Option<Self> {
+        // Safety: as in `location_while_busy`.
         let outer = std::mem::replace(&mut unsafe { pointer.as_mut() }.activity, activity::RECORDING);
-        let mut recording = Self { lane: pointer, entry, user_frame: None, outer, marks };
-        let lane = recording.lane();
-        (lane.is_current() || lane.refresh(Some(entry.symbol), outer == activity::IDLE)).then_some(recording)
+        let mut recording = Self { location: pointer, layers: PhantomData, entry, user_frame: None, outer, marks };
+        // Safety: as above.
+        let (location, layers) = (recording.location(), unsafe { layers_of::<S>(pointer) });
+        (location.is_current() || location.refresh(layers, Some(entry.symbol), outer == activity::IDLE))
+            .then_some(recording)
     }
 
     /// Whether another call is open around this one.
@@ -137,7 +141,7 @@ impl Recording {
     fn origin(&mut self) -> (FunctionId, u64) {
         let (function, is_inner) = (self.symbol().id(self.is_inner()), self.is_inner());
         let native = self.user_frame.map_or(self.entry.return_address, |frame| frame.return_address);
-        let site = match &mut self.lane().python {
+        let site = match &mut self.location().python {
             _ if is_inner => 0,
             Some(frames) => frames.site().unwrap_or(native),
             None => native,
@@ -146,15 +150,22 @@ impl Recording {
     }
 
     #[inline(always)]
-    pub fn lane(&mut self) -> &mut Lane {
-        // Safety: as in `lane_while_busy`. The borrow of `self` keeps the reference from living across `forward`.
-        unsafe { self.lane.as_mut() }
+    pub fn layers(&mut self) -> &mut S {
+        // Safety: the location is this thread's, and an outer call holds no reference to it while it is forwarded. The
+        // borrow of `self` keeps the reference from living across `forward`.
+        unsafe { layers_of(self.location) }
+    }
+
+    #[inline(always)]
+    fn location(&mut self) -> &mut Location {
+        // Safety: as in `location_while_busy`. The borrow of `self` keeps the reference from living across `forward`.
+        unsafe { self.location.as_mut() }
     }
 
     #[inline(always)]
     pub fn enter(&mut self, args: &[u64]) -> OpenCall {
         let ((function, site), is_inner) = (self.origin(), self.is_inner());
-        let encoder = &mut self.lane().encoder;
+        let encoder = &mut self.location().encoder;
         let call = encoder.enter(function, site, args, clock::now);
         if is_inner {
             encoder.disown();
@@ -162,24 +173,25 @@ impl Recording {
         call
     }
 
-    /// As `enter`. The second time that it sees a call, it remembers it under `key` for [`Again`](super::Again).
+    /// As `enter`. The second time that it sees a call, it remembers it under `key` for [`FastPath`](super::FastPath).
     #[inline(always)]
     pub fn enter_noting_repeat(&mut self, args: &[u64], key: &[usize], note: u8) -> OpenCall {
         let ((function, site), entry, user_frame) = (self.origin(), self.entry, self.user_frame);
-        let (is_inner, outer, lane) = (self.is_inner(), self.outer, self.lane());
+        let (is_inner, outer, location) = (self.is_inner(), self.outer, self.location());
         // Under Python, one return address stands for many sites.
-        let has_fixed_site = is_inner || lane.python.is_none();
-        let (stamp, may_skip_checks) = (lane.own_stamp(), lane.is_current() && clock::uses_counter() && has_fixed_site);
-        let repeats = &mut lane.repeats;
+        let has_fixed_site = is_inner || location.python.is_none();
+        let (stamp, may_skip_checks) =
+            (location.own_stamp(), location.is_current() && clock::uses_counter() && has_fixed_site);
+        let repeats = &mut location.repeats;
         let on_repeat = |slot| {
             if may_skip_checks {
                 let outer = if is_inner { outer } else { activity::IDLE };
                 repeats.insert(&entry, outer, (key, note), stamp, slot, user_frame);
             }
         };
-        let call = lane.encoder.enter_noting_repeat(function, site, args, on_repeat, clock::now);
+        let call = location.encoder.enter_noting_repeat(function, site, args, on_repeat, clock::now);
         if is_inner {
-            lane.encoder.disown();
+            location.encoder.disown();
         }
         call
     }
@@ -189,16 +201,16 @@ impl Recording {
     #[inline(always)]
     pub fn forward<T>(&mut self, call: OpenCall, opaque: bool, real: impl FnOnce() -> T) -> (T, Option<Exit>) {
         let forwarding = self.entry.stack_pointer | self.marks | if opaque { activity::OPAQUE } else { 0 };
-        let (result, activity) = forward(self.lane, forwarding, real);
-        (result, (activity & !activity::HAD_NESTED == forwarding).then_some(Exit { lane: self.lane, call }))
+        let (result, activity) = forward(self.location, forwarding, real);
+        (result, (activity & !activity::HAD_NESTED == forwarding).then_some(Exit { location: self.location, call }))
     }
 
     /// Runs a function that leaves no record, although the calls that it makes do.
     #[inline(always)]
     pub fn pass<T>(&mut self, real: impl FnOnce() -> T) -> T {
-        self.lane().activity = self.entry.stack_pointer | self.marks;
+        self.location().activity = self.entry.stack_pointer | self.marks;
         let result = real();
-        resume(self.lane);
+        resume(self.location);
         result
     }
 
@@ -236,78 +248,78 @@ impl Recording {
         let returned = real();
         if let Some(results) = read(returned) {
             let call = self.enter(args);
-            self.lane().encoder.exit(call, results.as_ref(), clock::now());
+            self.location().encoder.exit(call, results.as_ref(), clock::now());
         }
         returned
     }
 
     pub fn edit_request_list(&mut self, number: u8, edit: ListEdit, handles: impl Iterator<Item = u64>) {
-        self.lane().encoder.edit_request_list(number, edit, handles, clock::now());
+        self.location().encoder.edit_request_list(number, edit, handles, clock::now());
     }
 
-    pub fn follows_failed_poll(&mut self) -> bool {
-        self.lane().encoder.follows_failed_poll()
+    pub fn is_after_failed_poll(&mut self) -> bool {
+        self.location().encoder.is_after_failed_poll()
     }
 
     pub fn chunk_number(&mut self) -> u64 {
-        self.lane().encoder.sequence()
+        self.location().encoder.sequence()
     }
 
     /// Records a call that has already returned.
     pub fn record_late(&mut self, begin: Ticks, end: Ticks) {
         let (function, site) = self.origin();
-        let call = self.lane().encoder.enter(function, site, &[], || begin);
-        self.lane().encoder.exit(call, &[], end);
+        let call = self.location().encoder.enter(function, site, &[], || begin);
+        self.location().encoder.exit(call, &[], end);
     }
 
     pub fn mark(&mut self, args: &[u64], now: Ticks) {
         let (function, site) = self.origin();
-        self.lane().encoder.mark(function, site, args, now);
+        self.location().encoder.mark(function, site, args, now);
     }
 }
 
 #[inline(always)]
-pub(super) fn activity_of(lane: NonNull<Lane>) -> usize {
-    suspended::shared_activity(lane).load(Ordering::Relaxed)
+pub(super) fn activity_of(location: NonNull<Location>) -> usize {
+    suspended::shared_activity(location).load(Ordering::Relaxed)
 }
 
 /// Ends a call that began while the activity was `outer`.
 #[inline(always)]
-pub(super) fn return_to(mut pointer: NonNull<Lane>, outer: usize) {
-    // Safety: the lane is the call's, which holds no other reference to it.
-    let lane = unsafe { pointer.as_mut() };
+pub(super) fn return_to(mut pointer: NonNull<Location>, outer: usize) {
+    // Safety: the location is the call's, which holds no other reference to it.
+    let location = unsafe { pointer.as_mut() };
     if outer != activity::IDLE {
-        lane.nested = lane.nested.saturating_sub(1);
+        location.nested = location.nested.saturating_sub(1);
         suspended::shared_activity(pointer).store(outer | activity::HAD_NESTED, Ordering::Release);
-    } else if lane.activity == activity::MOVED {
+    } else if location.activity == activity::MOVED {
         suspended::be_done_with(pointer);
     } else {
-        lane.activity = activity::IDLE;
+        location.activity = activity::IDLE;
     }
 }
 
-/// Takes the lane for our own code after the real function, and returns what its activity had become.
+/// Takes the location for our own code after the real function, and returns what its activity had become.
 #[inline(always)]
-fn resume(mut lane: NonNull<Lane>) -> usize {
-    match Lane::is_attached(lane) {
-        // Safety: the lane is this thread's, and no reference to it lives across the real function.
-        true => std::mem::replace(&mut unsafe { lane.as_mut() }.activity, activity::RECORDING),
-        false => resume_elsewhere(lane),
+fn resume(mut location: NonNull<Location>) -> usize {
+    match Location::is_attached(location) {
+        // Safety: the location is this thread's, and no reference to it lives across the real function.
+        true => std::mem::replace(&mut unsafe { location.as_mut() }.activity, activity::RECORDING),
+        false => resume_elsewhere(location),
     }
 }
 
 #[cold]
-fn resume_elsewhere(lane: NonNull<Lane>) -> usize {
-    let open = suspended::take_back(lane);
-    // After a panic the lane may lack an exit.
+fn resume_elsewhere(location: NonNull<Location>) -> usize {
+    let open = suspended::take_back(location);
+    // After a panic the location may lack an exit.
     if stop::has_stopped() { activity::IDLE } else { open }
 }
 
-/// Runs the real function, and returns with its result what the lane's activity had become.
+/// Runs the real function, and returns with its result what the location's activity had become.
 #[inline(always)]
-pub(super) fn forward<T>(mut lane: NonNull<Lane>, forwarding: usize, real: impl FnOnce() -> T) -> (T, usize) {
+pub(super) fn forward<T>(mut location: NonNull<Location>, forwarding: usize, real: impl FnOnce() -> T) -> (T, usize) {
     /// Closes the call if an exception from the program's error handler passes through.
-    struct OnUnwind(NonNull<Lane>);
+    struct OnUnwind(NonNull<Location>);
     impl Drop for OnUnwind {
         #[inline(always)]
         fn drop(&mut self) {
@@ -316,32 +328,34 @@ pub(super) fn forward<T>(mut lane: NonNull<Lane>, forwarding: usize, real: impl 
     }
     #[cold]
     #[inline(never)]
-    fn exit_unwound(mut lane: NonNull<Lane>) {
-        if resume(lane) != activity::IDLE {
-            // Safety: the lane is the call's, and the real function has been left.
-            crate::panics::caught(|| unsafe { lane.as_mut() }.encoder.exit_abandoned(&[UNWOUND], clock::now()));
+    fn exit_unwound(mut location: NonNull<Location>) {
+        if resume(location) != activity::IDLE {
+            crate::sys::panics::caught(|| {
+                // Safety: the location is the call's, and the real function has been left.
+                unsafe { location.as_mut() }.encoder.exit_abandoned(&[UNWOUND], clock::now())
+            });
         }
     }
-    // Safety: the lane is this thread's, and no reference to it lives across the real function.
-    unsafe { lane.as_mut() }.activity = forwarding;
-    let guard = OnUnwind(lane);
+    // Safety: the location is this thread's, and no reference to it lives across the real function.
+    unsafe { location.as_mut() }.activity = forwarding;
+    let guard = OnUnwind(location);
     let result = real();
     std::mem::forget(guard);
-    (result, resume(lane))
+    (result, resume(location))
 }
 
-impl Drop for Recording {
+impl<S> Drop for Recording<S> {
     #[inline(always)]
     fn drop(&mut self) {
-        return_to(self.lane, self.outer);
+        return_to(self.location, self.outer);
     }
 }
 
-impl Lane {
+impl Location {
     pub(super) fn close_abandoned_calls(&mut self) {
         if std::mem::replace(&mut self.activity, activity::RECORDING) != activity::IDLE {
             for _ in 0..=std::mem::take(&mut self.nested) {
-                crate::panics::caught(|| self.encoder.exit_abandoned(&[UNWOUND], clock::now()));
+                crate::sys::panics::caught(|| self.encoder.exit_abandoned(&[UNWOUND], clock::now()));
             }
         }
         self.activity = activity::IDLE;

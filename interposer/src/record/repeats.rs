@@ -1,14 +1,14 @@
-//! The calls that a thread has lately made twice, by their raw arguments. One that comes again goes straight to its slot
-//! in the chunk, past the look-ups of its handles, its call site and its signature.
+//! The calls that a thread has lately made twice, by their raw arguments. The next such call goes straight to its
+//! slot in the chunk, past the look-ups of its handles, its call site and its signature.
 
 use commtrace_format::Slot;
 
-use super::{caller::UserFrame, lane::activity};
-use crate::link::Entry;
+use super::location::activity;
+use crate::{callsite::UserFrame, link::Entry};
 
 const INDEX_BITS: u32 = 8;
 const WORDS: usize = 9;
-/// Where the outputs start, for a call whose key leaves room for them.
+/// Where the outputs start, for a call whose key leaves space for them.
 pub const OUTPUTS: usize = 6;
 /// Later words of a key seldom differ alone.
 const HASHED_WORDS: usize = 6;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use commtrace_format::{Definition, Layer, Library, is_setting};
 
 use super::define_once;
-use crate::link::object_at;
+use crate::sys::objects::object_at;
 
 pub struct Runtime {
     /// Zeros if the library does not tell.

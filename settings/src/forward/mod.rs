@@ -156,7 +156,7 @@ mod tests {
     }
 
     #[test]
-    fn commands_that_drop_nothing_and_the_programs_own_arguments_stay_as_typed() {
+    fn commands_that_drop_nothing_and_the_programs_own_arguments_are_unchanged() {
         for command in [
             "/libcommtrace.so mpirun -x LD_PRELOAD -n 2 cat -x LD_PRELOAD=a.so -genvnone",
             "/libcommtrace.so srun --export=ALL,A=1 cat --export=NONE",

@@ -71,7 +71,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_library_follows_the_users_own_and_replaces_other_copies() {
+    fn the_library_comes_after_the_users_own_and_replaces_other_copies() {
         let with = |users: Option<&str>| ending_in("/ours.so".as_ref(), users.map(OsStr::new));
         let users = "/old/libcommtrace-0123456789abcdef.so liba.so::/opt/libcommtrace.so:/b/libb.so";
         assert_eq!(with(Some(users)), "liba.so:/b/libb.so:/ours.so");

@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use commtrace_analyzer::{
     Job, Window,
-    dag::{List, Options, TaskGraph},
+    graph::{List, Options, TaskGraph},
 };
 use serde_json::{Value, json};
 

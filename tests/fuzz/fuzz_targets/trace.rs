@@ -7,7 +7,7 @@ use std::{fs, path::Path, sync::LazyLock};
 use commtrace_analyzer::{
     Job, PerfettoOptions, Report, Trace, Window,
     check::{Check, Depth},
-    dag, write_perfetto,
+    graph, write_perfetto,
 };
 use commtrace_format::{Block, BlockKind, Digest, Ledger, ProcessId, write_block};
 use commtrace_synthetic::{ANY, Host, Message, RankWriter, WORLD, function_table};
@@ -84,7 +84,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Change>)| {
     if let Ok(job) = Trace::open(&[path]).and_then(|trace| Job::load(trace, Some(attempt), &|_, _| {})) {
         Report::of(&job, &|_, _| {});
         let (check, window) = (Check::of(&job, Depth::Everything, &|_, _| {}), Window::Between(None, None));
-        let options = dag::Options {
+        let options = graph::Options {
             ranks: &|_| true,
             window,
             region: None,
@@ -93,7 +93,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Change>)| {
             max_nodes: Some(300),
             max_tasks: None,
         };
-        let _ = dag::TaskGraph::of(&job, &options, &|_, _| {});
+        let _ = graph::TaskGraph::of(&job, &options, &|_, _| {});
         let options = PerfettoOptions {
             ranks: &|_| true,
             window: Window::Between(None, None),

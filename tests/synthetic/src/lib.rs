@@ -10,8 +10,8 @@ use std::{
 
 use commtrace_format::{
     BlockKind, Buffer, BufferSnapshot, ChunkHeader, ChunkSink, ClockSample, Datatype, Definition, Encoder, Function,
-    FunctionId, FunctionTable, Group, GroupId, LaneId, Lineage, Milestone, ModuleId, Process, ProcessId, Site, Ticks,
-    World, peer, write_block,
+    FunctionId, FunctionTable, Group, GroupId, Lineage, LocationId, Milestone, ModuleId, Process, ProcessId, Site,
+    Ticks, World, peer, write_block,
 };
 
 pub const ANY: i64 = peer::ANY;
@@ -62,6 +62,7 @@ fn functions() -> [Function; 9] {
             pattern,
             args,
             results,
+            properties: None,
         }
     })
 }
@@ -170,7 +171,7 @@ impl RankWriter {
             ..Datatype::default()
         }));
         functions().into_iter().for_each(|function| sink.define(Definition::Function(function)));
-        let encoder = Encoder::new(Buffer::on_heap(process, LaneId(0)), sink);
+        let encoder = Encoder::new(Buffer::on_heap(process, LocationId(0)), sink);
         let mut writer = Self {
             encoder,
             host,

@@ -1,12 +1,12 @@
 //! What a thread has been doing apart from calls, by its pulse.
 
-use commtrace_format::{LaneId, Pulse, ThreadSample, ThreadState, Ticks};
+use commtrace_format::{LocationId, Pulse, ThreadSample, ThreadState, Ticks};
 use serde::Serialize;
 
 use super::SECOND;
 use crate::{
-    check::pace::Pace,
-    model::{Member, Nanos},
+    check::calls::LastProgress,
+    job::{Member, Nanos},
     units::share,
 };
 
@@ -40,7 +40,7 @@ pub enum Activity {
 
 /// What a thread does between polls that fail.
 #[derive(Clone, Copy, PartialEq)]
-pub enum BetweenPolls {
+pub(crate) enum BetweenPolls {
     Nothing,
     /// It spins, with as little of its own code as a `sched_yield` or a few random numbers take.
     Little,
@@ -50,14 +50,14 @@ pub enum BetweenPolls {
 
 /// Polls in a row.
 #[derive(Clone, Copy)]
-pub struct PollLoop {
+pub(crate) struct PollLoop {
     pub since: Nanos,
     pub interval_ns: f64,
     /// Of its time, 0 if that is not known.
     pub inside_share: f64,
     /// What a turn of such a loop takes if it has no body, and if its body may do no more than wait.
-    pub empty_turn_ns: f64,
-    pub little_turn_ns: f64,
+    pub empty_iteration_ns: f64,
+    pub little_iteration_ns: f64,
 }
 
 /// Between two samples. The shares are of that time.
@@ -71,7 +71,7 @@ struct Usage {
 
 /// One thread's samples up to a time.
 #[derive(Clone, Copy)]
-pub struct Samples<'a> {
+pub(crate) struct Samples<'a> {
     member: &'a Member,
     pulse: Option<&'a Pulse>,
     until: Nanos,
@@ -98,15 +98,15 @@ impl Usage {
 }
 
 impl<'a> Samples<'a> {
-    pub fn of(member: &'a Member, lane: LaneId, until: Nanos) -> Self {
-        Self { member, pulse: member.trace.pulses.get(&lane), until }
+    pub(crate) fn of(member: &'a Member, location: LocationId, until: Nanos) -> Self {
+        Self { member, pulse: member.trace.pulses.get(&location), until }
     }
 
     fn state(&self) -> ThreadState {
         self.pulse.map_or(ThreadState::Running, |pulse| pulse.state)
     }
 
-    pub fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         self.state() == ThreadState::Ended
     }
 
@@ -142,12 +142,12 @@ impl<'a> Samples<'a> {
     }
 
     /// Whether threads of its process that have made no call are at work.
-    pub fn has_busy_others(&self) -> bool {
+    pub(crate) fn has_busy_others(&self) -> bool {
         self.newest_usage().is_some_and(|usage| usage.has_busy_others())
     }
 
     /// With the time since which it holds.
-    pub fn activity(&self, last_call: Nanos) -> (Activity, Nanos) {
+    pub(crate) fn activity(&self, last_call: Nanos) -> (Activity, Nanos) {
         // A little less than that second, so that the sample at its end is in.
         let calm_since = self.last_busy().map_or(last_call, |it| last_call.max(it.plus(SECOND / 10 * 9)));
         match self.usage_since(calm_since) {
@@ -166,13 +166,13 @@ impl<'a> Samples<'a> {
         }
     }
 
-    pub fn is_in_io(&self) -> bool {
+    pub(crate) fn is_in_io(&self) -> bool {
         self.state() == ThreadState::Blocked
     }
 
     /// Since when a thread inside a call has not run at all. A runtime that waits wakes up now and then, or waits for an
     /// event. It may also wait on a lock or in a read, so those count only if `could_go_on`.
-    pub fn frozen_since(&self, call_begin: Nanos, could_go_on: bool) -> Option<Nanos> {
+    pub(crate) fn frozen_since(&self, call_begin: Nanos, could_go_on: bool) -> Option<Nanos> {
         let (since, newest) = (self.last_busy().map_or(call_begin, |it| it.max(call_begin)), self.newest_usage()?);
         let is_held = match self.state() {
             ThreadState::Sleeping => true,
@@ -185,7 +185,7 @@ impl<'a> Samples<'a> {
     }
 
     /// The calls to a progress function with which it has been busy since its last recorded call.
-    pub fn progress_loop(&self, last_call: Nanos, empty_turn_ns: f64) -> Option<PollLoop> {
+    pub(crate) fn progress_loop(&self, last_call: Nanos, empty_iteration_ns: f64) -> Option<PollLoop> {
         let usage = self.usage_since(last_call).filter(|usage| usage.progress_calls >= 2)?;
         let interval_ns = usage.elapsed_ns as f64 / usage.progress_calls as f64;
         let (_, recent) =
@@ -194,18 +194,18 @@ impl<'a> Samples<'a> {
             since: last_call,
             interval_ns,
             inside_share: 0.0,
-            empty_turn_ns,
-            little_turn_ns: empty_turn_ns,
+            empty_iteration_ns,
+            little_iteration_ns: empty_iteration_ns,
         })
     }
 
-    pub fn between_polls(&self, polls: PollLoop) -> BetweenPolls {
+    pub(crate) fn between_polls(&self, polls: PollLoop) -> BetweenPolls {
         let (usage, state) = (self.usage_since(polls.since), self.state());
         // Either bound includes time that is not the loop's own: that inside the polls, or that off the core.
         let own_ns = polls.interval_ns * usage.as_ref().map_or(1.0, |it| it.cpu).min(1.0 - polls.inside_share);
         let if_spinning = match own_ns {
-            _ if own_ns <= polls.empty_turn_ns => BetweenPolls::Nothing,
-            _ if own_ns <= polls.little_turn_ns => BetweenPolls::Little,
+            _ if own_ns <= polls.empty_iteration_ns => BetweenPolls::Nothing,
+            _ if own_ns <= polls.little_iteration_ns => BetweenPolls::Little,
             _ => BetweenPolls::Unclear,
         };
         let Some(usage) = usage else { return if_spinning };
@@ -222,9 +222,11 @@ impl<'a> Samples<'a> {
     }
 
     /// Whether it sends next to nothing and sleeps between its calls, as a thread does that only reports that its process lives.
-    pub fn is_like_heartbeat(&self, pace: Pace) -> bool {
-        let outside = 1.0 - share(pace.inside_ns, pace.progress.since(pace.first));
+    pub(crate) fn is_like_heartbeat(&self, latest: LastProgress) -> bool {
+        let outside = 1.0 - share(latest.inside_ns, latest.progress.since(latest.first));
         let is_idle = |usage: Usage| usage.cpu.min(outside - usage.asleep) <= outside / 4.0 && !usage.has_busy_others();
-        pace.most_bytes <= MAX_HEARTBEAT_BYTES && !self.is_in_io() && self.usage_since(pace.first).is_some_and(is_idle)
+        latest.most_bytes <= MAX_HEARTBEAT_BYTES
+            && !self.is_in_io()
+            && self.usage_since(latest.first).is_some_and(is_idle)
     }
 }

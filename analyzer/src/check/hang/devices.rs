@@ -6,20 +6,19 @@ use rustc_hash::FxHashMap;
 
 use super::{
     gates::{Gate, Gates},
-    standing::Standing,
-    waits::{Need, Proof, Wait},
+    rank_states::RankState,
+    waits::{Dependency, Proof, Wait},
 };
 use crate::{
-    check::{
-        inspector::{Inspector, Inspectors},
-        streams::{Pending, Series},
-    },
-    model::{Kind, Rank},
+    check::calls::{Inspector, Inspectors},
+    job::Rank,
+    ops::{Kind, Pending, Series},
 };
 
-pub fn add_streams(inspectors: &Inspectors, gates: &mut Gates, standings: &mut [Standing]) {
+pub(crate) fn add_streams(inspectors: &Inspectors, gates: &mut Gates, job_state: &mut [RankState]) {
     if inspectors.all.iter().any(Inspector::may_have_waited) {
-        Devices { inspectors, gates, starts: FxHashMap::default(), meetings: FxHashMap::default() }.add_all(standings);
+        Devices { inspectors, gates, starts: FxHashMap::default(), collectives: FxHashMap::default() }
+            .add_all(job_state);
     }
 }
 
@@ -31,7 +30,7 @@ struct Devices<'a, 'g> {
     gates: &'g mut Gates,
     /// The gate that opens when pending work can start.
     starts: FxHashMap<(Rank, Series, u64), Gate>,
-    meetings: FxHashMap<(Series, u64), Partners>,
+    collectives: FxHashMap<(Series, u64), Partners>,
 }
 
 impl Devices<'_, '_> {
@@ -56,7 +55,7 @@ impl Devices<'_, '_> {
             Kind::Send(peer) => (peer, Kind::Receive(own)),
             Kind::Receive(peer) => (peer, Kind::Send(own)),
             Kind::Collective(_) => {
-                if !self.meetings.contains_key(&(it.series, it.number)) {
+                if !self.collectives.contains_key(&(it.series, it.number)) {
                     let is_everyone =
                         member.trace.groups.get(&it.work.group).is_some_and(|group| group.size == job.size);
                     let ranks = if is_everyone {
@@ -67,9 +66,9 @@ impl Devices<'_, '_> {
                     let arrivals: Vec<_> =
                         ranks.into_iter().filter_map(|rank| self.arrival(rank, it.series, it.number)).collect();
                     let gate = self.gates.add(false, arrivals.iter().map(|&(_, gate)| gate).collect());
-                    self.meetings.insert((it.series, it.number), (gate, arrivals));
+                    self.collectives.insert((it.series, it.number), (gate, arrivals));
                 }
-                return (self.meetings[&(it.series, it.number)].0, Vec::new());
+                return (self.collectives[&(it.series, it.number)].0, Vec::new());
             }
         };
         let arrival = job
@@ -78,15 +77,18 @@ impl Devices<'_, '_> {
         (self.gates.add(false, arrival.iter().map(|&(_, gate)| gate).collect()), Vec::from_iter(arrival))
     }
 
-    fn add_all(mut self, standings: &mut [Standing]) {
+    fn add_all(mut self, job_state: &mut [RankState]) {
         // Each batch with the gates of its start and its end.
         let mut batches = Vec::new();
-        for (index, standing) in standings.iter().enumerate() {
-            for pending in standing.inspector.streams.pending.values() {
+        for (index, rank_state) in job_state.iter().enumerate() {
+            for pending in rank_state.inspector.streams.pending.values() {
                 let mut start = self.gates.add(false, Vec::new());
-                for batch in Vec::from_iter(pending.iter().copied()).chunk_by(|one, other| one.batch == other.batch) {
-                    self.starts
-                        .extend(batch.iter().map(|it| ((standing.inspector.member.rank, it.series, it.number), start)));
+                for batch in
+                    Vec::from_iter(pending.iter().copied()).chunk_by(|one, other| one.call.batch == other.call.batch)
+                {
+                    self.starts.extend(
+                        batch.iter().map(|it| ((rank_state.inspector.member.rank, it.series, it.number), start)),
+                    );
                     let end = self.gates.add(false, Vec::new());
                     batches.push((index, batch.to_vec(), std::mem::replace(&mut start, end), end));
                 }
@@ -94,24 +96,24 @@ impl Devices<'_, '_> {
         }
         let mut all_partners = Vec::new();
         for (index, batch, start, end) in &batches {
-            let partners: Vec<_> = batch.iter().map(|it| self.partners(standings[*index].inspector, it)).collect();
+            let partners: Vec<_> = batch.iter().map(|it| self.partners(job_state[*index].inspector, it)).collect();
             self.gates.set(*end, false, partners.iter().map(|&(gate, _)| gate).chain([*start]).collect());
             all_partners.push(partners);
         }
         let (stuck, mut lists) = (self.gates.stuck(), FxHashMap::<Gate, Arc<[Rank]>>::default());
         for ((index, batch, start, end), partners) in batches.into_iter().zip(all_partners) {
-            let standing = &mut standings[index];
+            let rank_state = &mut job_state[index];
             let mut held = batch.iter().zip(partners).filter(|(_, (gate, _))| stuck[*gate as usize]).peekable();
             let Some(&(first, _)) =
-                held.peek().filter(|_| !stuck[start as usize] && standing.inspector.may_have_waited())
+                held.peek().filter(|_| !stuck[start as usize] && rank_state.inspector.may_have_waited())
             else {
                 continue;
             };
-            let need = |(it, (gate, arrivals)): (&Pending, Partners)| {
-                let arrivals = self.meetings.get(&(it.series, it.number)).map_or(&arrivals, |(_, all)| all);
+            let dependency = |(it, (gate, arrivals)): (&Pending, Partners)| {
+                let arrivals = self.collectives.get(&(it.series, it.number)).map_or(&arrivals, |(_, all)| all);
                 let absent =
                     || arrivals.iter().filter(|&&(_, gate)| stuck[gate as usize]).map(|&(rank, _)| rank).collect();
-                vec![Need {
+                vec![Dependency {
                     ranks: lists.entry(gate).or_insert_with(absent).clone(),
                     is_any: false,
                     proof: Proof::None,
@@ -122,8 +124,8 @@ impl Devices<'_, '_> {
                 first.call.span.begin,
                 first.work.collective().map(|_| (first.series.0, first.number)),
             );
-            let wait = Wait { collective, ..Wait::new(origin, since, held.map(need).collect()) };
-            standing.streams.push((wait, end));
+            let wait = Wait { collective, ..Wait::new(origin, since, held.map(dependency).collect()) };
+            rank_state.streams.push((wait, end));
         }
     }
 }

@@ -5,13 +5,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     SECOND,
-    fate::Fate,
+    conditions::Condition,
     life::LINGERING,
-    silence::Patience,
-    standing::{Standing, Standings},
+    rank_states::{JobState, RankState},
+    standstill::StandstillRule,
 };
 use crate::{
-    model::{GroupIndex, Nanos, Rank},
+    job::{GroupIndex, Nanos, Rank},
     trace::Ending,
 };
 
@@ -25,13 +25,13 @@ const FAULTS: [i32; 5] = [4, 6, 7, 8, 11];
 const KILLS: [i32; 7] = [9, 10, 12, 13, 14, 15, 24];
 
 #[derive(Clone, Copy)]
-pub struct Failure {
+pub(crate) struct Failure {
     pub rank: Rank,
-    pub fate: Fate,
+    pub condition: Condition,
     pub time: Nanos,
 }
 
-pub struct Failures {
+pub(crate) struct Failures {
     /// The first, those that came with it, and later ones that are just like it.
     pub first: Vec<Failure>,
     /// Of the ranks that are frozen, stopped or lost.
@@ -41,79 +41,82 @@ pub struct Failures {
 }
 
 /// The launcher's exit code, if that tells of a crash.
-pub fn fault_code(standings: &Standings) -> Option<i32> {
-    standings.lives.launcher?.exit_code.filter(|code| FAULTS.contains(&(code % 128)))
+pub(crate) fn fault_code(job_state: &JobState) -> Option<i32> {
+    job_state.lives.launcher?.exit_code.filter(|code| FAULTS.contains(&(code % 128)))
 }
 
 /// The launcher's exit code, if that tells of a rank's failure and no launcher or shell gives it for a kill.
-pub fn failure_code(standings: &Standings) -> Option<i32> {
+pub(crate) fn failure_code(job_state: &JobState) -> Option<i32> {
     let launcher =
-        standings.lives.launcher.filter(|it| !it.was_interrupted && standings.lives.interruption.is_none())?;
-    fault_code(standings).or(launcher.exit_code.filter(|code| (3..124).contains(code) && !KILLS.contains(code)))
+        job_state.lives.launcher.filter(|it| !it.was_interrupted && job_state.lives.interruption.is_none())?;
+    fault_code(job_state).or(launcher.exit_code.filter(|code| (3..124).contains(code) && !KILLS.contains(code)))
 }
 
 /// One that the process itself has noted.
-fn own_failure(standing: &Standing) -> Option<(Fate, Nanos)> {
-    let (inspector, process) = (standing.inspector, &standing.inspector.member.trace);
+fn own_failure(rank_state: &RankState) -> Option<(Condition, Nanos)> {
+    let (inspector, process) = (rank_state.inspector, &rank_state.inspector.member.trace);
     let time = |ticks| inspector.member.clock.time(ticks);
     if let Some((_, at)) =
-        inspector.device_abort.filter(|_| !standing.streams.is_empty() && process.exception.is_none())
+        inspector.device_abort.filter(|_| !rank_state.streams.is_empty() && process.exception.is_none())
     {
-        return Some((Fate::Aborted, at));
+        return Some((Condition::Aborted, at));
     }
     if process.has_succeeded() || inspector.interruption.is_some() {
         return None;
     }
     let exit = process.milestones.iter().find(|(it, _)| *it == Milestone::Exited).map(|(_, sample)| sample.ticks);
-    let ended = process.termination.map(|it| it.at).or(exit).map_or(standing.life.last_sign, time);
-    let raised = process.exception.as_ref().map(|it| time(it.at)).filter(|&at| standing.progress.since(at) < RECOVERY);
+    let ended = process.termination.map(|it| it.at).or(exit).map_or(rank_state.life.last_sign, time);
+    let raised =
+        process.exception.as_ref().map(|it| time(it.at)).filter(|&at| rank_state.progress.since(at) < RECOVERY);
     match (process.ending(), process.termination.map(|it| it.cause)) {
-        _ if raised.is_some() => raised.map(|at| (Fate::Raised, at)),
-        (Ending::Aborted, _) => Some((Fate::Aborted, inspector.abort.as_ref().map_or(ended, |it| it.span.begin))),
-        (_, Some(TerminationCause::Signal(signal))) => Some((Fate::Crashed(signal), ended)),
+        _ if raised.is_some() => raised.map(|at| (Condition::Raised, at)),
+        (Ending::Aborted, _) => Some((Condition::Aborted, inspector.abort.as_ref().map_or(ended, |it| it.span.begin))),
+        (_, Some(TerminationCause::Signal(signal))) => Some((Condition::Crashed(signal), ended)),
         (Ending::Unfinished, _) => None,
-        _ => Some((Fate::Exited(process.exit_status().or((!process.has_exited_with_error()).then_some(0))), ended)),
+        _ => {
+            Some((Condition::Exited(process.exit_status().or((!process.has_exited_with_error()).then_some(0))), ended))
+        }
     }
 }
 
 /// A launcher wakes its ranks up to end them, so a stop of some ranks counts that ended just before the job did.
-fn last_stops(standings: &Standings, has_timed_out: bool) -> Vec<Failure> {
-    let (end, is_over) = (standings.end(), !standings.is_live());
-    let has_succeeded = !has_timed_out && standings.all.iter().all(|it| it.inspector.member.trace.has_succeeded());
+fn last_stops(job_state: &JobState, has_timed_out: bool) -> Vec<Failure> {
+    let (end, is_over) = (job_state.end(), !job_state.is_live());
+    let has_succeeded = !has_timed_out && job_state.all.iter().all(|it| it.inspector.member.trace.has_succeeded());
     let stop_of =
-        |it: &Standing| it.life.stop.filter(|stop| end.since(stop.end) <= LINGERING && is_over && !has_succeeded);
-    let others = standings.all.iter().filter(|it| stop_of(it).is_none());
-    let pause_of = |it: &Standing| it.inspector.paces.rank.longest_pause_ns.max(end.since(it.progress));
+        |it: &RankState| it.life.stop.filter(|stop| end.since(stop.end) <= LINGERING && is_over && !has_succeeded);
+    let others = job_state.all.iter().filter(|it| stop_of(it).is_none());
+    let pause_of = |it: &RankState| it.inspector.progress_times.rank.longest_pause_ns.max(end.since(it.progress));
     let held_ns = others.map(pause_of).max().unwrap_or(0);
-    let stops = standings.all.iter().filter_map(|it| Some((it.rank(), stop_of(it)?)));
+    let stops = job_state.all.iter().filter_map(|it| Some((it.rank(), stop_of(it)?)));
     let stops = stops.filter(|(_, stop)| held_ns >= stop.length() / 2);
-    stops.map(|(rank, stop)| Failure { rank, fate: Fate::Stopped, time: stop.begin }).collect()
+    stops.map(|(rank, stop)| Failure { rank, condition: Condition::Stopped, time: stop.begin }).collect()
 }
 
-fn stall(standing: &Standing) -> Option<(Fate, Nanos)> {
-    let stopped = standing.life.is_stopped.then_some((Fate::Stopped, standing.life.last_sign));
-    stopped.or(standing.frozen_since.map(|at| (Fate::Frozen, at)))
+fn stall(rank_state: &RankState) -> Option<(Condition, Nanos)> {
+    let stopped = rank_state.life.is_stopped.then_some((Condition::Stopped, rank_state.life.last_sign));
+    stopped.or(rank_state.frozen_since.map(|at| (Condition::Frozen, at)))
 }
 
 /// Those of the silent ranks whose files have stopped arriving, while they ran on.
-fn find_unseen(standings: &Standings, silent: &[&Standing], patience: Patience) -> FxHashSet<Rank> {
+fn find_unseen(job_state: &JobState, silent: &[&RankState], standstill: StandstillRule) -> FxHashSet<Rank> {
     let mut passed = FxHashMap::<GroupIndex, u64>::default();
-    for it in standings.all.iter().map(|it| it.inspector).filter(|_| !silent.is_empty()) {
+    for it in job_state.all.iter().map(|it| it.inspector).filter(|_| !silent.is_empty()) {
         for (group, &number) in it.passed.iter().filter_map(|(&id, number)| Some((it.member.group_index(id)?, number)))
         {
             passed.entry(group).and_modify(|most| *most = number.max(*most)).or_insert(number);
         }
     }
-    let leftovers = standings.messages.leftovers.iter().filter(|((_, is_send), _)| !is_send && !silent.is_empty());
+    let leftovers = job_state.messages.leftovers.iter().filter(|((_, is_send), _)| !is_send && !silent.is_empty());
     let senders = FxHashSet::from_iter(leftovers.filter_map(|((channel, _), it)| {
-        let receiver = standings.inspectors.of(channel.to)?;
+        let receiver = job_state.inspectors.of(channel.to)?;
         let has_arrived =
-            it.ends.iter().any(|(end, is_certain)| *is_certain && !receiver.operations.contains_key(&end.serial));
+            it.ends.iter().any(|(end, is_certain)| *is_certain && !receiver.operations.open.contains_key(&end.serial));
         has_arrived.then_some(channel.from)
     }));
     // No rank gets through `MPI_Finalize` before all have come to it.
-    let has_finished_rank = standings.all.iter().any(|it| it.inspector.member.trace.reached(Milestone::Finalized));
-    let went_on = |it: &&&Standing| {
+    let has_finished_rank = job_state.all.iter().any(|it| it.inspector.member.trace.reached(Milestone::Finalized));
+    let went_on = |it: &&&RankState| {
         let (inspector, member) = (it.inspector, it.inspector.member);
         let is_behind =
             |group| inspector.count_on(group).zip(passed.get(&group)).is_some_and(|(own, &most)| own < most);
@@ -124,7 +127,7 @@ fn find_unseen(standings: &Standings, silent: &[&Standing], patience: Patience) 
                     || member.trace.groups.keys().filter_map(|&id| member.group_index(id)).any(is_behind)
             }
             false => {
-                it.life.due.is_some_and(|due| standings.progress.since(due) > patience.limit_ns) || has_finished_rank
+                it.life.due.is_some_and(|due| job_state.progress.since(due) > standstill.limit_ns) || has_finished_rank
             }
         }
     };
@@ -133,31 +136,31 @@ fn find_unseen(standings: &Standings, silent: &[&Standing], patience: Patience) 
 
 /// The launcher's exit code tells of a fault, but not whose. Hydra ends the others at once, which leaves the one rank
 /// that was running its own code while the rest had been waiting.
-fn suspect_of_crash<'a>(standings: &'a Standings, patience: Patience) -> Option<&'a Standing<'a>> {
-    fault_code(standings)?;
-    let [only] = Vec::from_iter(standings.all.iter().filter(|it| !it.is_waiting()))[..] else { return None };
-    let is_alone = standings.inspectors.job.size == 1;
+fn suspect_of_crash<'a>(job_state: &'a JobState, standstill: StandstillRule) -> Option<&'a RankState<'a>> {
+    fault_code(job_state)?;
+    let [only] = Vec::from_iter(job_state.all.iter().filter(|it| !it.is_waiting()))[..] else { return None };
+    let is_alone = job_state.inspectors.job.size == 1;
     let is_seen = !only.inspector.member.trace.has_stopped_recording() && !only.inspector.has_finalized();
-    let is_all = standings.all.len() == standings.inspectors.job.size as usize;
-    (is_alone || is_seen && is_all && patience.silence_of_job(standings) >= TOGETHER).then_some(only)
+    let is_all = job_state.all.len() == job_state.inspectors.job.size as usize;
+    (is_alone || is_seen && is_all && standstill.silence_of_job(job_state) >= TOGETHER).then_some(only)
 }
 
 impl Failures {
-    pub fn of(standings: &Standings, patience: Patience, has_timed_out: bool) -> Self {
-        let failure = |it: &Standing, (fate, time)| Failure { rank: it.rank(), fate, time };
-        let is_in_time = |it: &Failure| standings.lives.interruption.is_none_or(|end| it.time < end);
+    pub(crate) fn of(job_state: &JobState, standstill: StandstillRule, has_timed_out: bool) -> Self {
+        let failure = |it: &RankState, (condition, time)| Failure { rank: it.rank(), condition, time };
+        let is_in_time = |it: &Failure| job_state.lives.interruption.is_none_or(|end| it.time < end);
         let mut all = Vec::from_iter(
-            standings.all.iter().filter_map(|it| Some(failure(it, own_failure(it)?))).filter(is_in_time),
+            job_state.all.iter().filter_map(|it| Some(failure(it, own_failure(it)?))).filter(is_in_time),
         );
-        let mut stalls = Vec::from_iter(standings.all.iter().filter_map(|it| Some(failure(it, stall(it)?))));
-        stalls.extend(last_stops(standings, has_timed_out));
+        let mut stalls = Vec::from_iter(job_state.all.iter().filter_map(|it| Some(failure(it, stall(it)?))));
+        stalls.extend(last_stops(job_state, has_timed_out));
         let is_silent =
-            |it: &&Standing| it.life.outlived_ns > 0 && !it.life.is_stopped && !it.inspector.has_finalized();
-        let silent = Vec::from_iter(standings.all.iter().filter(is_silent));
-        let unseen = find_unseen(standings, &silent, patience);
+            |it: &&RankState| it.life.outlived_ns > 0 && !it.life.is_stopped && !it.inspector.has_finalized();
+        let silent = Vec::from_iter(job_state.all.iter().filter(is_silent));
+        let unseen = find_unseen(job_state, &silent, standstill);
 
         // A rank that fails inside a call may only have noticed that its partner is gone.
-        let is_own_doing = |it: &&Failure| standings.of_rank(it.rank).is_some_and(|it| !it.is_waiting());
+        let is_own_doing = |it: &&Failure| job_state.of_rank(it.rank).is_some_and(|it| !it.is_waiting());
         let first_own = all.iter().filter(is_own_doing).map(|it| it.time).min();
         let silent = silent.into_iter().filter(|it| !unseen.contains(&it.rank()));
         let first_due = silent.clone().filter_map(|it| it.life.due).min().unwrap_or_default();
@@ -166,30 +169,37 @@ impl Failures {
         if first_own.is_none_or(|own| first_due < own) {
             for it in silent.filter(|it| it.life.last_sign <= first_due) {
                 match it.life.outlived_ns >= LINGERING || has_timed_out || it.life.is_running {
-                    true => stalls.push(failure(it, (Fate::Lost, it.life.last_sign))),
-                    false => all.push(failure(it, (Fate::Died, first_sign))),
+                    true => stalls.push(failure(it, (Condition::Lost, it.life.last_sign))),
+                    false => all.push(failure(it, (Condition::Died, first_sign))),
                 }
             }
         }
         if all.is_empty() && stalls.is_empty() {
-            all.extend(suspect_of_crash(standings, patience).map(|it| failure(it, (Fate::Died, it.life.known_until))));
+            all.extend(
+                suspect_of_crash(job_state, standstill).map(|it| failure(it, (Condition::Died, it.life.known_until))),
+            );
         }
-        Self { first: first_of(standings, all, &stalls), stalls, unseen }
+        Self { first: first_of(job_state, all, &stalls), stalls, unseen }
     }
 }
 
-fn first_of(standings: &Standings, mut all: Vec<Failure>, stalls: &[Failure]) -> Vec<Failure> {
-    let is_waiting = |it: &Failure| standings.of_rank(it.rank).is_some_and(Standing::is_waiting);
+fn first_of(job_state: &JobState, mut all: Vec<Failure>, stalls: &[Failure]) -> Vec<Failure> {
+    let is_waiting = |it: &Failure| job_state.of_rank(it.rank).is_some_and(RankState::is_waiting);
     // What follows a death or a stall is its consequence.
-    let first_loss = stalls.iter().chain(all.iter().filter(|it| it.fate == Fate::Died)).map(|it| it.time).min();
-    all.retain(|it| it.fate == Fate::Died || !is_waiting(it) || first_loss.is_none_or(|loss| it.time < loss));
+    let first_loss =
+        stalls.iter().chain(all.iter().filter(|it| it.condition == Condition::Died)).map(|it| it.time).min();
+    all.retain(|it| it.condition == Condition::Died || !is_waiting(it) || first_loss.is_none_or(|loss| it.time < loss));
     let Some(first) = all.iter().copied().min_by_key(|it| it.time) else { return all };
-    let looks =
-        |it: &Failure| (it.fate, standings.of_rank(it.rank).and_then(|standing| it.fate.place(standings, standing)));
+    let looks = |it: &Failure| {
+        (it.condition, job_state.of_rank(it.rank).and_then(|rank_state| it.condition.place(job_state, rank_state)))
+    };
     let (first_looks, first_waits) = (looks(&first), is_waiting(&first));
     all.retain(|it| match is_waiting(it) {
         true => first_waits && it.time.since(first.time) < TOGETHER,
-        false => it.time.since(first.time) < TOGETHER && it.fate != Fate::Exited(Some(0)) || looks(it) == first_looks,
+        false => {
+            it.time.since(first.time) < TOGETHER && it.condition != Condition::Exited(Some(0))
+                || looks(it) == first_looks
+        }
     });
     all
 }

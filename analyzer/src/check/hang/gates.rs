@@ -1,24 +1,24 @@
 //! A wait-for graph of all-of and any-of gates.
 
-use crate::{check::cycles::components, dag::order::Successors};
+use crate::graph::{Successors, components};
 
-pub type Gate = u32;
+pub(crate) type Gate = u32;
 
 /// With no children, all-of is open, and any-of never opens.
 #[derive(Clone, Default)]
-pub struct Gates(Vec<(bool, Vec<Gate>)>);
+pub(crate) struct Gates(Vec<(bool, Vec<Gate>)>);
 
 impl Gates {
-    pub fn add(&mut self, is_any: bool, children: Vec<Gate>) -> Gate {
+    pub(crate) fn add(&mut self, is_any: bool, children: Vec<Gate>) -> Gate {
         self.0.push((is_any, children));
         self.0.len() as Gate - 1
     }
 
-    pub fn set(&mut self, gate: Gate, is_any: bool, children: Vec<Gate>) {
+    pub(crate) fn set(&mut self, gate: Gate, is_any: bool, children: Vec<Gate>) {
         self.0[gate as usize] = (is_any, children);
     }
 
-    pub fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.0.len()
     }
 
@@ -26,12 +26,12 @@ impl Gates {
         (0..).zip(&self.0).flat_map(|(gate, (_, children))| children.iter().map(move |&child| (gate, child, ())))
     }
 
-    pub fn parents(&self) -> Successors<()> {
+    pub(crate) fn parents(&self) -> Successors<()> {
         Successors::new(self.0.len(), self.edges().map(|(gate, child, ())| (child, gate, ())))
     }
 
     /// Whether each can never open.
-    pub fn stuck(&self) -> Vec<bool> {
+    pub(crate) fn stuck(&self) -> Vec<bool> {
         let mut missing: Vec<_> =
             self.0.iter().map(|(is_any, children)| if *is_any { 1 } else { children.len() }).collect();
         let (parents, mut opened) =
@@ -47,7 +47,7 @@ impl Gates {
     }
 
     /// For each gate, the greatest of the values that it or any gate beneath it has.
-    pub fn greatest_beneath<T: Copy + Ord>(&self, mut values: Vec<(T, Gate)>) -> Vec<Option<T>> {
+    pub(crate) fn greatest_beneath<T: Copy + Ord>(&self, mut values: Vec<(T, Gate)>) -> Vec<Option<T>> {
         let (parents, mut greatest) = (self.parents(), vec![None; self.0.len()]);
         values.sort_unstable();
         for (value, gate) in values.into_iter().rev() {
@@ -63,7 +63,7 @@ impl Gates {
     }
 
     /// Leaves the edges between stuck gates. An any-of keeps only its children of the highest `blame`.
-    pub fn keep_stuck(&mut self, stuck: &[bool], blame: impl Fn(Gate) -> u8) {
+    pub(crate) fn keep_stuck(&mut self, stuck: &[bool], blame: impl Fn(Gate) -> u8) {
         for (gate, (is_any, children)) in self.0.iter_mut().enumerate() {
             children.retain(|&child| stuck[gate] && stuck[child as usize]);
             let most = children.iter().map(|&child| blame(child)).max().filter(|_| *is_any);
@@ -72,8 +72,8 @@ impl Gates {
     }
 
     /// For each gate that lies on a cycle, a number that the gates of that knot share.
-    pub fn knots(&self) -> Vec<Option<u32>> {
-        let components = components(self.0.len(), &Successors::new(self.0.len(), self.edges()));
+    pub(crate) fn knots(&self) -> Vec<Option<u32>> {
+        let components = components(self.0.len(), self.edges().map(|(gate, child, ())| (gate, child)));
         let mut is_cyclic = vec![false; self.0.len()];
         for (gate, child, ()) in self.edges() {
             is_cyclic[components[gate as usize] as usize] |= components[gate as usize] == components[child as usize];

@@ -7,14 +7,13 @@ use rustc_hash::FxHashSet;
 
 use super::SECOND;
 use crate::{
-    Job,
-    check::inspector::{Inspector, Inspectors},
-    model::{Member, Nanos, Span},
+    check::calls::{Inspector, Inspectors},
+    job::{Job, Member, Nanos, Span},
     trace::{Ending, LauncherExit},
 };
 
 /// A launcher may outlive its ranks by this much.
-pub const LINGERING: u64 = 3 * SECOND;
+pub(crate) const LINGERING: u64 = 3 * SECOND;
 /// Between the wall clocks of `run`'s node and another.
 const SKEW: u64 = 2 * SECOND;
 /// A pulse from another machine may be this late, for its clock and the file system between.
@@ -27,7 +26,7 @@ const HEAD_START: u64 = 300_000_000;
 const LIVE_HEAD_START: u64 = 1_500_000_000;
 
 #[derive(Clone, Copy)]
-pub struct Life {
+pub(crate) struct Life {
     pub is_running: bool,
     /// It is in this machine's and this namespace's list of processes, so its pid is good here.
     pub is_here: bool,
@@ -44,7 +43,7 @@ pub struct Life {
     pub stop: Option<Span>,
 }
 
-pub struct Lives<'a> {
+pub(crate) struct Lives<'a> {
     pub all: Vec<Life>,
     pub launcher: Option<&'a LauncherExit>,
     /// When the job was told to end. Nothing later is any rank's fault, so no life is known beyond it.
@@ -84,7 +83,7 @@ fn launcher_exit(job: &Job) -> Option<&LauncherExit> {
 
 impl Life {
     fn of(job: &Job, inspector: &Inspector, boot_id: &str, launcher: Option<&LauncherExit>) -> Self {
-        let (member, longest_pause_ns) = (inspector.member, inspector.paces.rank.longest_pause_ns);
+        let (member, longest_pause_ns) = (inspector.member, inspector.progress_times.rank.longest_pause_ns);
         let (process, last_sign) = (&member.trace, member.span().1);
         let (is_open, is_near) = (process.ending() == Ending::Unfinished, process.description.boot_id == boot_id);
         let (pulse, now) = (process.last_pulse(), member.time_at(job.opened_at).unwrap_or_default());
@@ -96,7 +95,7 @@ impl Life {
         let is_overdue = due.is_some_and(|due| now.since(due) >= LIVE_HEAD_START) && !process.has_stopped_recording();
         let has_ended = would_show || launcher.is_some() || process.termination.is_some();
         // It has no buffer yet, or has exited in order since it was read.
-        let is_starting = process.lanes.is_empty() && launcher.is_none() && now.since(last_sign) < REMOTE_DELAY;
+        let is_starting = process.locations.is_empty() && launcher.is_none() && now.since(last_sign) < REMOTE_DELAY;
         let is_leaving = is_open && is_near && !is_alive && process.buffer_files.iter().any(|file| !file.exists());
         let mut life = Self {
             is_running: is_alive || is_leaving || is_open && (is_starting || is_fresh && !has_ended),
@@ -131,7 +130,7 @@ impl Life {
 }
 
 impl<'a> Lives<'a> {
-    pub fn of(inspectors: &'a Inspectors<'a>) -> Self {
+    pub(crate) fn of(inspectors: &'a Inspectors<'a>) -> Self {
         let (job, boot_id) =
             (inspectors.job, fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
         let launcher = launcher_exit(job);

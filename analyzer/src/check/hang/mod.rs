@@ -1,37 +1,37 @@
 //! How a job has ended or is getting on, and whose fault that is. `docs/hangs.md` has the rules.
 
 mod activity;
+mod conditions;
 mod culprits;
 mod devices;
 mod failures;
-mod fate;
 mod gates;
 mod life;
 mod outcome;
-mod silence;
-mod standing;
+mod rank_states;
+mod standstill;
+mod status;
 mod threads;
 mod unexplained;
 mod waits;
 mod wording;
 
 pub use activity::Activity;
+use conditions::{Circumstances, Condition};
 use culprits::Cause;
 use failures::Failures;
-use fate::{Circumstances, Fate};
-pub use outcome::{Conclusion, Outcome};
-use silence::Patience;
-pub use standing::{Standing, Standings};
-pub use waits::{Need, Wait};
+pub(crate) use rank_states::JobState;
+use standstill::StandstillRule;
+pub use status::{Awaited, RankStatus, State, Status};
 
 use super::finding::Check;
-use crate::trace::SIGABRT;
+use crate::{job::Conclusion, trace::SIGABRT};
 
 const SECOND: u64 = 1_000_000_000;
 
 /// All that is known of the job's end.
 struct Case<'a> {
-    standings: &'a Standings<'a>,
+    job_state: &'a JobState<'a>,
     failures: Failures,
     circumstances: Circumstances,
     /// The user's timeout, or the job's own, has run out.
@@ -40,23 +40,23 @@ struct Case<'a> {
 }
 
 /// With `is_hung`, the user's own timeout has just run out, and ranks that left no file may be on other nodes.
-pub fn conclude(standings: &Standings, is_hung: bool, check: &mut Check) -> Conclusion {
-    let job = standings.inspectors.job;
-    if let Some(rank) = standings.all.iter().find(|it| it.inspector.has_ended_job_in_order()).map(|it| it.rank().0) {
+pub(crate) fn conclude(job_state: &JobState, is_hung: bool, check: &mut Check) -> Conclusion {
+    let job = job_state.inspectors.job;
+    if let Some(rank) = job_state.all.iter().find(|it| it.inspector.has_ended_job_in_order()).map(|it| it.rank().0) {
         check.notes.push(format!("Rank {rank} ended the job with shmem_global_exit(0), so no rank is missed."));
         return Conclusion::finished(job);
     }
-    let has_timed_out = is_hung || standings.lives.launcher.is_some_and(|it| it.was_hung);
-    let patience = Patience::of(standings);
-    let failures = Failures::of(standings, patience, has_timed_out);
+    let has_timed_out = is_hung || job_state.lives.launcher.is_some_and(|it| it.was_hung);
+    let standstill = StandstillRule::of(job_state);
+    let failures = Failures::of(job_state, standstill, has_timed_out);
     let circumstances = Circumstances {
-        patience: if has_timed_out { patience.run_out(standings) } else { patience },
-        is_past_hope: has_timed_out || !standings.is_live(),
+        standstill: if has_timed_out { standstill.run_out(job_state) } else { standstill },
+        is_past_hope: has_timed_out || !job_state.is_live(),
         may_lack_nodes: is_hung,
     };
-    let mut case = Case { standings, failures, circumstances, has_timed_out, causes: Vec::new() };
+    let mut case = Case { job_state, failures, circumstances, has_timed_out, causes: Vec::new() };
     if !case.blames_wait_before_failure(&mut check.notes) {
-        case.causes = culprits::find(standings, &case.failures, circumstances);
+        case.causes = culprits::find(job_state, &case.failures, circumstances);
     }
     let unexplained = unexplained::examine(&case, check);
     outcome::conclude(case, unexplained, check)
@@ -65,31 +65,33 @@ pub fn conclude(standings: &Standings, is_hung: bool, check: &mut Check) -> Conc
 impl Case<'_> {
     /// A rank that gives up after it has long waited, as by a watchdog, is a victim. What it waited for is the cause.
     fn blames_wait_before_failure(&mut self, notes: &mut Vec<String>) -> bool {
-        let (standings, first) = (self.standings, &self.failures.first);
-        let ranks = Vec::from_iter(first.iter().filter_map(|it| standings.of_rank(it.rank)));
+        let (job_state, first) = (self.job_state, &self.failures.first);
+        let ranks = Vec::from_iter(first.iter().filter_map(|it| job_state.of_rank(it.rank)));
         let has_aborted_device = ranks.iter().any(|it| it.inspector.device_abort.is_some() && !it.streams.is_empty());
-        let patience = self.circumstances.patience.until(first.iter().map(|it| it.time).min());
-        let patience = if has_aborted_device { patience.run_out(standings) } else { patience };
-        let is_fault = |fate| matches!(fate, Fate::Crashed(signal) if signal != SIGABRT);
+        let standstill = self.circumstances.standstill.until(first.iter().map(|it| it.time).min());
+        let standstill = if has_aborted_device { standstill.run_out(job_state) } else { standstill };
+        let is_fault = |condition| matches!(condition, Condition::Crashed(signal) if signal != SIGABRT);
         if first.is_empty()
-            || first.iter().any(|it| is_fault(it.fate))
-            || !ranks.iter().all(|it| patience.has_rank_in_standstill(it))
+            || first.iter().any(|it| is_fault(it.condition))
+            || !ranks.iter().all(|it| standstill.has_rank_in_standstill(it))
         {
             return false;
         }
         let first = std::mem::take(&mut self.failures.first);
-        let circumstances = Circumstances { patience, is_past_hope: true, ..self.circumstances };
-        let causes = culprits::find(standings, &self.failures, circumstances);
+        let circumstances = Circumstances { standstill, is_past_hope: true, ..self.circumstances };
+        let causes = culprits::find(job_state, &self.failures, circumstances);
         // It may have failed for a reason of its own, while the rank that it waited for was in good time. Only work on a
         // device is known to have a watchdog.
-        let has_given_up = first.iter().all(|it| it.fate != Fate::Died);
+        let has_given_up = first.iter().all(|it| it.condition != Condition::Died);
         let has_watchdog = has_given_up && ranks.iter().all(|it| !it.streams.is_empty());
-        if !has_aborted_device && !causes.iter().any(|it| has_watchdog || !it.fate.is_some_and(Fate::is_doubtful)) {
+        if !has_aborted_device
+            && !causes.iter().any(|it| has_watchdog || !it.condition.is_some_and(Condition::is_doubtful))
+        {
             self.failures.first = first;
             return false;
         }
-        let (place, rank) = (first[0].fate.place(standings, ranks[0]), first[0].rank.0);
-        let what = wording::fate(standings, first[0].fate, Some(ranks[0]), place.as_ref(), first[0].time);
+        let (place, rank) = (first[0].condition.place(job_state, ranks[0]), first[0].rank.0);
+        let what = wording::condition(job_state, first[0].condition, Some(ranks[0]), place.as_ref(), first[0].time);
         notes.push(format!("After it had long waited, rank {rank} {what}."));
         (self.circumstances, self.causes, self.has_timed_out) =
             (circumstances, causes, self.has_timed_out || has_given_up);

@@ -2,57 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use commtrace_format::TerminationCause;
-use serde::Serialize;
+use commtrace_format::{Property, TerminationCause};
 
 use super::{
     Case, SECOND,
     activity::Activity,
+    conditions::Condition,
     culprits::Cause,
     failures::{failure_code, fault_code},
-    fate::Fate,
-    silence::MIN_STANDSTILL,
-    standing::{Standing, Standings},
+    rank_states::{JobState, RankState},
+    standstill::MIN_STANDSTILL,
     unexplained::Unexplained,
     wording,
 };
 use crate::{
-    Job,
-    check::{
-        finding::{Check, Finding, Kind, sentence, subject},
-        inspector::aborts_device,
-    },
-    model::{Attempt, Nanos, Rank},
+    check::finding::{Check, Finding, Kind, sentence, subject},
+    job::{Blame, Conclusion, Job, Nanos, Outcome, Rank},
     units::time,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Outcome {
-    Finished,
-    Running,
-    Hung,
-    /// From outside, with no sign of a hang.
-    Killed,
-    Failed,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Conclusion {
-    pub outcome: Outcome,
-    pub verdict: String,
-    pub attempt: usize,
-    pub attempts: Vec<Attempt>,
-    /// How long ranks have waited with no progress by any that could release them.
-    pub stalled_ns: u64,
-    /// It has finished, or is running and getting somewhere.
-    #[serde(skip)]
-    pub is_in_order: bool,
-    /// Of a job that hung or failed.
-    #[serde(skip)]
-    pub cause: Option<Finding>,
-}
 
 impl Conclusion {
     fn new(job: &Job, outcome: Outcome, verdict: String) -> Self {
@@ -73,37 +40,39 @@ impl Conclusion {
     pub(in crate::check) fn if_obvious(job: &Job) -> Option<Self> {
         job.launcher_exits.iter().all(|it| !it.was_hung).then_some(())?;
         let mut processes = job.members.iter().map(|member| &member.trace);
-        processes.all(|it| it.has_succeeded() && !it.functions.iter().any(aborts_device)).then(|| Self::finished(job))
+        processes
+            .all(|it| it.has_succeeded() && !it.functions.iter().any(|it| it.is(Property::AbortsCommunicator)))
+            .then(|| Self::finished(job))
     }
 }
 
-fn outcome_of(standings: &Standings, cause: &Cause) -> Outcome {
-    let culprits = || cause.finding.culprits.iter().filter_map(|&rank| standings.of_rank(Rank(rank)));
+fn outcome_of(job_state: &JobState, cause: &Cause) -> Outcome {
+    let culprits = || cause.finding.culprits.iter().filter_map(|&rank| job_state.of_rank(Rank(rank)));
     let lingers =
-        |it: &Standing| it.life.known_until.since(cause.finding.time) >= SECOND && it.inspector.may_have_waited();
-    match cause.fate {
-        Some(Fate::Raised) if cause.silence_ns.is_some() && culprits().any(lingers) => Outcome::Hung,
-        Some(Fate::Stopped | Fate::Frozen) => Outcome::Hung,
-        Some(fate) if fate.is_failure() || cause.silence_ns.is_none() => Outcome::Failed,
+        |it: &RankState| it.life.known_until.since(cause.finding.time) >= SECOND && it.inspector.may_have_waited();
+    match cause.condition {
+        Some(Condition::Raised) if cause.silence_ns.is_some() && culprits().any(lingers) => Outcome::Hung,
+        Some(Condition::Stopped | Condition::Frozen) => Outcome::Hung,
+        Some(condition) if condition.is_failure() || cause.silence_ns.is_none() => Outcome::Failed,
         _ => Outcome::Hung,
     }
 }
 
 /// A rank that fails with nothing left to communicate is missed by none.
-fn is_finding(standings: &Standings, cause: &Cause) -> bool {
+fn is_finding(job_state: &JobState, cause: &Cause) -> bool {
     let is_through = |&rank: &u32| {
-        standings
+        job_state
             .of_rank(Rank(rank))
             .is_some_and(|it| it.inspector.has_finalized() || it.inspector.member.trace.has_stopped_recording())
     };
     cause.silence_ns.is_some()
-        || cause.fate.is_some_and(Fate::is_stall)
-        || cause.fate != Some(Fate::Exited(Some(0))) && !cause.finding.culprits.iter().all(is_through)
+        || cause.condition.is_some_and(Condition::is_stall)
+        || cause.condition != Some(Condition::Exited(Some(0))) && !cause.finding.culprits.iter().all(is_through)
 }
 
 /// What follows "the job".
-fn hung(standings: &Standings, silence_ns: u64) -> String {
-    match (standings.is_live(), time(silence_ns)) {
+fn hung(job_state: &JobState, silence_ns: u64) -> String {
+    match (job_state.is_live(), time(silence_ns)) {
         (true, time) if silence_ns >= SECOND => format!("has hung for {time}."),
         (true, _) => "hangs.".into(),
         (false, time) if silence_ns >= SECOND => format!("hung, and ended {time} later."),
@@ -112,48 +81,49 @@ fn hung(standings: &Standings, silence_ns: u64) -> String {
 }
 
 /// How long ranks have waited in vain since the job was told to end.
-fn lingering_ns(standings: &Standings) -> u64 {
-    let is_stuck = |_: &Nanos| standings.all.iter().any(|it| it.life.is_running && it.is_waiting());
-    let interruption = standings.lives.interruption.filter(is_stuck);
-    interruption.map_or(0, |time| time.plus(standings.lives.lingering_ns).since(time.max(standings.progress)))
+fn lingering_ns(job_state: &JobState) -> u64 {
+    let is_stuck = |_: &Nanos| job_state.all.iter().any(|it| it.life.is_running && it.is_waiting());
+    let interruption = job_state.lives.interruption.filter(is_stuck);
+    interruption.map_or(0, |time| time.plus(job_state.lives.lingering_ns).since(time.max(job_state.progress)))
 }
 
 /// Calls that return elsewhere need not bring such a wait any nearer to its end.
 fn long_waits(case: &Case) -> Option<String> {
-    let waiters = case.standings.all.iter().flat_map(|it| it.waiting().map(move |wait| (it, wait)));
+    let waiters = case.job_state.all.iter().flat_map(|it| it.waiting().map(move |wait| (it, wait)));
     let length = |&(it, wait): &wording::Waiter| it.life.known_until.since(wait.since);
-    let long = Vec::from_iter(waiters.filter(|it| length(it) >= case.circumstances.patience.limit_ns));
+    let long = Vec::from_iter(waiters.filter(|it| length(it) >= case.circumstances.standstill.limit_ns));
     let (least, (states, _)) =
-        (time(long.iter().map(length).min()?), wording::states(case.standings.inspectors, &long));
+        (time(long.iter().map(length).min()?), wording::states(case.job_state.inspectors, &long));
     Some(format!(
         "Calls were still returning, but for at least {least} {states}. The trace cannot tell whether that would end."
     ))
 }
 
 pub(super) fn conclude(case: Case, unexplained: Unexplained, check: &mut Check) -> Conclusion {
-    let (standings, patience) = (case.standings, case.circumstances.patience);
-    let (job, waited_ns) = (standings.inspectors.job, patience.silence_of_job(standings));
-    let stalled_ns = case.causes.iter().map(|it| it.stalled_ns).fold(waited_ns.max(lingering_ns(standings)), u64::max);
-    check.findings.extend(case.causes.iter().filter(|it| is_finding(standings, it)).map(|it| it.finding.clone()));
+    let (job_state, standstill) = (case.job_state, case.circumstances.standstill);
+    let (job, waited_ns) = (job_state.inspectors.job, standstill.silence_of_job(job_state));
+    let stalled_ns = case.causes.iter().map(|it| it.stalled_ns).fold(waited_ns.max(lingering_ns(job_state)), u64::max);
+    check.findings.extend(case.causes.iter().filter(|it| is_finding(job_state, it)).map(|it| it.finding.clone()));
     // What was sent to a rank that left too early is lost by no fault of the sender's.
-    for left in case.causes.iter().filter(|it| it.fate == Some(Fate::Finished)).map(|it| &it.finding.culprits) {
+    for left in case.causes.iter().filter(|it| it.condition == Some(Condition::Finished)).map(|it| &it.finding.culprits)
+    {
         let lost =
             check.findings.iter_mut().filter(|it| it.kind == Kind::UnmatchedMessage && !it.culprits.is_disjoint(left));
         lost.for_each(|it| it.culprits.retain(|rank| left.contains(rank)));
     }
     // A deadlock is certain, and a rank that is absent may not be.
-    let first = case.causes.iter().min_by_key(|it| (it.is_doubtful, it.fate.is_none(), it.fate));
-    let (outcome, silence_ns, cause) = match (first, &unexplained.hang, failure_code(standings)) {
-        (Some(first), ..) => (outcome_of(standings, first), first.silence_ns.unwrap_or(0), first.finding.clone()),
+    let first = case.causes.iter().min_by_key(|it| (it.is_doubtful, it.condition.is_none(), it.condition));
+    let (outcome, silence_ns, cause) = match (first, &unexplained.hang, failure_code(job_state)) {
+        (Some(first), ..) => (outcome_of(job_state, first), first.silence_ns.unwrap_or(0), first.finding.clone()),
         (_, Some((finding, silence_ns)), _) => {
             check.findings.extend((finding.kind == Kind::Hang).then(|| finding.clone()));
             (Outcome::Hung, *silence_ns, finding.clone())
         }
-        (.., Some(code)) if !standings.all.iter().all(|it| it.inspector.has_finalized()) => {
-            let what = if fault_code(standings).is_some() { "a crash" } else { "an error" };
+        (.., Some(code)) if !job_state.all.iter().all(|it| it.inspector.has_finalized()) => {
+            let what = if fault_code(job_state).is_some() { "a crash" } else { "an error" };
             let message =
                 format!("the launcher's exit code, {code}, tells of {what}. The trace does not show on which rank.");
-            let finding = Finding::new(Kind::MissingRank, standings.end(), message, []);
+            let finding = Finding::new(Kind::MissingRank, job_state.end(), message, []);
             check.findings.push(finding.clone());
             (Outcome::Failed, 0, finding)
         }
@@ -165,17 +135,18 @@ pub(super) fn conclude(case: Case, unexplained: Unexplained, check: &mut Check) 
             format!("The job stood still for its last {}.", time(silence_ns))
         }
         _ if first.is_some_and(|it| it.has_heartbeat) => {
-            format!("Apart from helper threads, the job {}", hung(standings, silence_ns))
+            format!("Apart from helper threads, the job {}", hung(job_state, silence_ns))
         }
-        _ => format!("The job {}", hung(standings, silence_ns)),
+        _ => format!("The job {}", hung(job_state, silence_ns)),
     };
     let verdict = format!("{opening} {}", cause.message);
-    Conclusion { stalled_ns, cause: Some(cause), ..Conclusion::new(job, outcome, verdict) }
+    let blame = Blame { site: cause.sites.first().cloned(), message: cause.message, culprits: cause.culprits };
+    Conclusion { stalled_ns, cause: Some(blame), ..Conclusion::new(job, outcome, verdict) }
 }
 
 fn without_cause(case: &Case, unexplained: &Unexplained) -> Conclusion {
-    let (standings, job) = (case.standings, case.standings.inspectors.job);
-    let seen = || standings.all.iter().filter(|it| !case.failures.unseen.contains(&it.rank()));
+    let (job_state, job) = (case.job_state, case.job_state.inspectors.job);
+    let seen = || job_state.all.iter().filter(|it| !case.failures.unseen.contains(&it.rank()));
     if seen().all(|it| it.inspector.member.trace.has_succeeded()) {
         let mut conclusion = Conclusion::finished(job);
         if !case.failures.unseen.is_empty() {
@@ -183,19 +154,19 @@ fn without_cause(case: &Case, unexplained: &Unexplained) -> Conclusion {
         }
         return conclusion;
     }
-    if !standings.is_live() && !case.has_timed_out && seen().all(|it| it.inspector.member.trace.pulses.is_empty()) {
+    if !job_state.is_live() && !case.has_timed_out && seen().all(|it| it.inspector.member.trace.pulses.is_empty()) {
         let verdict = "The job did not finish. Its trace has no pulse, so it cannot tell whether the job hung.";
         return Conclusion::new(job, Outcome::Killed, verdict.into());
     }
-    let (is_live, quiet_ns) = (standings.is_live(), standings.end().since(standings.progress));
+    let (is_live, quiet_ns) = (job_state.is_live(), job_state.end().since(job_state.progress));
     let doing = Vec::from_iter(
-        wording::activities(standings).into_iter().chain(Some(unexplained.states.clone()).filter(|it| !it.is_empty())),
+        wording::activities(job_state).into_iter().chain(Some(unexplained.states.clone()).filter(|it| !it.is_empty())),
     );
     let doing = if doing.is_empty() { String::new() } else { format!(": {}", doing.join("; ")) };
     let is_quiet = quiet_ns >= MIN_STANDSTILL;
-    let is_working = standings.all.iter().any(|it| it.activity() == Some(Activity::Computing));
-    let is_suspended = is_live && standings.all.iter().all(|it| it.life.is_stopped || !it.life.is_running);
-    let interruption = interruption(standings);
+    let is_working = job_state.all.iter().any(|it| it.activity() == Some(Activity::Computing));
+    let is_suspended = is_live && job_state.all.iter().all(|it| it.life.is_stopped || !it.life.is_running);
+    let interruption = interruption(job_state);
     let was_interrupted = interruption.is_some();
     let (outcome, opening) = match interruption {
         _ if case.has_timed_out => (Outcome::Hung, "The job ran into its timeout".into()),
@@ -204,7 +175,7 @@ fn without_cause(case: &Case, unexplained: &Unexplained) -> Conclusion {
         None if is_live => (Outcome::Running, "The job is running".into()),
         None => (Outcome::Killed, "The job was killed from outside".into()),
     };
-    let unclear = unclear_loops(standings).or_else(|| long_waits(case).filter(|_| !is_quiet));
+    let unclear = unclear_loops(job_state).or_else(|| long_waits(case).filter(|_| !is_quiet));
     let mut sentences = vec![match (is_quiet, outcome) {
         (true, Outcome::Running) => format!("{opening}. No call has returned for {}{doing}.", time(quiet_ns)),
         (true, _) => format!("{opening}. No call had returned for {}{doing}.", time(quiet_ns)),
@@ -221,7 +192,7 @@ fn without_cause(case: &Case, unexplained: &Unexplained) -> Conclusion {
     });
     let is_in_order = outcome == Outcome::Running && !is_suspended && !is_quiet && unclear.is_none();
     sentences.extend(unclear);
-    let is_hydra = standings
+    let is_hydra = job_state
         .all
         .iter()
         .any(|it| it.inspector.member.trace.world.as_ref().is_some_and(|it| it.runtime.contains("MPICH")));
@@ -232,9 +203,9 @@ fn without_cause(case: &Case, unexplained: &Unexplained) -> Conclusion {
     Conclusion { is_in_order, ..Conclusion::new(job, outcome, sentences.join(" ")) }
 }
 
-fn interruption(standings: &Standings) -> Option<String> {
-    let mut processes = standings.all.iter().map(|it| &it.inspector.member.trace);
-    if standings.lives.launcher.is_some_and(|it| it.was_interrupted) || processes.clone().any(|it| it.had_ctrl_c()) {
+fn interruption(job_state: &JobState) -> Option<String> {
+    let mut processes = job_state.all.iter().map(|it| &it.inspector.member.trace);
+    if job_state.lives.launcher.is_some_and(|it| it.was_interrupted) || processes.clone().any(|it| it.had_ctrl_c()) {
         return Some("The job was interrupted by Ctrl-C or SIGINT".into());
     }
     let signal = processes.find_map(|it| match it.termination?.cause {
@@ -242,19 +213,21 @@ fn interruption(standings: &Standings) -> Option<String> {
         _ => None,
     });
     let by = signal.map_or("a signal".into(), wording::signal);
-    standings.lives.interruption.map(|_| format!("The job was ended from outside by {by}"))
+    job_state.lives.interruption.map(|_| format!("The job was ended from outside by {by}"))
 }
 
-fn unclear_loops(standings: &Standings) -> Option<String> {
-    let of_rank = |it: &Standing| {
+fn unclear_loops(job_state: &JobState) -> Option<String> {
+    let of_rank = |it: &RankState| {
         let is_long = |since| it.life.last_sign.since(since) >= MIN_STANDSTILL;
-        let retries = it.inspector.retries.filter(|(_, span)| is_long(span.begin) && !is_long(span.end));
-        it.unclear_loop.filter(|_| is_long(it.inspector.paces.rank.progress)).or(retries.map(|(origin, _)| origin))
+        let retries = it.inspector.operations.retries.filter(|(_, span)| is_long(span.begin) && !is_long(span.end));
+        it.unclear_loop
+            .filter(|_| is_long(it.inspector.progress_times.rank.progress))
+            .or(retries.map(|(origin, _)| origin))
     };
-    let loops = || standings.all.iter().filter_map(|it| Some((it, of_rank(it)?)));
+    let loops = || job_state.all.iter().filter_map(|it| Some((it, of_rank(it)?)));
     let (first, origin) = loops().next()?;
     let ranks = subject(&BTreeSet::from_iter(loops().map(|(it, _)| it.rank().0)), "polls", "poll");
-    let place = standings.inspectors.place(first.inspector, origin);
+    let place = job_state.inspectors.place(first.inspector, origin);
     Some(sentence(format!(
         "{ranks} in vain, as in {place}. The trace cannot tell whether that loop works or only waits."
     )))

@@ -1,6 +1,6 @@
 //! Whether each thread of a rank waits, works or is idle at the end of its trace.
 
-use commtrace_format::{Action, Field, LaneId, Layout};
+use commtrace_format::{Action, Field, Layout, LocationId, Property};
 
 use super::{
     SECOND,
@@ -9,23 +9,24 @@ use super::{
     waits::{Wait, Waits, has_only_null_requests},
 };
 use crate::{
-    check::inspector::{Inside, Inspector, Thread},
-    model::{Nanos, Origin},
+    check::calls::{Inside, Inspector, Thread},
+    job::Nanos,
+    ops::Origin,
     units::share,
 };
 
 /// The CPU time of a turn of an empty loop: without its poll, and with its progress call.
-const EMPTY_TURN_NS: f64 = 100.0;
-const EMPTY_PROGRESS_TURN_NS: f64 = 5000.0;
+const EMPTY_ITERATION_NS: f64 = 100.0;
+const EMPTY_PROGRESS_ITERATION_NS: f64 = 5000.0;
 /// The same of a loop that also yields its core or reads a clock.
-const LITTLE_TURN_NS: f64 = 2000.0;
+const LITTLE_ITERATION_NS: f64 = 2000.0;
 /// What it takes besides to look at each request of a poll, and at each of a long list.
 const REQUEST_NS: f64 = 20.0;
 const LISTED_REQUEST_NS: f64 = 2.0;
 const SCRIPT_FACTOR: f64 = 4.0;
 const SHORTEST_SLEEP_NS: u64 = 50_000;
 
-pub enum Doing {
+pub(crate) enum Doing {
     /// With the time since which it is frozen there, if it is.
     Call(Wait, Option<Nanos>),
     /// With the time since which that holds.
@@ -39,34 +40,35 @@ pub enum Doing {
     Ended,
 }
 
-pub struct Reader<'a, 'w> {
+pub(crate) struct Reader<'a, 'w> {
     pub inspector: &'a Inspector<'a>,
     pub life: Life,
     pub waits: &'w mut Waits<'a>,
 }
 
 /// A runtime sleeps in these for reasons of its own, and may take long.
-pub fn is_slow_by_nature(layout: &Layout) -> bool {
+pub(crate) fn is_slow_by_nature(layout: &Layout) -> bool {
     matches!(layout.action, Action::Lifecycle | Action::FileAccess | Action::FreeGroup)
         || layout.results.has(Field::NewComm)
 }
 
 impl<'a> Reader<'a, '_> {
-    pub fn doing(&mut self, lane: LaneId, thread: &'a Thread) -> Doing {
-        let samples = Samples::of(self.inspector.member, lane, self.life.known_until);
-        let is_turn_of_loop = |call: &Inside| {
+    pub(crate) fn doing(&mut self, location: LocationId, thread: &'a Thread) -> Doing {
+        let samples = Samples::of(self.inspector.member, location, self.life.known_until);
+        let is_in_poll_loop = |call: &Inside| {
             thread.polls.iter().any(|poll| poll.origin.number == call.origin.number)
                 && self.life.last_sign.since(call.span.begin) < SECOND
         };
         if let Some(doing) =
-            thread.call.as_ref().filter(|it| !is_turn_of_loop(it)).and_then(|it| self.in_call(it, samples))
+            thread.call.as_ref().filter(|it| !is_in_poll_loop(it)).and_then(|it| self.in_call(it, samples))
         {
             return doing;
         }
         if samples.has_ended() {
             return Doing::Ended;
         }
-        let (activity, since) = samples.activity(thread.last.map_or(self.inspector.paces.rank.first, |(_, time)| time));
+        let (activity, since) =
+            samples.activity(thread.last.map_or(self.inspector.progress_times.rank.first, |(_, time)| time));
         let in_loop = self.in_poll_loop(thread, samples, activity).or_else(|| self.in_progress_loop(thread, samples));
         in_loop.unwrap_or(Doing::Outside(activity, since))
     }
@@ -75,7 +77,7 @@ impl<'a> Reader<'a, '_> {
         let (mut wait, layout) = (self.waits.of_call(self.inspector, call)?, self.inspector.layout(call.origin)?);
         // It may be doing its own part of a collective write.
         wait.is_waiting &= !(layout.action == Action::FileAccess && samples.is_in_io());
-        let could_go_on = wait.could_go_on() && !layout.layer.enqueues() && self.inspector.threads.len() == 1;
+        let could_go_on = wait.could_go_on() && !layout.is(Property::Enqueues) && self.inspector.threads.len() == 1;
         let frozen_since =
             samples.frozen_since(wait.since, could_go_on).filter(|_| wait.is_waiting && !is_slow_by_nature(layout));
         Some(Doing::Call(wait, frozen_since))
@@ -89,21 +91,21 @@ impl<'a> Reader<'a, '_> {
         };
         let polls = Vec::from_iter(thread.polls.iter().filter(is_in_loop));
         let sum = |of: fn(&Inside) -> u64| polls.iter().fold(0, |sum: u64, poll| sum.saturating_add(of(poll)));
-        let (since, turns) = (polls.iter().map(|it| it.span.begin).min()?, sum(|it| it.count).checked_sub(1)?);
+        let (since, iterations) = (polls.iter().map(|it| it.span.begin).min()?, sum(|it| it.count).checked_sub(1)?);
         let (length, quiet) = (last.since(since), self.life.last_sign.since(last));
-        let interval = length.checked_div(turns)?;
+        let interval = length.checked_div(iterations)?;
         // A thread that ends its process has run until then. Any other may have been off its core.
         let slack = if self.inspector.member.trace.termination.is_some() { SECOND / 10 } else { SECOND };
         // A loop may sleep for longer each time. Otherwise one that has not polled for a while has gone on to other things.
         let is_current = quiet <= length.min(slack.saturating_add(interval.saturating_mul(4)))
             || activity.is_idle() && quiet <= interval.saturating_mul(16).min(length.saturating_mul(2));
-        let turn_ns = |least_ns| polls.iter().map(|it| self.turn_ns(it, least_ns)).fold(0.0, f64::max);
+        let iteration_ns = |least_ns| polls.iter().map(|it| self.iteration_ns(it, least_ns)).fold(0.0, f64::max);
         let between = samples.between_polls(PollLoop {
             since,
-            interval_ns: length as f64 / turns as f64,
+            interval_ns: length as f64 / iterations as f64,
             inside_share: share(sum(|it| it.busy_ns), length).min(1.0),
-            empty_turn_ns: turn_ns(EMPTY_TURN_NS),
-            little_turn_ns: turn_ns(LITTLE_TURN_NS),
+            empty_iteration_ns: iteration_ns(EMPTY_ITERATION_NS),
+            little_iteration_ns: iteration_ns(LITTLE_ITERATION_NS),
         });
         match between {
             _ if !is_current => None,
@@ -122,7 +124,7 @@ impl<'a> Reader<'a, '_> {
         }
     }
 
-    fn turn_ns(&self, poll: &Inside, least_ns: f64) -> f64 {
+    fn iteration_ns(&self, poll: &Inside, least_ns: f64) -> f64 {
         let is_script = self.inspector.member.trace.scripts.contains_key(&poll.origin.site.module);
         let requests_ns =
             self.inspector.layout(poll.origin).map_or(0.0, |layout| match layout.request_list(&poll.args) {
@@ -134,7 +136,7 @@ impl<'a> Reader<'a, '_> {
 
     fn in_progress_loop(&mut self, thread: &Thread, samples: Samples) -> Option<Doing> {
         let last = thread.last?;
-        let between = samples.between_polls(samples.progress_loop(last.1, EMPTY_PROGRESS_TURN_NS)?);
+        let between = samples.between_polls(samples.progress_loop(last.1, EMPTY_PROGRESS_ITERATION_NS)?);
         let wait = self.waits.of_progress_loop(self.inspector, last);
         let (origin, until, is_unclear) = (wait.origin, self.life.last_sign, between == BetweenPolls::Unclear);
         Some(if between == BetweenPolls::Nothing {

@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
-use commtrace_format::{Action, Call, Envelope, Field, GroupId, Layer, Layout, Pattern, RequestLists, Site, Ticks};
+use commtrace_format::{Action, Call, Envelope, Field, GroupId, Layout, Pattern, Property, RequestLists, Site, Ticks};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    check::{
-        files,
-        inspector::{Inside, Inspector, Inspectors, OpenCollective, OpenEnd, Operation},
-        messages::Messages,
-    },
-    model::{Channel, End, GroupIndex, Nanos, Origin, Rank},
+    check::calls::{Inside, Inspector, Inspectors, Messages, OpenCollective, OpenEnd, Operation},
+    job::{GroupIndex, Nanos, Rank},
+    ops::{Channel, End, FileSeries, Origin, Rules, Window},
 };
 
 /// No MPI buffers a send of this size by default.
@@ -19,7 +16,7 @@ const UNBUFFERED_BYTES: u64 = 128 << 10;
 
 /// What it takes to believe that a need holds a rank back.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Proof {
+pub(crate) enum Proof {
     None,
     /// The call has lasted a while, so it is not about to return without.
     LongWait,
@@ -28,18 +25,18 @@ pub enum Proof {
 }
 
 #[derive(Clone)]
-pub struct Need {
+pub(crate) struct Dependency {
     pub ranks: Arc<[Rank]>,
     /// One of them will do.
     pub is_any: bool,
     pub proof: Proof,
 }
 
-pub struct Wait {
+pub(crate) struct Wait {
     pub origin: Origin,
     pub since: Nanos,
     /// Each has the needs of one operation, which has none if it can go on.
-    pub operations: Vec<Vec<Need>>,
+    pub operations: Vec<Vec<Dependency>>,
     pub is_any: bool,
     /// False for a call that needs no other rank, such as a write to a file.
     pub is_waiting: bool,
@@ -58,18 +55,18 @@ pub struct Wait {
 }
 
 /// A group, and the number of one of its collectives if that is known.
-type Turn = (GroupIndex, Option<u64>);
+type CollectiveKey = (GroupIndex, Option<u64>);
 
-pub struct Waits<'a> {
+pub(crate) struct Waits<'a> {
     inspectors: &'a Inspectors<'a>,
     /// Whether each end that has no partner certainly has none, by its rank, its being a send, and its serial number.
     unpaired: FxHashMap<(Rank, bool, u64), bool>,
     unreceived: FxHashMap<Rank, Vec<(Channel, End)>>,
     /// Lists of ranks are shared, so that a thousand ranks in one barrier cost a thousand and not a million.
     members: FxHashMap<GroupIndex, Arc<[Rank]>>,
-    absent: FxHashMap<Turn, (Arc<[Rank]>, bool)>,
+    absent: FxHashMap<CollectiveKey, (Arc<[Rank]>, bool)>,
     inside_collectives: FxHashSet<(Rank, GroupIndex)>,
-    absent_from_files: FxHashMap<(files::Series, u64), Arc<[Rank]>>,
+    absent_from_files: FxHashMap<(FileSeries, u64), Arc<[Rank]>>,
     world: Arc<[Rank]>,
     untraced: Arc<[Rank]>,
     not_finalizing: Arc<[Rank]>,
@@ -77,21 +74,21 @@ pub struct Waits<'a> {
     all_whole: bool,
 }
 
-fn one(rank: Rank, proof: Proof) -> Need {
-    Need { ranks: [rank].into(), is_any: false, proof }
+fn one(rank: Rank, proof: Proof) -> Dependency {
+    Dependency { ranks: [rank].into(), is_any: false, proof }
 }
 
 /// Such a poll is recorded as one that failed, but nothing can come of it.
-pub fn has_only_null_requests(layout: &Layout, poll: &Inside) -> bool {
+pub(crate) fn has_only_null_requests(layout: &Layout, poll: &Inside) -> bool {
     let mut items = layout.args.items(&poll.args);
     let is_null = |item| layout.args.get_in_item(item, Field::Request) == 0;
-    layout.layer == Layer::Mpi
+    Rules::of(layout.layer).has_requests
         && poll.list.as_ref().map_or(items.len() > 0 && items.all(is_null), |list| list.handles().len() == 0)
 }
 
 /// Whether it makes a communicator with ranks that its arguments in the trace do not name.
-pub fn joins_unnamed_ranks(layout: &Layout) -> bool {
-    layout.results.has(Field::NewComm) && layout.action == Action::Local || layout.name == "MPI_Intercomm_create"
+fn joins_unnamed_ranks(layout: &Layout) -> bool {
+    layout.results.has(Field::NewComm) && layout.action == Action::Local || layout.is(Property::JoinsRemoteGroup)
 }
 
 /// For what reads a call's arguments.
@@ -113,7 +110,7 @@ fn as_call(inside: &Inside) -> Call<'_> {
 }
 
 impl Wait {
-    pub fn new(origin: Origin, since: Nanos, operations: Vec<Vec<Need>>) -> Self {
+    pub(crate) fn new(origin: Origin, since: Nanos, operations: Vec<Vec<Dependency>>) -> Self {
         Self {
             origin,
             since,
@@ -129,29 +126,29 @@ impl Wait {
         }
     }
 
-    pub fn needs(&self) -> impl Iterator<Item = &Need> {
+    pub(crate) fn dependencies(&self) -> impl Iterator<Item = &Dependency> {
         self.operations.iter().flatten()
     }
 
     /// Whether its partners have all made the calls that it needs.
-    pub fn could_go_on(&self) -> bool {
-        self.needs().next().is_none() || self.is_any && self.operations.iter().any(Vec::is_empty)
+    pub(crate) fn could_go_on(&self) -> bool {
+        self.dependencies().next().is_none() || self.is_any && self.operations.iter().any(Vec::is_empty)
     }
 
     /// A loop may end for any reason of its own, so only a standstill shows that it needs anything.
     fn into_loop(mut self) -> Self {
-        self.operations.iter_mut().flatten().for_each(|need| need.proof = Proof::Standstill);
+        self.operations.iter_mut().flatten().for_each(|dependency| dependency.proof = Proof::Standstill);
         Self { is_any: true, ..self }
     }
 
-    pub fn is_for_anyone(&self) -> bool {
-        let mut needs = self.operations.iter().flatten().peekable();
-        needs.peek().is_some() && needs.all(|need| need.is_any)
+    pub(crate) fn is_for_anyone(&self) -> bool {
+        let mut dependencies = self.operations.iter().flatten().peekable();
+        dependencies.peek().is_some() && dependencies.all(|dependency| dependency.is_any)
     }
 }
 
 impl<'a> Waits<'a> {
-    pub fn new(inspectors: &'a Inspectors<'a>, messages: &Messages) -> Self {
+    pub(crate) fn new(inspectors: &'a Inspectors<'a>, messages: &Messages) -> Self {
         let (mut unpaired, mut unreceived) = (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default());
         for (&(channel, is_send), leftovers) in &messages.leftovers {
             let rank = if is_send { channel.from } else { channel.to };
@@ -163,6 +160,7 @@ impl<'a> Waits<'a> {
         }
         let open = |it: &'a Inspector<'a>| {
             it.operations
+                .open
                 .values()
                 .filter_map(move |open| Some((it.member.rank, it.member.group_index(open.collective?.group)?)))
         };
@@ -186,7 +184,7 @@ impl<'a> Waits<'a> {
         }
     }
 
-    pub fn of_polls(&mut self, inspector: &Inspector, polls: &[&Inside]) -> Option<Wait> {
+    pub(crate) fn of_polls(&mut self, inspector: &Inspector, polls: &[&Inside]) -> Option<Wait> {
         let mut waits = polls.iter().filter_map(|poll| self.of_call(inspector, poll)).collect::<Vec<_>>().into_iter();
         let mut all = waits.next()?;
         let alternatives = |wait: Wait| if wait.is_any { wait.operations } else { vec![wait.operations.concat()] };
@@ -196,43 +194,48 @@ impl<'a> Waits<'a> {
     }
 
     /// It waits for any of the rank's requests. With none, it waits for an active message or a write from anyone.
-    pub fn of_progress_loop(&mut self, inspector: &Inspector, (last, since): (Origin, Nanos)) -> Wait {
-        let mut open = Vec::from_iter(inspector.operations.iter().filter(|(_, it)| it.layer != Layer::Mpi));
+    pub(crate) fn of_progress_loop(&mut self, inspector: &Inspector, (last, since): (Origin, Nanos)) -> Wait {
+        let mut open =
+            Vec::from_iter(inspector.operations.open.iter().filter(|(_, it)| !Rules::of(it.layer).has_requests));
         open.sort_unstable_by_key(|&(number, _)| number);
-        let needs = |(_, it): &(_, &Operation)| self.of_operation(inspector, it).into_iter().map(|it| it.0).collect();
-        let mut operations: Vec<_> = open.iter().map(needs).collect();
+        let dependencies =
+            |(_, it): &(_, &Operation)| self.of_operation(inspector, it).into_iter().map(|it| it.0).collect();
+        let mut operations: Vec<_> = open.iter().map(dependencies).collect();
         if operations.is_empty() {
-            operations.push(vec![Need { ranks: self.world.clone(), is_any: true, proof: Proof::Standstill }]);
+            operations.push(vec![Dependency { ranks: self.world.clone(), is_any: true, proof: Proof::Standstill }]);
         }
         let wait = Wait::new(open.last().map_or(last, |(_, it)| it.origin), since, operations);
         let bytes = open.iter().fold(0, |sum: u64, (_, it)| sum.saturating_add(it.bytes));
         Wait { is_progress_loop: true, bytes, ..wait.into_loop() }
     }
 
-    pub fn of_call(&mut self, inspector: &Inspector, inside: &Inside) -> Option<Wait> {
+    pub(crate) fn of_call(&mut self, inspector: &Inspector, inside: &Inside) -> Option<Wait> {
         let layout = inspector.layout(inside.origin)?;
-        let waited_for = inspector.waited_for(inside);
+        let waited_for = inspector.operations.waited_for(inside);
         let open = || waited_for.iter().copied();
         let mut operations: Vec<_> = open().map(|operation| self.of_operation(inspector, operation)).collect();
         // Where the trace is partial, an operation may be through for all we know. But if none is known to wait, one does.
         if operations.iter().flatten().any(|(_, is_known)| *is_known) {
-            operations.iter_mut().for_each(|needs| needs.retain(|(_, is_known)| *is_known));
+            operations.iter_mut().for_each(|dependencies| dependencies.retain(|(_, is_known)| *is_known));
         }
-        let mut operations: Vec<Vec<_>> =
-            operations.into_iter().map(|needs| needs.into_iter().map(|(need, _)| need).collect()).collect();
+        let mut operations: Vec<Vec<_>> = operations
+            .into_iter()
+            .map(|dependencies| dependencies.into_iter().map(|(dependency, _)| dependency).collect())
+            .collect();
         if operations.is_empty() {
             operations.push(self.of_other_call(inspector, layout, inside));
         }
         if joins_unnamed_ranks(layout) && operations.iter().all(Vec::is_empty) && !self.not_joining.is_empty() {
-            operations = vec![vec![Need { ranks: self.not_joining.clone(), is_any: true, proof: Proof::Standstill }]];
+            operations =
+                vec![vec![Dependency { ranks: self.not_joining.clone(), is_any: true, proof: Proof::Standstill }]];
         }
         let is_local = match layout.action {
             Action::FileAccess => operations.iter().all(Vec::is_empty),
-            Action::Local | Action::Prepare => !layout.layer.enqueues() && !joins_unnamed_ranks(layout),
+            Action::Local | Action::Prepare => !layout.is(Property::Enqueues) && !joins_unnamed_ranks(layout),
             _ => false,
         };
         Some(Wait {
-            is_any: ["any", "some"].iter().any(|end| layout.name.ends_with(end)),
+            is_any: layout.is(Property::AnyOf),
             is_waiting: !is_local
                 && !inspector.has_finalized()
                 && !open().any(|it| inspector.layout(it.origin).is_some_and(|it| it.action == Action::FileAccess)),
@@ -245,11 +248,13 @@ impl<'a> Waits<'a> {
     }
 
     /// Each with whether it is known to be unmet.
-    fn of_operation(&mut self, inspector: &Inspector, operation: &Operation) -> Vec<(Need, bool)> {
-        let name = inspector.layout(operation.origin).map_or("", |layout| &layout.name).to_lowercase();
-        let send = operation.send.filter(|_| !name.contains("bsend")).and_then(|send| {
-            let proof =
-                if name.contains("ssend") || send.bytes >= UNBUFFERED_BYTES { Proof::None } else { Proof::LongWait };
+    fn of_operation(&mut self, inspector: &Inspector, operation: &Operation) -> Vec<(Dependency, bool)> {
+        let send = operation.send.filter(|_| !operation.properties.has(Property::Buffered)).and_then(|send| {
+            let proof = if operation.properties.has(Property::Synchronous) || send.bytes >= UNBUFFERED_BYTES {
+                Proof::None
+            } else {
+                Proof::LongWait
+            };
             self.of_end(inspector, send, true, proof)
         });
         let receive = operation.receive.and_then(|receive| match receive.is_wildcard() {
@@ -257,14 +262,20 @@ impl<'a> Waits<'a> {
             false => self.of_end(inspector, receive, false, Proof::None),
         });
         let collective = operation.collective.and_then(|collective| self.of_collective(inspector, collective));
-        [send, receive, collective.map(|need| (need, true))].into_iter().flatten().collect()
+        [send, receive, collective.map(|dependency| (dependency, true))].into_iter().flatten().collect()
     }
 
-    fn of_end(&mut self, inspector: &Inspector, end: OpenEnd, is_send: bool, proof: Proof) -> Option<(Need, bool)> {
+    fn of_end(
+        &mut self,
+        inspector: &Inspector,
+        end: OpenEnd,
+        is_send: bool,
+        proof: Proof,
+    ) -> Option<(Dependency, bool)> {
         let Some(peer) = end.peer else {
             return Some((self.anyone(inspector, end.envelope.group, Proof::Standstill), false));
         };
-        let is_whole = |it: &Inspector| it.is_whole && !end.envelope.layer.has_mailboxes();
+        let is_whole = |it: &Inspector| it.is_whole && !end.envelope.layer.addresses_workers();
         match (self.unpaired.get(&(inspector.member.rank, is_send, end.serial)), self.inspectors.of(peer)) {
             (Some(true), _) | (_, None) => Some((one(peer, proof), true)),
             (Some(false), _) => Some((one(peer, Proof::LongWait), true)),
@@ -274,9 +285,9 @@ impl<'a> Waits<'a> {
     }
 
     /// Of a probe, or a receive with a wildcard.
-    fn of_search(&mut self, inspector: &Inspector, search: OpenEnd) -> Option<(Need, bool)> {
+    fn of_search(&mut self, inspector: &Inspector, search: OpenEnd) -> Option<(Dependency, bool)> {
         let waiting = self.unreceived.get(&inspector.member.rank);
-        let is_exact = self.all_whole && !search.envelope.layer.has_mailboxes();
+        let is_exact = self.all_whole && !search.envelope.layer.addresses_workers();
         if is_exact && waiting.into_iter().flatten().any(|(channel, send)| search.takes(channel, send)) {
             return None;
         }
@@ -297,11 +308,11 @@ impl<'a> Waits<'a> {
         self.members.entry(index).or_insert_with(listed).clone()
     }
 
-    fn anyone(&mut self, inspector: &Inspector, group: GroupId, proof: Proof) -> Need {
-        Need { ranks: self.members(inspector, group), is_any: true, proof }
+    fn anyone(&mut self, inspector: &Inspector, group: GroupId, proof: Proof) -> Dependency {
+        Dependency { ranks: self.members(inspector, group), is_any: true, proof }
     }
 
-    fn of_collective(&mut self, inspector: &Inspector, it: OpenCollective) -> Option<Need> {
+    fn of_collective(&mut self, inspector: &Inspector, it: OpenCollective) -> Option<Dependency> {
         let (group, members) = (inspector.member.group_index(it.group)?, self.members(inspector, it.group));
         let (absent, is_exact) = self.absent.entry((group, it.number)).or_insert_with(|| {
             let mut is_exact = true;
@@ -317,7 +328,7 @@ impl<'a> Waits<'a> {
         match it.root.filter(|root| absent.binary_search(root).is_ok()) {
             Some(root) => Some(one(root, proof(Proof::None))),
             None if absent.is_empty() => None,
-            None => Some(Need {
+            None => Some(Dependency {
                 ranks: absent.clone(),
                 is_any: false,
                 proof: proof(if it.needs_all { Proof::None } else { Proof::LongWait }),
@@ -325,11 +336,11 @@ impl<'a> Waits<'a> {
         }
     }
 
-    fn of_other_call(&mut self, inspector: &Inspector, layout: &Layout, inside: &Inside) -> Vec<Need> {
+    fn of_other_call(&mut self, inspector: &Inspector, layout: &Layout, inside: &Inside) -> Vec<Dependency> {
         let (call, args) = (as_call(inside), &inside.args[..]);
         let (arg, group) = (|field| layout.args.get(args, field), layout.group(&call));
         let all = |ranks: Arc<[Rank]>, proof| {
-            Vec::from_iter((!ranks.is_empty()).then_some(Need { ranks, is_any: false, proof }))
+            Vec::from_iter((!ranks.is_empty()).then_some(Dependency { ranks, is_any: false, proof }))
         };
         match layout.action {
             _ if layout.request_list(args).is_some() && inside.list.is_none() => {
@@ -341,8 +352,8 @@ impl<'a> Waits<'a> {
                     arg(Field::RecvTag) as i64,
                 );
                 let envelope = Envelope { layer: layout.layer, group, peer, tag, ignored: tag >> 63 };
-                self.of_search(inspector, inspector.open_end(envelope, 0, 0))
-                    .map(|(need, _)| need)
+                self.of_search(inspector, OpenEnd::new(inspector.job, inspector.member, envelope, 0, 0))
+                    .map(|(dependency, _)| dependency)
                     .into_iter()
                     .collect()
             }
@@ -372,7 +383,7 @@ impl<'a> Waits<'a> {
                 all(self.absent.entry((*index, Some(0))).or_insert_with(absent).0.clone(), Proof::LongWait)
             }
             Action::Lifecycle if layout.args.fixed.is_empty() => all(self.untraced.clone(), Proof::Standstill),
-            Action::Synchronise if layout.layer == Layer::Shmem && layout.args.has(Field::Address) => {
+            Action::Synchronise if Rules::of(layout.layer).has_symmetric_memory && layout.args.has(Field::Address) => {
                 vec![self.anyone(inspector, group, Proof::Standstill)]
             }
             _ if layout.args.has(Field::Window) => {
@@ -386,16 +397,16 @@ impl<'a> Waits<'a> {
                     self.holds_window_back(inspector, *other, (group, target), layout, arg(Field::Exclusive) != 0)
                         == Some(true)
                 };
-                let proof = if layout.pattern == Pattern::EndExposure && self.all_whole {
+                let proof = if layout.pattern == Pattern::CloseExposure && self.all_whole {
                     Proof::None
                 } else {
                     Proof::Standstill
                 };
                 // Whom a start is for is known only once it has returned.
                 let ranks: Arc<[_]> = members.iter().copied().filter(holds_back).collect();
-                Vec::from_iter((!ranks.is_empty()).then_some(Need {
+                Vec::from_iter((!ranks.is_empty()).then_some(Dependency {
                     ranks,
-                    is_any: layout.pattern == Pattern::Reach,
+                    is_any: layout.pattern == Pattern::OpenAccess,
                     proof,
                 }))
             }
@@ -411,22 +422,21 @@ impl<'a> Waits<'a> {
         layout: &Layout,
         wants_exclusive: bool,
     ) -> Option<bool> {
-        let (index, rank, none) = (own.member.group_index(id)?, own.member.rank, Default::default());
+        let (index, rank, none) = (own.member.group_index(id)?, own.member.rank, Window::default());
         let theirs = self.inspectors.of(other).filter(|it| it.is_whole && own.is_whole && other != rank)?;
         let is_freeing = theirs.open_calls().any(|(_, layout)| layout.action == Action::FreeGroup);
-        let [ours, theirs] = [own, theirs].map(|it| it.windows.0.get(&index).unwrap_or(&none));
-        let count = |counts: &std::collections::BTreeMap<Rank, u64>, rank| counts.get(&rank).copied().unwrap_or(0);
+        let [ours, theirs] = [own, theirs].map(|it| it.state.epochs.windows.get(&index).unwrap_or(&none));
         let is_exclusive = wants_exclusive || ours.locks.get(&target) == Some(&true);
         let conflicts = |(held_on, held_alone): (&Option<Rank>, &bool)| {
             (held_on.is_none() || target.is_none() || *held_on == target) && (*held_alone || is_exclusive)
         };
         Some(match layout.pattern {
             _ if layout.action == Action::FreeGroup => !is_freeing,
-            Pattern::EndExposure => count(&theirs.ended_reaches, rank) < count(&ours.exposures, other),
-            Pattern::Reach => count(&theirs.exposures, rank) <= count(&ours.reaches, other),
+            Pattern::CloseExposure => theirs.accesses_closed(rank) < ours.exposures_opened(other),
+            Pattern::OpenAccess => theirs.exposures_opened(rank) <= ours.accesses_opened(other),
             Pattern::Lock => theirs.locks.iter().any(conflicts),
             _ if !ours.locks.is_empty() => theirs.locks.iter().any(conflicts),
-            _ => count(&theirs.exposures, rank) < count(&ours.reaches, other),
+            _ => theirs.exposures_opened(rank) < ours.accesses_opened(other),
         })
     }
 }

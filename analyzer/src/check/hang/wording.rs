@@ -9,26 +9,26 @@ use commtrace_format::Milestone;
 
 use super::{
     activity::Activity,
+    conditions::Condition,
     failures::fault_code,
-    fate::Fate,
-    standing::{Standing, Standings},
+    rank_states::{JobState, RankState},
     waits::Wait,
 };
 use crate::{
     check::{
+        calls::Inspectors,
         finding::{Place, named, subject},
-        inspector::Inspectors,
     },
-    model::{Nanos, Rank},
+    job::{Nanos, Rank},
     trace::Ending,
     units::time,
 };
 
 const MAX_STATES: usize = 6;
-pub const BUSY_LOOP: &str =
+pub(crate) const BUSY_LOOP: &str =
     " A little code ran between the polls, and the trace cannot tell whether it worked or only waited.";
 
-pub type Waiter<'a> = (&'a Standing<'a>, &'a Wait);
+pub(crate) type Waiter<'a> = (&'a RankState<'a>, &'a Wait);
 
 impl Activity {
     pub fn words(self) -> &'static str {
@@ -43,7 +43,7 @@ impl Activity {
     }
 }
 
-pub fn signal(number: u8) -> String {
+pub(crate) fn signal(number: u8) -> String {
     const NAMES: [&str; 15] = [
         "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM",
         "TERM",
@@ -52,46 +52,46 @@ pub fn signal(number: u8) -> String {
 }
 
 /// What follows the ranks' names, for one rank or several. `first` is the lowest of them.
-pub fn fate(
-    standings: &Standings,
-    fate: Fate,
-    first: Option<&Standing>,
+pub(crate) fn condition(
+    job_state: &JobState,
+    condition: Condition,
+    first: Option<&RankState>,
     place: Option<&(bool, Place)>,
     since: Nanos,
 ) -> String {
     let at =
         place.map_or(String::new(), |(is_open, place)| format!(" {} {place}", if *is_open { "in" } else { "after" }));
-    let (bare, ago) = (place.map_or(String::new(), |(_, place)| place.to_string()), time(standings.end().since(since)));
+    let (bare, ago) = (place.map_or(String::new(), |(_, place)| place.to_string()), time(job_state.end().since(since)));
     let process = first.map(|it| &it.inspector.member.trace);
-    match fate {
-        Fate::Raised => {
+    match condition {
+        Condition::Raised => {
             let finalizing =
-                first.and_then(|it| Some(standings.inspectors.place(it.inspector, it.finalizing()?.origin)));
+                first.and_then(|it| Some(job_state.inspectors.place(it.inspector, it.finalizing()?.origin)));
             format!(
                 "raised {bare}{}",
                 finalizing.map_or(String::new(), |it| format!(", and then waited in {}", it.call))
             )
         }
-        Fate::Crashed(number) => format!("crashed with {}{at}", signal(number)),
-        Fate::Aborted => format!("aborted{at}"),
-        Fate::Exited(Some(0))
+        Condition::Crashed(number) => format!("crashed with {}{at}", signal(number)),
+        Condition::Aborted => format!("aborted{at}"),
+        Condition::Exited(Some(0))
             if process.is_some_and(|it| it.ending() == Ending::Exited && it.reached(Milestone::Initialized)) =>
         {
             format!("exited without finalizing{at}")
         }
-        Fate::Exited(Some(status)) => format!("exited with status {status}{at}"),
-        Fate::Exited(None) => format!("exited with an error{at}"),
-        Fate::Died => match fault_code(standings) {
+        Condition::Exited(Some(status)) => format!("exited with status {status}{at}"),
+        Condition::Exited(None) => format!("exited with an error{at}"),
+        Condition::Died => match fault_code(job_state) {
             Some(code) => format!("crashed{at}; the launcher's exit code is {code}"),
             None => format!("crashed or got killed{at}"),
         },
-        Fate::Lost => format!("fell silent{at}, and gave no sign of life for {ago}"),
-        Fate::Stopped => format!("got stopped{at}, as by SIGSTOP or a debugger, and did not run for {ago}"),
-        Fate::Frozen => format!("froze{at}, and did not run for {ago}"),
-        Fate::Finished if place.is_none() => "finished without taking part".into(),
-        Fate::Finished => format!("finished without taking part, with {bare}"),
-        Fate::NoFile => "left no trace here".into(),
-        Fate::Absent(activity) => {
+        Condition::Lost => format!("fell silent{at}, and gave no sign of life for {ago}"),
+        Condition::Stopped => format!("got stopped{at}, as by SIGSTOP or a debugger, and did not run for {ago}"),
+        Condition::Frozen => format!("froze{at}, and did not run for {ago}"),
+        Condition::Finished if place.is_none() => "finished without taking part".into(),
+        Condition::Finished => format!("finished without taking part, with {bare}"),
+        Condition::NoFile => "left no trace here".into(),
+        Condition::Absent(activity) => {
             let spent = first.and_then(|it| Some(it.life.known_until.since(it.free?.1))).unwrap_or(0);
             format!("never arrived: {} for {}{at}", activity.words(), time(spent))
         }
@@ -99,28 +99,31 @@ pub fn fate(
 }
 
 /// What the trace leaves open, as a sentence to append.
-pub fn doubt(fate: Fate, first: Option<&Standing>, has_waited_long: bool) -> &'static str {
-    match fate {
-        _ if fate.is_failure() && has_waited_long => {
+pub(crate) fn doubt(condition: Condition, first: Option<&RankState>, has_waited_long: bool) -> &'static str {
+    match condition {
+        _ if condition.is_failure() && has_waited_long => {
             " It had long been waiting, and the trace cannot tell whether that is why."
         }
-        Fate::Lost if first.is_some_and(|it| it.inspector.member.trace.has_tail()) => {
+        Condition::Lost if first.is_some_and(|it| it.inspector.member.trace.has_tail()) => {
             " The trace cannot tell a stopped process from a dead one or a lost host."
         }
-        Fate::Lost => {
+        Condition::Lost => {
             " The trace cannot tell a stopped process from a dead one, or a lost host from one whose files no longer arrive."
         }
-        Fate::Absent(Activity::Computing) => " The trace cannot tell an endless loop from long work.",
-        Fate::Absent(_) => " The trace cannot tell whether more time would have helped.",
+        Condition::Absent(Activity::Computing) => " The trace cannot tell an endless loop from long work.",
+        Condition::Absent(_) => " The trace cannot tell whether more time would have helped.",
         _ => "",
     }
 }
 
 /// One clause for the ranks at each place, the fewest first.
-pub fn states(inspectors: &Inspectors, waiters: &[Waiter]) -> (String, Vec<Place>) {
+pub(crate) fn states(inspectors: &Inspectors, waiters: &[Waiter]) -> (String, Vec<Place>) {
     let mut by_place: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for &(standing, wait) in waiters {
-        by_place.entry(inspectors.place(standing.inspector, wait.origin)).or_default().push((standing.rank().0, wait));
+    for &(rank_state, wait) in waiters {
+        by_place
+            .entry(inspectors.place(rank_state.inspector, wait.origin))
+            .or_default()
+            .push((rank_state.rank().0, wait));
     }
     let mut states: Vec<_> = by_place.into_iter().collect();
     states.sort_by_key(|(_, waits)| (waits.len(), waits[0].0));
@@ -132,15 +135,15 @@ pub fn states(inspectors: &Inspectors, waiters: &[Waiter]) -> (String, Vec<Place
 }
 
 /// One clause for the ranks with each activity, of those that wait for no other.
-pub fn activities(standings: &Standings) -> Vec<String> {
+pub(crate) fn activities(job_state: &JobState) -> Vec<String> {
     let mut by_activity: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-    let is_free = |it: &&Standing| {
+    let is_free = |it: &&RankState| {
         !it.is_waiting() && it.inspector.member.trace.ending() == Ending::Unfinished && !it.inspector.has_finalized()
     };
-    for it in standings.all.iter().filter(is_free).filter(|it| !it.inspector.member.trace.has_stopped_recording()) {
+    for it in job_state.all.iter().filter(is_free).filter(|it| !it.inspector.member.trace.has_stopped_recording()) {
         by_activity.entry(it.activity().unwrap_or(Activity::Unknown)).or_default().insert(it.rank().0);
     }
-    let (one, several) = if standings.is_live() { ("is", "are") } else { ("was", "were") };
+    let (one, several) = if job_state.is_live() { ("is", "are") } else { ("was", "were") };
     by_activity
         .into_iter()
         .rev()
@@ -150,19 +153,31 @@ pub fn activities(standings: &Standings) -> Vec<String> {
 
 fn clause(place: &Place, waits: &[(u32, &Wait)]) -> String {
     let (ranks, mut lists) = (BTreeSet::from_iter(waits.iter().map(|&(rank, _)| rank)), BTreeSet::new());
-    let needs = || waits.iter().flat_map(|(rank, wait)| wait.needs().map(move |need| (rank, need)));
-    let distinct = needs().filter(|(_, need)| lists.insert(Arc::as_ptr(&need.ranks).cast::<Rank>()));
-    let awaited: BTreeSet<_> = distinct.flat_map(|(_, need)| need.ranks.iter().map(|rank| rank.0)).collect();
+    let dependencies =
+        || waits.iter().flat_map(|(rank, wait)| wait.dependencies().map(move |dependency| (rank, dependency)));
+    let distinct = dependencies().filter(|(_, dependency)| lists.insert(Arc::as_ptr(&dependency.ranks).cast::<Rank>()));
+    let awaited: BTreeSet<_> =
+        distinct.flat_map(|(_, dependency)| dependency.ranks.iter().map(|rank| rank.0)).collect();
     let whom = match () {
         () if awaited.is_empty() => String::new(),
-        () if needs().any(|(_, need)| need.is_any) && ranks.len() == 1 && awaited != ranks => {
+        () if dependencies().any(|(_, dependency)| dependency.is_any) && ranks.len() == 1 && awaited != ranks => {
             format!(" for any of {}", named(&(&awaited - &ranks)))
         }
-        () if ranks.len() > 1 && awaited.len() > 1 && needs().all(|(_, need)| need.ranks.len() == 1) => {
-            let pairs: Vec<_> = needs().take(4).map(|(rank, need)| format!("{rank} for {}", need.ranks[0].0)).collect();
-            format!(" ({}{})", pairs.join(", "), if needs().nth(4).is_some() { ", and so on" } else { "" })
+        () if ranks.len() > 1
+            && awaited.len() > 1
+            && dependencies().all(|(_, dependency)| dependency.ranks.len() == 1) =>
+        {
+            let pairs: Vec<_> = dependencies()
+                .take(4)
+                .map(|(rank, dependency)| format!("{rank} for {}", dependency.ranks[0].0))
+                .collect();
+            format!(" ({}{})", pairs.join(", "), if dependencies().nth(4).is_some() { ", and so on" } else { "" })
         }
-        () => format!(" for {}{}", if needs().any(|(_, need)| need.is_any) { "any of " } else { "" }, named(&awaited)),
+        () => format!(
+            " for {}{}",
+            if dependencies().any(|(_, dependency)| dependency.is_any) { "any of " } else { "" },
+            named(&awaited)
+        ),
     };
     let how = if waits.iter().all(|(_, wait)| wait.is_progress_loop) { "in progress calls after" } else { "in" };
     format!("{} {how} {place}{whom}", subject(&ranks, "waits", "wait"))

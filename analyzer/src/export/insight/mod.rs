@@ -6,20 +6,24 @@ mod rows;
 mod write;
 
 use std::{
-    fs::{self, File},
-    io::{self, BufWriter, Write},
+    fs::{
+        File, {self},
+    },
+    io::{
+        BufWriter, Write, {self},
+    },
     path::Path,
 };
 
 use serde::{Serialize, de::MapAccess};
 use serde_json::{Value, json};
-
-pub(crate) use write::{memory_name, node_name, node_record};
+pub(crate) use write::node_record;
 
 use crate::{
-    Error, Job,
-    check::{Check, Conclusion, Finding, Outcome, Severity},
-    dag::{Extras, Graph, TaskGraph},
+    check::{Check, Finding, Severity},
+    error::Error,
+    graph::{Extras, Graph, TaskGraph, node_name},
+    job::{Conclusion, Job, Outcome},
 };
 
 const MANIFEST: &str = "manifest.json";
@@ -48,27 +52,32 @@ fn extras(map: Value) -> Extras {
 }
 
 impl Dataset {
+    pub fn check(&self) -> Check {
+        Check::of_dataset(&self.graph, &self.manifest)
+    }
+
     pub const FILES: [&str; 4] = [MANIFEST, GRAPH, LAYOUT, ISSUES];
 
     pub fn of(job: &Job, TaskGraph { graph, tasks, cut, notes }: TaskGraph) -> Self {
         let program = job.members.first().map(|member| member.trace.description.program.rsplit('/').next());
         let layer = graph.nodes.iter().find_map(|node| node.label.layer.as_deref()).unwrap_or("any");
-        let mut ranks: Vec<_> = graph.lanes.iter().map(|lane| lane.rank.0).collect();
+        let mut ranks: Vec<_> = graph.locations.iter().map(|location| location.rank.0).collect();
         ranks.dedup();
-        let (nodes, edges, lanes) = (graph.nodes.len(), graph.edges.len(), graph.lanes.len());
+        let (nodes, edges, locations) = (graph.nodes.len(), graph.edges.len(), graph.locations.len());
         let manifest = json!({
             "data_id": program,
             "success": Conclusion::of(job, &|_, _| {}).outcome == Outcome::Finished,
             "error_count": 0,
             "op_param": {"rank_size": graph.ranks, "cmd_type": format!("{}_TRACE", layer.to_uppercase())},
             "graph_stage_stats": {"v3_final_graph": {
-                "node_count": nodes, "edge_count": edges, "task_count": tasks, "queue_count": lanes, "lane_count": lanes,
+                "node_count": nodes, "edge_count": edges, "task_count": tasks, "queue_count": locations, "lane_count": locations,
                 "rank_count": ranks.len(),
             }},
             "commtrace": {"cut_at_ns": cut.map(|cut| cut.as_nanos() as u64), "notes": notes},
         });
         let common = extras(json!({"schema_version": 1, "graph_model": "v3", "stage": "v3_final_graph"}));
-        let stats = json!({"rank_count": ranks.len(), "lane_count": lanes, "node_count": nodes, "edge_count": edges});
+        let stats =
+            json!({"rank_count": ranks.len(), "lane_count": locations, "node_count": nodes, "edge_count": edges});
         let [graph_extras, layout_extras] =
             [json!({"data_id": program, "ranks": ranks, "stats": stats}), json!({"edge_layout": []})]
                 .map(|own| common.clone().into_iter().chain(extras(own)).collect());

@@ -8,14 +8,13 @@ use serde::de::MapAccess;
 use super::{
     records::*,
     rows::{Lists, MAX_NESTING, each_row, read_map},
-    write::node_name,
 };
 use crate::{
-    dag::{
-        Carried, Cell, Edge, EdgeKind, Extras, Graph, Label, Lane, Loop, Memory, Name, Node, NodeId, Rare, RareOfEdge,
-        Slice, lay_out, node_on_cycle,
+    graph::{
+        BUFFER_PREFIX, Carried, Cell, Edge, EdgeKind, Extras, Graph, Label, Location, Loop, Memory, Name, Node, NodeId,
+        Rare, RareOfEdge, Slice, UNKNOWN_MEMORY, WINDOW_PREFIX, lay_out, node_name, node_on_cycle,
     },
-    model::{Nanos, Rank, Span},
+    job::{Nanos, Rank, Span},
 };
 
 /// Ids are numbered as they are met, since a row may name one that comes later.
@@ -63,9 +62,9 @@ impl Ids {
 }
 
 #[derive(Default)]
-pub struct Reader {
+pub(crate) struct Reader {
     pub graph: Graph,
-    lanes: Ids,
+    locations: Ids,
     nodes: Ids,
     labels: FxHashSet<Arc<Label>>,
     memories: FxHashMap<String, Memory>,
@@ -76,7 +75,7 @@ impl Lists for Reader {
 
     fn read<'de, A: MapAccess<'de>>(&mut self, key: &'static str, map: &mut A) -> Result<(), A::Error> {
         match key {
-            "lanes" => each_row(map, |lane| self.add_lane(lane)),
+            "lanes" => each_row(map, |location| self.add_location(location)),
             "nodes" => each_row(map, |node| self.add_node(node)),
             _ => each_row(map, |edge| self.add_edge(edge)),
         }
@@ -84,21 +83,21 @@ impl Lists for Reader {
 }
 
 impl Reader {
-    pub fn read_graph(&mut self, bytes: &[u8], ranks: u32) -> Result<Extras, String> {
+    pub(crate) fn read_graph(&mut self, bytes: &[u8], ranks: u32) -> Result<Extras, String> {
         let extras = read_map(bytes, self)?;
-        let (lanes, nodes, graph) = (self.lanes.resolve("lane")?, self.nodes.resolve("node")?, &mut self.graph);
+        let (locations, nodes, graph) = (self.locations.resolve("lane")?, self.nodes.resolve("node")?, &mut self.graph);
         graph.ranks = ranks;
         let place = |id: &mut NodeId| *id = nodes[*id as usize];
         for node in &mut graph.nodes {
-            node.lane = lanes[node.lane as usize];
+            node.location = locations[node.location as usize];
             node.in_loop.iter_mut().for_each(place);
             node.rare.iter_mut().flat_map(|rare| &mut rare.starts_loop).for_each(|it| place(&mut it.end));
         }
         graph.edges.iter_mut().flat_map(|edge| [&mut edge.from, &mut edge.to]).for_each(place);
         graph.carried.iter_mut().map(|carried| &mut carried.from).for_each(place);
 
-        if let Some(lane) = graph.lanes.iter().find(|lane| lane.rank.0 >= ranks) {
-            return Err(format!("has a lane of rank {}, but the manifest's rank_size is {ranks}", lane.rank.0));
+        if let Some(location) = graph.locations.iter().find(|location| location.rank.0 >= ranks) {
+            return Err(format!("has a lane of rank {}, but the manifest's rank_size is {ranks}", location.rank.0));
         }
         if let Some(id) = node_on_cycle(graph) {
             return Err(format!("has a cycle through node {}", node_name(graph, id)));
@@ -125,14 +124,14 @@ impl Reader {
         Ok(extras)
     }
 
-    fn add_lane(&mut self, LaneRecord { id, rank_id, stream_id, queue_id, commtrace, extras }: LaneRecord) {
-        self.graph.lanes.push(Lane {
+    fn add_location(&mut self, LocationRecord { id, rank_id, stream_id, queue_id, commtrace, extras }: LocationRecord) {
+        self.graph.locations.push(Location {
             rank: Rank(rank_id),
             stream: stream_id,
             queue: queue_id,
             title: commtrace.map(|own| own.title.into()),
-            order: [rank_id.into(), self.lanes.rows.into(), 0],
-            name: self.lanes.define(id),
+            order: [rank_id.into(), self.locations.rows.into(), 0],
+            name: self.locations.define(id),
             extras: extras.into_owned(),
         });
     }
@@ -217,17 +216,18 @@ impl Reader {
         }
         let [call, layer, site, file, within, reduction] =
             [own.call, own.layer, own.site, own.file, own.within, own.reduction].map(|text| text.map(Cow::into_owned));
-        let label = Label { task: record.task_type.into(), is_own, call, layer, site, file, within, reduction };
+        let label =
+            Label { task: record.task_type.into(), is_own, call, layer, site, file, within, reduction, function: None };
         let label = self.labels.get(&label).cloned().unwrap_or_else(|| {
             let label = Arc::new(label);
             self.labels.insert(label.clone());
             label
         });
         let [begin, end] = [own.begin_ns, own.end_ns].map(|time| Nanos(time.min(Nanos::LIMIT as u64) as i64));
-        self.graph.cells.push(Cell { column: 0, step: record.semantic_step, place_in_lane: record.stream_seq });
+        self.graph.cells.push(Cell { column: 0, step: record.semantic_step, place_in_location: record.stream_seq });
         self.graph.nodes.push(Node {
             label,
-            lane: self.lanes.number(&record.lane_id),
+            location: self.locations.number(&record.lane_id),
             in_loop,
             slices: slices.into(),
             bytes: own.bytes,
@@ -245,7 +245,7 @@ impl Reader {
     }
 
     /// Where a node has no column, or an edge points left, the whole graph gets a layout of ours.
-    pub fn read_layout(&mut self, bytes: &[u8]) -> Result<Extras, String> {
+    pub(crate) fn read_layout(&mut self, bytes: &[u8]) -> Result<Extras, String> {
         let mut layout = LayoutReader { has_column: vec![false; self.graph.nodes.len()], reader: self, stray: None };
         let extras = read_map(bytes, &mut layout)?;
         if let Some(stray) = layout.stray {
@@ -270,14 +270,14 @@ impl Lists for LayoutReader<'_> {
     const KEYS: &'static [&'static str] = &["lane_layout", "node_layout"];
 
     fn read<'de, A: MapAccess<'de>>(&mut self, key: &'static str, map: &mut A) -> Result<(), A::Error> {
-        let Reader { graph, lanes, nodes, .. } = self.reader;
+        let Reader { graph, locations, nodes, .. } = self.reader;
         match key {
-            "lane_layout" => {
-                each_row(map, |RowRecord { lane_id, rank_order, row, stream_order }| match lanes.position(&lane_id) {
-                    Some(lane) => graph.lanes[lane].order = [rank_order, row, stream_order],
+            "lane_layout" => each_row(map, |RowRecord { lane_id, rank_order, row, stream_order }| {
+                match locations.position(&lane_id) {
+                    Some(location) => graph.locations[location].order = [rank_order, row, stream_order],
                     None => _ = self.stray.get_or_insert_with(|| format!("lane {lane_id}")),
-                })
-            }
+                }
+            }),
             _ => each_row(map, |ColumnRecord { node_id, col }| match nodes.position(&node_id) {
                 Some(node) => (graph.cells[node].column, self.has_column[node]) = (col.unwrap_or(0), col.is_some()),
                 None => _ = self.stray.get_or_insert_with(|| format!("node {node_id}")),

@@ -4,10 +4,10 @@ use std::{borrow::Cow, fmt};
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::dag::{EdgeKind, Extras, List, Name, Pairing, Runs, State};
+use crate::graph::{EdgeKind, Extras, List, Name, Pairing, Runs, State};
 
 /// A reader takes numbers for doubles.
-pub const MAX_INTEGER: u64 = (1 << 53) - 1;
+pub(crate) const MAX_INTEGER: u64 = (1 << 53) - 1;
 
 impl<'de> Deserialize<'de> for Name {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -62,7 +62,7 @@ impl fmt::Display for Name {
 type Text<'a> = Cow<'a, str>;
 
 #[derive(Serialize, Deserialize)]
-pub struct LaneRecord<'a> {
+pub(crate) struct LocationRecord<'a> {
     pub id: Name,
     pub rank_id: u32,
     #[serde(default)]
@@ -70,18 +70,18 @@ pub struct LaneRecord<'a> {
     #[serde(default)]
     pub queue_id: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub commtrace: Option<OwnOfLane<'a>>,
+    pub commtrace: Option<OwnOfLocation<'a>>,
     #[serde(flatten)]
     pub extras: Cow<'a, Extras>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct OwnOfLane<'a> {
+pub(crate) struct OwnOfLocation<'a> {
     pub title: Text<'a>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct SliceRecord<'a> {
+pub(crate) struct SliceRecord<'a> {
     pub rank_id: u32,
     pub mem_type: Text<'a>,
     #[serde(default)]
@@ -94,7 +94,7 @@ pub struct SliceRecord<'a> {
 
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize)]
-pub struct NodeRecord<'a> {
+pub(crate) struct NodeRecord<'a> {
     pub id: Name,
     pub lane_id: Name,
     #[serde(default = "any_task")]
@@ -126,7 +126,7 @@ fn any_task<'a>() -> Text<'a> {
 
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize)]
-pub struct Derived<'a> {
+pub(crate) struct Derived<'a> {
     pub notify: Option<Notify<'a>>,
     pub notify_role: Option<&'static str>,
     pub protocol_type: Option<String>,
@@ -135,12 +135,12 @@ pub struct Derived<'a> {
 }
 
 impl Derived<'_> {
-    pub const KEYS: [&'static str; 5] = ["notify", "notify_role", "protocol_type", "reduce_op", "boundary_type"];
+    pub(crate) const KEYS: [&'static str; 5] = ["notify", "notify_role", "protocol_type", "reduce_op", "boundary_type"];
 }
 
 #[serde_with::skip_serializing_none]
 #[derive(Serialize)]
-pub struct Notify<'a> {
+pub(crate) struct Notify<'a> {
     pub kind: Option<&'a str>,
     pub record_rank_id: Option<u32>,
     pub wait_rank_id: Option<u32>,
@@ -149,7 +149,7 @@ pub struct Notify<'a> {
 
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize, Deserialize)]
-pub struct TraceRecord<'a> {
+pub(crate) struct TraceRecord<'a> {
     pub loop_start_node_id: Option<Name>,
     pub loop_end_node_id: Option<Name>,
     pub loop_cnt: Option<u64>,
@@ -166,7 +166,7 @@ pub struct TraceRecord<'a> {
 
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize)]
-pub struct DerivedOfTrace {
+pub(crate) struct DerivedOfTrace {
     pub op_name: Option<String>,
     pub node_role: Option<&'static str>,
 }
@@ -178,7 +178,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct OwnOfNode<'a> {
+pub(crate) struct OwnOfNode<'a> {
     pub call: Option<Text<'a>>,
     pub layer: Option<Text<'a>>,
     pub site: Option<Text<'a>>,
@@ -205,7 +205,7 @@ pub struct OwnOfNode<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct CarriedRecord<'a> {
+pub(crate) struct CarriedRecord<'a> {
     pub src: Name,
     pub kind: EdgeKind,
     pub distance: u64,
@@ -213,7 +213,7 @@ pub struct CarriedRecord<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct EdgeRecord<'a> {
+pub(crate) struct EdgeRecord<'a> {
     pub id: Name,
     pub src: Name,
     pub dst: Name,
@@ -232,19 +232,15 @@ fn any_kind<'a>() -> Text<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct OwnOfEdge<'a> {
+pub(crate) struct OwnOfEdge<'a> {
     pub runs: Cow<'a, Pairing>,
 }
 
-pub const EDGE_KINDS: [(EdgeKind, &str); 3] =
-    [(EdgeKind::LaneOrder, "lane_order"), (EdgeKind::Notify, "notify"), (EdgeKind::Dependency, "dependency")];
-
-pub const UNKNOWN_MEMORY: &str = "UNKNOWN";
-pub const BUFFER_PREFIX: &str = "BUF";
-pub const WINDOW_PREFIX: &str = "WINDOW";
+pub(crate) const EDGE_KINDS: [(EdgeKind, &str); 3] =
+    [(EdgeKind::LocationOrder, "lane_order"), (EdgeKind::Notify, "notify"), (EdgeKind::Dependency, "dependency")];
 
 #[derive(Serialize, Deserialize)]
-pub struct RowRecord {
+pub(crate) struct RowRecord {
     pub lane_id: Name,
     #[serde(default)]
     pub rank_order: i64,
@@ -255,13 +251,13 @@ pub struct RowRecord {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct ColumnRecord {
+pub(crate) struct ColumnRecord {
     pub node_id: Name,
     pub col: Option<u32>,
 }
 
 impl<'a> NodeRecord<'a> {
-    pub fn add_slice(&mut self, list: List, group: u32, slice: SliceRecord<'a>) {
+    pub(crate) fn add_slice(&mut self, list: List, group: u32, slice: SliceRecord<'a>) {
         let in_group = |groups: &mut Option<Vec<Vec<_>>>, slice| {
             let groups = groups.get_or_insert_default();
             groups.resize_with(groups.len().max(group as usize + 1), Vec::new);
@@ -280,7 +276,7 @@ impl<'a> NodeRecord<'a> {
     }
 
     /// Each with its list and its group.
-    pub fn take_slices(&mut self) -> Vec<(List, u32, SliceRecord<'a>)> {
+    pub(crate) fn take_slices(&mut self) -> Vec<(List, u32, SliceRecord<'a>)> {
         let mut all = Vec::new();
         let mut add = |list, groups: &mut dyn Iterator<Item = Vec<SliceRecord<'a>>>| {
             all.extend(

@@ -7,12 +7,12 @@ use serde::{
     de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor},
 };
 
-use crate::dag::Extras;
+use crate::graph::Extras;
 
-pub const MAX_NESTING: usize = 64;
+pub(crate) const MAX_NESTING: usize = 64;
 
 /// What a file's lists go to.
-pub trait Lists {
+pub(crate) trait Lists {
     /// The keys of the lists, all of which it must have.
     const KEYS: &[&str];
 
@@ -20,7 +20,7 @@ pub trait Lists {
 }
 
 /// Gives the map's other keys. An error is the rest of a sentence that starts with the file's name.
-pub fn read_map(bytes: &[u8], lists: &mut impl Lists) -> Result<Extras, String> {
+pub(crate) fn read_map(bytes: &[u8], lists: &mut impl Lists) -> Result<Extras, String> {
     let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes);
     deserializer.set_max_depth(MAX_NESTING + 1);
     deserializer.deserialize_map(Map(lists)).map_err(|error| {
@@ -59,7 +59,10 @@ impl<'de, L: Lists> Visitor<'de> for Map<'_, L> {
 }
 
 /// Hands each row of the list that is next in `map` to `take`.
-pub fn each_row<'de, A: MapAccess<'de>, T: Deserialize<'de>>(map: &mut A, take: impl FnMut(T)) -> Result<(), A::Error> {
+pub(crate) fn each_row<'de, A: MapAccess<'de>, T: Deserialize<'de>>(
+    map: &mut A,
+    take: impl FnMut(T),
+) -> Result<(), A::Error> {
     map.next_value_seed(EachRow(take, PhantomData))
 }
 

@@ -6,8 +6,8 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use super::{Dataset, records::*};
 use crate::{
-    dag::{Carried, Edge, Extras, Graph, Memory, Name, Node, NodeId, Rare, task},
-    model::Nanos,
+    graph::{Carried, Edge, Extras, Graph, Name, Node, NodeId, Rare, memory_name, node_name, task},
+    job::Nanos,
 };
 
 /// HCCL's numbers, which are the only ones that the format has.
@@ -23,8 +23,8 @@ impl<T: Serialize, F: Fn(usize) -> T> Serialize for Rows<F> {
     }
 }
 
-pub struct GraphFile<'a>(pub &'a Dataset);
-pub struct LayoutFile<'a>(pub &'a Dataset);
+pub(crate) struct GraphFile<'a>(pub &'a Dataset);
+pub(crate) struct LayoutFile<'a>(pub &'a Dataset);
 
 /// The map's length is given beforehand, or all of it would be held in memory.
 fn begin_map<S: Serializer>(serializer: S, extras: &Extras, more: usize) -> Result<S::SerializeMap, S::Error> {
@@ -36,18 +36,18 @@ fn begin_map<S: Serializer>(serializer: S, extras: &Extras, more: usize) -> Resu
 impl Serialize for GraphFile<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (graph, mut map) = (&self.0.graph, begin_map(serializer, &self.0.graph_extras, 3)?);
-        let lane = |index: usize| {
-            let lane = &graph.lanes[index];
-            LaneRecord {
-                id: lane_name(graph, index as u32),
-                rank_id: lane.rank.0,
-                stream_id: lane.stream,
-                queue_id: lane.queue,
-                commtrace: lane.title.as_ref().map(|title| OwnOfLane { title: title.into() }),
-                extras: Cow::Borrowed(&lane.extras),
+        let location = |index: usize| {
+            let location = &graph.locations[index];
+            LocationRecord {
+                id: location_name(graph, index as u32),
+                rank_id: location.rank.0,
+                stream_id: location.stream,
+                queue_id: location.queue,
+                commtrace: location.title.as_ref().map(|title| OwnOfLocation { title: title.into() }),
+                extras: Cow::Borrowed(&location.extras),
             }
         };
-        map.serialize_entry("lanes", &Rows(graph.lanes.len(), lane))?;
+        map.serialize_entry("lanes", &Rows(graph.locations.len(), location))?;
         map.serialize_entry("nodes", &Rows(graph.nodes.len(), |id| node_record(graph, id as NodeId)))?;
         map.serialize_entry("edges", &Rows(graph.edges.len(), |id| edge_record(graph, id)))?;
         map.end()
@@ -58,23 +58,19 @@ impl Serialize for LayoutFile<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (graph, mut map) = (&self.0.graph, begin_map(serializer, &self.0.layout_extras, 2)?);
         let row = |index: usize| {
-            let [rank_order, row, stream_order] = graph.lanes[index].order;
-            RowRecord { lane_id: lane_name(graph, index as u32), rank_order, row, stream_order }
+            let [rank_order, row, stream_order] = graph.locations[index].order;
+            RowRecord { lane_id: location_name(graph, index as u32), rank_order, row, stream_order }
         };
         let column =
             |id: usize| ColumnRecord { node_id: node_name(graph, id as NodeId), col: Some(graph.cells[id].column) };
-        map.serialize_entry("lane_layout", &Rows(graph.lanes.len(), row))?;
+        map.serialize_entry("lane_layout", &Rows(graph.locations.len(), row))?;
         map.serialize_entry("node_layout", &Rows(graph.nodes.len(), column))?;
         map.end()
     }
 }
 
-fn lane_name(graph: &Graph, lane: u32) -> Name {
-    graph.lanes[lane as usize].name.clone().unwrap_or(Name::Number(lane.into()))
-}
-
-pub fn node_name(graph: &Graph, id: NodeId) -> Name {
-    graph.node(id).rare.as_ref().and_then(|rare| rare.name.clone()).unwrap_or(Name::Number(id.into()))
+fn location_name(graph: &Graph, location: u32) -> Name {
+    graph.locations[location as usize].name.clone().unwrap_or(Name::Number(location.into()))
 }
 
 fn edge_record(graph: &Graph, id: usize) -> EdgeRecord<'_> {
@@ -91,7 +87,7 @@ fn edge_record(graph: &Graph, id: usize) -> EdgeRecord<'_> {
     }
 }
 
-pub fn node_record(graph: &Graph, id: NodeId) -> impl Serialize {
+pub(crate) fn node_record(graph: &Graph, id: NodeId) -> impl Serialize {
     let (node, cell) = (graph.node(id), graph.cells[id as usize]);
     let extras = |of: fn(&Rare) -> &Extras| Cow::Borrowed(node.rare.as_deref().map_or(&NO_EXTRAS, of));
     let (starts_loop, is_own) = (node.starts_loop(), node.label.is_own);
@@ -115,9 +111,9 @@ pub fn node_record(graph: &Graph, id: NodeId) -> impl Serialize {
         node.in_loop.is_some() || starts_loop.is_some() || !trace.extras.is_empty() || node.label.call.is_some();
     let mut record = NodeRecord {
         id: node_name(graph, id),
-        lane_id: lane_name(graph, node.lane),
+        lane_id: location_name(graph, node.location),
         task_type: (&node.label.task).into(),
-        stream_seq: cell.place_in_lane,
+        stream_seq: cell.place_in_location,
         semantic_step: cell.step,
         src_slice: None,
         dst_slice: None,
@@ -192,14 +188,5 @@ fn own_of(graph: &Graph, id: NodeId) -> OwnOfNode<'_> {
         missing_calls: rare.as_ref().map_or(0, |rare| rare.missing_calls),
         runs: rare.as_ref().and_then(|rare| rare.runs),
         carried: carried.collect(),
-    }
-}
-
-pub fn memory_name(graph: &Graph, memory: Memory) -> Cow<'_, str> {
-    match memory {
-        Memory::Unknown | Memory::Process => UNKNOWN_MEMORY.into(),
-        Memory::Buffer(number) => format!("{BUFFER_PREFIX}{number}").into(),
-        Memory::Window(number) => format!("{WINDOW_PREFIX}{number}").into(),
-        Memory::Named(index) => (&graph.memory_names[index as usize]).into(),
     }
 }

@@ -5,9 +5,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    Dataset, Job,
-    check::{Check, Conclusion, Outcome},
-    model::Nanos,
+    check::Check,
+    export::insight::Dataset,
+    job::{Conclusion, Job, Nanos, Outcome},
+    ops::Rules,
 };
 
 /// By their numbers in a manifest, from 1.
@@ -86,12 +87,12 @@ impl About {
             is_checked_in_part: Check::left_out_of_export(job).is_some(),
             attempt: job.attempt,
             attempts: job.attempts.len(),
-            layers: layers.iter().map(|layer| layer.name()).filter(|&name| name != "program").collect(),
+            layers: layers.iter().filter(|&it| !Rules::of(it).is_program).map(|it| it.name()).collect(),
         }
     }
 
     pub fn of_dataset(Dataset { graph, manifest, .. }: &Dataset) -> Self {
-        let ranks = std::collections::BTreeSet::from_iter(graph.lanes.iter().map(|lane| lane.rank.0));
+        let ranks = std::collections::BTreeSet::from_iter(graph.locations.iter().map(|location| location.rank.0));
         let operator = match manifest.pointer("/op_param/cmd_type") {
             Some(Value::String(name)) => name.clone(),
             Some(Value::Number(number)) => {

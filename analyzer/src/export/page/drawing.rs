@@ -8,10 +8,12 @@ use serde_json::{Value, json};
 
 use super::path::nodes_on_path;
 use crate::{
-    Dataset, Error, Job, Window,
-    dag::{Graph, Layer, NodeId, Options, State, TaskGraph},
-    export::insight::{node_name, node_record},
-    model::{CallView, Observer, Origin, replay},
+    error::Error,
+    export::insight::{Dataset, node_record},
+    graph::{Graph, Layer, NodeId, Options, State, TaskGraph, node_name},
+    job::{Job, Window},
+    ops::{CallView, Observer, Origin},
+    replay::replay,
 };
 
 const MAX_NODES: u64 = 200_000;
@@ -106,7 +108,7 @@ impl Drawing {
     pub fn columns(&self) -> impl Serialize {
         let Dataset { graph, manifest, .. } = &*self.dataset;
         let mut columns = Columns {
-            lanes: lanes(graph),
+            locations: locations(graph),
             elsewhere: &self.elsewhere,
             cut_at_ns: manifest.pointer("/commtrace/cut_at_ns").and_then(Value::as_u64),
             notes: manifest["commtrace"]["notes"].as_array().into_iter().flatten().filter_map(Value::as_str).collect(),
@@ -118,7 +120,7 @@ impl Drawing {
                 columns.labels.push(json!({"task": node.label.task, "call": node.label.call, "site": node.label.site}));
                 columns.labels.len() - 1
             }));
-            columns.lane.push(node.lane);
+            columns.location.push(node.location);
             columns.column.push(cell.column);
             columns.in_loop.push(node.in_loop.map_or(-1, i64::from));
             columns.unfinished.extend((node.state == State::Unfinished).then_some(id));
@@ -144,17 +146,19 @@ impl Drawing {
     }
 }
 
-fn lanes(graph: &Graph) -> Vec<Value> {
-    let lane = |it: &crate::dag::Lane| json!({"rank": it.rank.0, "stream": it.stream.to_string(), "queue": it.queue.to_string(), "title": it.title, "order": it.order});
-    graph.lanes.iter().map(lane).collect()
+fn locations(graph: &Graph) -> Vec<Value> {
+    let location = |it: &crate::graph::Location| json!({"rank": it.rank.0, "stream": it.stream.to_string(), "queue": it.queue.to_string(), "title": it.title, "order": it.order});
+    graph.locations.iter().map(location).collect()
 }
 
 /// Lists named in the singular have an item for each node.
 #[derive(Default, Serialize)]
 struct Columns<'a> {
-    lanes: Vec<Value>,
+    #[serde(rename = "lanes")]
+    locations: Vec<Value>,
     labels: Vec<Value>,
-    lane: Vec<u32>,
+    #[serde(rename = "lane")]
+    location: Vec<u32>,
     column: Vec<u32>,
     label: Vec<usize>,
     in_loop: Vec<i64>,

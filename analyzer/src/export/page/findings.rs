@@ -3,13 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{
-    Dataset,
-    check::{self, Check, Severity},
-    export::insight::node_name,
-    model::Nanos,
-    report,
-};
+use crate::{check, check::Severity, export::insight::Dataset, graph::node_name, job::Nanos, report};
 
 const MAX_ISSUES: usize = 1000;
 
@@ -92,7 +86,7 @@ impl Finding {
     /// What the dataset says itself, and what `check` finds besides.
     pub fn of_dataset(dataset: &Dataset) -> Vec<Self> {
         let mut findings: Vec<_> = items(&dataset.issues()).iter().take(MAX_ISSUES).map(Self::of_issue).collect();
-        for found in Check::of_dataset(dataset).findings {
+        for found in dataset.check().findings {
             if findings.iter().all(|known| known.message != found.message) {
                 let nodes = found.nodes.iter().map(|&id| node_name(&dataset.graph, id).plain()).collect();
                 findings.push(Self { nodes, time_ns: None, ..Self::of_check(&found) });

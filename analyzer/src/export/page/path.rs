@@ -3,18 +3,17 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Job,
-    dag::{Graph, Node, NodeId},
-    model::{Rank, Span},
-    waiting::{PathLog, PathStep, Stretch, Wait, WaitSink, Waiting},
+    graph::{Graph, Node, NodeId},
+    job::{Job, Rank, Span},
+    waits::{PathLog, PathStep, Segment, Wait, WaitSink, Waiting},
 };
 
 /// A node in a loop counts if its rank has at least this fraction of what the busiest rank has of the path at its line.
 const MIN_FRACTION: u64 = 3;
 
 impl WaitSink for PathLog {
-    fn stretch(&mut self, stretch: &Stretch) {
-        self.add_stretch(stretch);
+    fn segment(&mut self, segment: &Segment) {
+        self.add_segment(segment);
     }
 
     fn wait(&mut self, wait: &Wait) {
@@ -23,18 +22,18 @@ impl WaitSink for PathLog {
 }
 
 /// The error is that of the path's scratch file.
-pub fn nodes_on_path(job: &Job, graph: &Graph) -> std::io::Result<Vec<NodeId>> {
+pub(crate) fn nodes_on_path(job: &Job, graph: &Graph) -> std::io::Result<Vec<NodeId>> {
     let (waiting, mut log) = (Waiting::new(job), PathLog::default());
-    let presences = waiting.replay(&|_, _| {}, |_| (), || (), &mut log).presences;
+    let rank_summaries = waiting.replay(&|_, _| {}, |_| (), || (), &mut log).rank_summaries;
     let end = graph.nodes.iter().map(|node| node.span.end).max().unwrap_or_default();
     // Each rank's legs, latest first.
     let (mut legs, mut places) = (FxHashMap::<Rank, Vec<Span>>::default(), FxHashMap::<_, u64>::default());
-    log.walk(&presences, job.end(), |step| match step {
-        PathStep::Leg(strand, span) if span.begin <= end => {
-            legs.entry(waiting.strands[strand].rank).or_default().push(span)
+    log.walk(&rank_summaries, job.end(), |step| match step {
+        PathStep::Leg(location, span) if span.begin <= end => {
+            legs.entry(waiting.locations[location].rank).or_default().push(span)
         }
         PathStep::Work(it) if it.span.begin <= end => {
-            *places.entry((it.place, waiting.strands[it.strand].rank)).or_default() += it.span.length()
+            *places.entry((it.place, waiting.locations[it.location].rank)).or_default() += it.span.length()
         }
         _ => {}
     })?;

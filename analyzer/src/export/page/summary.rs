@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::Finding;
+use super::findings::Finding;
 use crate::{
-    Job, Progress, Report,
-    check::{Check, Outcome},
-    report::{Efficiency, ProtocolRow, RegionRow, RootCause, SiteRow, SizeClass, Split},
+    check::Check,
+    job::{Job, Outcome, Progress},
+    report::{Efficiency, ProtocolRow, RegionRow, Report, RootCause, SiteRow, SizeClass, Split},
 };
 
 const MAX_CELLS_ACROSS: u32 = 256;

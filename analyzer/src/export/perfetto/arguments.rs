@@ -1,7 +1,7 @@
 //! A call's words as the arguments of its slice.
 
 use commtrace_format::{
-    CollectiveKind, Datatype, Field, GroupId, IN_PLACE, Layer, Outcome, Pattern, Reduction, UNWOUND, peer,
+    CollectiveKind, Datatype, Field, GroupId, IN_PLACE, Outcome, Pattern, Property, Reduction, UNWOUND, peer,
 };
 use rustc_hash::FxHashMap;
 
@@ -9,13 +9,16 @@ use super::{
     proto::Value,
     sequence::{Sequence, Table},
 };
-use crate::model::{CallView, Chosen, Job, Member, Protocols};
+use crate::{
+    job::{Job, Member},
+    ops::{CallView, Chosen, Protocols, Rules},
+};
 
 /// A list longer than this shows its length and its first items.
 const MAX_ITEMS: usize = 8;
 
 /// Interned ids by what they stand for, which spares each call the look-up of its strings.
-pub struct Arguments<'a> {
+pub(crate) struct Arguments<'a> {
     job: &'a Job,
     member: &'a Member,
     protocols: Protocols<'a>,
@@ -30,7 +33,7 @@ pub struct Arguments<'a> {
 }
 
 impl<'a> Arguments<'a> {
-    pub fn new(job: &'a Job, member: &'a Member) -> Self {
+    pub(crate) fn new(job: &'a Job, member: &'a Member) -> Self {
         let [groups, datatypes, modes] = Default::default();
         let (protocols, choices) = (Protocols::new(&member.trace), FxHashMap::default());
         Self { job, member, protocols, keys: Vec::new(), groups, datatypes, modes, choices, peer_key: None }
@@ -56,12 +59,12 @@ impl<'a> Arguments<'a> {
     }
 
     #[inline]
-    pub fn annotate(&mut self, out: &mut Sequence, view: &CallView) {
-        if view.layout.layer == Layer::Ucx {
+    pub(crate) fn annotate(&mut self, out: &mut Sequence, view: &CallView) {
+        if view.layout.layer.addresses_workers() {
             self.annotate_way(out, view);
         }
         let CallView { call, layout, .. } = view;
-        if layout.layer.enqueues() && layout.args.has(Field::Stream) {
+        if layout.is(Property::Enqueues) && layout.args.has(Field::Stream) {
             self.member
                 .trace
                 .groups
@@ -77,10 +80,10 @@ impl<'a> Arguments<'a> {
             for (field, &word) in shape.fixed.iter().zip(words) {
                 match field {
                     Some(Field::List) => list.into_iter().for_each(|list| out.annotate_number("length", list.length)),
-                    Some(Field::Request) if is_result && word == 0 && layout.layer != Layer::Mpi => {}
+                    Some(Field::Request) if is_result && word == 0 && !Rules::of(layout.layer).has_requests => {}
                     Some(Field::Bytes) if !is_result && layout.results.get(results, Field::Bytes) != 0 => {}
                     Some(field @ (Field::Tag | Field::RecvTag | Field::ActualTag))
-                        if layout.layer == Layer::Ucx && layout.pattern != Pattern::Active =>
+                        if layout.layer.addresses_workers() && layout.pattern != Pattern::Active =>
                     {
                         self.annotate_field(out, *field, None, Value::Pointer(word));
                     }
@@ -110,7 +113,7 @@ impl<'a> Arguments<'a> {
     }
 
     #[inline(always)]
-    pub fn add(&mut self, out: &mut Sequence, field: Option<Field>, position: Option<u8>, word: u64) {
+    pub(crate) fn add(&mut self, out: &mut Sequence, field: Option<Field>, position: Option<u8>, word: u64) {
         if let Some((field, value)) = field.and_then(|field| Some((field, self.value(out, field, word)?))) {
             self.annotate_field(out, field, position, value);
         }

@@ -12,7 +12,9 @@ mod waits;
 mod wire;
 
 use std::{
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     path::Path,
     time::Duration,
 };
@@ -27,11 +29,12 @@ use waits::Waits;
 
 use super::write_export;
 use crate::{
-    Error, Job, Progress,
-    check::{Conclusion, Finding, Outcome},
-    model::{End, MessageSink, Nanos, Rank, Span, Window, excerpt},
-    report::name_ranks,
-    waiting::{Waited, Waiting},
+    check::Finding,
+    error::Error,
+    job::{Conclusion, Job, Nanos, Outcome, Progress, Rank, Span, Window, excerpt},
+    ops::{End, MessageSink},
+    units::name_ranks,
+    waits::{Waited, Waiting},
 };
 
 pub struct PerfettoOptions<'a> {
@@ -90,7 +93,7 @@ pub fn write_perfetto(
         if let Some(budget) = options.max_slices {
             selection.fit(job, budget, progress);
         }
-        let mut file = Bounded { file, room: options.max_bytes.unwrap_or(u64::MAX) };
+        let mut file = Bounded { file, capacity: options.max_bytes.unwrap_or(u64::MAX) };
         let (selection, output) = (&selection, Output::new(&mut file, job.members.len()));
         let mut root = Sequence::new(&output, 0);
         root.declare(tracks::root());
@@ -98,7 +101,7 @@ pub fn write_perfetto(
         root.flush();
         let waiting = Waiting::new(job);
         let mut waits = Waits::new(job, &waiting, selection, &output);
-        let Waited { replay: mut replayed, presences, .. } = waiting.replay(
+        let Waited { replay: mut replayed, rank_summaries, .. } = waiting.replay(
             progress,
             |member| {
                 selection.ranks[member.rank.0 as usize].then(|| Timeline::new(job, member, selection, job_end, &output))
@@ -106,7 +109,7 @@ pub fn write_perfetto(
             || Arrows::new(selection, &output),
             &mut waits,
         );
-        waits.finish(&presences)?;
+        waits.finish(&rank_summaries)?;
         replayed.sinks.iter_mut().for_each(|arrows| arrows.out.flush());
         let arrows = replayed
             .sinks
@@ -129,12 +132,12 @@ pub fn write_perfetto(
 
 struct Bounded<W> {
     file: W,
-    room: u64,
+    capacity: u64,
 }
 
 impl<W: Write> Write for Bounded<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.room = self.room.checked_sub(bytes.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
+        self.capacity = self.capacity.checked_sub(bytes.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
         self.file.write_all(bytes).map(|()| bytes.len())
     }
 
@@ -182,7 +185,7 @@ impl MessageSink for Arrows<'_> {
             return;
         }
         self.count += 1;
-        let is_ucx = layer.has_mailboxes();
+        let is_ucx = layer.addresses_workers();
         let tag = if is_ucx { Value::Pointer(send.tag as u64) } else { Value::Int((send.tag as u32).into()) };
         let values = [Value::Int(from.0.into()), Value::Int(to.0.into()), tag, Value::Int(send.bytes as i64)];
         self.keys.into_iter().zip(values).for_each(|(key, value)| self.out.annotate(key, value));
@@ -196,7 +199,7 @@ impl MessageSink for Arrows<'_> {
         );
         self.out.labelled(
             EventType::Instant,
-            Track::Thread(receive.lane).uuid(to),
+            Track::Thread(receive.location).uuid(to),
             self.labels[usize::from(is_ucx)],
             time,
         );

@@ -2,41 +2,41 @@
 
 use prost::Message;
 
-pub const STATE_CLEARED: u32 = 1;
-pub const BOOT_CLOCK: u32 = 6;
+pub(crate) const STATE_CLEARED: u32 = 1;
+pub(crate) const BOOT_CLOCK: u32 = 6;
 /// The first id of a clock that belongs to one packet sequence.
-pub const SEQUENCE_CLOCK: u32 = 64;
-pub const EXPLICIT_ORDER: i32 = 3;
-pub const UNIT_BYTES: i32 = 3;
+pub(crate) const SEQUENCE_CLOCK: u32 = 64;
+pub(crate) const EXPLICIT_ORDER: i32 = 3;
+pub(crate) const UNIT_BYTES: i32 = 3;
 
 /// The numbers of the fields that events are written with, by message.
-pub mod field {
-    pub const PACKET: u32 = 1;
+pub(crate) mod field {
+    pub(crate) const PACKET: u32 = 1;
 
-    pub const TIMESTAMP: u32 = 8;
-    pub const SEQUENCE_ID: u32 = 10;
-    pub const TRACK_EVENT: u32 = 11;
-    pub const CLOCK_ID: u32 = 58;
+    pub(crate) const TIMESTAMP: u32 = 8;
+    pub(crate) const SEQUENCE_ID: u32 = 10;
+    pub(crate) const TRACK_EVENT: u32 = 11;
+    pub(crate) const CLOCK_ID: u32 = 58;
 
-    pub const CATEGORY: u32 = 3;
-    pub const ANNOTATION: u32 = 4;
-    pub const EVENT_TYPE: u32 = 9;
-    pub const EVENT_NAME: u32 = 10;
-    pub const TRACK: u32 = 11;
-    pub const COUNTER_VALUE: u32 = 30;
-    pub const SOURCE_LOCATION: u32 = 34;
-    pub const FLOW: u32 = 47;
-    pub const TERMINATING_FLOW: u32 = 48;
+    pub(crate) const CATEGORY: u32 = 3;
+    pub(crate) const ANNOTATION: u32 = 4;
+    pub(crate) const EVENT_TYPE: u32 = 9;
+    pub(crate) const EVENT_NAME: u32 = 10;
+    pub(crate) const TRACK: u32 = 11;
+    pub(crate) const COUNTER_VALUE: u32 = 30;
+    pub(crate) const SOURCE_LOCATION: u32 = 34;
+    pub(crate) const FLOW: u32 = 47;
+    pub(crate) const TERMINATING_FLOW: u32 = 48;
 
-    pub const ANNOTATION_NAME: u32 = 1;
-    pub const INT_VALUE: u32 = 4;
-    pub const POINTER_VALUE: u32 = 7;
-    pub const TEXT_VALUE: u32 = 17;
+    pub(crate) const ANNOTATION_NAME: u32 = 1;
+    pub(crate) const INT_VALUE: u32 = 4;
+    pub(crate) const POINTER_VALUE: u32 = 7;
+    pub(crate) const TEXT_VALUE: u32 = 17;
 }
 
 /// The value of an annotation.
 #[derive(Clone, Copy)]
-pub enum Value {
+pub(crate) enum Value {
     Int(i64),
     Pointer(u64),
     /// An interned string.
@@ -44,7 +44,7 @@ pub enum Value {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum EventType {
+pub(crate) enum EventType {
     Begin = 1,
     End = 2,
     Instant = 3,
@@ -52,7 +52,7 @@ pub enum EventType {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct TracePacket {
+pub(crate) struct TracePacket {
     #[prost(message, optional, tag = "6")]
     pub clock_snapshot: Option<ClockSnapshot>,
     #[prost(uint32, optional, tag = "10")]
@@ -68,13 +68,13 @@ pub struct TracePacket {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct ClockSnapshot {
+pub(crate) struct ClockSnapshot {
     #[prost(message, repeated, tag = "1")]
     pub clocks: Vec<Clock>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Clock {
+pub(crate) struct Clock {
     #[prost(uint32, optional, tag = "1")]
     pub id: Option<u32>,
     #[prost(uint64, optional, tag = "2")]
@@ -84,7 +84,7 @@ pub struct Clock {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct PacketDefaults {
+pub(crate) struct PacketDefaults {
     #[prost(message, optional, tag = "11")]
     pub track_event: Option<TrackEventDefaults>,
     #[prost(uint32, optional, tag = "58")]
@@ -92,13 +92,13 @@ pub struct PacketDefaults {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct TrackEventDefaults {
+pub(crate) struct TrackEventDefaults {
     #[prost(uint64, optional, tag = "11")]
     pub track: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct TrackDescriptor {
+pub(crate) struct TrackDescriptor {
     #[prost(uint64, optional, tag = "1")]
     pub uuid: Option<u64>,
     #[prost(string, optional, tag = "2")]
@@ -114,13 +114,13 @@ pub struct TrackDescriptor {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct CounterDescriptor {
+pub(crate) struct CounterDescriptor {
     #[prost(int32, optional, tag = "3")]
     pub unit: Option<i32>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct InternedData {
+pub(crate) struct InternedData {
     #[prost(message, repeated, tag = "1")]
     pub categories: Vec<InternedString>,
     #[prost(message, repeated, tag = "2")]
@@ -134,7 +134,7 @@ pub struct InternedData {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct InternedString {
+pub(crate) struct InternedString {
     #[prost(uint64, required, tag = "1")]
     pub id: u64,
     #[prost(string, required, tag = "2")]
@@ -142,7 +142,7 @@ pub struct InternedString {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct SourceLocation {
+pub(crate) struct SourceLocation {
     #[prost(uint64, required, tag = "1")]
     pub id: u64,
     #[prost(string, required, tag = "2")]

@@ -3,8 +3,9 @@
 use commtrace_format::Action;
 
 use crate::{
-    Job, Progress,
-    model::{CallView, Execution, Finished, Nanos, Observer, Rank, Span, Step, replay},
+    job::{Job, Nanos, Progress, Rank, Span},
+    ops::{CallView, Execution, Finished, Observer, Step},
+    replay::replay,
 };
 
 /// Durations are counted in classes of this many to each doubling.
@@ -13,7 +14,7 @@ const CLASS_BITS: u32 = 4;
 const SUMMARY_SHARE: u64 = 10;
 const PATH_SHARE: u64 = 20;
 
-pub struct Selection {
+pub(crate) struct Selection {
     /// By rank.
     pub ranks: Vec<bool>,
     pub window: Span,
@@ -28,19 +29,19 @@ pub struct Selection {
 
 impl Selection {
     #[inline]
-    pub fn overlaps(&self, span: Span) -> bool {
+    pub(crate) fn overlaps(&self, span: Span) -> bool {
         span.end >= self.window.begin && span.begin <= self.window.end
     }
 
     #[inline]
-    pub fn shows(&self, rank: Rank, call: Span) -> bool {
+    pub(crate) fn shows(&self, rank: Rank, call: Span) -> bool {
         self.ranks[rank.0 as usize] && self.overlaps(call) && call.end.since(call.begin) >= self.shortest_ns
     }
 
     /// Raises `shortest_ns` until the slices fit. It reads the trace once, unless that is plainly small enough.
-    pub fn fit(&mut self, job: &Job, budget: u64, progress: Progress) {
+    pub(crate) fn fit(&mut self, job: &Job, budget: u64, progress: Progress) {
         let chosen = || job.members.iter().filter(|member| self.ranks[member.rank.0 as usize]);
-        let pieces = chosen().flat_map(|member| &member.trace.lanes).flat_map(|lane| &lane.pieces);
+        let pieces = chosen().flat_map(|member| &member.trace.locations).flat_map(|location| &location.pieces);
         // A record that makes a slice takes more than a byte, even when it is packed. A call may also have two waits, and
         // each ends a leg of the critical path.
         if pieces
@@ -50,7 +51,7 @@ impl Selection {
         {
             return;
         }
-        let census = |member: &crate::model::Member| Census {
+        let census = |member: &crate::job::Member| Census {
             selection: self,
             is_chosen: self.ranks[member.rank.0 as usize],
             by_class: Vec::new(),
@@ -72,20 +73,20 @@ impl Selection {
         // Between each two legs that are shown, one more slice stands for the short ones.
         self.max_legs = (budget / PATH_SHARE / 2).max(1);
         let budget = budget.saturating_sub(2 * self.max_legs + 1);
-        if let Some(room) = budget.checked_sub(by_class.iter().map(|count| count.slices + count.waits).sum()) {
-            return self.max_waits = by_class.iter().map(|count| count.waits).sum::<u64>() + room;
+        if let Some(capacity) = budget.checked_sub(by_class.iter().map(|count| count.slices + count.waits).sum()) {
+            return self.max_waits = by_class.iter().map(|count| count.waits).sum::<u64>() + capacity;
         }
-        let lanes = chosen().map(|member| member.trace.lanes.len() as u64).sum::<u64>().max(1);
-        let summaries_per_lane = (budget / SUMMARY_SHARE / lanes).max(1);
-        self.summary_ns = self.window.end.since(self.window.begin).div_ceil(summaries_per_lane);
+        let locations = chosen().map(|member| member.trace.locations.len() as u64).sum::<u64>().max(1);
+        let summaries_per_location = (budget / SUMMARY_SHARE / locations).max(1);
+        self.summary_ns = self.window.end.since(self.window.begin).div_ceil(summaries_per_location);
         // Each call that is shown may also end a summary.
-        let mut room = budget.saturating_sub((summaries_per_lane + 1) * lanes);
+        let mut capacity = budget.saturating_sub((summaries_per_location + 1) * locations);
         let too_many = by_class.iter().rposition(|count| {
-            room.checked_sub(count.slices + count.calls + count.waits).map(|left| room = left).is_none()
+            capacity.checked_sub(count.slices + count.calls + count.waits).map(|left| capacity = left).is_none()
         });
         self.shortest_ns = too_many.map_or(0, |class| class_start(class + 1));
         self.max_waits =
-            room + by_class[too_many.map_or(0, |class| class + 1)..].iter().map(|count| count.waits).sum::<u64>();
+            capacity + by_class[too_many.map_or(0, |class| class + 1)..].iter().map(|count| count.waits).sum::<u64>();
     }
 }
 
@@ -168,7 +169,7 @@ impl Observer for Census<'_> {
         self.count(step.span, 0, 1 + step.updates.len() as u64);
     }
 
-    fn region(&mut self, region: &crate::model::Region) {
+    fn region(&mut self, region: &crate::ops::Region) {
         self.count(region.span, 0, 1);
     }
 }

@@ -2,7 +2,9 @@
 //! members, which may interleave in any way, so each is compressed by the thread that made it.
 
 use std::{
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     sync::{
         Mutex, PoisonError,
         atomic::{AtomicU32, AtomicU64, Ordering},
@@ -14,9 +16,9 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::{proto::*, wire::Fields};
-use crate::model::{Nanos, Source};
+use crate::job::{Nanos, Source};
 
-pub struct Output<'a> {
+pub(crate) struct Output<'a> {
     /// The first error ends the writing.
     file: Mutex<io::Result<&'a mut (dyn Write + Send)>>,
     sequences: AtomicU32,
@@ -26,7 +28,7 @@ pub struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub fn new(file: &'a mut (dyn Write + Send), sequences: usize) -> Self {
+    pub(crate) fn new(file: &'a mut (dyn Write + Send), sequences: usize) -> Self {
         let member_length = ((64 << 20) / sequences.max(1)).clamp(4 << 10, 256 << 10);
         Self { file: Mutex::new(Ok(file)), sequences: AtomicU32::new(0), slices: AtomicU64::new(0), member_length }
     }
@@ -41,7 +43,7 @@ impl<'a> Output<'a> {
     }
 
     /// Ends the writing.
-    pub fn slices_written(&self) -> io::Result<u64> {
+    pub(crate) fn slices_written(&self) -> io::Result<u64> {
         let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
         std::mem::replace(&mut *file, Err(io::ErrorKind::BrokenPipe.into()))
             .map(|_| self.slices.load(Ordering::Relaxed))
@@ -49,7 +51,7 @@ impl<'a> Output<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub enum Table {
+pub(crate) enum Table {
     Category,
     Name,
     Key,
@@ -58,13 +60,13 @@ pub enum Table {
 
 /// What a slice is called, as interned ids.
 #[derive(Clone, Copy)]
-pub struct Label {
+pub(crate) struct Label {
     pub category: u64,
     pub name: u64,
     pub source: Option<u64>,
 }
 
-pub struct Sequence<'a> {
+pub(crate) struct Sequence<'a> {
     output: &'a Output<'a>,
     default_track: u64,
     time: Nanos,
@@ -80,7 +82,7 @@ pub struct Sequence<'a> {
 }
 
 impl<'a> Sequence<'a> {
-    pub fn new(output: &'a Output<'a>, default_track: u64) -> Self {
+    pub(crate) fn new(output: &'a Output<'a>, default_track: u64) -> Self {
         let mut sequence = Self {
             output,
             default_track,
@@ -115,12 +117,12 @@ impl<'a> Sequence<'a> {
         self.packets.extend(packet.encode_to_vec());
     }
 
-    pub fn declare(&mut self, track: TrackDescriptor) {
+    pub(crate) fn declare(&mut self, track: TrackDescriptor) {
         self.write_own(TracePacket { track_descriptor: Some(Box::new(track)), ..TracePacket::default() });
     }
 
     /// A new string goes out before the next event.
-    pub fn intern(&mut self, table: Table, text: &str) -> u64 {
+    pub(crate) fn intern(&mut self, table: Table, text: &str) -> u64 {
         let known = &mut self.tables[table as usize];
         if let Some(&id) = known.get(text) {
             return id;
@@ -138,7 +140,7 @@ impl<'a> Sequence<'a> {
         id
     }
 
-    pub fn intern_source(&mut self, source: Source) -> u64 {
+    pub(crate) fn intern_source(&mut self, source: Source) -> u64 {
         self.source_locations += 1;
         let id = self.source_locations;
         self.new_strings.get_or_insert_default().source_locations.push(match source {
@@ -150,13 +152,13 @@ impl<'a> Sequence<'a> {
         id
     }
 
-    pub fn label(&mut self, category: &str, name: &str) -> Label {
+    pub(crate) fn label(&mut self, category: &str, name: &str) -> Label {
         Label { category: self.intern(Table::Category, category), name: self.intern(Table::Name, name), source: None }
     }
 
     /// Adds an argument to the next event.
     #[inline(always)]
-    pub fn annotate(&mut self, key: u64, value: Value) {
+    pub(crate) fn annotate(&mut self, key: u64, value: Value) {
         let mut fields = Fields::<32>::new();
         fields.nest(field::ANNOTATION, |annotation| {
             annotation.number(field::ANNOTATION_NAME, key);
@@ -169,35 +171,35 @@ impl<'a> Sequence<'a> {
         fields.append_to(&mut self.parts);
     }
 
-    pub fn annotate_number(&mut self, key: &str, number: u64) {
+    pub(crate) fn annotate_number(&mut self, key: &str, number: u64) {
         let key = self.intern(Table::Key, key);
         self.annotate(key, Value::Int(number as i64));
     }
 
-    pub fn annotate_text(&mut self, key: &str, text: &str) {
+    pub(crate) fn annotate_text(&mut self, key: &str, text: &str) {
         let (key, text) = (self.intern(Table::Key, key), self.intern(Table::Text, text));
         self.annotate(key, Value::Text(text));
     }
 
     /// Makes the next event the start or the end of an arrow.
     #[inline]
-    pub fn add_flow(&mut self, id: u64, terminates: bool) {
+    pub(crate) fn add_flow(&mut self, id: u64, terminates: bool) {
         let mut fields = Fields::<16>::new();
         fields.fixed(if terminates { field::TERMINATING_FLOW } else { field::FLOW }, id);
         fields.append_to(&mut self.parts);
     }
 
-    pub fn slice(&mut self, track: u64, label: Label, begin: Nanos, end: Nanos) {
+    pub(crate) fn slice(&mut self, track: u64, label: Label, begin: Nanos, end: Nanos) {
         self.labelled(EventType::Begin, track, label, begin);
         self.end_slice(track, end.max(begin));
     }
 
     #[inline(always)]
-    pub fn end_slice(&mut self, track: u64, time: Nanos) {
+    pub(crate) fn end_slice(&mut self, track: u64, time: Nanos) {
         self.event(EventType::End, track, time, Fields::new());
     }
 
-    pub fn labelled(&mut self, event_type: EventType, track: u64, label: Label, time: Nanos) {
+    pub(crate) fn labelled(&mut self, event_type: EventType, track: u64, label: Label, time: Nanos) {
         self.slices += 1;
         let mut event = Fields::new();
         event.number(field::CATEGORY, label.category);
@@ -208,7 +210,7 @@ impl<'a> Sequence<'a> {
         self.event(event_type, track, time, event);
     }
 
-    pub fn counter(&mut self, track: u64, time: Nanos, value: u64) {
+    pub(crate) fn counter(&mut self, track: u64, time: Nanos, value: u64) {
         let mut event = Fields::new();
         event.number(field::COUNTER_VALUE, value);
         self.event(EventType::Counter, track, time, event);
@@ -255,7 +257,7 @@ impl<'a> Sequence<'a> {
         self.write_own(TracePacket { interned_data, ..TracePacket::default() });
     }
 
-    pub fn flush(&mut self) {
+    pub(crate) fn flush(&mut self) {
         self.output.write(&std::mem::take(&mut self.packets));
         self.output.slices.fetch_add(std::mem::take(&mut self.slices), Ordering::Relaxed);
     }

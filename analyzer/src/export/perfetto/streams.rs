@@ -13,11 +13,14 @@ use super::{
     sequence::{Label, Sequence, Table},
     tracks::Track,
 };
-use crate::model::{Execution, Job, Kind, Member, Nanos, Rank, Span, Step, Timing, Work};
+use crate::{
+    job::{Job, Member, Nanos, Rank, Span},
+    ops::{Execution, Kind, Step, Timing, Work},
+};
 
 /// A track, of as many rows as it needs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Lane {
+enum Location {
     /// Work whose call is not in the trace has no stream.
     Stream {
         layer: Layer,
@@ -28,12 +31,12 @@ enum Lane {
     Log,
 }
 
-pub struct Streams<'a> {
+pub(crate) struct Streams<'a> {
     job: &'a Job,
     member: &'a Member,
     selection: &'a Selection,
     /// Each with the number of the track of each row.
-    lanes: FxHashMap<Lane, (Rows, Vec<u32>)>,
+    locations: FxHashMap<Location, (Rows, Vec<u32>)>,
     /// The streams, in the order of their first use.
     numbers: FxHashMap<u64, usize>,
     tracks: u32,
@@ -46,25 +49,25 @@ fn flow_id(key: impl std::hash::Hash) -> u64 {
 }
 
 /// The arrow from a call to its work.
-pub fn enqueue_flow(rank: Rank, work: &Work) -> u64 {
+pub(crate) fn enqueue_flow(rank: Rank, work: &Work) -> u64 {
     flow_id((rank, work.group, work.collective().is_some(), work.sequence))
 }
 
 impl<'a> Streams<'a> {
-    pub fn new(job: &'a Job, member: &'a Member, selection: &'a Selection) -> Self {
+    pub(crate) fn new(job: &'a Job, member: &'a Member, selection: &'a Selection) -> Self {
         Self {
             job,
             member,
             selection,
-            lanes: FxHashMap::default(),
+            locations: FxHashMap::default(),
             numbers: FxHashMap::default(),
             tracks: 0,
             arrows: 0,
         }
     }
 
-    fn track(&mut self, out: &mut Sequence, lane: Lane, span: Span) -> u64 {
-        let (rows, tracks) = self.lanes.entry(lane).or_default();
+    fn track(&mut self, out: &mut Sequence, location: Location, span: Span) -> u64 {
+        let (rows, tracks) = self.locations.entry(location).or_default();
         let (row, is_new) = rows.take(span);
         if is_new {
             tracks.push(self.tracks);
@@ -72,7 +75,7 @@ impl<'a> Streams<'a> {
         }
         let track = Track::Device(tracks[row as usize]);
         if is_new {
-            let (name, place) = self.name_and_place(lane);
+            let (name, place) = self.name_and_place(location);
             let usual = track.describe(self.member);
             out.declare(TrackDescriptor {
                 name: Some(name),
@@ -83,26 +86,26 @@ impl<'a> Streams<'a> {
         track.uuid(self.member.rank)
     }
 
-    fn name_and_place(&mut self, lane: Lane) -> (String, i32) {
+    fn name_and_place(&mut self, location: Location) -> (String, i32) {
         const AFTER_STREAMS: i32 = 1 << 12;
-        match lane {
-            Lane::Stream { layer, stream, is_timed } => {
+        match location {
+            Location::Stream { layer, stream, is_timed } => {
                 let (layer, next) = (layer.name().to_uppercase(), self.numbers.len());
                 let number = stream.map_or(next, |stream| *self.numbers.entry(stream).or_insert(next));
                 let stream = stream.map_or("unknown".into(), |stream| format!("{stream:#x}"));
                 let name = format!("{layer} stream {stream}{}", if is_timed { "" } else { " (enqueue times only)" });
                 (name, (2 * number + usize::from(!is_timed)).min(AFTER_STREAMS as usize) as i32)
             }
-            Lane::Steps(function) => {
+            Location::Steps(function) => {
                 let name = self.member.trace.functions.get(function).map_or("", |layout| &layout.name);
                 (name.into(), AFTER_STREAMS + 2 + i32::from(function.0))
             }
-            Lane::Log => ("NCCL log".into(), AFTER_STREAMS + 1),
+            Location::Log => ("NCCL log".into(), AFTER_STREAMS + 1),
         }
     }
 
     /// `label` is that of its call. False if it is too short to be shown.
-    pub fn execution(
+    pub(crate) fn execution(
         &mut self,
         out: &mut Sequence,
         arguments: &mut Arguments,
@@ -118,8 +121,9 @@ impl<'a> Streams<'a> {
         if !self.selection.shows(rank, span) {
             return !self.selection.overlaps(span);
         }
-        let lane = Lane::Stream { layer: work.layer, stream: call.map(|call| call.stream), is_timed: timed.is_some() };
-        let track = self.track(out, lane, span);
+        let location =
+            Location::Stream { layer: work.layer, stream: call.map(|call| call.stream), is_timed: timed.is_some() };
+        let track = self.track(out, location, span);
         let mut words = vec![(Field::Comm, work.group.0.into()), (Field::Bytes, work.bytes)];
         words.extend(run.iter().flat_map(|run| {
             [(Field::Algorithm, run.algorithm), (Field::Protocol, run.protocol), (Field::Channels, run.channels)]
@@ -164,7 +168,7 @@ impl<'a> Streams<'a> {
     }
 
     /// Each state lasts until the next.
-    pub fn step(&mut self, out: &mut Sequence, arguments: &mut Arguments, step: &Step) {
+    pub(crate) fn step(&mut self, out: &mut Sequence, arguments: &mut Arguments, step: &Step) {
         let Some(layout) = self
             .member
             .trace
@@ -174,7 +178,8 @@ impl<'a> Streams<'a> {
         else {
             return;
         };
-        let (track, label) = (self.track(out, Lane::Steps(step.function), step.span), out.label("proxy", &layout.name));
+        let (track, label) =
+            (self.track(out, Location::Steps(step.function), step.span), out.label("proxy", &layout.name));
         step.words.iter().for_each(|&(field, word)| arguments.add(out, Some(field), None, word));
         if !step.is_finished {
             out.annotate_number("unfinished", 1);
@@ -189,13 +194,13 @@ impl<'a> Streams<'a> {
         out.end_slice(track, step.span.end);
     }
 
-    pub fn log(&mut self, out: &mut Sequence) {
+    pub(crate) fn log(&mut self, out: &mut Sequence) {
         for (line, time) in self.member.log() {
             let moment = time.unwrap_or_else(|| self.member.span().1);
             if !self.selection.overlaps(Span { begin: moment, end: moment }) {
                 continue;
             }
-            let (track, label) = (self.track(out, Lane::Log, Span::default()), out.label("log", &line.message));
+            let (track, label) = (self.track(out, Location::Log, Span::default()), out.label("log", &line.message));
             out.annotate_text("level", &line.level);
             line.subsystem.as_ref().inspect(|subsystem| out.annotate_text("subsystem", subsystem));
             time.is_none().then(|| out.annotate_number("time_unknown", 1));

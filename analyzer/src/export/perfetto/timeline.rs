@@ -1,6 +1,6 @@
 //! One rank's tracks.
 
-use commtrace_format::{Direction, LaneId, Layer, Layers, PerLayer};
+use commtrace_format::{Direction, Layer, Layers, LocationId, PerLayer, Property};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
@@ -15,9 +15,8 @@ use super::{
     tracks::{Track, counted_layers},
 };
 use crate::{
-    model::{
-        Access, CallView, Enqueue, Execution, Finished, Job, Member, Nanos, Observer, Origin, Region, Span, Step, Work,
-    },
+    job::{Job, Member, Nanos, Span},
+    ops::{Access, CallState, CallView, Enqueue, Execution, Finished, Observer, Origin, Region, Rules, Step, Work},
     trace::Gap,
 };
 
@@ -32,7 +31,7 @@ struct Run {
 }
 
 #[derive(Default)]
-struct Lane {
+struct Location {
     polls: Option<Run>,
     summary: Option<Run>,
     thread: u32,
@@ -46,7 +45,7 @@ struct Counter {
     written: Option<(Nanos, u64)>,
 }
 
-pub struct Timeline<'a> {
+pub(crate) struct Timeline<'a> {
     job: &'a Job,
     member: &'a Member,
     selection: &'a Selection,
@@ -59,7 +58,7 @@ pub struct Timeline<'a> {
     request_keys: [u64; 4],
     request_categories: PerLayer<Option<u64>>,
     declared: FxHashSet<Track>,
-    lanes: FxHashMap<LaneId, Lane>,
+    locations: FxHashMap<LocationId, Location>,
     request_rows: PerLayer<Rows>,
     streams: Streams<'a>,
     /// What the call that is about to be shown has enqueued.
@@ -71,14 +70,14 @@ pub struct Timeline<'a> {
 }
 
 impl<'a> Timeline<'a> {
-    pub fn new(
+    pub(crate) fn new(
         job: &'a Job,
         member: &'a Member,
         selection: &'a Selection,
         job_end: Nanos,
         output: &'a Output<'a>,
     ) -> Self {
-        let mut out = Sequence::new(output, Track::Thread(LaneId(0)).uuid(member.rank));
+        let mut out = Sequence::new(output, Track::Thread(LocationId(0)).uuid(member.rank));
         let request_keys = ["request", "bytes", "to", "from"].map(|key| out.intern(Table::Key, key));
         let mut timeline = Self {
             request_keys,
@@ -91,7 +90,7 @@ impl<'a> Timeline<'a> {
             arguments: Arguments::new(job, member),
             labels: Vec::new(),
             declared: FxHashSet::default(),
-            lanes: FxHashMap::default(),
+            locations: FxHashMap::default(),
             request_rows: PerLayer::default(),
             streams: Streams::new(job, member, selection),
             enqueued: None,
@@ -99,7 +98,7 @@ impl<'a> Timeline<'a> {
             counters: Default::default(),
             merged_calls: 0,
         };
-        let threads = member.trace.lanes.iter().map(|lane| Track::Thread(lane.id));
+        let threads = member.trace.locations.iter().map(|location| Track::Thread(location.id));
         let counters = timeline.counted.iter().flat_map(|layer| [Track::Sent(layer), Track::Received(layer)]);
         for track in [Track::Rank].into_iter().chain(counters).chain(threads) {
             timeline.track(track);
@@ -129,8 +128,8 @@ impl<'a> Timeline<'a> {
         Some(label)
     }
 
-    fn end_polls(&mut self, id: LaneId) {
-        let Some(run) = self.lanes.get_mut(&id).and_then(|lane| lane.polls.take()) else { return };
+    fn end_polls(&mut self, id: LocationId) {
+        let Some(run) = self.locations.get_mut(&id).and_then(|location| location.polls.take()) else { return };
         if !self.selection.shows(self.member.rank, run.span) {
             return self.merge(id, run);
         }
@@ -141,11 +140,11 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    fn merge(&mut self, id: LaneId, run: Run) {
+    fn merge(&mut self, id: LocationId, run: Run) {
         self.merged_calls = self.merged_calls.saturating_add(run.calls);
         // A nested call lies inside the slice or the summary of the call around it.
         if run.depth == 0 {
-            let summary = self.lanes.entry(id).or_default().summary.get_or_insert(Run { calls: 0, ..run });
+            let summary = self.locations.entry(id).or_default().summary.get_or_insert(Run { calls: 0, ..run });
             (summary.span.end, summary.calls) =
                 (summary.span.end.max(run.span.end), summary.calls.saturating_add(run.calls));
             if summary.span.end.since(summary.span.begin) >= self.selection.summary_ns {
@@ -154,15 +153,15 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    fn end_summary(&mut self, id: LaneId) {
-        if let Some(run) = self.lanes.get_mut(&id).and_then(|lane| lane.summary.take()) {
+    fn end_summary(&mut self, id: LocationId) {
+        if let Some(run) = self.locations.get_mut(&id).and_then(|location| location.summary.take()) {
             let label = self.out.label("summary", "short calls");
             self.out.annotate_number("calls", run.calls);
             self.out.slice(Track::Thread(id).uuid(self.member.rank), label, run.span.begin, run.span.end);
         }
     }
 
-    fn end_runs(&mut self, id: LaneId) {
+    fn end_runs(&mut self, id: LocationId) {
         self.end_polls(id);
         self.end_summary(id);
     }
@@ -172,7 +171,7 @@ impl<'a> Timeline<'a> {
         // OpenSHMEM has no messages, so its counters are of what a rank puts and gets.
         let direction = match direction {
             Direction::Send | Direction::Receive => direction,
-            _ if layer != Layer::Shmem => return,
+            _ if Rules::of(layer).has_messages => return,
             Direction::Put | Direction::Atomic => Direction::Send,
             Direction::Get => Direction::Receive,
         };
@@ -207,7 +206,7 @@ impl<'a> Timeline<'a> {
     }
 
     /// Those on its device's tracks.
-    pub fn arrows(&self) -> u64 {
+    pub(crate) fn arrows(&self) -> u64 {
         self.streams.arrows
     }
 }
@@ -217,16 +216,16 @@ impl Observer for Option<Timeline<'_>> {
     #[inline]
     fn call(&mut self, view: &CallView) {
         let Some(this) = self else { return };
-        let (CallView { call, layout, lane: id, .. }, enqueued) = (view, this.enqueued.take());
+        let (CallView { call, layout, location: id, .. }, enqueued) = (view, this.enqueued.take());
         let span = if view.is_last { Span { end: this.job_end, ..view.span } } else { view.span };
         if !this.selection.overlaps(span) {
             return;
         }
         let run = Run { span, calls: call.count, depth: call.depth, origin: *view.origin };
         let is_poll = layout.is_failed_poll(call);
-        let lane = this.lanes.entry(*id).or_default();
-        let is_new_thread = std::mem::replace(&mut lane.thread, call.thread) != call.thread;
-        match &mut lane.polls {
+        let location = this.locations.entry(*id).or_default();
+        let is_new_thread = std::mem::replace(&mut location.thread, call.thread) != call.thread;
+        match &mut location.polls {
             Some(polls) if is_poll && polls.depth == call.depth => {
                 (polls.span.end, polls.calls) = (polls.span.end.max(span.end), polls.calls.saturating_add(call.count));
                 return;
@@ -235,7 +234,7 @@ impl Observer for Option<Timeline<'_>> {
             None => {}
         }
         if is_poll {
-            return this.lanes.entry(*id).or_default().polls = Some(run);
+            return this.locations.entry(*id).or_default().polls = Some(run);
         }
         if !view.is_last && !this.selection.shows(this.member.rank, span) {
             return this.merge(*id, run);
@@ -251,7 +250,7 @@ impl Observer for Option<Timeline<'_>> {
         if !call.returned {
             this.out.annotate_number("unfinished", 1);
         }
-        if !layout.layer.enqueues() {
+        if !layout.is(Property::Enqueues) {
             view.sends.clone().for_each(|serial| this.out.add_flow(flow_id(this.member.rank, serial), false));
         } else if let Some(work) = enqueued {
             this.out.annotate_number("sequence", work.sequence);
@@ -290,7 +289,8 @@ impl Observer for Option<Timeline<'_>> {
         let Some(label) = this.label(*operations.origin) else { return };
         let (track, [request, bytes, to, from]) = (this.request_row(layer, span), this.request_keys);
         let category = *this.request_categories[layer].get_or_insert_with(|| {
-            let name = if layer == Layer::Mpi { "request".into() } else { format!("{}_request", layer.name()) };
+            let name =
+                if Rules::of(layer).has_requests { "request".into() } else { format!("{}_request", layer.name()) };
             this.out.intern(Table::Category, &name)
         });
         this.out.annotate(request, Value::Pointer(handle));
@@ -332,32 +332,32 @@ impl Observer for Option<Timeline<'_>> {
 
     fn region(&mut self, region: &Region) {
         if let Some(this) = self.as_mut().filter(|this| this.selection.shows(this.member.rank, region.span)) {
-            let (track, label) = (this.track(Track::Regions(region.lane)), this.out.label("region", region.name));
+            let (track, label) = (this.track(Track::Regions(region.location)), this.out.label("region", region.name));
             this.out.annotate_number("calls", region.calls);
             this.out.slice(track, label, region.span.begin, region.span.end);
         }
     }
 
-    fn gap(&mut self, lane: LaneId, span: Span, gap: &Gap) {
+    fn gap(&mut self, location: LocationId, span: Span, gap: &Gap) {
         let Some(this) = self else { return };
         for channel in gap.digest.iter().flat_map(|digest| &digest.channels).filter(|it| this.member.holds(it)) {
             this.count_bytes(channel.layer, channel.direction, span.end, channel.total.bytes);
         }
         if this.selection.overlaps(span) && gap.calls > 0 {
-            this.end_runs(lane);
+            this.end_runs(location);
             let name = gap
                 .digest
                 .as_ref()
                 .map_or("lost", |digest| if digest.paused_calls == gap.calls { "paused" } else { "dropped" });
             let label = this.out.label("gap", name);
             this.out.annotate_number("calls", gap.calls);
-            this.out.slice(Track::Thread(lane).uuid(this.member.rank), label, span.begin, span.end);
+            this.out.slice(Track::Thread(location).uuid(this.member.rank), label, span.begin, span.end);
         }
     }
 
-    fn end(&mut self) {
+    fn end(&mut self, _: &CallState) {
         let Some(this) = self else { return };
-        this.member.trace.lanes.iter().for_each(|lane| this.end_runs(lane.id));
+        this.member.trace.locations.iter().for_each(|location| this.end_runs(location.id));
         for layer in this.counted.iter() {
             this.sample(layer, Direction::Send);
             this.sample(layer, Direction::Receive);

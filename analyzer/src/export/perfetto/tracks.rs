@@ -1,23 +1,26 @@
 //! The tree of tracks. They are plain tracks, because Perfetto cannot be told to put process tracks in numeric order.
 
-use commtrace_format::{LaneId, Layer, Layers};
+use commtrace_format::{Layer, Layers, LocationId};
 
 use super::proto::{CounterDescriptor, EXPLICIT_ORDER, TrackDescriptor, UNIT_BYTES};
-use crate::model::{Member, Rank};
+use crate::{
+    job::{Member, Rank},
+    ops::Rules,
+};
 
 const ROOT: u64 = 1;
-pub const FINDINGS: u64 = 2;
-pub const CRITICAL_PATH: u64 = 3;
+pub(crate) const FINDINGS: u64 = 2;
+pub(crate) const CRITICAL_PATH: u64 = 3;
 const LAYER_BITS: u32 = 4;
 
 /// A rank's tracks, in the order they are shown.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Track {
+pub(crate) enum Track {
     Rank,
-    Regions(LaneId),
-    Thread(LaneId),
+    Regions(LocationId),
+    Thread(LocationId),
     /// The waits of a thread, as another row of its track, or of the device.
-    Waits(Option<LaneId>),
+    Waits(Option<LocationId>),
     /// One row of requests. Perfetto merges siblings of one name into a track with several rows.
     Requests(Layer, u32),
     /// A row of a stream or the like, which its writer names.
@@ -28,35 +31,37 @@ pub enum Track {
 
 impl Track {
     #[inline]
-    pub fn uuid(self, rank: Rank) -> u64 {
+    pub(crate) fn uuid(self, rank: Rank) -> u64 {
         let (kind, number) = match self {
             Self::Rank => (0, 0),
             Self::Sent(layer) => (0, 2 * layer as u32 + 1),
             Self::Received(layer) => (0, 2 * layer as u32 + 2),
             Self::Device(number) => (0, number.saturating_add(4 << LAYER_BITS)),
             Self::Waits(None) => (0, 2 << LAYER_BITS | 1),
-            Self::Thread(lane) => (1, lane.0),
-            Self::Regions(lane) => (2, lane.0 << 1),
-            Self::Waits(Some(lane)) => (2, lane.0 << 1 | 1),
+            Self::Thread(location) => (1, location.0),
+            Self::Regions(location) => (2, location.0 << 1),
+            Self::Waits(Some(location)) => (2, location.0 << 1 | 1),
             Self::Requests(layer, row) => (3, row << LAYER_BITS | layer as u32),
         };
         // The rank lies lowest, which keeps the ids short as varints.
         u64::from(number) << 27 | u64::from(rank.0 + 1) << 2 | kind
     }
 
-    pub fn describe(self, member: &Member) -> TrackDescriptor {
+    pub(crate) fn describe(self, member: &Member) -> TrackDescriptor {
         let rank = member.rank;
         // Each layer's tracks come after the threads, and before those of the layers beneath it.
         let of_layer = |layer: Layer, place: i32| i32::MAX - (4 << LAYER_BITS) + 4 * layer as i32 + place;
         let upper = |layer: Layer| layer.name().to_uppercase();
-        let beside = |lane: LaneId, place: i32| (lane.0 as i32).saturating_mul(2).saturating_add(place);
+        let beside = |location: LocationId, place: i32| (location.0 as i32).saturating_mul(2).saturating_add(place);
         let (name, order) = match self {
             Self::Rank => (format!("Rank {} ({})", rank.0, member.trace.description.host), rank.0 as i32),
             Self::Waits(None) => ("GPU waits".into(), (1 << 30) - 1),
-            Self::Thread(lane) | Self::Waits(Some(lane)) => (format!("Thread {}", lane.0), beside(lane, 0)),
-            Self::Regions(lane @ LaneId(0)) => ("Regions".into(), beside(lane, 1)),
-            Self::Regions(lane) => (format!("Regions of thread {}", lane.0), beside(lane, 1)),
-            Self::Requests(Layer::Mpi, _) => ("Requests".into(), of_layer(Layer::Mpi, 0)),
+            Self::Thread(location) | Self::Waits(Some(location)) => {
+                (format!("Thread {}", location.0), beside(location, 0))
+            }
+            Self::Regions(location @ LocationId(0)) => ("Regions".into(), beside(location, 1)),
+            Self::Regions(location) => (format!("Regions of thread {}", location.0), beside(location, 1)),
+            Self::Requests(layer, _) if Rules::of(layer).has_requests => ("Requests".into(), of_layer(layer, 0)),
             Self::Requests(layer, _) => (format!("{} requests", upper(layer)), of_layer(layer, 0)),
             Self::Device(_) => (String::new(), 1 << 30),
             Self::Sent(layer) => (format!("{} Comm Send", upper(layer)), of_layer(layer, 1)),
@@ -75,24 +80,24 @@ impl Track {
 }
 
 /// The layers whose bytes a rank has counters for.
-pub fn counted_layers(member: &Member) -> Layers {
+pub(crate) fn counted_layers(member: &Member) -> Layers {
     member
         .trace
         .layers()
         .iter()
-        .filter(|layer| matches!(layer, Layer::Mpi | Layer::Shmem | Layer::Ucx) || layer.enqueues())
+        .filter(|&layer| Rules::of(layer).has_messages || Rules::of(layer).has_symmetric_memory)
         .collect()
 }
 
-pub fn findings() -> TrackDescriptor {
+pub(crate) fn findings() -> TrackDescriptor {
     TrackDescriptor { uuid: Some(FINDINGS), name: Some("Findings".into()), ..TrackDescriptor::default() }
 }
 
-pub fn critical_path() -> TrackDescriptor {
+pub(crate) fn critical_path() -> TrackDescriptor {
     TrackDescriptor { uuid: Some(CRITICAL_PATH), name: Some("Critical path".into()), ..TrackDescriptor::default() }
 }
 
-pub fn root() -> TrackDescriptor {
+pub(crate) fn root() -> TrackDescriptor {
     TrackDescriptor {
         uuid: Some(ROOT),
         name: Some("Ranks".into()),

@@ -6,15 +6,15 @@ use super::{
     proto::Value,
     selection::Selection,
     sequence::{Label, Output, Sequence, Table},
-    tracks::{self, Track},
+    tracks,
+    tracks::Track,
 };
 use crate::{
-    Job,
-    model::{Nanos, Rank, Span},
-    waiting::{PathLog, PathStep, PlaceId, Presence, Shape, StrandId, Wait, WaitKind, WaitSink, Waiting},
+    job::{Job, Nanos, Rank, Span},
+    waits::{LocationIndex, PathLog, PathStep, PlaceId, RankSummary, Shape, Wait, WaitKind, WaitSink, Waiting},
 };
 
-pub struct Waits<'a> {
+pub(crate) struct Waits<'a> {
     job: &'a Job,
     waiting: &'a Waiting<'a>,
     selection: &'a Selection,
@@ -23,15 +23,20 @@ pub struct Waits<'a> {
     /// The keys of the rank that was waited for and of its site, and the texts of sites.
     keys: [u64; 2],
     sites: FxHashMap<PlaceId, u64>,
-    /// By strand: whether its row beside the calls has been declared.
+    /// By location: whether its row beside the calls has been declared.
     has_row: Vec<bool>,
     /// The slices that the budget has left for waits.
-    room: u64,
+    capacity: u64,
     path: PathLog,
 }
 
 impl<'a> Waits<'a> {
-    pub fn new(job: &'a Job, waiting: &'a Waiting<'a>, selection: &'a Selection, output: &'a Output<'a>) -> Self {
+    pub(crate) fn new(
+        job: &'a Job,
+        waiting: &'a Waiting<'a>,
+        selection: &'a Selection,
+        output: &'a Output<'a>,
+    ) -> Self {
         let mut out = Sequence::new(output, 0);
         let keys = ["caused_by", "caused_at"].map(|key| out.intern(Table::Key, key));
         let (labels, sites, path) = Default::default();
@@ -43,17 +48,17 @@ impl<'a> Waits<'a> {
             labels,
             keys,
             sites,
-            has_row: waiting.strands.table(),
-            room: selection.max_waits,
+            has_row: waiting.locations.table(),
+            capacity: selection.max_waits,
             path,
         }
     }
 
-    /// For waits that would not nest with the slices of their strand.
-    fn row(&mut self, strand: StrandId) -> u64 {
+    /// For waits that would not nest with the slices of their location.
+    fn row(&mut self, location: LocationIndex) -> u64 {
         let (own, is_declared) =
-            (&self.waiting.strands[strand], std::mem::replace(&mut self.has_row[strand.index()], true));
-        let track = Track::Waits(own.lane);
+            (&self.waiting.locations[location], std::mem::replace(&mut self.has_row[location.index()], true));
+        let track = Track::Waits(own.thread);
         if let Some(member) = self.job.member(own.rank).filter(|_| !is_declared) {
             self.out.declare(track.describe(member));
         }
@@ -61,15 +66,15 @@ impl<'a> Waits<'a> {
     }
 
     /// Writes the critical path. The error is its scratch file's.
-    pub fn finish(mut self, presences: &[Presence]) -> std::io::Result<()> {
+    pub(crate) fn finish(mut self, rank_summaries: &[RankSummary]) -> std::io::Result<()> {
         let window = self.selection.window;
         let shortest_ns = window.length() / self.selection.max_legs;
         // From the end to the start. Short legs in a row become one that has no rank.
         let mut legs: Vec<(Option<Rank>, Span)> = Vec::new();
-        self.path.walk(presences, self.job.end(), |step| {
-            let PathStep::Leg(strand, span) = step else { return };
+        self.path.walk(rank_summaries, self.job.end(), |step| {
+            let PathStep::Leg(location, span) = step else { return };
             let span = Span { begin: span.begin.max(window.begin), end: span.end.min(window.end) };
-            let rank = Some(self.waiting.strands[strand].rank).filter(|_| span.length() >= shortest_ns);
+            let rank = Some(self.waiting.locations[location].rank).filter(|_| span.length() >= shortest_ns);
             match legs.last_mut() {
                 _ if span.begin >= span.end => {}
                 Some((last, joined)) if *last == rank => joined.begin = span.begin,
@@ -89,27 +94,29 @@ impl<'a> Waits<'a> {
 }
 
 impl WaitSink for Waits<'_> {
-    const WANTS_STRETCHES: bool = false;
+    const WANTS_SEGMENTS: bool = false;
 
-    fn wait(&mut self, wait @ Wait { kind, span, stay, cause, .. }: &Wait) {
+    fn wait(&mut self, wait @ Wait { kind, span, interval, cause, .. }: &Wait) {
         self.path.add_wait(wait);
-        let strands = &self.waiting.strands;
-        let own = &strands[stay.strand];
+        let locations = &self.waiting.locations;
+        let own = &locations[interval.location];
         // Perfetto would put a slice that begins with its call around it.
-        let inside =
-            Span { begin: span.begin.max(Nanos(stay.span.begin.0 + 1)), end: span.end.min(Nanos(stay.span.end.0 - 1)) };
-        if !self.selection.shows(own.rank, *span) || inside.begin >= inside.end || self.room == 0 {
+        let inside = Span {
+            begin: span.begin.max(Nanos(interval.span.begin.0 + 1)),
+            end: span.end.min(Nanos(interval.span.end.0 - 1)),
+        };
+        if !self.selection.shows(own.rank, *span) || inside.begin >= inside.end || self.capacity == 0 {
             return;
         }
-        self.room -= 1;
-        let track = match own.lane.filter(|_| stay.shape == Shape::Plain) {
-            Some(lane) => Track::Thread(lane).uuid(own.rank),
-            None => self.row(stay.strand),
+        self.capacity -= 1;
+        let track = match own.thread.filter(|_| interval.shape == Shape::Plain) {
+            Some(location) => Track::Thread(location).uuid(own.rank),
+            None => self.row(interval.location),
         };
         let label = *self.labels.entry(*kind).or_insert_with(|| self.out.label("wait", kind.into()));
         let site = *(self.sites.entry(cause.place))
             .or_insert_with(|| self.out.intern(Table::Text, &self.waiting.places.names(cause.place).0));
-        self.out.annotate(self.keys[0], Value::Int(strands[cause.strand].rank.0.into()));
+        self.out.annotate(self.keys[0], Value::Int(locations[cause.location].rank.0.into()));
         self.out.annotate(self.keys[1], Value::Text(site));
         self.out.slice(track, label, inside.begin, inside.end);
     }

@@ -6,19 +6,19 @@ const FIXED_64: u32 = 1;
 const LENGTH_DELIMITED: u32 = 2;
 
 /// A few fields, encoded on the stack. `N` must be a power of two that they fit in.
-pub struct Fields<const N: usize> {
+pub(crate) struct Fields<const N: usize> {
     bytes: [u8; N],
     length: usize,
 }
 
 impl<const N: usize> Fields<N> {
     #[inline(always)]
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { bytes: [0; N], length: 0 }
     }
 
     #[inline(always)]
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.length
     }
 
@@ -39,27 +39,27 @@ impl<const N: usize> Fields<N> {
     }
 
     #[inline(always)]
-    pub fn number(&mut self, field: u32, value: u64) {
+    pub(crate) fn number(&mut self, field: u32, value: u64) {
         self.varint((field << 3 | VARINT).into());
         self.varint(value);
     }
 
     #[inline(always)]
-    pub fn fixed(&mut self, field: u32, value: u64) {
+    pub(crate) fn fixed(&mut self, field: u32, value: u64) {
         self.varint((field << 3 | FIXED_64).into());
         value.to_le_bytes().into_iter().for_each(|byte| self.byte(byte));
     }
 
     /// Starts a nested message, whose `length` bytes must follow.
     #[inline(always)]
-    pub fn open(&mut self, field: u32, length: usize) {
+    pub(crate) fn open(&mut self, field: u32, length: usize) {
         self.varint((field << 3 | LENGTH_DELIMITED).into());
         self.varint(length as u64);
     }
 
     /// Adds a nested message of fewer than 128 bytes.
     #[inline(always)]
-    pub fn nest(&mut self, field: u32, fill: impl FnOnce(&mut Self)) {
+    pub(crate) fn nest(&mut self, field: u32, fill: impl FnOnce(&mut Self)) {
         self.open(field, 0);
         let start = self.length;
         fill(self);
@@ -68,7 +68,7 @@ impl<const N: usize> Fields<N> {
 
     /// Copies the whole array and drops the excess, which is faster than a copy of unknown length.
     #[inline(always)]
-    pub fn append_to(&self, out: &mut Vec<u8>) {
+    pub(crate) fn append_to(&self, out: &mut Vec<u8>) {
         let end = out.len() + self.length;
         out.extend_from_slice(&self.bytes);
         out.truncate(end);

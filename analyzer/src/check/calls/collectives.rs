@@ -1,0 +1,258 @@
+//! Compares the calls that a group's ranks make at the same place in its order.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::BuildHasher,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use commtrace_format::{Call, CollectiveKind, Field, Layout, Pattern, Property, Reduction};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{
+    blocks::Blocks,
+    datatypes::{Class, Classes},
+    inspector::Inspector,
+};
+use crate::{
+    check::finding::{Check, Finding, Kind, Place, subject},
+    job::{GroupIndex, Job, Member, Nanos, Rank},
+    ops::{Origin, Rules, operation_name},
+    trace::Ending,
+};
+
+const SHARDS: usize = 64;
+/// Collectives that some rank has yet to make are no longer kept beyond these, in each shard.
+const MAX_OPEN: usize = 1 << 14;
+
+/// What all ranks must agree on.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Terms {
+    /// A hash of it.
+    name: u64,
+    root: Option<i64>,
+    reduction: Option<u64>,
+    /// The bytes for or from each rank, as the two sides of the call give them.
+    block: Option<[u64; 2]>,
+    /// Of the numbers that it gives and gets.
+    classes: [Option<Class>; 2],
+}
+
+#[derive(Default)]
+struct Entry {
+    calls: Vec<(Terms, Rank, Origin, Nanos)>,
+    blocks: Blocks,
+}
+
+pub(crate) struct CollectiveChecker<'a> {
+    job: &'a Job,
+    /// The ranks of each group that left a trace.
+    pub members: FxHashMap<GroupIndex, Arc<[Rank]>>,
+    shards: Vec<Mutex<Shard>>,
+}
+
+#[derive(Default)]
+struct Shard {
+    open: FxHashMap<(GroupIndex, u64), Entry>,
+    /// The first of each group that is wrong, since the later ones follow from it; and the first that only mixes types.
+    wrong: BTreeMap<(GroupIndex, bool), (u64, Entry)>,
+    checked: u64,
+    skipped: u64,
+}
+
+fn terms(member: &Member, layout: &Layout, call: &Call, classes: &mut Classes) -> Terms {
+    let position = |field| layout.args.fixed.iter().take(call.args.len()).position(|&it| it == Some(field));
+    let (word, arg) = (|field| position(field).map(|at| call.args[at]), |field| layout.args.get(call.args, field));
+    let kind = word(Field::Collective).and_then(CollectiveKind::from_repr);
+    let name = kind.map_or(operation_name(&layout.name), |kind| <&str>::from(kind));
+    let is_inter = member.trace.groups.get(&layout.group(call)).is_none_or(|group| group.remote_size > 0);
+    let is_rooted = matches!(layout.pattern, Pattern::OneToAll | Pattern::AllToOne);
+    let has_blocks = layout.is(Property::GathersBlocks)
+        || layout.is(Property::ScattersBlocks)
+        || matches!(kind, Some(CollectiveKind::Gatherv | CollectiveKind::Scatterv));
+    let rules = Rules::of(layout.layer);
+    let is_even = (is_rooted || matches!(layout.pattern, Pattern::AllToAll | Pattern::Prefix)) && !has_blocks;
+    let side = |count, datatype| Some(arg(count).saturating_mul(member.trace.datatypes.get(&arg(datatype))?.size));
+    let sides = match () {
+        () if rules.has_symmetric_memory => [Some(arg(Field::Bytes)); 2],
+        () if rules.has_generic_collective => {
+            [Some(arg(Field::Bytes)).filter(|_| !is_rooted && kind != Some(CollectiveKind::ReduceScatter)); 2]
+        }
+        () => [side(Field::Count, Field::Datatype), side(Field::RecvCount, Field::RecvDatatype)],
+    };
+    let block = sides[0].or(sides[1]).zip(sides[1].or(sides[0])).map(<[u64; 2]>::from);
+    let class = |[bytes, datatype]: [Field; 2]| {
+        let is_compared = rules.has_datatypes && is_even && !is_inter && arg(bytes) > 0;
+        is_compared.then(|| classes.of(&member.trace.datatypes, arg(datatype)))?
+    };
+    Terms {
+        classes: [[Field::Bytes, Field::Datatype], [Field::RecvBytes, Field::RecvDatatype]].map(class),
+        name: FxBuildHasher.hash_one(name),
+        root: word(Field::Root).filter(|_| is_rooted && !is_inter).map(|root| root as i64),
+        reduction: word(Field::Reduction),
+        block: block.filter(|_| is_even && !is_inter),
+    }
+}
+
+impl Entry {
+    fn is_wrong(&self) -> bool {
+        let first = self.calls[0].0;
+        let agrees = |terms: &Terms| {
+            *terms == Terms { block: terms.block.and(first.block).or(terms.block), classes: terms.classes, ..first }
+        };
+        self.blocks.disagreement().is_some()
+            || first.block.is_some_and(|[given, gotten]| given != gotten)
+            || !self.calls.iter().all(|(terms, ..)| agrees(terms))
+    }
+
+    fn mixes_types(&self) -> bool {
+        let mut classes = self.calls.iter().flat_map(|(terms, ..)| terms.classes).flatten();
+        classes.next().is_some_and(|first| classes.any(|class| class != first))
+    }
+}
+
+impl Shard {
+    /// `is_left_out` says that some rank has finished without it.
+    fn keep_if_wrong(&mut self, (group, number): (GroupIndex, u64), entry: Entry, is_left_out: bool) {
+        let is_wrong = is_left_out || entry.is_wrong();
+        let key = (group, !is_wrong);
+        if (is_wrong || entry.mixes_types()) && self.wrong.get(&key).is_none_or(|&(first, _)| number < first) {
+            self.wrong.insert(key, (number, entry));
+        }
+    }
+}
+
+fn name_numbers(classes: [Option<Class>; 2]) -> String {
+    let name = |(is_floating, size): Class| format!("{size}-byte {}", if is_floating { "floats" } else { "integers" });
+    match classes {
+        [Some(given), Some(gotten)] if given != gotten => {
+            format!(" giving {} and expecting {}", name(given), name(gotten))
+        }
+        [given, gotten] => given.or(gotten).map_or(String::new(), |class| format!(" with {}", name(class))),
+    }
+}
+
+impl<'a> CollectiveChecker<'a> {
+    pub(crate) fn new(job: &'a Job) -> Self {
+        let mut members: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for member in &job.members {
+            member
+                .trace
+                .groups
+                .keys()
+                .filter_map(|&id| member.group_index(id))
+                .for_each(|it| members.entry(it).or_default().push(member.rank));
+        }
+        let members = members.into_iter().map(|(group, ranks)| (group, ranks.into())).collect();
+        Self { job, members, shards: (0..SHARDS).map(|_| Mutex::default()).collect() }
+    }
+
+    pub(crate) fn add(
+        &self,
+        member: &Member,
+        key: (GroupIndex, u64),
+        layout: &Layout,
+        call: &Call,
+        (origin, time): (Origin, Nanos),
+        classes: &mut Classes,
+    ) {
+        let terms = terms(member, layout, call, classes);
+        let shard = &mut *self.shards[key.0.0 as usize % SHARDS].lock().unwrap_or_else(PoisonError::into_inner);
+        if shard.open.len() >= MAX_OPEN && !shard.open.contains_key(&key) {
+            return shard.skipped += 1;
+        }
+        let entry = shard.open.entry(key).or_default();
+        entry.calls.push((terms, member.rank, origin, time));
+        if Rules::of(layout.layer).has_datatypes && terms.block.is_none() && !layout.args.repeated.is_empty() {
+            entry.blocks.add(member, layout, call);
+        }
+        if entry.calls.len() >= self.members.get(&key.0).map_or(0, |ranks| ranks.len())
+            && let Some(entry) = shard.open.remove(&key)
+        {
+            shard.checked += 1;
+            shard.keep_if_wrong(key, entry, false);
+        }
+    }
+
+    pub(crate) fn conclude(&self, inspectors: &[Inspector], check: &mut Check) {
+        let is_over =
+            |it: &Inspector| it.member.trace.ending() == Ending::Finished && it.is_whole && it.has_run_through();
+        let over: BTreeSet<_> = inspectors.iter().filter(|it| is_over(it)).map(|it| it.member.rank).collect();
+        let all_whole = inspectors.iter().all(|it| it.is_whole);
+        check.cover(Kind::CollectiveMismatch, 0, inspectors.iter().map(|it| it.unnumbered).sum());
+        for shard in &self.shards {
+            let mut shard = std::mem::take(&mut *shard.lock().unwrap_or_else(PoisonError::into_inner));
+            let is_full = shard.skipped > 0;
+            for (key, entry) in std::mem::take(&mut shard.open) {
+                *(if all_whole { &mut shard.checked } else { &mut shard.skipped }) += 1;
+                let is_left_out = !is_full && self.members[&key.0].iter().all(|rank| over.contains(rank));
+                shard.keep_if_wrong(key, entry, is_left_out);
+            }
+            check.cover(Kind::CollectiveMismatch, shard.checked, shard.skipped);
+            check
+                .findings
+                .extend(shard.wrong.into_iter().filter_map(|(key, (number, entry))| self.describe(key, number, entry)));
+        }
+    }
+
+    fn describe(&self, (group, is_of_types): (GroupIndex, bool), number: u64, mut entry: Entry) -> Option<Finding> {
+        let is_wrong = is_of_types || entry.is_wrong();
+        entry.calls.sort_by_key(|&(_, rank, ..)| rank);
+        let first = entry.calls[0].0;
+        let differs = |same: &dyn Fn(&Terms) -> bool| !entry.calls.iter().all(|(terms, ..)| same(terms));
+        let disagreement = entry.blocks.disagreement().filter(|_| !differs(&|it| it.root == first.root));
+        let detail = |terms: &Terms| match () {
+            () if is_of_types => name_numbers(terms.classes),
+            () if differs(&|it| it.name == first.name) || !is_wrong || disagreement.is_some() => String::new(),
+            () if differs(&|it| it.root == first.root) => format!(" with root {}", terms.root.unwrap_or(-1)),
+            () if differs(&|it| it.reduction == first.reduction) => {
+                format!(" with {}", terms.reduction.and_then(Reduction::from_repr).map_or("no reduction", Into::into))
+            }
+            () => match terms.block.unwrap_or_default() {
+                [given, gotten] if given == gotten => format!(" with {given} bytes"),
+                [given, gotten] => format!(" giving {given} bytes and expecting {gotten}"),
+            },
+        };
+        let mut camps: BTreeMap<_, BTreeSet<u32>> = BTreeMap::new();
+        let mut by_terms: BTreeMap<_, BTreeSet<u32>> = BTreeMap::new();
+        let mut details = BTreeMap::new();
+        for &(terms, rank, origin, _) in &entry.calls {
+            let detail = details.entry(terms).or_insert_with(|| detail(&terms)).clone();
+            by_terms.entry((terms.name, detail.clone())).or_default().insert(rank.0);
+            camps.entry((Place::of(self.job, self.job.member(rank)?, origin), detail)).or_default().insert(rank.0);
+        }
+        let mut camps: Vec<_> = camps.into_iter().collect();
+        camps.sort_by_key(|(_, ranks)| (ranks.len(), ranks.first().copied()));
+        let mut parts: Vec<_> = camps
+            .iter()
+            .take(4)
+            .map(|((place, detail), ranks)| format!("{} {place}{detail}", subject(ranks, "calls", "call")))
+            .collect();
+
+        let all: BTreeSet<_> = self.members[&group].iter().map(|rank| rank.0).collect();
+        let present: BTreeSet<_> = by_terms.values().flatten().copied().collect();
+        let majority = by_terms.values().find(|ranks| 2 * ranks.len() > present.len() && ranks.len() < present.len());
+        let culprits = match disagreement {
+            Some([(less, one), (more, other)]) if by_terms.len() == 1 => {
+                parts.push(format!("a block that has {less} bytes on rank {} has {more} on rank {}", one.0, other.0));
+                [one.0, other.0].into()
+            }
+            _ if !is_wrong => {
+                parts.push(format!("{} without it", subject(&(&all - &present), "finishes", "finish")));
+                &all - &present
+            }
+            _ => majority.map_or_else(|| present.clone(), |majority| &present - majority),
+        };
+        let member = self.job.member(entry.calls[0].1)?;
+        let (id, own) = member.trace.groups.iter().find(|(id, _)| member.group_index(**id) == Some(group))?;
+        let name = member.trace.group_names.get(id).cloned();
+        let name = name.unwrap_or_else(|| {
+            if own.origin.contains("_WORLD") { own.origin.clone() } else { format!("a group from {}", own.origin) }
+        });
+        let message = format!("ranks disagree on collective {number} of {name}: {}.", parts.join("; "));
+        let (time, places) =
+            (entry.calls.iter().map(|&(.., time)| time).max()?, camps.iter().map(|((place, _), _)| place));
+        let kind = if is_of_types { Kind::TypeMismatch } else { Kind::CollectiveMismatch };
+        Some(Finding { ranks: &present | &culprits, culprits, ..Finding::new(kind, time, message, places.take(16)) })
+    }
+}

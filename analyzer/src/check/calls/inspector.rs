@@ -1,0 +1,303 @@
+//! Follows one rank to the end of its trace: what it has in flight, and what its threads are inside.
+
+use std::collections::BTreeMap;
+
+use commtrace_format::{Action, Completion, Field, GroupId, Layout, LocationId, Milestone, Posting, Property};
+use rustc_hash::FxHashMap;
+
+use super::{
+    arguments::Arguments,
+    collectives::CollectiveChecker,
+    datatypes::Classes,
+    operations::{OpenCollective, Operations},
+    progress::RankProgress,
+    threads::{Inside, Thread},
+};
+use crate::{
+    check::finding::Place,
+    job::{GroupIndex, Job, Member, Nanos, Rank, Span},
+    ops::{
+        CallState, CallView, CollectivePart, Enqueue, Execution, Files, Finished, Observer, Origin, Poster, Streams,
+        Work,
+    },
+    trace::{Ending, Gap},
+};
+
+pub(crate) struct Inspector<'a> {
+    pub job: &'a Job,
+    collectives: &'a CollectiveChecker<'a>,
+    pub member: &'a Member,
+    pub operations: Operations,
+    /// At the end of its trace.
+    pub state: CallState,
+    ids: FxHashMap<GroupIndex, GroupId>,
+    classes: Classes,
+    pub threads: BTreeMap<LocationId, Thread>,
+    pub streams: Streams,
+    pub arguments: Arguments,
+    pub files: Files,
+    pub progress_times: RankProgress,
+    /// On each group, the last collective that it got through and that needs every member.
+    pub passed: FxHashMap<GroupId, u64>,
+    /// When it was told to end. What it does then is not followed.
+    pub interruption: Option<Nanos>,
+    /// The call by which it ended the job.
+    pub abort: Option<Inside>,
+    /// The call by which it gave up the work on its device, unless it has enqueued more since.
+    pub device_abort: Option<(Origin, Nanos)>,
+    /// One of its own calls has returned.
+    pub has_started: bool,
+    pub is_whole: bool,
+    pub unnumbered: u64,
+}
+
+pub(crate) struct Inspectors<'a> {
+    pub job: &'a Job,
+    /// In the order of their ranks.
+    pub all: Vec<Inspector<'a>>,
+}
+
+impl<'a> Inspectors<'a> {
+    pub(crate) fn of(&self, rank: Rank) -> Option<&Inspector<'a>> {
+        self.all.get(self.all.binary_search_by_key(&rank, |it| it.member.rank).ok()?)
+    }
+
+    pub(crate) fn place(&self, inspector: &Inspector, origin: Origin) -> Place {
+        Place::of(self.job, inspector.member, origin)
+    }
+
+    pub(crate) fn place_of_note(&self, (rank, note): (Rank, u32)) -> Option<Place> {
+        self.of(rank).and_then(|inspector| Some(self.place(inspector, inspector.operations.note(note)?.origin)))
+    }
+}
+
+impl<'a> Inspector<'a> {
+    pub(crate) fn new(job: &'a Job, collectives: &'a CollectiveChecker<'a>, member: &'a Member) -> Self {
+        let (operations, state, threads, arguments) = Default::default();
+        Self {
+            job,
+            collectives,
+            member,
+            operations,
+            state,
+            ids: member.trace.groups.keys().filter_map(|&id| Some((member.group_index(id)?, id))).collect(),
+            classes: Classes::default(),
+            threads,
+            streams: Streams::new(member),
+            arguments,
+            files: Files::default(),
+            progress_times: RankProgress::new(member.span().0),
+            passed: FxHashMap::default(),
+            interruption: member.trace.interruption().map(|ticks| member.clock.time(ticks)),
+            abort: None,
+            device_abort: None,
+            has_started: false,
+            is_whole: member.trace.has_tail(),
+            unnumbered: 0,
+        }
+    }
+
+    /// The collectives that it has entered on a group, if that is known.
+    pub(crate) fn count_on(&self, group: GroupIndex) -> Option<u64> {
+        self.state.collectives.count(self.ids.get(&group).copied().unwrap_or(GroupId(u32::MAX)))
+    }
+
+    pub(crate) fn layout(&self, origin: Origin) -> Option<&'a Layout> {
+        self.member.trace.functions.get(origin.function)
+    }
+
+    pub(crate) fn open_calls(&self) -> impl Iterator<Item = (&Inside, &'a Layout)> {
+        self.threads.values().filter_map(|it| it.call.as_ref()).filter_map(|it| Some((it, self.layout(it.origin)?)))
+    }
+
+    /// Whether it has ended its runtime, or is at it.
+    pub(crate) fn has_finalized(&self) -> bool {
+        let is_finalizing = self.open_calls().any(|(_, layout)| layout.is(Property::Finalizes));
+        let process = &self.member.trace;
+        self.interruption.is_none()
+            && (process.ending() == Ending::Finished && !self.may_have_waited()
+                || is_finalizing && process.reached(Milestone::Initialized))
+    }
+
+    /// Whether it got to the end of its program, so that what it has left undone is a fault of its own.
+    pub(crate) fn has_run_through(&self) -> bool {
+        self.has_finalized() && self.member.trace.exception.is_none()
+    }
+
+    /// Whether it may have been waiting when its trace ended.
+    pub(crate) fn may_have_waited(&self) -> bool {
+        self.member.trace.ending() != Ending::Finished || self.device_abort.is_some() && self.streams.has_pending()
+    }
+
+    pub(crate) fn has_ended_job_in_order(&self) -> bool {
+        let is_exit = |call: &Inside| self.layout(call.origin).is_some_and(|it| it.is(Property::ExitsJob));
+        self.abort.as_ref().is_some_and(|call| is_exit(call) && call.args == [0])
+    }
+
+    fn join_collective(&mut self, by: &Poster, part: &CollectivePart, has_ended: bool) -> OpenCollective {
+        let (Poster { call, layout, .. }, group, number) = (by, part.group, part.id.map(|id| id.number));
+        match part.id {
+            Some(id) => self.collectives.add(
+                self.member,
+                (id.group, id.number),
+                layout,
+                call,
+                (*by.origin, by.span.begin),
+                &mut self.classes,
+            ),
+            None => self.unnumbered += 1,
+        }
+        self.passed.extend(number.filter(|_| has_ended && part.needs_every_member).map(|number| (group, number)));
+        let root = || self.job.peer_rank(self.member, group, layout.args.get(call.args, Field::Root) as i64);
+        OpenCollective {
+            group,
+            number,
+            root: part.needs_root().then(root).flatten(),
+            needs_all: part.needs_every_member,
+        }
+    }
+
+    fn inside(&self, view @ CallView { call, layout, .. }: &CallView) -> Inside {
+        Inside {
+            origin: *view.origin,
+            span: view.span,
+            count: call.count,
+            busy_ns: self.member.clock.duration(call.busy),
+            args: call.args.to_vec(),
+            operations: self.operations.of_call(view),
+            list: layout.request_list(call.args).and_then(|list| call.request_lists.get(list)).cloned(),
+        }
+    }
+
+    #[inline]
+    fn observe_progress(&mut self, view: &CallView) {
+        let CallView { call, layout, location, span, .. } = *view;
+        if layout.is(Property::AbortsCommunicator) {
+            self.device_abort.get_or_insert((*view.origin, span.begin));
+        }
+        // A loop that polls is mostly caught inside one of its polls.
+        let polls_again = || {
+            let polls = self.threads.get(&location).map_or(&[][..], |it| &it.polls);
+            layout.is_inner || polls.iter().any(|poll| poll.origin.number == view.origin.number)
+        };
+        let is_given_up = self.device_abort.is_some() && layout.is(Property::Enqueues);
+        if layout.is_failed_poll(&call) || !call.returned && polls_again() || is_given_up {
+            return;
+        }
+        if layout.is_inner {
+            self.progress_times.advance_inner(span.begin, self.has_started);
+            return self.progress_times.advance_inner(if call.returned { span.end } else { span.begin }, false);
+        }
+        // A slow start says nothing of how long the job's steps are. A launcher's death may let a rank finalize.
+        let end = (span.end, layout.action != Action::Lifecycle);
+        let end = Some(end).filter(|_| call.returned && !layout.is(Property::Finalizes));
+        let inside_ns = if call.depth == 0 { span.length() } else { 0 };
+        self.progress_times.advance_thread(location, (span.begin, self.has_started), end, inside_ns);
+        self.has_started |= call.returned;
+    }
+}
+
+impl Observer for Inspector<'_> {
+    const WANTS_ALL_GROUPS: bool = true;
+
+    #[inline]
+    fn posted(&mut self, by: &Poster, serial: u64, posting: &Posting) -> u32 {
+        let is_request = matches!(posting.completion, Completion::Later(_));
+        if by.layout.is_inner
+            || !is_request && (posting.send, posting.receive, posting.collective) == (None, None, None)
+        {
+            return 0;
+        }
+        // A persistent collective has an order of its own.
+        let part = by.collective.filter(|_| posting.collective.is_some());
+        let collective =
+            part.map(|part| self.join_collective(by, part, matches!(posting.completion, Completion::Now(_))));
+        self.progress_times.note_bytes(by.location, posting.bytes);
+        self.operations.post((self.job, self.member), by, serial, posting, collective)
+    }
+
+    fn adopted(&mut self, by: &Poster) -> u32 {
+        self.operations.adopt(by)
+    }
+
+    #[inline]
+    fn finished(&mut self, finished: &Finished) {
+        self.operations.finish(self.member, finished);
+    }
+
+    #[inline]
+    fn call(&mut self, view: &CallView) {
+        let CallView { call, layout, location, span, .. } = *view;
+        if self.interruption.is_some_and(|time| span.begin >= time) {
+            return self.operations.posted.clear();
+        }
+        if layout.is(Property::AbortsJob) || layout.is(Property::ExitsJob) {
+            self.abort = self.abort.take().or_else(|| Some(self.inside(view)));
+            return;
+        }
+        let is_poll = layout.is_failed_poll(&call);
+        let has_completed = !layout.is_inner && std::mem::take(&mut self.operations.has_completed);
+        // A test of a persistent request that is not active succeeds, as often as a loop asks.
+        let is_empty = layout.action == Action::Complete && call.returned && !is_poll && !has_completed;
+        if is_empty && self.operations.given_up.is_empty() && layout.is(Property::Tests) {
+            return;
+        }
+        self.observe_progress(view);
+        if layout.is_inner {
+            return;
+        }
+        let inside = (view.is_last && !layout.is(Property::AbortsCommunicator) || is_poll).then(|| self.inside(view));
+        self.threads.entry(location).or_default().observe(view, inside);
+        match layout.action {
+            Action::Prepare => self.operations.prepare(view),
+            Action::FileAccess if self.is_whole => self.files.observe(self.member, view),
+            Action::Collective => self.is_whole &= layout.error(&call) == 0 || layout.is(Property::Enqueues),
+            _ => {}
+        }
+        self.arguments.observe(self.job, self.member, view);
+        self.operations.posted.clear();
+        if view.is_last { self.operations.given_up.clear() } else { self.operations.forget_given_up() }
+    }
+
+    fn enqueued(&mut self, work: &Work, call: &Enqueue) {
+        self.device_abort.take_if(|&mut (_, time)| time < call.span.begin);
+        self.streams.enqueued(self.member, work, call);
+    }
+
+    fn noticed(&mut self, mark: &CallView) {
+        if mark.call.depth > 0 {
+            return self.progress_times.advance_inner(mark.span.end, self.has_started);
+        }
+        self.progress_times.advance_thread(mark.location, (mark.span.end, self.has_started), None, 0);
+        self.threads.entry(mark.location).and_modify(|it| it.last.iter_mut().for_each(|last| last.1 = mark.span.end));
+    }
+
+    fn executed(&mut self, execution: &Execution) {
+        self.streams.has_unseen_ends |= execution.doubt().is_some();
+        // An abort makes the kernels end.
+        if let Some(span) = execution.finished_span().filter(|it| self.device_abort.is_none_or(|(_, at)| it.end < at)) {
+            self.progress_times.advance_other(span.end, true);
+            self.streams.executed(execution);
+        }
+    }
+
+    fn end(&mut self, state: &CallState) {
+        self.state = state.clone();
+        if self.member.trace.has_stopped_recording() {
+            self.threads.clear();
+            self.operations.open.clear();
+            self.streams = Streams::default();
+            self.streams.lose_count();
+        }
+    }
+
+    fn gap(&mut self, location: LocationId, span: Span, _: &Gap) {
+        self.progress_times.advance_other(span.end, false);
+        self.progress_times.threads.remove(&location);
+        self.files = Files::default();
+        self.operations.forget_given_up();
+        self.threads.remove(&location);
+        (self.is_whole, self.has_started) = (false, true);
+        self.streams.lose_count();
+    }
+}

@@ -1,0 +1,300 @@
+//! Finds two accesses to the same bytes, one of them a write, that nothing orders.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use rustc_hash::FxHashMap;
+
+use super::{Tasks, precedence::Precedence, strides::Elements};
+use crate::{
+    check::{
+        calls::datatypes,
+        finding::{Check, Kind, Occurrence, Occurrences, Place},
+    },
+    graph::{Annotation, List, Lock, Memory, NodeId, Slice, State, Symmetric, UNKNOWN_HOLES, shmem},
+    job::{GroupIndex, Nanos, Rank},
+};
+
+/// An access is compared with at most so many earlier ones that overlap it and are still of interest.
+const MAX_COMPARISONS: usize = 512;
+
+#[derive(Clone, Copy)]
+struct Access {
+    node: NodeId,
+    slice: Slice,
+    writes: bool,
+    /// Of an access to another rank's window.
+    remote: Option<(GroupIndex, bool, Option<Lock>)>,
+    symmetric: Option<Symmetric>,
+}
+
+/// Accesses are compared only within one. The order between threads is not known, nor that between a window's use by its own
+/// rank and by others.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Space {
+    Thread(Rank, u64),
+    Window(Rank, GroupIndex),
+    Symmetric(Rank),
+    Memory(Rank, Memory),
+}
+
+/// By the size class of their lengths, which bounds how far before an address an access that covers it can begin.
+#[derive(Default)]
+struct Earlier(BTreeMap<u32, BTreeMap<(u64, u32), Access>>);
+
+struct Search<'a> {
+    tasks: &'a Tasks<'a>,
+    /// Whether the graph has every edge between ranks.
+    is_ordered: bool,
+    /// Atomics that fetch, and loads from a window, may be the program's own locks and flags, whose order no edge shows.
+    has_flags: bool,
+    /// Whether the trace says where OpenSHMEM's accesses land.
+    knows_targets: bool,
+    checked: u64,
+    skipped: u64,
+    found: Occurrences<(Place, Place)>,
+    is_found: bool,
+}
+
+pub(crate) fn check(tasks: &Tasks, is_ordered: bool, check: &mut Check) {
+    let remotes = || {
+        tasks.annotations.values().filter_map(|it| {
+            if let Annotation::Remote { slice, is_atomic, .. } = it { Some((*slice, *is_atomic)) } else { None }
+        })
+    };
+    let has_flags = tasks.hints.loads_from_windows || remotes().any(|remote| remote == (0, true));
+    let knows_targets = !tasks.job.is_some_and(shmem::is_old_trace);
+    let has_symmetric = tasks.annotations.values().any(|it| matches!(it, Annotation::Symmetric(_)));
+    let search = |across_ranks| {
+        let mut search = Search {
+            tasks,
+            is_ordered,
+            has_flags,
+            knows_targets,
+            checked: 0,
+            skipped: 0,
+            found: Occurrences::default(),
+            is_found: false,
+        };
+        search.run(across_ranks);
+        search
+    };
+    // Mostly each rank's own order is enough to clear a trace, and then no clock needs more than its own locations.
+    let cleared = (tasks.job.is_some() && remotes().next().is_none() && !has_symmetric)
+        .then(|| search(false))
+        .filter(|search| !search.is_found);
+    let search = cleared.unwrap_or_else(|| search(true));
+    check.cover(Kind::MemoryConflict, search.checked, search.skipped);
+    check.findings.extend(search.found.into_findings());
+    if !knows_targets {
+        let note = shmem::OLD_TRACE_NOTE;
+        check.notes.push(format!(
+            "{note} So its strided calls, and its accesses at their targets, are not checked for conflicts."
+        ));
+    }
+    if !tasks.threaded.is_empty() {
+        check.notes.push(
+            "The order between threads is not known, so only accesses of one thread are compared for conflicts.".into(),
+        );
+    }
+}
+
+impl Search<'_> {
+    fn run(&mut self, across_ranks: bool) {
+        let (mut precedence, mut spaces) =
+            (Precedence::new(self.tasks, across_ranks), FxHashMap::<Space, Earlier>::default());
+        let (mut accesses, mut overlapping, mut serial) = (Vec::new(), Vec::new(), 0u32);
+        for &id in &self.tasks.order {
+            precedence.visit(id);
+            self.accesses_of(id, &mut accesses);
+            for (space, access) in accesses.drain(..) {
+                let (Earlier(earlier), slice) = (spaces.entry(space).or_default(), access.slice);
+                for (&class, accesses) in earlier.iter() {
+                    let near =
+                        accesses.range((slice.offset.saturating_sub(u64::MAX >> (63 - class)), 0)..(slice.end(), 0));
+                    overlapping.extend(
+                        near.filter(|(_, other)| other.slice.end() > slice.offset)
+                            .take(MAX_COMPARISONS)
+                            .map(|(&key, &other)| (class, key, other)),
+                    );
+                }
+                let mut is_known = overlapping.len() < MAX_COMPARISONS;
+                for (class, key, other) in overlapping.drain(..) {
+                    let is_after = precedence.is_after(other.node);
+                    if !is_after && (access.writes || other.writes) {
+                        is_known &= self.judge(&other, &access).is_some();
+                    }
+                    if self.stands_in_for(&access, &other, is_after) {
+                        earlier.get_mut(&class).map(|accesses| accesses.remove(&key));
+                    }
+                }
+                *(if is_known { &mut self.checked } else { &mut self.skipped }) += 1;
+                serial += 1;
+                earlier.entry(slice.length.ilog2()).or_default().insert((slice.offset, serial), access);
+            }
+        }
+    }
+
+    /// Whether whatever conflicts with the old access from now on also conflicts with the new.
+    fn stands_in_for(&self, new: &Access, old: &Access, is_after: bool) -> bool {
+        let (graph, [own, other]) = (self.tasks.graph, [new.slice, old.slice]);
+        let is_alike = (own.offset, own.length, own.group) == (other.offset, other.length, other.group);
+        let covers = own.group == 0 && own.offset <= other.offset && other.end() <= own.end();
+        // One line that repeats itself within an epoch would otherwise pile up.
+        let is_repeat = (new.remote.is_some() || new.symmetric.is_some())
+            && is_alike
+            && graph.node(new.node).label == graph.node(old.node).label
+            && graph.rank_of(new.node) == graph.rank_of(old.node);
+        let kind = |it: &Access| (it.remote, it.symmetric.map(|it| it.is_atomic));
+        is_repeat && new.writes == old.writes
+            || is_after && (is_alike || covers) && (new.writes || !old.writes) && kind(new) == kind(old)
+    }
+
+    fn accesses_of(&mut self, id: NodeId, found: &mut Vec<(Space, Access)>) {
+        let (graph, node) = (self.tasks.graph, self.tasks.graph.node(id));
+        // A collective's hub repeats what the other ranks' own nodes say.
+        let is_hub = node.slice(List::Sources).is_some();
+        if self.tasks.job.is_some() && (!node.label.rules().accesses_program_memory || node.state != State::Done) {
+            return;
+        }
+        let annotation = self.tasks.annotations.get(&id).copied();
+        let read = if let Some(Annotation::Reads(slice)) = annotation { Some(slice) } else { None };
+        for (position, slice) in node.slices.iter().chain(read).enumerate() {
+            let writes = matches!(slice.list, List::Destination | List::Destinations);
+            let is_unknown = slice.memory == Memory::Unknown;
+            let is_at_target = matches!(annotation, Some(Annotation::Symmetric(it)) if it.slice == position);
+            if is_at_target && (is_unknown || !self.knows_targets) {
+                self.skipped += 1;
+                continue;
+            }
+            if slice.list >= List::MergedSources || slice.length == 0 || is_unknown {
+                continue;
+            }
+            let mut access = Access { node: id, slice: *slice, writes, remote: None, symmetric: None };
+            let space = match annotation {
+                _ if self.tasks.job.is_none() => {
+                    access.slice.group = 0;
+                    Space::Memory(slice.rank, slice.memory)
+                }
+                Some(&Annotation::Remote { slice: far, window, is_atomic, lock }) if far == position => {
+                    access.remote = Some((window, is_atomic, lock));
+                    Space::Window(slice.rank, window)
+                }
+                Some(&Annotation::Symmetric(symmetric)) if is_at_target => {
+                    access.symmetric = Some(symmetric);
+                    Space::Symmetric(slice.rank)
+                }
+                Some(Annotation::Symmetric(symmetric)) if symmetric.has_read_source => continue,
+                _ if writes && self.tasks.is_message(id) || is_hub && slice.rank != graph.rank_of(id) => continue,
+                _ => Space::Thread(slice.rank, graph.locations[node.location as usize].stream),
+            };
+            found.push((space, access));
+        }
+    }
+
+    /// `None` if it cannot be told.
+    fn judge(&mut self, earlier: &Access, later: &Access) -> Option<()> {
+        let graph = self.tasks.graph;
+        let (ranks, nodes) = ([earlier, later].map(|it| graph.rank_of(it.node)), [earlier.node, later.node]);
+        if let Some(((_, one_atomic, one_lock), (_, other_atomic, other_lock))) = earlier.remote.zip(later.remote) {
+            let reductions = nodes.map(|id| graph.node(id).label.reduction.as_deref());
+            let go_together =
+                reductions[0] == reductions[1] || reductions.iter().any(|it| matches!(it, Some("noop" | "replace")));
+            let are_excluded = ranks[0] != ranks[1] && [one_lock, other_lock].contains(&Some(Lock::Exclusive));
+            if one_atomic && other_atomic && (go_together || ranks[0] == ranks[1]) || are_excluded {
+                return Some(());
+            }
+            let threads = nodes.map(|id| graph.locations[graph.node(id).location as usize].stream);
+            let is_threaded = |rank| self.tasks.threaded.contains(&rank);
+            let is_passive = one_lock.or(other_lock).is_some();
+            let has_mutex = [one_lock, other_lock] == [Some(Lock::Guarded); 2];
+            let has_contact = || self.tasks.hints.has_contact_between(nodes.map(|id| graph.node(id).span.begin));
+            let is_unsure = ranks[0] != ranks[1]
+                && (!self.is_ordered
+                    || is_passive && (self.has_flags || has_mutex || has_contact())
+                    || ranks.into_iter().any(is_threaded));
+            (!is_unsure && (ranks[0] != ranks[1] || threads[0] == threads[1])).then_some(())?;
+        }
+        let symmetric = earlier.symmetric.zip(later.symmetric);
+        if symmetric.is_some_and(|(one, other)| one.is_atomic && other.is_atomic || ranks[0] == ranks[1]) {
+            return Some(());
+        }
+        let Some(shared) = self.shared_bytes(earlier, later)? else { return Some(()) };
+        if let Some((one, other)) = symmetric {
+            let is_unsure = !self.is_ordered
+                || one.may_be_ordered
+                || other.may_be_ordered
+                || self.tasks.hints.has_contact_between(nodes.map(|id| graph.node(id).span.begin))
+                || ranks.iter().any(|rank| self.tasks.threaded.contains(rank));
+            (!is_unsure).then_some(())?;
+        }
+        let (places, slice) = (
+            nodes.map(|id| self.tasks.place(id)),
+            Slice { offset: shared.start, length: shared.end - shared.start, ..later.slice },
+        );
+        let time = if self.tasks.job.is_some() { graph.node(later.node).span.begin } else { Nanos(later.node.into()) };
+        let (owner, both) = ([slice.rank], places.each_ref());
+        let it =
+            Occurrence { others: &owner, nodes: &nodes, ..Occurrence::new(Kind::MemoryConflict, time, &ranks, &both) };
+        // A dataset's nodes have no lines, so its conflicts go together by their kinds of task.
+        let key = |side: usize| {
+            if self.tasks.job.is_some() {
+                places[side].clone()
+            } else {
+                Place { call: graph.node(nodes[side]).label.task.clone(), site: String::new() }
+            }
+        };
+        self.found.add((key(0).min(key(1)), key(0).max(key(1))), it, || {
+            let [one, other] = [earlier, later].map(|it| if it.writes { "writes" } else { "reads" });
+            let what = self.tasks.describe(&slice);
+            format!(
+                "rank {}'s {} {one} {what}, and rank {}'s {} {other} them, with nothing to order the two.",
+                ranks[0].0, places[0], ranks[1].0, places[1]
+            )
+        });
+        self.is_found = true;
+        Some(())
+    }
+
+    /// The first stretch that both touch. The outer `None` is for holes that are not known.
+    fn shared_bytes(&self, one: &Access, other: &Access) -> Option<Option<Range<u64>>> {
+        if let Some((one, other)) = Elements::of(&one.slice).zip(Elements::of(&other.slice)) {
+            return Some(one.shared_with(other));
+        }
+        let [ones, others] = [self.blocks(one)?, self.blocks(other)?];
+        let (mut ones, mut others) = (ones.iter().peekable(), others.iter().peekable());
+        while let Some((&one, &other)) = ones.peek().zip(others.peek()) {
+            let shared = one.start.max(other.start)..one.end.min(other.end);
+            if !shared.is_empty() {
+                return Some(Some(shared));
+            }
+            if one.end <= other.end {
+                ones.next()
+            } else {
+                others.next()
+            };
+        }
+        Some(None)
+    }
+
+    fn blocks(&self, Access { node, slice, .. }: &Access) -> Option<Vec<Range<u64>>> {
+        let mut blocks = Vec::new();
+        if let Some(elements) = Elements::of(slice) {
+            blocks.extend(elements.from(slice.offset).take(datatypes::MAX_BLOCKS + 1));
+            return (blocks.len() <= datatypes::MAX_BLOCKS).then_some(blocks);
+        }
+        let trace =
+            &self.tasks.job?.member(self.tasks.graph.rank_of(*node)).filter(|_| slice.group != UNKNOWN_HOLES)?.trace;
+        let id = trace.holed_types.get(slice.group as usize - 1)?;
+        let (footprint, beyond_first) =
+            (trace.footprints.get(id)?, slice.length.checked_sub(trace.footprints.get(id)?.length as u64)?);
+        let address = slice.offset.wrapping_sub(footprint.first as u64).wrapping_add(if footprint.extent < 0 {
+            beyond_first
+        } else {
+            0
+        });
+        let count = 1 + beyond_first.checked_div(footprint.extent.unsigned_abs()).unwrap_or(0);
+        datatypes::blocks(&trace.datatypes, trace.datatypes.get(id)?, address, count, &mut blocks)?;
+        blocks.sort_unstable_by_key(|block| block.start);
+        Some(blocks)
+    }
+}

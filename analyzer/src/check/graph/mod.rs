@@ -1,0 +1,196 @@
+//! The checks that read a task graph, be it a trace's or a dataset's.
+
+mod buffering;
+mod conflicts;
+mod contracts;
+mod precedence;
+mod results;
+mod strides;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::finding::{Check, Kind, Occurrence, Occurrences, Place};
+use crate::{
+    graph,
+    graph::{Annotation, Graph, Hints, List, Memory, NodeId, Slice, Strength, memory_name, node_name, positions, task},
+    job::{Job, Progress, Rank, Window},
+};
+
+/// About 2 GiB.
+const MAX_NODES: usize = 10_000_000;
+
+pub(crate) struct Tasks<'a> {
+    pub graph: &'a Graph,
+    /// `None` for a dataset.
+    pub job: Option<&'a Job>,
+    pub annotations: FxHashMap<NodeId, &'a Annotation>,
+    pub hints: Hints,
+    /// Every edge points forwards in it.
+    pub order: Vec<NodeId>,
+    /// The ranks that made calls on several threads.
+    pub threaded: FxHashSet<Rank>,
+}
+
+impl<'a> Tasks<'a> {
+    fn new(graph: &'a Graph, job: Option<&'a Job>, annotations: &'a [(NodeId, Annotation)], mut hints: Hints) -> Self {
+        let mut order = vec![0; graph.nodes.len()];
+        let edges = graph.edges.iter().map(|edge| (edge.from, edge.to, Strength::Certain));
+        let positions =
+            positions(graph, edges.chain(hints.completions.iter().map(|&[from, to]| (from, to, Strength::Partial))));
+        hints.completions.retain(|ends| ends.map(|id| positions[id as usize]).is_sorted());
+        (0..).zip(positions).for_each(|(id, position)| order[position as usize] = id);
+        let mut has_calls = vec![false; graph.locations.len()];
+        graph.nodes.iter().filter(|node| node.opens_call).for_each(|node| has_calls[node.location as usize] = true);
+        let threads: Vec<_> = graph
+            .locations
+            .iter()
+            .zip(has_calls)
+            .filter(|&(_, has_calls)| has_calls)
+            .map(|(location, _)| location.rank)
+            .collect();
+        let threaded = threads.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0]).collect();
+        Self {
+            graph,
+            job,
+            threaded,
+            hints,
+            annotations: annotations.iter().map(|(id, annotation)| (*id, annotation)).collect(),
+            order,
+        }
+    }
+
+    pub(crate) fn place(&self, id: NodeId) -> Place {
+        let label = &self.graph.node(id).label;
+        let call = label.call.clone().unwrap_or_else(|| format!("{} {}", label.task, node_name(self.graph, id)));
+        Place { call, site: label.site.clone().unwrap_or_default() }
+    }
+
+    /// Whether it is a message's transfer, whose bytes land only at the wait.
+    pub(crate) fn is_message(&self, id: NodeId) -> bool {
+        let is = |id: NodeId, task| {
+            self.graph.nodes.get(id as usize).is_some_and(|node| node.label.task == task && node.label.is_own)
+        };
+        is(id, task::TRANSFER) && is(id + 1, task::RECORD) && !self.graph.node(id + 1).opens_call
+    }
+
+    /// `bytes 0-63 of rank 1's OUTPUT`, where that has a name.
+    pub(crate) fn describe(&self, slice: &Slice) -> String {
+        let (first, last, rank) = (slice.offset, slice.end().saturating_sub(1), slice.rank.0);
+        match slice.memory {
+            Memory::Process => format!("{} bytes at {first:#x} on rank {rank}", slice.length),
+            memory => format!("bytes {first}-{last} of rank {rank}'s {}", memory_name(self.graph, memory)),
+        }
+    }
+
+    /// What a node copies or reduces: each destination with its sources.
+    pub(crate) fn moves(&self, id: NodeId) -> Vec<(Slice, Vec<Slice>)> {
+        let node = self.graph.node(id);
+        let of = |lists: [List; 2]| node.slices.iter().filter(move |slice| lists.contains(&slice.list)).copied();
+        let (sources, destinations) = (of([List::Source, List::Sources]), of([List::Destination, List::Destinations]));
+        match node.label.task.as_str() {
+            task::TRANSFER | "BATCH_TRANS_MEM" => {
+                destinations.zip(sources).map(|(to, from)| (to, vec![from])).collect()
+            }
+            task::REDUCE => destinations.map(|to| (to, sources.clone().collect())).collect(),
+            "BATCH_REDUCE" => {
+                let grouped: Vec<_> = of([List::SourceGroups; 2]).collect();
+                let group = |index| {
+                    grouped[grouped.partition_point(|it| it.group < index)
+                        ..grouped.partition_point(|it| it.group <= index)]
+                        .to_vec()
+                };
+                (0..).zip(destinations).map(|(index, to)| (to, group(index))).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+pub(crate) fn check_trace(job: &Job, is_whole: bool, progress: Progress, check: &mut Check) {
+    let options = graph::Options {
+        ranks: &|_| true,
+        window: Window::Between(None, None),
+        region: None,
+        layer: None,
+        folds: false,
+        max_nodes: None,
+        max_tasks: None,
+    };
+    let Ok(mut unfolded) = graph::build_unfolded(job, &options, MAX_NODES, progress) else { return };
+    let is_ordered = graph::break_cycles(&mut unfolded.graph) == 0 && unfolded.loose_operations == 0 && is_whole;
+    let tasks = Tasks::new(&unfolded.graph, Some(job), &unfolded.annotations, unfolded.hints);
+    buffering::check(&tasks, check);
+    conflicts::check(&tasks, is_ordered, check);
+    results::check_declared(&tasks, is_ordered, check);
+    if let Some(cut) = unfolded.cut {
+        let seconds = cut.0 as f64 / 1e9;
+        check.notes.push(format!("Memory conflicts, results and potential deadlocks are checked for the first {seconds:.3} s only, which have {} tasks.", tasks.order.len()));
+        [Kind::MemoryConflict, Kind::PotentialDeadlock].into_iter().for_each(|kind| check.cover(kind, 0, 1));
+    }
+}
+
+impl Check {
+    pub fn of_dataset(graph: &Graph, manifest: &serde_json::Value) -> Self {
+        let (mut check, tasks) = (Self::new(), Tasks::new(graph, None, &[], Hints::default()));
+        if graph.nodes.iter().any(|node| node.label.is_own) {
+            let count = tasks.order.len() as u64;
+            [Kind::InvalidTask, Kind::MemoryConflict, Kind::WrongResult]
+                .into_iter()
+                .for_each(|kind| check.cover(kind, 0, count));
+            check.notes.push("This dataset was made from a trace, which knows more about its memory; check that trace. Its findings are in validation/issues.msgpack.".into());
+            return check;
+        }
+        check_single_tasks(&tasks, &mut check);
+        conflicts::check(&tasks, true, &mut check);
+        match contracts::of_manifest(graph, manifest) {
+            _ if graph
+                .nodes
+                .iter()
+                .filter_map(|node| node.starts_loop())
+                .any(|it| it.count.unwrap_or(0).saturating_mul(it.expansion.unwrap_or(1)) != 1) =>
+            {
+                check.cover(Kind::WrongResult, 0, graph.ranks.into());
+                check.notes.push(
+                    "The result is not checked, since a loop does not say which memory its later iterations touch."
+                        .into(),
+                );
+            }
+            Ok(contracts) => results::check_dataset(&tasks, &contracts, &mut check),
+            Err(why) => {
+                check.cover(Kind::WrongResult, 0, graph.ranks.into());
+                check.notes.push(format!("The result is not checked, since the manifest {why}."));
+            }
+        }
+        check.sorted()
+    }
+}
+
+fn check_single_tasks(tasks: &Tasks, check: &mut Check) {
+    let (graph, mut found) = (tasks.graph, Occurrences::default());
+    for id in (0..graph.nodes.len() as NodeId).filter(|&id| !graph.node(id).slices.is_empty()) {
+        let mut add = |fault: u8, text: &dyn Fn() -> String| {
+            let (rank, nodes): ([Rank; 1], _) = ([graph.rank_of(id)], [id]);
+            let it = Occurrence {
+                nodes: &nodes,
+                ..Occurrence::new(Kind::InvalidTask, crate::job::Nanos(id.into()), &rank, &[])
+            };
+            found.add((fault, graph.node(id).label.task.as_str()), it, || {
+                format!("rank {}'s {} {}.", rank[0].0, tasks.place(id), text())
+            });
+        };
+        if let Some(slice) = graph.node(id).slices.iter().find(|slice| slice.rank.0 >= graph.ranks) {
+            add(0, &|| format!("names rank {}, of {} ranks", slice.rank.0, graph.ranks));
+        }
+        for (to, from) in tasks.moves(id).iter().flat_map(|(to, sources)| sources.iter().map(move |from| (to, from))) {
+            let overlaps = (from.rank, from.memory) == (to.rank, to.memory)
+                && from.offset.max(to.offset) < from.end().min(to.end());
+            if from.length != to.length {
+                add(1, &|| format!("has a source of {} bytes and a destination of {}", from.length, to.length));
+            } else if overlaps && from.offset != to.offset {
+                add(2, &|| format!("reads {}, which overlap its destination", tasks.describe(from)));
+            }
+        }
+    }
+    check.cover(Kind::InvalidTask, graph.nodes.len() as u64, 0);
+    check.findings.extend(found.into_findings());
+}

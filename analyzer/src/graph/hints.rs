@@ -1,0 +1,95 @@
+//! Order that a program may rely on, and that the graph has no edge for. The checks must not find fault with that.
+
+use commtrace_format::{Action, Completion, Field, Layout, Posting, Properties, Property, raw_handle};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::model::NodeId;
+use crate::{
+    job::Nanos,
+    ops::{CallView, Finished, Rules},
+};
+
+#[derive(Default)]
+pub struct Hints {
+    /// A request's last node, and a call that may have found it complete before the one that the graph has.
+    pub completions: Vec<[NodeId; 2]>,
+    /// When some rank learnt how far another had come: by a probe, a synchronous send or a constructor.
+    pub contacts: Vec<Nanos>,
+    /// Some rank calls `MPI_Win_sync`, as one does to watch its own window.
+    pub loads_from_windows: bool,
+}
+
+impl Hints {
+    pub(super) fn append(&mut self, other: Self, offset: NodeId) {
+        self.completions.extend(other.completions.into_iter().map(|ends| ends.map(|id| id + offset)));
+        self.contacts.extend(other.contacts);
+        self.loads_from_windows |= other.loads_from_windows;
+    }
+
+    pub fn has_contact_between(&self, [one, other]: [Nanos; 2]) -> bool {
+        let next = self.contacts.get(self.contacts.partition_point(|&time| time < one.min(other)));
+        next.is_some_and(|&time| time <= one.max(other))
+    }
+}
+
+/// Gathers one rank's hints.
+#[derive(Default)]
+pub(super) struct OrderingHints {
+    pub hints: Hints,
+    /// The last nodes of MPI's requests in flight. It gives one handle to all sends that are through at once.
+    by_handle: FxHashMap<u64, Vec<NodeId>>,
+    /// Those that the current call may have completed.
+    completed: Vec<NodeId>,
+    /// The operations in flight that are synchronous sends.
+    synchronous: FxHashSet<u64>,
+}
+
+impl OrderingHints {
+    pub(crate) fn posted(
+        &mut self,
+        layout: &Layout,
+        properties: Properties,
+        operation: u64,
+        posting: &Posting,
+        last: NodeId,
+    ) {
+        if let (true, Completion::Later(handle)) = (Rules::of(layout.layer).has_requests, posting.completion) {
+            self.by_handle.entry(raw_handle(handle)).or_default().push(last);
+            self.synchronous.extend(properties.has(Property::Synchronous).then_some(operation));
+        }
+    }
+
+    pub(crate) fn finished(&mut self, finished: &Finished, last: NodeId) {
+        let Some(handle) = finished.request.filter(|_| Rules::of(finished.layer).has_requests) else { return };
+        let sharers = self.by_handle.remove(&raw_handle(handle)).unwrap_or_default();
+        // The graph takes the oldest to be the one that was meant.
+        self.completed.extend(sharers.into_iter().filter(|&other| other != last));
+        if self.synchronous.remove(&finished.operation) {
+            self.hints.contacts.extend(finished.completed);
+        }
+    }
+
+    /// For a call that is no failed poll.
+    pub(crate) fn call(&mut self, CallView { call, layout, span, .. }: &CallView, node: NodeId) {
+        match layout.action {
+            _ if !Rules::of(layout.layer).has_requests => {}
+            Action::Probe | Action::Claim => {
+                self.hints.contacts.push(span.end);
+                // Any request may be in a long list.
+                if layout.request_list(call.args).is_some() {
+                    self.completed.extend(std::mem::take(&mut self.by_handle).into_values().flatten());
+                }
+                let handles = layout.args.items(call.args).map(|item| layout.args.get_in_item(item, Field::Request));
+                self.completed.extend(handles.filter_map(|it| self.by_handle.remove(&raw_handle(it))).flatten());
+            }
+            Action::Prepare => {}
+            _ if layout.is(Property::Synchronous) => self.hints.contacts.push(span.end),
+            _ => self.hints.loads_from_windows |= layout.is(Property::SyncsWindow),
+        }
+        self.hints.completions.extend(self.completed.drain(..).map(|last| [last, node]));
+    }
+
+    pub(crate) fn end_call(&mut self) {
+        self.completed.clear();
+    }
+}

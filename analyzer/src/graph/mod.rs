@@ -1,0 +1,155 @@
+//! The task graph: what depended on what, folded until it can be read. `docs/graph.md` says what is in it.
+
+mod agreement;
+mod annotation;
+mod build;
+mod collectives;
+mod epochs;
+mod fold;
+mod hints;
+mod labels;
+mod layout;
+mod locations;
+mod memory;
+mod model;
+mod names;
+mod nesting;
+mod operations;
+mod order;
+mod pairing;
+mod repeats;
+pub(crate) mod shmem;
+mod streams;
+mod tasks;
+
+use std::time::Duration;
+
+pub use annotation::{Annotation, Declaration, Lock, Symmetric};
+pub(crate) use build::build as build_unfolded;
+pub use commtrace_format::Layer;
+pub use hints::Hints;
+pub(crate) use layout::lay_out;
+pub use memory::{Buffer, Stride, UNKNOWN_HOLES};
+pub use model::{
+    Carried, Cell, Edge, EdgeKind, Extras, Graph, Label, List, Location, Loop, Memory, Name, Node, NodeId, Rare,
+    RareOfEdge, Runs, Slice, State, task,
+};
+pub(crate) use names::{BUFFER_PREFIX, UNKNOWN_MEMORY, WINDOW_PREFIX, memory_name, node_name};
+pub use order::{Strength, Successors, positions};
+pub(crate) use order::{components, node_on_cycle};
+pub use pairing::Pairing;
+
+use crate::{
+    error::Error,
+    job::{Job, Nanos, Progress, Window},
+    ops::Rules,
+};
+
+/// A graph that is to be folded is read up to this many times its budget.
+const FOLDING_ALLOWANCE: u64 = 100;
+/// Ids have 32 bits, and a rank may take twice its share.
+const MAX_NODES: u64 = 1 << 29;
+
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    pub ranks: &'a dyn Fn(u32) -> bool,
+    pub window: Window,
+    pub region: Option<&'a str>,
+    /// `None` for the program's own calls, in any layer.
+    pub layer: Option<Layer>,
+    pub folds: bool,
+    pub max_nodes: Option<u64>,
+    /// How far the trace is read before folding, if that is to be less than the budget allows.
+    pub max_tasks: Option<u64>,
+}
+
+pub struct TaskGraph {
+    pub graph: Graph,
+    /// How many nodes it has when it is unfolded.
+    pub tasks: u64,
+    /// Where the budget ended it, counted from the job's first call.
+    pub cut: Option<Duration>,
+    /// Sentences about what it leaves out.
+    pub notes: Vec<String>,
+}
+
+impl TaskGraph {
+    pub fn of(job: &Job, options: &Options, progress: Progress) -> Result<Self, Error> {
+        let budget = options.max_nodes.unwrap_or(MAX_NODES).min(MAX_NODES);
+        let allowance =
+            (budget * if options.folds { FOLDING_ALLOWANCE } else { 4 }).min(options.max_tasks.unwrap_or(u64::MAX));
+        let mut unfolded = build::build(job, options, allowance.clamp(1 << 20, MAX_NODES) as usize, progress)?;
+        // An iteration that is cut in two is written out, so each try leaves more room.
+        let mut capacity = budget as usize;
+        let folded = loop {
+            let folded = options.folds.then(|| fold::fold(&unfolded.graph, &unfolded.partners));
+            let graph = folded.as_ref().unwrap_or(&unfolded.graph);
+            if graph.nodes.len() <= budget as usize {
+                break folded;
+            }
+            unfolded.cut_at(first_time_beyond(graph, capacity));
+            capacity -= capacity.div_ceil(16);
+        };
+        let tasks = unfolded.graph.nodes.len() as u64;
+        if tasks == 0 {
+            return Err(Error::EmptySelection(match unfolded.cut {
+                Some(_) => format!(
+                    "not even the first calls fit in {budget} nodes; raise --max-nodes, or choose fewer --ranks"
+                ),
+                None => "there is no call in the chosen ranks, window, region and layer".into(),
+            }));
+        }
+        let mut notes = Vec::from_iter((unfolded.loose_operations > 0).then(|| {
+            format!(
+                "{} collectives or one-sided accesses lack edges to other ranks: they follow a gap, their ranks disagree, \
+                 the trace does not say who exchanges data, or a rank has more than {} separate sources.",
+                unfolded.loose_operations,
+                collectives::MAX_SOURCES
+            )
+        }));
+        if options.layer.is_none_or(|layer| Rules::of(layer).has_symmetric_memory) && shmem::is_old_trace(job) {
+            notes.push(format!(
+                "{} So a strided call's slices are UNKNOWN, and a slice on another rank has the address that the caller gave, \
+                 which for a static variable is not where that rank has it.",
+                shmem::OLD_TRACE_NOTE
+            ));
+        } else if unfolded.unplaced_calls > 0 {
+            notes.push(format!(
+                "{} OpenSHMEM calls have an UNKNOWN slice: the trace lacks their target's symmetric memory, or the graph \
+                 lacks a member of their collect.",
+                unfolded.unplaced_calls
+            ));
+        }
+        let mut graph = folded.unwrap_or_else(|| {
+            let mut graph = std::mem::take(&mut unfolded.graph);
+            let dropped = break_cycles(&mut graph);
+            notes.extend((dropped > 0).then(|| {
+                format!("{dropped} edges between ranks are left out, since they would close a cycle: the trace is damaged, or its calls are mismatched.")
+            }));
+            graph
+        });
+        graph.drop_empty_locations();
+        graph.number_notifies();
+        memory::compact(&mut graph);
+        lay_out(&mut graph);
+        Ok(Self { graph, tasks, cut: unfolded.cut.map(|time| Duration::from_nanos(time.since(Nanos(0)))), notes })
+    }
+}
+
+/// The time of the first call that is not among the earliest `count` nodes. The graph has more.
+fn first_time_beyond(graph: &Graph, count: usize) -> Nanos {
+    let of_call = |time: &mut Nanos, node: &Node| {
+        *time = if node.opens_call || node.starts_loop().is_some() { node.span.begin } else { *time };
+        Some(*time)
+    };
+    *graph.nodes.iter().scan(Nanos(0), of_call).collect::<Vec<_>>().select_nth_unstable(count).1
+}
+
+/// Gives the number of edges that had to go.
+pub(crate) fn break_cycles(graph: &mut Graph) -> usize {
+    let strengths: Vec<_> = graph.edges.iter().map(|edge| graph.strength(edge.from, edge.to)).collect();
+    let constraints = graph.edges.iter().zip(&strengths).map(|(edge, &strength)| (edge.from, edge.to, strength));
+    let positions = order::positions(graph, constraints);
+    graph.edges.retain(|edge| positions[edge.from as usize] < positions[edge.to as usize]);
+    strengths.len() - graph.edges.len()
+}

@@ -1,0 +1,30 @@
+//! What a call means: its requests, its collective's number, its epochs, its GPU stream and its UCX protocol. Each is
+//! decided here, once, and shown to every analysis through an [`Observer`].
+
+mod collectives;
+mod completion;
+mod epochs;
+mod events;
+mod files;
+mod gpu;
+mod layers;
+mod observer;
+mod ordering;
+mod pairs;
+mod regions;
+mod router;
+mod tracker;
+mod ucx;
+
+pub(crate) use collectives::{CollectiveId, CollectivePart};
+pub(crate) use epochs::{Epoch, Epochs, Window, window_and_target};
+pub(crate) use events::{Arrival, Channel, Contents, End, Item, MatchEvent, Outgoing, Rendezvous, UcxEvent};
+pub(crate) use files::{FileSeries, Files};
+pub use gpu::Timing;
+pub(crate) use gpu::{Doubt, Enqueue, Execution, Kind, Pending, Series, Step, Streams, Variety, Work};
+pub use layers::{LAYERS_FROM_TOP, Rules};
+pub(crate) use layers::{operation_name, short_name, started_name};
+pub(crate) use observer::{Access, CallState, CallView, Finished, MessageSink, Observer, Origin, Poster, Region};
+pub(crate) use tracker::Tracker;
+pub(crate) use ucx::{Choice, Chosen, Protocols};
+pub use ucx::{Protocol, transport_in_line};

@@ -1,0 +1,168 @@
+//! What an analysis sees of a replay.
+
+use std::ops::Range;
+
+use commtrace_format::{Call, Direction, FunctionId, Layer, Layout, LocationId, Outcome, Posting, Properties, Site};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    collectives::{CollectivePart, Numbering},
+    epochs::Epochs,
+    events::{Arrival, Channel, End, Rendezvous},
+    gpu::{Enqueue, Execution, Step, StreamGroups, Work},
+};
+use crate::{
+    job::{Nanos, Rank, Span},
+    trace::Gap,
+};
+
+/// A function at a call site. Each has a number in its process, counted from 0, so that observers can keep lists.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    pub number: usize,
+    pub function: FunctionId,
+    pub site: Site,
+}
+
+/// What a rank's calls so far have left open or counted.
+#[derive(Clone, Default)]
+pub(crate) struct CallState {
+    pub collectives: Numbering,
+    pub epochs: Epochs,
+    pub stream_groups: StreamGroups,
+}
+
+pub(crate) struct CallView<'a> {
+    pub state: &'a CallState,
+    pub origin: &'a Origin,
+    pub call: Call<'a>,
+    pub layout: &'a Layout,
+    pub location: LocationId,
+    pub span: Span,
+    /// The serial numbers of the messages that it posted.
+    pub sends: Range<u64>,
+    /// A bit for each of the first 64 requests that it completed, set for receives. The others' statuses are undefined.
+    pub receives: u64,
+    /// The thread was still inside it when the trace ends.
+    pub is_last: bool,
+}
+
+/// An operation's number, and the call that posts it.
+pub(crate) struct Poster<'a> {
+    pub operation: u64,
+    pub origin: &'a Origin,
+    pub call: &'a Call<'a>,
+    pub layout: &'a Layout,
+    pub location: LocationId,
+    pub span: Span,
+    /// The call's, or for a persistent request those of the call that prepared it.
+    pub properties: Properties,
+    /// The operation's own words, in a call that starts several.
+    pub item: &'a [u64],
+    pub collective: Option<&'a CollectivePart>,
+}
+
+/// A message, from one end.
+#[derive(Clone, Copy)]
+pub(crate) struct Transfer {
+    pub peer: Option<Rank>,
+    pub bytes: u64,
+}
+
+/// Operations that were posted together, and are now over. Those of a paused call are not shown.
+pub(crate) struct Finished<'a> {
+    /// Its number among its process's operations, from 1; 0 if it was posted in a gap.
+    pub operation: u64,
+    /// What the observer gave when it was posted.
+    pub note: u32,
+    /// The call that its bytes count under.
+    pub origin: &'a Origin,
+    pub layer: Layer,
+    pub posted: Span,
+    /// `None` if it was not seen to complete.
+    pub completed: Option<Nanos>,
+    /// The one on which it completed.
+    pub location: Option<LocationId>,
+    pub outcome: Outcome,
+    /// `None` for a blocking call.
+    pub request: Option<u64>,
+    pub bytes: u64,
+    pub sent: Option<Transfer>,
+    pub received: Option<Transfer>,
+}
+
+/// A put, a get or an atomic, as its origin sees it.
+pub(crate) struct Access {
+    pub layer: Layer,
+    pub direction: Direction,
+    pub target: Option<Rank>,
+    pub bytes: u64,
+    pub span: Span,
+}
+
+pub(crate) struct Region<'a> {
+    pub name: &'a str,
+    pub location: LocationId,
+    pub span: Span,
+    pub calls: u64,
+    pub communication_ns: u64,
+}
+
+/// Watches one process. A call is shown after the operations that it posted or completed.
+pub(crate) trait Observer: Send {
+    /// In a process of several ranks, it is shown the edges of every group of calls, not only of its own rank's.
+    const WANTS_ALL_GROUPS: bool = false;
+
+    fn call(&mut self, _call: &CallView) {}
+    /// A call to a function whose definition was lost.
+    fn unknown_call(&mut self, _call: &Call) {}
+    /// A receive finished, but the runtime did not say what arrived.
+    fn assumed_size(&mut self) {}
+    /// Gives a note of its own, which the operation's ends take to the sink.
+    fn posted(&mut self, _by: &Poster, _serial: u64, _posting: &Posting) -> u32 {
+        0
+    }
+    /// The call takes over a receive that a probe posted.
+    fn adopted(&mut self, _by: &Poster) -> u32 {
+        0
+    }
+    /// A mark by which the program declares what it does itself.
+    fn declared(&mut self, _mark: &CallView) {}
+    /// A mark for operations that completed outside any call that waits for them.
+    fn noticed(&mut self, _mark: &CallView) {}
+    fn posted_send(&mut self, _layer: Layer, _time: Nanos, _bytes: u64) {}
+    fn access(&mut self, _access: &Access) {}
+    fn finished(&mut self, _operations: &Finished) {}
+    fn enqueued(&mut self, _work: &Work, _call: &Enqueue) {}
+    /// Comes once for work that was enqueued, or for each time that a graph ran it.
+    fn executed(&mut self, _execution: &Execution) {}
+    fn step(&mut self, _step: &Step) {}
+    /// Each is followed by its [`Self::region`].
+    fn region_begins(&mut self, _location: LocationId, _name: &str) {}
+    fn region(&mut self, _region: &Region) {}
+    fn gap(&mut self, _location: LocationId, _span: Span, _gap: &Gap) {}
+    fn end(&mut self, _state: &CallState) {}
+}
+
+impl Observer for () {}
+
+/// Watches a share of the job's messages.
+pub(crate) trait MessageSink: Send {
+    /// Without it, a replay does no matching.
+    const WANTS_MESSAGES: bool = true;
+    /// It wants collectives too, and no pairing that relies on the clocks.
+    const ALIGNS_CLOCKS: bool = false;
+
+    /// In a layer that only enqueues, the ends' times are those of the calls, which may come in either order.
+    fn message(&mut self, _layer: Layer, _from: Rank, _to: Rank, _send: &End, _receive: &End) {}
+    /// As [`Self::message`], where the receive was not seen to finish.
+    fn unobserved(&mut self, _channel: Channel, _send: &End, _receive: &End) {}
+    /// An end whose partner is not in the trace. Unless `is_certain`, it may be in a part that is missing.
+    fn leftover(&mut self, _channel: Channel, _direction: Direction, _end: &End, _is_certain: bool) {}
+    fn rendezvous(&mut self, _part: &Rendezvous) {}
+    fn arrival(&mut self, _arrival: &Arrival) {}
+}
+
+impl MessageSink for () {
+    const WANTS_MESSAGES: bool = false;
+}

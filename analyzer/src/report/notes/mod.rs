@@ -1,0 +1,117 @@
+//! The report's sentences about whatever is missing, damaged or estimated.
+
+mod device;
+mod stop;
+mod storage;
+
+use std::collections::BTreeSet;
+
+use commtrace_format::Layers;
+
+use super::{profile::Profile, rows::Report};
+use crate::{
+    job::{Job, Outcome},
+    ops::Rules,
+    trace::{Ending, MAX_WARNINGS},
+    units::name_ranks,
+};
+
+/// Files beyond this many are counted, not named.
+const MAX_DAMAGE_NOTES: usize = 20;
+
+struct Notes<'a> {
+    profiles: &'a [Profile<'a>],
+    sentences: Vec<String>,
+}
+
+impl Notes<'_> {
+    /// Adds a sentence on the ranks that are chosen, if there are any.
+    fn about(&mut self, is_chosen: impl Fn(&Profile) -> bool, sentence: impl FnOnce(String) -> String) {
+        let ranks: Vec<_> = self.profiles.iter().filter(|it| is_chosen(it)).map(|it| it.member.rank.0).collect();
+        self.sentences.extend((!ranks.is_empty()).then(|| sentence(name_ranks(&ranks))));
+    }
+}
+
+pub(crate) fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<String> {
+    let mut notes = Notes { profiles, sentences: Vec::new() };
+    let ending_calls = |layer| Rules::of(layer).abort_and_finalize;
+    let runtimes = || Layers::ALL.iter().filter_map(ending_calls);
+    let aborted = runtimes().map(|it| (Ending::Aborted, Some(it), format!("{} was called by", it[0])));
+    let exited = runtimes().map(|it| (Ending::Exited, Some(it), format!("{} was never called by", it[1])));
+    let unfinished = if report.outcome == Outcome::Running { "Still running:" } else { "Did not finish:" };
+    let others =
+        [(Ending::Exited, None, "Exited with an error:".into()), (Ending::Unfinished, None, unfinished.into())];
+    for (ending, runtime, what) in aborted.chain(exited).chain(others) {
+        let is_chosen = |Profile { member, .. }: &Profile| {
+            let own = member.trace.layers().iter().filter_map(ending_calls).last();
+            // Whether such a process finalized is not known.
+            let own = own.filter(|_| ending != Ending::Exited || !member.trace.has_stopped_recording());
+            member.trace.ending() == ending && (ending == Ending::Unfinished || own == runtime)
+        };
+        notes.about(is_chosen, |ranks| format!("{what} {ranks}."));
+    }
+    stop::add(&mut notes);
+    storage::add(&mut notes);
+    notes.about(
+        |profile| profile.totals.paused_calls > 0,
+        |ranks| format!("Recording was paused for {} calls of {ranks}; they are in no total.", report.paused_calls),
+    );
+    notes.about(|profile| profile.totals.undecoded_calls > 0, |ranks| {
+        format!(
+            "{} calls of {ranks} used a communicator, endpoint, datatype or parameter that is not known, so their peers or bytes are unknown.",
+            report.undecoded_calls
+        )
+    });
+    notes.about(
+        |profile| profile.member.trace.log.len() >= MAX_WARNINGS,
+        |ranks| format!("Only the first {MAX_WARNINGS} warnings of {ranks} are shown; NCCL's log has the rest."),
+    );
+    notes.about(
+        |profile| profile.totals.assumed_sizes > 0,
+        |ranks| format!("MPICH does not say what MPI_Isendrecv received, so for {ranks} the buffer's size is counted."),
+    );
+
+    device::add(&mut notes, report);
+    let mut notes = notes.sentences;
+    let unknown = job.members.iter().flat_map(|member| &member.trace.libraries).filter(|library| !library.is_known);
+    let unknown: BTreeSet<_> = unknown.map(|library| (library.layer.name(), &library.version)).collect();
+    notes.extend(unknown.into_iter().map(|(layer, version)| {
+        format!(
+            "The {layer} layer does not know version {version} of its library, so its calls were passed on unrecorded."
+        )
+    }));
+    if !report.missing_ranks.is_empty() {
+        let ranks = name_ranks(&report.missing_ranks);
+        notes.push(
+            match job.members.iter().map(|member| &member.trace.description.traced_ranks).find(|list| !list.is_empty())
+            {
+                Some(list) => format!("No trace of {ranks}: only ranks {list} were to be traced."),
+                None => {
+                    format!("No trace of {ranks}: not preloaded, written to another directory, or the file is gone.")
+                }
+            },
+        );
+    }
+    let mut damage: Vec<_> =
+        job.members.iter().flat_map(|member| member.trace.damage()).chain(job.notes.iter().cloned()).collect();
+    damage.sort();
+    damage.dedup();
+    let unnamed = damage.len().saturating_sub(MAX_DAMAGE_NOTES);
+    notes.extend(damage.into_iter().take(MAX_DAMAGE_NOTES));
+    notes.extend((unnamed > 0).then(|| format!("{unnamed} more files are damaged.")));
+
+    let clock = &report.clock;
+    if clock.early_messages > 0 {
+        notes.push(format!(
+            "{} messages seem to arrive before they were sent: a clock did not run steadily.",
+            clock.early_messages
+        ));
+    } else if clock.uncertainty_ns.is_none() {
+        notes.push(
+            "Some hosts had no traffic in both directions, so their times are only as good as their wall clocks."
+                .into(),
+        );
+    }
+    notes.extend(job.sources.notes());
+    notes
+}

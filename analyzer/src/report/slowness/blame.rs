@@ -1,0 +1,257 @@
+//! Charges each wait to the work that began it.
+//!
+//! Two locations were last in step when one of them waited for the other, or both for the same last member of a group. The
+//! cause of a wait is to blame as far as it has worked longer than the waiter since then. The rest it passes on to
+//! whatever it waited for itself.
+
+use std::{cmp::Reverse, collections::VecDeque};
+
+use rustc_hash::FxHashMap;
+
+use super::rows::RootCause;
+use crate::{
+    job::{GroupIndex, Job, Nanos, Rank, Span},
+    waits::{CauseIndex, DelayCosts, LocationIndex, PlaceId, Segment, Shares, Wait, Waiting},
+};
+
+/// The run is cut into this many periods, to tell a steady delay from a passing one.
+pub(crate) const PERIODS: usize = 64;
+/// Of each location's stretches, and of all locations'.
+const MAX_HISTORY: usize = 512;
+const MAX_HISTORIES: usize = 1 << 21;
+/// A wait pays for looking at a few stretches, and at one more for each so many nanoseconds.
+const MIN_LOOKS: usize = 16;
+const NANOS_PER_LOOK: u64 = 500;
+const MAX_PLACES_PER_WAIT: usize = 3;
+const MAX_PAIRS: usize = 1 << 20;
+const MAX_GROUPS: usize = 4;
+
+/// A moment, and how long a location had waited by then.
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    time: Nanos,
+    waited_ns: u64,
+}
+
+#[derive(Default)]
+struct Ledger {
+    segments: VecDeque<Segment>,
+    costs: DelayCosts,
+    /// The last two meetings of its latest groups, since the other location may have had one more.
+    collectives: Vec<(GroupIndex, [Mark; 2])>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    rank: Rank,
+    place: PlaceId,
+    inside_call: bool,
+    on_device: bool,
+}
+
+struct Cause {
+    key: Key,
+    member: usize,
+    cost_ns: u64,
+    /// The latest delay, which several may wait for, by the end of its stretch.
+    latest: Mark,
+    /// Of the delays before that.
+    sum_ns: f64,
+    sum_of_squares: f64,
+}
+
+pub(crate) struct Blame<'a> {
+    job: &'a Job,
+    waiting: &'a Waiting<'a>,
+    ledgers: Vec<Ledger>,
+    history: usize,
+    /// The lower location's mark comes first.
+    pairs: FxHashMap<(LocationIndex, LocationIndex), [Mark; 2]>,
+    indices: FxHashMap<Key, CauseIndex>,
+    causes: Vec<Cause>,
+    shares: Shares,
+    /// How much more the cause has done than the waiter: by place, whether in its call, and when that last ended.
+    excess: Vec<(PlaceId, bool, Nanos, i64)>,
+    period_ns: u64,
+    /// The cost of each member's computation, by when it was paid.
+    pub periods: Vec<[u64; PERIODS]>,
+}
+
+impl Ledger {
+    fn meet(&mut self, group: GroupIndex, mark: Mark) {
+        match self.collectives.iter().position(|(known, _)| *known == group) {
+            Some(index) if self.collectives[index].1[0].time >= mark.time => {}
+            Some(index) => self.collectives[index].1 = [mark, self.collectives[index].1[0]],
+            None if self.collectives.len() < MAX_GROUPS => self.collectives.push((group, [mark, Mark::default()])),
+            None => {
+                let oldest = self.collectives.iter_mut().min_by_key(|(_, [last, _])| last.time);
+                oldest.into_iter().for_each(|oldest| *oldest = (group, [mark, Mark::default()]));
+            }
+        }
+    }
+
+    /// Its stretches that begin before `time`, newest first.
+    fn before(&self, time: Nanos) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().rev().skip_while(move |segment| segment.span.begin >= time)
+    }
+}
+
+impl<'a> Blame<'a> {
+    pub(crate) fn new(job: &'a Job, waiting: &'a Waiting<'a>) -> Self {
+        Self {
+            job,
+            waiting,
+            ledgers: waiting.locations.table(),
+            history: (MAX_HISTORIES / waiting.locations.count().max(1)).clamp(2 * MIN_LOOKS, MAX_HISTORY),
+            pairs: FxHashMap::default(),
+            indices: FxHashMap::default(),
+            causes: Vec::new(),
+            shares: Shares::default(),
+            excess: Vec::new(),
+            period_ns: job.end().since(Nanos(0)) / PERIODS as u64 + 1,
+            periods: vec![[0; PERIODS]; job.members.len()],
+        }
+    }
+
+    #[inline]
+    pub(crate) fn segment(&mut self, segment: &Segment) {
+        let segments = &mut self.ledgers[segment.location.index()].segments;
+        if segments.len() == self.history {
+            segments.pop_front();
+        }
+        segments.push_back(*segment);
+    }
+
+    pub(crate) fn wait(&mut self, wait: &Wait) {
+        let (waiter, cause, end) = (wait.interval.location.index(), wait.cause.location.index(), wait.span.end);
+        let [own_mark, other_mark] = self.last_in_step(wait);
+        let own_waiting = self.ledgers[waiter].costs.total_ns.saturating_sub(own_mark.waited_ns);
+        let other_waiting = self.ledgers[cause].costs.total_at(end).saturating_sub(other_mark.waited_ns);
+        let passed_on = other_waiting.saturating_sub(own_waiting).min(wait.span.length());
+        self.shares.0.clear();
+        if passed_on < wait.span.length() {
+            self.charge_work(wait, own_mark.time, wait.span.length() - passed_on);
+        }
+        self.ledgers[cause].costs.pass_on(end, passed_on, &mut self.shares);
+        let period = ((end.since(Nanos(0)) / self.period_ns) as usize).min(PERIODS - 1);
+        for &(index, time_ns) in &self.shares.0 {
+            let cause = &mut self.causes[index as usize];
+            cause.cost_ns = cause.cost_ns.saturating_add(time_ns);
+            let sum = &mut self.periods[cause.member][period];
+            *sum = sum.saturating_add(if cause.key.inside_call { 0 } else { time_ns });
+        }
+        self.ledgers[waiter].costs.add(end, &self.shares);
+        self.meet(wait);
+    }
+
+    /// Notes that the two locations are in step at the wait's end.
+    pub(crate) fn meet(&mut self, wait: &Wait) {
+        let (mut locations, time) = ([wait.interval.location, wait.cause.location], wait.cause.time);
+        locations.sort_unstable();
+        let marks =
+            locations.map(|location| Mark { time, waited_ns: self.ledgers[location.index()].costs.total_at(time) });
+        if let Some(group) = wait.instance_of {
+            return locations
+                .into_iter()
+                .zip(marks)
+                .for_each(|(location, mark)| self.ledgers[location.index()].meet(group, mark));
+        }
+        if self.pairs.len() == MAX_PAIRS {
+            self.pairs.clear();
+        }
+        self.pairs.insert(locations.into(), marks);
+    }
+
+    /// The waiter's mark, and its cause's. Failing all else it is the start of the job.
+    #[inline]
+    fn last_in_step(&self, wait: &Wait) -> [Mark; 2] {
+        let (waiter, cause) = (wait.interval.location, wait.cause.location);
+        let mut last = self.pairs.get(&(waiter.min(cause), waiter.max(cause))).copied().unwrap_or_default();
+        if waiter > cause {
+            last.reverse();
+        }
+        for (group, [own, _]) in &self.ledgers[waiter.index()].collectives {
+            let others = self.ledgers[cause.index()].collectives.iter().filter(|(other, _)| other == group);
+            let same =
+                others.flat_map(|(_, marks)| marks).find(|other| other.time == own.time && own.time > last[0].time);
+            last = same.map_or(last, |other| [*own, *other]);
+        }
+        last
+    }
+
+    /// Finds the places at which the cause has done more than the waiter since they were in step.
+    fn charge_work(&mut self, wait: &Wait, in_step: Nanos, mut time_ns: u64) {
+        let looks = (MIN_LOOKS + (time_ns / NANOS_PER_LOOK).min(MAX_HISTORY as u64) as usize).min(self.history);
+        let sides = [(wait.cause.location, wait.span.end, 1), (wait.interval.location, wait.span.begin, -1)];
+        let recent = |(location, end, _): (LocationIndex, Nanos, i64)| self.ledgers[location.index()].before(end);
+        // Both sides are compared over the same time.
+        let furthest =
+            |side| recent(side).take_while(|it| it.span.end > in_step).nth(looks - 1).map(|it| it.span.begin);
+        let begin = sides.into_iter().filter_map(furthest).fold(in_step, Nanos::max);
+        self.excess.clear();
+        for side @ (_, end, sign) in sides {
+            for &Segment { span, place, is_in_call, .. } in recent(side).take_while(|it| it.span.end > begin) {
+                let length = sign * Span { begin: span.begin.max(begin), end: span.end.min(end) }.length() as i64;
+                match self.excess.iter_mut().find(|it| (it.0, it.1) == (place, is_in_call)) {
+                    Some(known) => known.3 += length,
+                    None => self.excess.extend((length > 0).then_some((place, is_in_call, span.end, length))),
+                }
+            }
+        }
+        for _ in 0..MAX_PLACES_PER_WAIT {
+            let Some(most) = self.excess.iter_mut().filter(|it| it.3 > 0 && time_ns > 0).max_by_key(|it| it.3) else {
+                break;
+            };
+            let (place, is_in_call, end, excess_ns) = (most.0, most.1, most.2, std::mem::take(&mut most.3) as u64);
+            self.charge(wait.cause.location, place, is_in_call, Mark { time: end, waited_ns: excess_ns.min(time_ns) });
+            time_ns = time_ns.saturating_sub(excess_ns);
+        }
+        if time_ns > 0 {
+            self.charge(
+                wait.cause.location,
+                wait.cause.place,
+                false,
+                Mark { time: wait.cause.time, waited_ns: time_ns },
+            );
+        }
+    }
+
+    fn charge(&mut self, location: LocationIndex, place: PlaceId, inside_call: bool, delay: Mark) {
+        let location = &self.waiting.locations[location];
+        let key = Key { rank: location.rank, place, inside_call, on_device: location.thread.is_none() };
+        let index = *self.indices.entry(key).or_insert_with(|| {
+            let member = self.job.member_index(key.rank).unwrap_or(0);
+            self.causes.push(Cause {
+                key,
+                member,
+                cost_ns: 0,
+                latest: Mark::default(),
+                sum_ns: 0.0,
+                sum_of_squares: 0.0,
+            });
+            self.causes.len() as u32 - 1
+        });
+        let cause = &mut self.causes[index as usize];
+        if cause.latest.time == delay.time {
+            cause.latest.waited_ns = cause.latest.waited_ns.max(delay.waited_ns);
+        } else {
+            let last = std::mem::replace(&mut cause.latest, delay).waited_ns as f64;
+            (cause.sum_ns, cause.sum_of_squares) = (cause.sum_ns + last, cause.sum_of_squares + last * last);
+        }
+        self.shares.add(index, delay.waited_ns);
+    }
+
+    pub(crate) fn rows(&self) -> Vec<RootCause> {
+        let row = |cause: &Cause| {
+            let (Key { rank, place, inside_call, on_device }, last) = (cause.key, cause.latest.waited_ns as f64);
+            let (site, function) = self.waiting.places.names(place);
+            // Each delay weighs as much as it is long, so that many tiny ones do not hide the ones that matter.
+            let typical = (cause.sum_of_squares + last * last) / (cause.sum_ns + last);
+            let (delays, delay_ns) = (((cause.sum_ns + last) / typical).round() as u64, typical.round() as u64);
+            RootCause { rank: rank.0, site, function, cost_ns: cause.cost_ns, delays, delay_ns, inside_call, on_device }
+        };
+        let mut rows: Vec<_> = self.causes.iter().filter(|cause| cause.cost_ns > 0).map(row).collect();
+        rows.sort_by_key(|row| Reverse(row.cost_ns));
+        rows
+    }
+}

@@ -1,0 +1,113 @@
+//! Why a job is slow: its waits, their root causes, its critical path and its efficiency.
+
+mod blame;
+mod bursts;
+mod efficiency;
+mod lateness;
+mod links;
+mod path;
+pub(crate) mod rows;
+mod tally;
+mod verdict;
+
+use std::sync::Arc;
+
+use blame::Blame;
+pub(crate) use bursts::Bursts;
+use links::Links;
+pub(crate) use rows::Split;
+use tally::Tally;
+
+use super::{profile::Profile, rows::Report};
+use crate::{
+    job::Job,
+    units::time,
+    waits::{PathLog, Place, RankSummary, Segment, Transit, Unblamed, Wait, WaitSink, Waiting},
+};
+
+pub(crate) struct Slowness<'a> {
+    job: &'a Job,
+    waiting: &'a Waiting<'a>,
+    tally: Tally<'a>,
+    blame: Blame<'a>,
+    links: Links<'a>,
+    path: PathLog,
+}
+
+impl WaitSink for Slowness<'_> {
+    #[inline]
+    fn segment(&mut self, segment: &Segment) {
+        self.blame.segment(segment);
+        self.path.add_segment(segment);
+    }
+
+    #[inline]
+    fn wait(&mut self, wait: &Wait) {
+        self.tally.add(wait);
+        self.blame.wait(wait);
+        self.path.add_wait(wait);
+    }
+
+    fn short_wait(&mut self, wait: &Wait) {
+        self.blame.meet(wait);
+    }
+
+    fn transit(&mut self, transit: &Transit) {
+        self.links.add(transit);
+    }
+}
+
+impl<'a> Slowness<'a> {
+    pub(crate) fn new(job: &'a Job, waiting: &'a Waiting<'a>) -> Self {
+        let (tally, links) = (Tally::new(&waiting.locations), Links::new(&waiting.locations));
+        Self { job, waiting, tally, blame: Blame::new(job, waiting), links, path: PathLog::default() }
+    }
+
+    /// The time that was spent waiting at each place.
+    pub(crate) fn by_place(&self) -> impl Iterator<Item = (Arc<Place>, u64)> {
+        self.tally.by_place().into_iter().map(|(place, time_ns)| (self.waiting.places.get(place), time_ns))
+    }
+
+    /// Fills in its part of a report that has the rest.
+    pub(crate) fn conclude(
+        self,
+        report: &mut Report,
+        profiles: &[Profile],
+        rank_summaries: &[RankSummary],
+        unblamed: Unblamed,
+    ) {
+        let Self { job, waiting, tally, blame, links, path } = self;
+        report.waits = tally.rows(&waiting.places);
+        report.waiting_ns = report.waits.iter().fold(0, |sum, row| sum.saturating_add(row.time_ns));
+        report.unblamed_ns = unblamed.uncertain_ns.saturating_add(unblamed.overtaken_ns);
+        report.root_causes = blame.rows();
+        let seen_ns = efficiency::fill_in(report, rank_summaries, &tally);
+        match path::summarise(job, waiting, path, rank_summaries) {
+            Ok(path) => report.critical_path = Some(path),
+            Err(error) => report.notes.push(format!(
+                "There is no critical path: its scratch file failed: {error}. TMPDIR says where that goes."
+            )),
+        }
+        if unblamed.uncertain_ns > seen_ns / 1000 {
+            let time = time(unblamed.uncertain_ns);
+            report
+                .notes
+                .push(format!("Waits of {time} in all are within the clocks' uncertainty, and count as transfer."));
+        }
+        if unblamed.overtaken_ns > seen_ns / 1000 {
+            let time = time(unblamed.overtaken_ns);
+            report
+                .notes
+                .push(format!("Waits of {time} in all count as transfer: their partners completed too much later."));
+        }
+        if tally.has_assumed_waits() {
+            let note = "Progress calls are not recorded, so a UCX or UCC program is taken to wait from its last call until a \
+                        request completes, if that is soon after its partner came.";
+            report.notes.push(note.into());
+        }
+        verdict::give(
+            report,
+            &verdict::Evidence { job, profiles, rank_summaries, blame: &blame, links: &links, seen_ns },
+        );
+    }
+}

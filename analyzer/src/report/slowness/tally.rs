@@ -1,0 +1,113 @@
+//! Sums of waits: by where they were and whom they were for, and by location.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::rows::WaitRow;
+use crate::{
+    job::Rank,
+    waits::{LocationIndex, Locations, PlaceId, Places, Shape, Wait, WaitKind},
+};
+
+/// In a large job every rank is now and then the last. Beyond this many rows, new ones name no cause.
+const MAX_ROWS: usize = 1 << 17;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    rank: Rank,
+    place: PlaceId,
+    cause: Option<Rank>,
+    kind: WaitKind,
+    on_device: bool,
+}
+
+#[derive(Default)]
+struct Sum {
+    time_ns: u64,
+    count: u64,
+    bytes: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Waited {
+    pub in_calls_ns: u64,
+    pub between_calls_ns: u64,
+}
+
+pub(crate) struct Tally<'a> {
+    locations: &'a Locations,
+    sums: FxHashMap<Key, Sum>,
+    by_location: Vec<Waited>,
+    /// Waits between calls are in no call's time.
+    between_calls: FxHashMap<PlaceId, u64>,
+}
+
+impl<'a> Tally<'a> {
+    pub(crate) fn new(locations: &'a Locations) -> Self {
+        Self {
+            locations,
+            sums: FxHashMap::default(),
+            by_location: locations.table(),
+            between_calls: FxHashMap::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn add(&mut self, Wait { kind, span, interval, cause, bytes, .. }: &Wait) {
+        let (location, cause, time_ns) =
+            (&self.locations[interval.location], self.locations[cause.location].rank, span.length());
+        let mut key = Key {
+            rank: location.rank,
+            place: interval.place,
+            cause: Some(cause),
+            kind: *kind,
+            on_device: location.thread.is_none(),
+        };
+        if self.sums.len() >= MAX_ROWS && !self.sums.contains_key(&key) {
+            key.cause = None;
+        }
+        let sum = self.sums.entry(key).or_default();
+        *sum = Sum { time_ns: sum.time_ns.saturating_add(time_ns), count: sum.count + 1, bytes: sum.bytes.max(*bytes) };
+        let waited = &mut self.by_location[interval.location.index()];
+        if interval.shape == Shape::Assumed {
+            waited.between_calls_ns += time_ns;
+            let at_place = self.between_calls.entry(interval.place).or_default();
+            *at_place = at_place.saturating_add(time_ns);
+        } else {
+            waited.in_calls_ns += time_ns;
+        }
+    }
+
+    pub(crate) fn of(&self, location: LocationIndex) -> Waited {
+        self.by_location[location.index()]
+    }
+
+    pub(crate) fn has_assumed_waits(&self) -> bool {
+        !self.between_calls.is_empty()
+    }
+
+    /// The waiting inside calls on the host.
+    pub(crate) fn by_place(&self) -> FxHashMap<PlaceId, u64> {
+        let mut places: FxHashMap<_, u64> = FxHashMap::default();
+        for (key, sum) in self.sums.iter().filter(|(key, _)| !key.on_device) {
+            places.entry(key.place).and_modify(|it| *it = it.saturating_add(sum.time_ns)).or_insert(sum.time_ns);
+        }
+        for (place, time_ns) in &self.between_calls {
+            places.entry(*place).and_modify(|it| *it = it.saturating_sub(*time_ns));
+        }
+        places
+    }
+
+    pub(crate) fn rows(&self, places: &Places) -> Vec<WaitRow> {
+        let row = |(&Key { rank, place, cause, kind, on_device }, &Sum { time_ns, count, bytes })| {
+            let ((site, function), caused_by) = (places.names(place), cause.map(|cause: Rank| cause.0));
+            WaitRow { kind, rank: rank.0, site, function, time_ns, count, caused_by, on_device, bytes }
+        };
+        let mut rows: Vec<_> = self.sums.iter().map(row).collect();
+        rows.sort_by_cached_key(|it| {
+            (Reverse(it.time_ns), it.rank, it.kind, it.caused_by, it.site.clone(), it.function.clone())
+        });
+        rows
+    }
+}

@@ -1,0 +1,167 @@
+//! Brings the members' parts in each collective together, and finds whom each of them needed.
+
+use commtrace_format::Pattern;
+use rustc_hash::FxHashMap;
+
+use super::{
+    BlockingInterval, Point, WaitKind,
+    locations::Locations,
+    log::{Dependencies, Dependency, Part, Proof},
+    sequencer::MIN_STALL_NS,
+};
+use crate::{
+    job::{GroupIndex, Job, Nanos},
+    ops::CollectiveId,
+};
+
+type Completed = (Part, BlockingInterval);
+
+pub(crate) struct Collectives<'a> {
+    job: &'a Job,
+    locations: &'a Locations,
+    /// How many of each group's members are in the trace, and how many it has.
+    sizes: FxHashMap<GroupIndex, (usize, usize)>,
+    open: FxHashMap<CollectiveId, Vec<Completed>>,
+    spare: Vec<Vec<Completed>>,
+}
+
+fn order(point: &Point) -> (Nanos, u32) {
+    (point.time, point.location.0)
+}
+
+impl<'a> Collectives<'a> {
+    pub(crate) fn new(job: &'a Job, locations: &'a Locations) -> Self {
+        let mut sizes = FxHashMap::default();
+        for member in &job.members {
+            for (own, group) in member.trace.groups.values().filter_map(|it| Some((it, member.group_index(it.id)?))) {
+                sizes.entry(group).or_insert((0, own.size as usize + own.remote_size as usize)).0 += 1;
+            }
+        }
+        Self { job, locations, sizes, open: FxHashMap::default(), spare: Vec::new() }
+    }
+
+    #[inline]
+    pub(crate) fn add(&mut self, part: Completed, dependencies: &mut Dependencies) {
+        let id = part.0.id;
+        let Some(&(present, size)) = self.sizes.get(&id.group).filter(|&&(present, _)| present > 1) else {
+            return;
+        };
+        let parts = self.open.entry(id).or_insert_with(|| self.spare.pop().unwrap_or_default());
+        parts.push(part);
+        if parts.len() >= present
+            && let Some(mut parts) = self.open.remove(&id)
+        {
+            match present >= size {
+                true => self.resolve(&mut parts, dependencies),
+                false => wait_for_root(&parts, dependencies),
+            }
+            parts.clear();
+            // A small group could get the room of a large one, until all had as much.
+            self.spare.extend(Some(parts).filter(|parts| parts.capacity() <= 64));
+        }
+    }
+
+    /// Gives up on members whose parts have not come, of collectives that the others had left before `time`.
+    pub(crate) fn forget_before(&mut self, time: Nanos, dependencies: &mut Dependencies) {
+        let old = self.open.extract_if(|_, parts| parts.iter().all(|(_, interval)| interval.span.end < time));
+        old.for_each(|(_, parts)| wait_for_root(&parts, dependencies));
+        self.spare.truncate(1024);
+    }
+
+    fn resolve(&self, parts: &mut [Completed], dependencies: &mut Dependencies) {
+        let (pattern, group) = (parts[0].0.own.pattern, parts[0].0.id.group);
+        // In the other patterns, a late member may be one that nobody needs.
+        if pattern.is_barrier() || pattern == Pattern::AllToAll {
+            wait_for_progress(parts, dependencies);
+        }
+        match pattern {
+            Pattern::Prefix => return wait_for_lower_ranks(parts, dependencies),
+            Pattern::Neighbours => return self.wait_for_neighbours(parts, dependencies),
+            Pattern::OneToAll => wait_for_root(parts, dependencies),
+            _ => {}
+        }
+        let Some(last) = parts.iter().map(|(part, _)| part.arrival).max_by_key(order) else { return };
+        if parts.iter().any(|(part, interval)| interval.span.end <= last.time && !part.own.needs_every_member) {
+            parts.sort_unstable_by_key(|(part, _)| order(&part.arrival));
+        }
+        for &(ref part, interval) in &*parts {
+            // Who leaves before the last arrives has waited, if at all, for the last before that.
+            let cause = match interval.span.end > last.time || part.own.needs_every_member {
+                true => last,
+                false => {
+                    parts[parts.partition_point(|(it, _)| it.arrival.time < interval.span.end).saturating_sub(1)]
+                        .0
+                        .arrival
+                }
+            };
+            let (kind, proof) = match pattern {
+                Pattern::AllToOne if part.own.is_root => (WaitKind::EarlyReduce, Proof::Certain),
+                // A tree passes data through other members, and a large message needs its receiver.
+                Pattern::OneToAll | Pattern::AllToOne => (WaitKind::WaitAtCollective, Proof::Stalled),
+                Pattern::Fence => (WaitKind::WaitAtFence, Proof::Certain),
+                _ => (WaitKind::WaitAtCollective, Proof::Certain),
+            };
+            let instance_of = (cause.location == last.location).then_some(group);
+            dependencies.add(Dependency { interval, cause, kind, proof, bytes: part.own.bytes, instance_of });
+        }
+    }
+
+    fn wait_for_neighbours(&self, parts: &mut [Completed], dependencies: &mut Dependencies) {
+        parts.sort_unstable_by_key(|(part, _)| part.own.position);
+        for &(ref part, interval) in &*parts {
+            let member = self.job.member(self.locations[interval.location].rank);
+            let sources = member.and_then(|member| member.trace.neighbours.get(&part.own.group)).into_iter().flatten();
+            let arrivals = sources.filter_map(|&source| Some(parts.get(source as usize)?.0.arrival));
+            if let Some(cause) = arrivals.filter(|arrival| arrival.time < interval.span.end).max_by_key(order) {
+                dependencies.add(certain(part, interval, cause, WaitKind::WaitAtCollective));
+            }
+        }
+    }
+}
+
+fn certain(part: &Part, interval: BlockingInterval, cause: Point, kind: WaitKind) -> Dependency {
+    Dependency { interval, cause, kind, proof: Proof::Certain, bytes: part.own.bytes, instance_of: None }
+}
+
+/// Many runtimes move a nonblocking collective on only inside a call, so a member that posted in time still holds the others
+/// up until it comes to wait.
+fn wait_for_progress(parts: &mut [Completed], dependencies: &mut Dependencies) {
+    let Some(posted) = parts.iter().map(|(part, _)| part.arrival.time).max() else { return };
+    let is_late = |interval: &BlockingInterval| interval.span.begin.since(posted) > MIN_STALL_NS;
+    if !parts.iter().any(|(_, interval)| is_late(interval)) {
+        return;
+    }
+    parts.sort_unstable_by_key(|(_, interval)| order(&interval.start()));
+    for &(ref part, interval) in &*parts {
+        let entered = parts.partition_point(|(_, other)| other.span.begin < interval.span.end);
+        if let Some((_, last)) = parts[..entered].last().filter(|(_, last)| is_late(last)) {
+            let (kind, instance_of) = (WaitKind::WaitAtCollective, (entered == parts.len()).then_some(part.id.group));
+            dependencies.add(Dependency {
+                interval,
+                cause: last.start(),
+                kind,
+                proof: Proof::Stalled,
+                bytes: part.own.bytes,
+                instance_of,
+            });
+        }
+    }
+}
+
+/// All that can be said without every member's part.
+fn wait_for_root(parts: &[Completed], dependencies: &mut Dependencies) {
+    if let Some((root, _)) = parts.iter().find(|(part, _)| part.own.is_root && part.own.pattern == Pattern::OneToAll) {
+        parts.iter().for_each(|(part, interval)| {
+            dependencies.add(certain(part, *interval, root.arrival, WaitKind::LateBroadcast))
+        });
+    }
+}
+
+fn wait_for_lower_ranks(parts: &mut [Completed], dependencies: &mut Dependencies) {
+    parts.sort_unstable_by_key(|(part, _)| part.own.position);
+    let mut last = parts[0].0.arrival;
+    for (part, interval) in &*parts {
+        last = std::cmp::max_by_key(last, part.arrival, order);
+        dependencies.add(certain(part, *interval, last, WaitKind::WaitAtCollective));
+    }
+}

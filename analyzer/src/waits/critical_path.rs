@@ -1,0 +1,127 @@
+//! The chain of work that made the run as long as it was. It can only be followed from the end, so the waits and the
+//! work are logged, to scratch disk if they are many, and read back in reverse.
+
+use std::io::{
+    Read, Seek, SeekFrom, Write, {self},
+};
+
+use prost::encoding::{decode_varint, encode_varint};
+use tempfile::SpooledTempFile;
+
+use super::{Segment, Wait, locations::LocationIndex, places::PlaceId, recorder::RankSummary};
+use crate::job::{Nanos, Span};
+
+const BLOCK_BYTES: usize = 1 << 18;
+const MAX_BYTES_IN_MEMORY: usize = 64 << 20;
+
+/// The path, from its end to its start.
+pub(crate) enum PathStep {
+    /// The part of a stretch that is in the next leg.
+    Work(Segment),
+    /// Each ends where the one before it began.
+    Leg(LocationIndex, Span),
+}
+
+/// A record is its location, what it is, its end as a difference from the last one's, and its length.
+pub(crate) struct PathLog {
+    /// The first error ends the log.
+    file: io::Result<SpooledTempFile>,
+    block_lengths: Vec<usize>,
+    block: Vec<u8>,
+    last_end: Nanos,
+}
+
+const WAIT: u64 = 1;
+const IN_CALL: u64 = 2;
+
+impl Default for PathLog {
+    fn default() -> Self {
+        let file = Ok(tempfile::spooled_tempfile(MAX_BYTES_IN_MEMORY));
+        Self { file, block_lengths: Vec::new(), block: Vec::new(), last_end: Nanos(0) }
+    }
+}
+
+impl PathLog {
+    #[inline]
+    pub(crate) fn add_segment(&mut self, segment: &Segment) {
+        self.record(
+            segment.location,
+            u64::from(segment.place.0) << 2 | if segment.is_in_call { IN_CALL } else { 0 },
+            segment.span,
+        );
+    }
+
+    #[inline]
+    pub(crate) fn add_wait(&mut self, wait: &Wait) {
+        self.record(wait.interval.location, u64::from(wait.cause.location.0) << 2 | WAIT, wait.span);
+    }
+
+    #[inline(always)]
+    fn record(&mut self, location: LocationIndex, what: u64, span: Span) {
+        let step = span.end.0 - std::mem::replace(&mut self.last_end, span.end).0;
+        for word in [location.0.into(), what, (step << 1 ^ step >> 63) as u64, span.length()] {
+            encode_varint(word, &mut self.block);
+        }
+        if self.block.len() >= BLOCK_BYTES {
+            self.end_block();
+        }
+    }
+
+    #[cold]
+    fn end_block(&mut self) {
+        if let Ok(Err(error)) = self.file.as_mut().map(|file| file.write_all(&self.block)) {
+            self.file = Err(error);
+        }
+        self.block_lengths.push(self.block.len());
+        self.block.clear();
+        self.last_end = Nanos(0);
+    }
+
+    /// Goes from `end` back to 0, starting on the rank that was the last to finish its work. The error is the scratch file's.
+    pub(crate) fn walk(
+        mut self,
+        rank_summaries: &[RankSummary],
+        end: Nanos,
+        mut show: impl FnMut(PathStep),
+    ) -> io::Result<()> {
+        let Some((_, mut location)) = rank_summaries.iter().map(|rank_summary| rank_summary.finish_line).max() else {
+            return Ok(());
+        };
+        self.end_block();
+        let mut file = self.file?;
+        let (mut leg_end, mut time, mut offset, mut records) = (end, end, file.stream_position()?, Vec::new());
+        for length in self.block_lengths.into_iter().rev() {
+            offset -= length as u64;
+            self.block.resize(length, 0);
+            file.seek(SeekFrom::Start(offset))?;
+            file.read_exact(&mut self.block)?;
+            let (mut bytes, mut end) = (&self.block[..], Nanos(0));
+            while !bytes.is_empty() {
+                let mut word = || decode_varint(&mut bytes).map_err(io::Error::other);
+                let (location, what, step, length) = (word()?, word()?, word()?, word()?);
+                end.0 += (step >> 1) as i64 ^ -((step & 1) as i64);
+                records.push((
+                    LocationIndex(location as u32),
+                    what,
+                    Span { begin: Nanos((end.0 - length as i64).max(0)), end },
+                ));
+            }
+            for (own, what, span) in records.drain(..).rev() {
+                let span = Span { end: span.end.min(time), ..span };
+                if own != location || span.begin >= span.end {
+                    continue;
+                }
+                if what & WAIT == 0 {
+                    let (place, is_in_call) = (PlaceId((what >> 2) as u32), what & IN_CALL != 0);
+                    show(PathStep::Work(Segment { span, location, place, is_in_call }));
+                    time = span.begin;
+                } else {
+                    show(PathStep::Leg(location, Span { begin: span.end, end: leg_end }));
+                    (location, leg_end, time) = (LocationIndex((what >> 2) as u32), span.end, span.end);
+                }
+            }
+        }
+        show(PathStep::Leg(location, Span { begin: Nanos(0), end: leg_end }));
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! Whatever does one thing at a time: each thread of a rank, and its device.
+
+use commtrace_format::LocationId;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Job, Rank};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct LocationIndex(pub u32);
+
+pub(crate) struct Location {
+    pub rank: Rank,
+    /// `None` for the device.
+    pub thread: Option<LocationId>,
+    /// The clock's domain, and the lowest rank on the host.
+    pub domain: usize,
+    pub host: Rank,
+}
+
+/// In the order of their ranks, each rank's device after its threads.
+pub(crate) struct Locations(Vec<Location>);
+
+impl Locations {
+    pub(crate) fn of(job: &Job) -> Self {
+        let (mut locations, mut hosts) = (Vec::new(), FxHashMap::default());
+        for member in &job.members {
+            let host = *hosts.entry(member.host()).or_insert(member.rank);
+            let threads = member.trace.locations.iter().map(|it| Some(it.id)).chain([None]);
+            locations.extend(threads.map(|thread| Location { rank: member.rank, thread, domain: member.domain, host }));
+        }
+        Self(locations)
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(crate) fn first_of(&self, rank: Rank) -> LocationIndex {
+        LocationIndex(self.0.partition_point(|location| location.rank < rank) as u32)
+    }
+
+    /// A list with an item for each.
+    pub(crate) fn table<T: Default>(&self) -> Vec<T> {
+        self.0.iter().map(|_| T::default()).collect()
+    }
+}
+
+impl std::ops::Index<LocationIndex> for Locations {
+    type Output = Location;
+
+    #[inline(always)]
+    fn index(&self, id: LocationIndex) -> &Location {
+        &self.0[id.index()]
+    }
+}
+
+impl LocationIndex {
+    #[inline(always)]
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}

@@ -1,0 +1,126 @@
+//! What the ranks hand to the sequencer, and what it makes of that.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    BlockingInterval, Point, Segment, WaitKind,
+    messages::Pair,
+    places::PlaceId,
+    signals::{Awaited, Signal},
+};
+use crate::{
+    job::{GroupIndex, Nanos, Rank},
+    ops::{CollectiveId, CollectivePart},
+};
+
+/// One rank's part of a round.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Log {
+    pub rank: Rank,
+    pub calls: u64,
+    /// In the order of their notes.
+    pub posts: Vec<Post>,
+    /// By note. An operation that was not seen to complete has no stay.
+    pub completions: Vec<(u32, Option<BlockingInterval>)>,
+    pub parts: Vec<(Part, BlockingInterval)>,
+    pub signals: Vec<Signal>,
+    pub awaited: Vec<Awaited>,
+    pub segments: Vec<Segment>,
+}
+
+/// A send, a receive, or both.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Post {
+    pub arrival: Point,
+    pub ends: u8,
+    pub is_synchronous: bool,
+}
+
+/// A rank's part in a collective, and when it entered.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Part {
+    pub id: CollectiveId,
+    pub own: CollectivePart,
+    pub arrival: Point,
+}
+
+impl Part {
+    pub(crate) fn of(own: CollectivePart, arrival: Point) -> Option<Self> {
+        Some(Self { id: own.id?, own, arrival })
+    }
+}
+
+pub(crate) struct Round {
+    pub logs: Vec<Log>,
+    pub pairs: Vec<Vec<Pair>>,
+    /// All calls that begin before it have been read.
+    pub frontier: Nanos,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Proof {
+    /// The stay could not end before its cause.
+    Certain,
+    /// It ended after its cause, and runtimes often make it wait for that.
+    Likely,
+    /// As likely, if it had by then lasted longer than moving its bytes can take.
+    Stalled,
+}
+
+/// Something that a stay may have waited for.
+#[derive(Clone, Copy)]
+pub(crate) struct Dependency {
+    pub interval: BlockingInterval,
+    pub cause: Point,
+    pub kind: WaitKind,
+    pub proof: Proof,
+    pub bytes: u64,
+    pub instance_of: Option<GroupIndex>,
+}
+
+#[derive(Default)]
+pub(crate) struct Dependencies(pub Vec<Dependency>);
+
+impl Dependencies {
+    /// Keeps only what came after its stay began.
+    #[inline(always)]
+    pub(crate) fn add(&mut self, dependency: Dependency) {
+        let Dependency { interval, cause, proof, .. } = &dependency;
+        if cause.time > interval.span.begin
+            && cause.location != interval.location
+            && (*proof == Proof::Certain || cause.time < interval.span.end)
+        {
+            self.0.push(dependency);
+        }
+    }
+}
+
+/// Takes the items, and leaves room for a few more than that.
+pub(crate) fn renew<T>(items: &mut Vec<T>) -> Vec<T> {
+    std::mem::replace(items, Vec::with_capacity(items.len() + items.len() / 8))
+}
+
+impl Log {
+    pub(crate) fn places(&mut self) -> impl Iterator<Item = &mut PlaceId> {
+        let Self { rank: _, calls: _, posts, completions, parts, signals, awaited, segments } = self;
+        (posts.iter_mut().map(|post| &mut post.arrival.place))
+            .chain(completions.iter_mut().filter_map(|(_, interval)| Some(&mut interval.as_mut()?.place)))
+            .chain(parts.iter_mut().flat_map(|(part, interval)| [&mut part.arrival.place, &mut interval.place]))
+            .chain(signals.iter_mut().map(|Signal(_, point)| &mut point.place))
+            .chain(awaited.iter_mut().map(|Awaited(_, interval, _)| &mut interval.place))
+            .chain(segments.iter_mut().map(|segment| &mut segment.place))
+    }
+
+    pub(crate) fn take(&mut self) -> Self {
+        Self {
+            rank: self.rank,
+            calls: std::mem::take(&mut self.calls),
+            posts: renew(&mut self.posts),
+            completions: renew(&mut self.completions),
+            parts: renew(&mut self.parts),
+            signals: renew(&mut self.signals),
+            awaited: renew(&mut self.awaited),
+            segments: renew(&mut self.segments),
+        }
+    }
+}

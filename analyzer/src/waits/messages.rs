@@ -1,0 +1,233 @@
+//! Joins each matched message with the stays in which its two ends completed.
+
+use std::collections::VecDeque;
+
+use commtrace_format::Layer;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    BlockingInterval, Point, Shape, Transit, WaitKind,
+    log::{Dependencies, Dependency, Log, Post, Proof},
+    sequencer::MIN_STALL_NS,
+};
+use crate::{
+    job::{Job, Nanos, Rank},
+    ops::{End, MessageSink},
+};
+
+const HAS_NOTE: u32 = 1 << 31;
+/// Runtimes send so much without waiting for the receiver, unless their buffers are full.
+const MAX_EAGER_BYTES: u64 = 256;
+
+/// A note counts its rank's posts, and wraps. 0 is none.
+#[inline(always)]
+pub(crate) fn note_of(count: u32) -> u32 {
+    count | HAS_NOTE
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Pair {
+    send: (Rank, u32),
+    receive: (Rank, u32),
+    bytes: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Pairs(pub Vec<Pair>);
+
+impl MessageSink for Pairs {
+    #[inline(always)]
+    fn message(&mut self, _: Layer, from: Rank, to: Rank, send: &End, receive: &End) {
+        if send.note != 0 && receive.note != 0 {
+            self.0.push(Pair { send: (from, send.note), receive: (to, receive.note), bytes: send.bytes });
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Operation {
+    posted: Point,
+    interval: Option<BlockingInterval>,
+    is_synchronous: bool,
+    is_complete: bool,
+    unmatched_ends: u8,
+    /// Its send was matched before it completed.
+    has_receiver_in_waiting: bool,
+}
+
+#[derive(Default)]
+struct Operations {
+    /// In the order of their notes, from `first`.
+    recent: VecDeque<Operation>,
+    first: u32,
+    /// Those that outlived the ones around them.
+    old: FxHashMap<u32, Operation>,
+    /// The posts that came after a pause, and the time of the last of all.
+    returns: VecDeque<Point>,
+    last_post: Nanos,
+}
+
+impl Operation {
+    fn is_over(&self) -> bool {
+        self.is_complete && self.unmatched_ends == 0
+    }
+
+    fn lasts_until(&self, time: Nanos) -> bool {
+        !self.is_over() && (!self.is_complete || self.interval.is_some_and(|interval| interval.span.end >= time))
+    }
+}
+
+impl Operations {
+    #[inline(always)]
+    fn get(&mut self, note: u32) -> Option<&mut Operation> {
+        self.recent.get_mut((note.wrapping_sub(self.first) & !HAS_NOTE) as usize).or_else(|| self.old.get_mut(&note))
+    }
+
+    /// Drops what is over from the front, and what was posted before `time` and has no match in sight.
+    fn trim(&mut self, time: Nanos) {
+        while let Some(oldest) = self.recent.pop_front_if(|it| it.is_over() || it.posted.time < time) {
+            if oldest.lasts_until(time) {
+                self.old.insert(note_of(self.first), oldest);
+            }
+            self.first = self.first.wrapping_add(1);
+        }
+        while self.returns.pop_front_if(|point| point.time < time).is_some() {}
+    }
+}
+
+pub(crate) struct Messages<'a> {
+    job: &'a Job,
+    /// In the order of the job's members.
+    ranks: Vec<Operations>,
+    /// The receives of sends that have yet to complete, each with the message's bytes.
+    receivers: FxHashMap<(Rank, u32), (Operation, u64)>,
+}
+
+impl<'a> Messages<'a> {
+    pub(crate) fn new(job: &'a Job) -> Self {
+        Self {
+            job,
+            ranks: job.members.iter().map(|_| Operations::default()).collect(),
+            receivers: FxHashMap::default(),
+        }
+    }
+
+    #[inline(always)]
+    fn operation(&mut self, (rank, note): (Rank, u32)) -> Option<&mut Operation> {
+        self.ranks[self.job.member_index(rank)?].get(note)
+    }
+
+    pub(crate) fn observe(&mut self, log: &Log, dependencies: &mut Dependencies) {
+        let Some(operations) = self.job.member_index(log.rank).map(|index| &mut self.ranks[index]) else { return };
+        for &Post { arrival, .. } in &log.posts {
+            if arrival.time.since(operations.last_post) > MIN_STALL_NS {
+                operations.returns.push_back(arrival);
+            }
+            operations.last_post = operations.last_post.max(arrival.time);
+        }
+        operations.recent.extend(log.posts.iter().map(|&Post { arrival, ends, is_synchronous }| Operation {
+            posted: arrival,
+            is_synchronous,
+            interval: None,
+            is_complete: false,
+            unmatched_ends: ends,
+            has_receiver_in_waiting: false,
+        }));
+        for &(note, interval) in &log.completions {
+            // A probe comes first, and is where its receive waited.
+            let Some(operation) = operations.get(note).filter(|it| !it.is_complete) else { continue };
+            (operation.interval, operation.is_complete) = (interval, true);
+            if operation.has_receiver_in_waiting
+                && let Some((receive, bytes)) = self.receivers.remove(&(log.rank, note))
+            {
+                wait_after_sending(operation, &receive, bytes, dependencies);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn pair(&mut self, pair: &Pair, dependencies: &mut Dependencies) -> Option<Transit> {
+        let mut matched = |end| {
+            let operation = self.operation(end)?;
+            operation.unmatched_ends = operation.unmatched_ends.saturating_sub(1);
+            operation.has_receiver_in_waiting |= end == pair.send && !operation.is_complete;
+            Some(*operation)
+        };
+        let (Some(send), Some(receive), bytes) = (matched(pair.send), matched(pair.receive), pair.bytes) else {
+            return None;
+        };
+        if let Some(interval) = receive.interval {
+            let (kind, proof) = (WaitKind::LateSender, Proof::Certain);
+            dependencies.add(Dependency { interval, cause: send.posted, kind, proof, bytes, instance_of: None });
+        }
+        match send.is_complete {
+            true => wait_after_sending(&send, &receive, bytes, dependencies),
+            false => _ = self.receivers.insert(pair.send, (receive, bytes)),
+        }
+        if let Some(interval) =
+            send.interval.filter(|it| it.span.length() > MIN_STALL_NS && it.span.end <= receive.posted.time)
+        {
+            self.wait_for_capacity(interval, pair, dependencies);
+        }
+        let under_way = send.posted.time.max(receive.posted.time);
+        Some(Transit { sender: send.posted.location, under_way, interval: receive.interval?, bytes })
+    }
+
+    /// A small send that found the runtime's buffers full ends when its receiver is back for the earlier ones.
+    #[cold]
+    fn wait_for_capacity(
+        &self,
+        interval: BlockingInterval,
+        &Pair { receive: (receiver, _), bytes, .. }: &Pair,
+        dependencies: &mut Dependencies,
+    ) {
+        let Some(returns) = self.job.member_index(receiver).map(|index| &self.ranks[index].returns) else { return };
+        let back = returns.get(returns.partition_point(|point| point.time <= interval.span.begin));
+        let ends_it = |back: &&Point| interval.span.end.since(back.time) <= interval.span.length() / 4;
+        if let Some(&cause) =
+            back.filter(ends_it).filter(|_| bytes <= MAX_EAGER_BYTES && interval.shape != Shape::Assumed)
+        {
+            dependencies.add(Dependency {
+                interval,
+                cause,
+                kind: WaitKind::LateReceiver,
+                proof: Proof::Stalled,
+                bytes,
+                instance_of: None,
+            });
+        }
+    }
+
+    pub(crate) fn trim(&mut self, rank: Rank, time: Nanos) {
+        self.job.member_index(rank).into_iter().for_each(|index| self.ranks[index].trim(time));
+    }
+
+    pub(crate) fn forget_before(&mut self, time: Nanos) {
+        for operations in &mut self.ranks {
+            operations.trim(time);
+            operations.old.retain(|_, operation| operation.lasts_until(time));
+        }
+        self.receivers.retain(|_, (receive, _)| receive.interval.is_some_and(|it| it.span.end >= time));
+    }
+}
+
+/// Many runtimes move a large message only while both ends are inside a call.
+#[inline(always)]
+fn wait_after_sending(send: &Operation, receive: &Operation, bytes: u64, dependencies: &mut Dependencies) {
+    let Some(sending) = send.interval else { return };
+    let mut add = |interval, cause, kind, proof| {
+        dependencies.add(Dependency { interval, cause, kind, proof, bytes, instance_of: None })
+    };
+    let proof = if bytes > MAX_EAGER_BYTES || send.is_synchronous { Proof::Likely } else { Proof::Stalled };
+    add(sending, receive.posted, WaitKind::LateReceiver, proof);
+    let Some(receiving) = receive.interval else { return };
+    let (early, late, kind) = match sending.span.begin < receiving.span.begin {
+        true => (sending, receiving, WaitKind::LateReceiver),
+        false => (receiving, sending, WaitKind::LateSender),
+    };
+    let under_way = early.span.begin.max(send.posted.time).max(receive.posted.time);
+    if late.span.begin.since(under_way) > MIN_STALL_NS {
+        add(early, late.start(), kind, Proof::Stalled);
+    }
+}

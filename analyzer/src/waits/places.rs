@@ -1,0 +1,93 @@
+//! Functions at source lines, numbered across the job so that ranks can be compared.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    job::{Job, Member, Source},
+    ops::Origin,
+};
+
+/// Numbers depend on which thread came first, so no result may depend on their order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct PlaceId(pub u32);
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub source: Source,
+    pub function: String,
+}
+
+#[derive(Default)]
+struct Table {
+    ids: FxHashMap<Arc<Place>, PlaceId>,
+    places: Vec<Arc<Place>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Places(Mutex<Table>);
+
+impl Places {
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `origin` is `None` for work on a device whose call is not in the trace.
+    pub(crate) fn id(&self, job: &Job, member: &Member, origin: Option<&Origin>) -> PlaceId {
+        let source = origin.map_or(Source::Address("an unknown site".into()), |it| job.line(member, it.site));
+        let function = origin.and_then(|origin| member.trace.functions.get(origin.function));
+        self.number(Arc::new(Place { source, function: function.map_or("a kernel", |it| &it.name).into() }))
+    }
+
+    fn number(&self, place: Arc<Place>) -> PlaceId {
+        let Table { ids, places } = &mut *self.table();
+        *ids.entry(place).or_insert_with_key(|place| {
+            places.push(place.clone());
+            PlaceId(places.len() as u32 - 1)
+        })
+    }
+
+    /// Its site and its function.
+    pub(crate) fn names(&self, id: PlaceId) -> (String, String) {
+        let place = self.get(id);
+        (place.source.to_string(), place.function.clone())
+    }
+
+    pub(crate) fn get(&self, id: PlaceId) -> Arc<Place> {
+        self.table().places[id.0 as usize].clone()
+    }
+}
+
+/// Each worker numbers places in its own way. The first learns the others' numbers as they go along.
+pub(crate) struct Dictionary<'a> {
+    places: &'a Places,
+    told: usize,
+    by_worker: FxHashMap<usize, Vec<PlaceId>>,
+}
+
+impl<'a> Dictionary<'a> {
+    pub(crate) fn new(places: &'a Places) -> Self {
+        Self { places, told: 0, by_worker: FxHashMap::default() }
+    }
+
+    /// The places that have been numbered since it was last asked.
+    pub(crate) fn news(&mut self) -> Vec<Arc<Place>> {
+        let places = &self.places.table().places;
+        places[std::mem::replace(&mut self.told, places.len())..].into()
+    }
+
+    pub(crate) fn translate<'i>(
+        &mut self,
+        worker: usize,
+        news: Vec<Arc<Place>>,
+        ids: impl Iterator<Item = &'i mut PlaceId>,
+    ) {
+        if worker > 0 {
+            let own = self.by_worker.entry(worker).or_default();
+            own.extend(news.into_iter().map(|place| self.places.number(place)));
+            ids.for_each(|id| *id = own[id.0 as usize]);
+        }
+    }
+}

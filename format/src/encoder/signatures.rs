@@ -1,0 +1,84 @@
+//! Writes the call sites and signatures that a chunk's entries refer to.
+
+use super::{ChunkSink, Encoder, SiteBase, write_thread};
+use crate::{
+    FunctionId, Site,
+    buffer::CAPACITY,
+    record::{RecordWriter, kind, worst_case_length},
+    signatures::Vacancy,
+};
+
+impl<S: ChunkSink> Encoder<S> {
+    /// Writes a new signature and returns its slot, or `None` if no buffer could hold it.
+    #[inline(always)]
+    pub(super) fn define(
+        &mut self,
+        vacancy: Option<Vacancy>,
+        function: FunctionId,
+        address: u64,
+        args: &[u64],
+    ) -> Option<u16> {
+        let length = worst_case_length(args.len());
+        let fits = self.has_space() && self.used + length <= CAPACITY;
+        let vacancy = match vacancy {
+            Some(vacancy) if fits && self.signatures.has_slot() && self.signatures.has_space(args.len()) => vacancy,
+            _ => self.vacancy_in_next_chunk(function, address, args).filter(|_| length <= CAPACITY)?,
+        };
+        let start = self.used;
+        let guess = usize::from(address as u8 ^ function.0 as u8);
+        if self.sites.get(usize::from(self.site_guesses[guess])).is_none_or(|known| known.key != (address, function)) {
+            self.site_guesses[guess] = self.site_number(function, address);
+        }
+        let site = self.site_guesses[guess];
+        let base = &mut self.sites[site as usize];
+        let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
+        write_signature(&mut out, site, args, self.signatures.words(base.args));
+        self.used = out.at;
+        let slot;
+        (slot, base.args) = self.signatures.insert(vacancy, function, address, site, args);
+        if self.poll_run.end as usize == start {
+            self.poll_run.end = self.used as u32;
+        }
+        Some(slot)
+    }
+
+    #[cold]
+    fn vacancy_in_next_chunk(&mut self, function: FunctionId, address: u64, args: &[u64]) -> Option<Vacancy> {
+        self.seal();
+        self.signatures.find(function, address, args).err()
+    }
+
+    #[inline(never)]
+    fn site_number(&mut self, function: FunctionId, address: u64) -> u16 {
+        self.site_numbers.get(&(address, function)).copied().unwrap_or_else(|| self.define_site(function, address))
+    }
+
+    #[cold]
+    fn define_site(&mut self, function: FunctionId, address: u64) -> u16 {
+        let site = self.sink.locate(function, address);
+        let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
+        if self.sites.is_empty() {
+            write_thread(&mut out, self.thread);
+        }
+        write_site(&mut out, function, site);
+        self.used = out.at;
+        let number = self.sites.len() as u16;
+        self.sites.push(SiteBase { key: (address, function), ..SiteBase::default() });
+        self.site_numbers.insert((address, function), number);
+        number
+    }
+}
+
+pub(super) fn write_site(out: &mut RecordWriter, function: FunctionId, site: Site) {
+    out.byte(kind::SITE);
+    for number in [function.0.into(), site.module.0.into(), site.offset] {
+        out.varint(number);
+    }
+}
+
+#[inline(always)]
+pub(super) fn write_signature(out: &mut RecordWriter, site: u16, args: &[u64], base: &[u64]) {
+    out.byte(kind::SIGNATURE);
+    out.varint(site.into());
+    out.differences(args, base);
+}

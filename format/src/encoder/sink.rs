@@ -1,0 +1,34 @@
+//! What takes an encoder's finished chunks.
+
+use crate::{ChunkHeader, ClockSample, FunctionId, ModuleId, Site};
+
+/// Where an encoder's chunks go.
+pub trait ChunkSink {
+    /// Called once per chunk for each call site, before a call from there is published.
+    fn locate(&mut self, function: FunctionId, address: u64) -> Site;
+
+    /// Takes a finished chunk. The buffer is reused when this returns.
+    fn append(&mut self, header: &ChunkHeader, records: &[u8]);
+
+    fn sample_clock(&mut self) -> Option<ClockSample>;
+}
+
+/// Collects chunks in memory, with each address as its own site.
+#[derive(Default)]
+pub struct MemorySink {
+    pub chunks: Vec<(ChunkHeader, Vec<u8>)>,
+}
+
+impl ChunkSink for MemorySink {
+    fn locate(&mut self, _: FunctionId, address: u64) -> Site {
+        Site { module: ModuleId::UNKNOWN, offset: address }
+    }
+
+    fn append(&mut self, header: &ChunkHeader, records: &[u8]) {
+        self.chunks.push((*header, records.to_vec()));
+    }
+
+    fn sample_clock(&mut self) -> Option<ClockSample> {
+        None
+    }
+}

@@ -1,0 +1,152 @@
+//! The fast path, for a call that repeats.
+
+use std::{marker::PhantomData, ptr::NonNull};
+
+use commtrace_format::{Layer, OpenCall, Ticks};
+
+use super::{
+    Exit,
+    location::{LayerStates, Location, activity, layers_of},
+    recording::{activity_of, forward, return_to},
+    repeats::{OUTPUTS, Repeat},
+};
+use crate::{
+    link::Entry,
+    sys::{clock, panics::caught},
+};
+
+/// A call that repeats one that was entered with `Recording::enter_noting_repeat`. It has been
+/// entered, and must be forwarded and then exit.
+pub struct FastPath<S> {
+    location: NonNull<Location>,
+    layers: PhantomData<S>,
+    repeat: NonNull<Repeat>,
+    call: OpenCall,
+    /// The location's activity before the call, and while it is forwarded.
+    outer: usize,
+    forwarding: usize,
+    /// The location's activity when the real function returned.
+    activity: usize,
+}
+
+impl<S: LayerStates> FastPath<S> {
+    #[inline(always)]
+    pub fn enter(entry: Entry, key: &[usize], may_fail_as_poll: bool) -> Option<Self> {
+        let pointer = Location::attached().filter(|&location| activity_of(location) == activity::IDLE)?;
+        Self::enter_on(pointer, entry, key, may_fail_as_poll, (activity::IDLE, 0))
+    }
+
+    /// Also for a call that another layer makes.
+    #[inline(always)]
+    pub fn enter_in(layer: Layer, entry: Entry, key: &[usize]) -> Option<Self> {
+        let pointer = Location::attached()?;
+        let outer = activity_of(pointer);
+        // The repeat also has to match in its distance from that call.
+        let is_beneath =
+            || outer < activity::MOVED && !activity::is_in(outer, layer) && !activity::is_in(outer, Layer::Program);
+        let inner = if outer == activity::IDLE { 0 } else { is_beneath().then_some(activity::INNER)? };
+        Self::enter_on(pointer, entry, key, false, (outer, activity::of(layer) | inner))
+    }
+
+    #[inline(always)]
+    fn enter_on(
+        mut pointer: NonNull<Location>,
+        entry: Entry,
+        key: &[usize],
+        may_fail_as_poll: bool,
+        (outer, marks): (usize, usize),
+    ) -> Option<Self> {
+        // Safety: the location is this thread's, and an outer call holds no reference to it while it is forwarded.
+        let location = unsafe { pointer.as_mut() };
+        let (stamp, is_inner) = (location.encoder.has_space().then(|| location.stamp())?, outer != activity::IDLE);
+        let repeat = location.repeats.find(&entry, outer, key, stamp)?;
+        location.activity = activity::RECORDING;
+        let Some(call) = caught(|| location.encoder.enter_slot(repeat.slot, may_fail_as_poll, clock::counter())) else {
+            location.activity = outer;
+            return None;
+        };
+        if is_inner {
+            location.nested += 1;
+            location.encoder.disown();
+        }
+        Some(Self {
+            location: pointer,
+            layers: PhantomData,
+            repeat: repeat.into(),
+            call,
+            outer,
+            forwarding: entry.stack_pointer | marks,
+            activity: 0,
+        })
+    }
+
+    #[inline(always)]
+    pub fn layers(&mut self) -> &mut S {
+        // Safety: the location is this thread's, and an outer call holds no reference to it while it is forwarded. The
+        // borrow of `self` keeps the reference from living across `forward`.
+        unsafe { layers_of(self.location) }
+    }
+
+    /// What was noted with the repeat.
+    #[inline(always)]
+    pub fn note(&self) -> u8 {
+        // Safety: the repeat is this thread's.
+        unsafe { self.repeat.as_ref() }.note
+    }
+
+    #[inline(always)]
+    pub fn call(&self) -> OpenCall {
+        self.call
+    }
+
+    #[inline(always)]
+    pub fn forward<T>(&mut self, real: impl FnOnce() -> T) -> T {
+        let result;
+        (result, self.activity) = forward(self.location, self.forwarding, real);
+        result
+    }
+
+    /// Without a nested call, the chunk and the repeat are as they were at the entry.
+    #[inline(always)]
+    fn is_undisturbed(&self) -> bool {
+        self.activity == self.forwarding
+    }
+
+    /// Writes the exit if the call's raw outputs are as they were last time, since then so are its results.
+    #[inline(always)]
+    pub fn exit_as_before(&mut self, outputs: &[u64], now: Ticks) -> bool {
+        // Safety: both are this thread's, and nothing else refers to them.
+        let (repeat, encoder) = unsafe { (self.repeat.as_ref(), &mut (*self.location.as_ptr()).encoder) };
+        let is_as_before = self.is_undisturbed()
+            && outputs.iter().zip(&repeat.words[OUTPUTS..]).all(|(new, known)| *new == *known as u64)
+            && repeat.results_version == encoder.results_version(repeat.slot);
+        if is_as_before {
+            encoder.exit_as_before(now);
+        }
+        is_as_before
+    }
+
+    #[inline(always)]
+    pub fn exit(&self) -> Option<Exit> {
+        (self.activity & !activity::HAD_NESTED == self.forwarding)
+            .then_some(Exit { location: self.location, call: self.call })
+    }
+
+    /// Notes the outputs of the exit that was just written. If that ended the chunk, the repeat is out of date anyway.
+    #[inline(always)]
+    pub fn remember(&mut self, outputs: &[u64]) {
+        if self.is_undisturbed() {
+            // Safety: as in `exit_as_before`.
+            let (repeat, encoder) = unsafe { (self.repeat.as_mut(), &(*self.location.as_ptr()).encoder) };
+            repeat.words[OUTPUTS..].iter_mut().zip(outputs).for_each(|(known, new)| *known = *new as usize);
+            repeat.results_version = encoder.results_version(repeat.slot);
+        }
+    }
+}
+
+impl<S> Drop for FastPath<S> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        return_to(self.location, self.outer);
+    }
+}

@@ -1,0 +1,336 @@
+//! One thread's recorder. When the thread ends, the next new thread takes it over, buffer and all.
+
+use std::{
+    ffi::c_void,
+    ptr::NonNull,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use commtrace_format::{ChunkHeader, ChunkSink, ClockSample, Encoder, FunctionId, Site};
+
+use super::{
+    process::{self, Process},
+    pulse::LocationState,
+    python_exception,
+    recording::activity_of,
+    repeats::Repeats,
+    suspended,
+};
+use crate::{
+    callsite::{Callers, python::Frames},
+    link::Symbol,
+    sys::{
+        HandleCache, clock,
+        config::config,
+        generation,
+        guard::guarded,
+        identity,
+        panics::injection_point,
+        stack::ThreadStack,
+        stop,
+        thread_key::ThreadKey,
+        thread_slot::{self, NO_LOCATION_YET, NOT_RECORDING},
+        threads,
+    },
+};
+
+static PAUSED: AtomicBool = AtomicBool::new(false);
+
+/// Empties every thread's handle caches before its next call.
+pub fn forget_handles() {
+    generation::advance();
+}
+
+pub fn set_paused(paused: bool) {
+    if PAUSED.swap(paused, Ordering::Relaxed) != paused {
+        generation::advance();
+    }
+}
+
+/// Whether the calling thread has a location.
+pub(super) fn has_made_calls() -> bool {
+    Location::attached().is_some()
+}
+
+#[inline(always)]
+pub fn count_progress_call() {
+    // Safety: the field never changes.
+    Location::attached().inspect(|location| unsafe { (*location.as_ptr()).shared }.count_progress_call());
+}
+
+/// What the location's thread is doing: one of these values, or the stack pointer of the caller whose call is
+/// forwarded.
+pub(super) mod activity {
+    use commtrace_format::Layer;
+
+    pub const IDLE: usize = 0;
+    /// Running our own code, which must not be entered again.
+    pub const RECORDING: usize = usize::MAX;
+    /// As `RECORDING`, for a call that has returned on a thread whose location this is not.
+    pub const MOVED: usize = usize::MAX - 1;
+    /// Added to a stack pointer when the call is one that runtimes build out of their other public calls.
+    pub const OPAQUE: usize = 1;
+    /// Added to a stack pointer once another call has been recorded inside this one.
+    pub const HAD_NESTED: usize = 2;
+    /// Added to a stack pointer when a library made the call.
+    pub const INNER: usize = 4;
+    const LAYER_SHIFT: u32 = 56;
+    pub const STACK_POINTER: usize = (1 << LAYER_SHIFT) - 8;
+
+    /// Added to a stack pointer for the layer whose code runs.
+    #[inline(always)]
+    pub fn of(layer: Layer) -> usize {
+        (layer as usize) << LAYER_SHIFT
+    }
+
+    #[inline(always)]
+    pub fn is_in(activity: usize, layer: Layer) -> bool {
+        activity >> LAYER_SHIFT == layer as usize
+    }
+}
+
+/// What the layers keep for each location.
+///
+/// # Safety
+/// Only one type implements it, because the memory behind every location is taken for that type.
+pub unsafe trait LayerStates: Default + Send {
+    /// A handle may have come to mean something else.
+    fn forget_handles(&mut self);
+
+    /// Recording has been paused or resumed.
+    fn note_pause(&mut self);
+}
+
+/// Every location is allocated as one of these, so that the layers' states are at a fixed distance from it.
+#[repr(C)]
+struct WithLayers<S> {
+    location: Location,
+    layers: S,
+}
+
+/// # Safety
+/// The location is the caller's, which holds no other reference to its layers' states.
+#[inline(always)]
+pub(super) unsafe fn layers_of<'a, S: LayerStates>(location: NonNull<Location>) -> &'a mut S {
+    // Safety: every pointer to a location comes from `Location::allocate`, and so is to a whole `WithLayers`.
+    unsafe { &mut (*location.cast::<WithLayers<S>>().as_ptr()).layers }
+}
+
+/// A location that no thread and no call has.
+pub(super) struct IdleLocation(NonNull<Location>);
+
+// Safety: it is the only pointer in use, and both a location and its layers' states are `Send`.
+unsafe impl Send for IdleLocation where Location: Send {}
+
+pub(super) struct Location {
+    pub(super) activity: usize,
+    /// Open calls beyond the outermost.
+    pub(super) nested: u32,
+    generation: u64,
+    pub(super) stack: ThreadStack,
+    /// Calls that are known to lie inside another, on a stack that is not the thread's.
+    pub(super) nestings: HandleCache<bool>,
+    /// Whether either its thread or a suspended call is done with the location.
+    pub(super) is_half_released: AtomicBool,
+    pub(super) encoder: Encoder<Sink>,
+    shared: &'static LocationState,
+    pub(super) callers: Callers,
+    pub(super) repeats: Repeats,
+    /// `None` unless the process runs a Python that is known.
+    pub(super) python: Option<Box<Frames>>,
+}
+
+pub(super) struct Sink(&'static Process);
+
+/// After a panic the encoder must not go on, or it would reuse a buffer whose records are nowhere else.
+const PASSED_ON: &str = "the sink has panicked";
+
+impl ChunkSink for Sink {
+    fn locate(&mut self, function: FunctionId, address: u64) -> Site {
+        injection_point("site");
+        guarded(|| self.0.locate(function, address as usize)).expect(PASSED_ON)
+    }
+
+    fn append(&mut self, header: &ChunkHeader, records: &[u8]) {
+        injection_point("chunk");
+        guarded(|| self.0.append_chunk(header, records)).expect(PASSED_ON);
+    }
+
+    fn sample_clock(&mut self) -> Option<ClockSample> {
+        Some(clock::sample())
+    }
+}
+
+impl Location {
+    /// The calling thread's location, if it records. No reference to it may be held while the real function runs.
+    #[inline(always)]
+    pub(super) fn current<S: LayerStates>() -> Option<NonNull<Self>> {
+        match thread_slot::get() {
+            NOT_RECORDING => None,
+            NO_LOCATION_YET => Self::attach::<S>(),
+            address => NonNull::new(std::ptr::with_exposed_provenance_mut(address)),
+        }
+    }
+
+    /// As `current`, but it starts nothing.
+    #[inline(always)]
+    pub(super) fn attached() -> Option<NonNull<Self>> {
+        Some(thread_slot::get())
+            .filter(|&slot| slot > NOT_RECORDING)
+            .and_then(|slot| NonNull::new(std::ptr::with_exposed_provenance_mut(slot)))
+    }
+
+    /// Whether this thread is inside our own code.
+    pub(super) fn is_interrupted() -> bool {
+        // Safety: only this thread uses its location, and the field is only read.
+        Self::attached().is_some_and(|location| unsafe { (*location.as_ptr()).activity } == activity::RECORDING)
+    }
+
+    /// Whether the location is the calling thread's.
+    #[inline(always)]
+    pub(super) fn is_attached(location: NonNull<Self>) -> bool {
+        thread_slot::get() == location.addr().get()
+    }
+
+    /// Leaves this thread's location to the suspended call that is open on it, and takes another.
+    #[cold]
+    pub(super) fn exchange<S: LayerStates>(location: NonNull<Self>) -> Option<NonNull<Self>> {
+        thread_slot::set(NOT_RECORDING);
+        // Safety: the field never changes.
+        unsafe { (*location.as_ptr()).shared }.detach();
+        suspended::be_done_with(location);
+        Self::attach::<S>()
+    }
+
+    /// # Safety
+    /// No thread and no call has the location.
+    pub(super) unsafe fn make_idle(mut pointer: NonNull<Self>) {
+        guarded(|| {
+            // Safety: locations are never freed, and the caller vouches that this is its only user.
+            let location = unsafe { pointer.as_mut() };
+            location.shared.detach();
+            location.encoder.sink().0.idle_locations.push(IdleLocation(pointer));
+        });
+    }
+
+    #[cold]
+    fn attach<S: LayerStates>() -> Option<NonNull<Self>> {
+        thread_slot::set(NOT_RECORDING);
+        let location = Self::take_idle_or_new::<S>();
+        stop::announce();
+        location
+    }
+
+    fn take_idle_or_new<S: LayerStates>() -> Option<NonNull<Self>> {
+        guarded(|| {
+            let Some(process) = process::get_or_start() else {
+                thread_slot::set(if stop::is_off() { NOT_RECORDING } else { NO_LOCATION_YET });
+                return None;
+            };
+            let mut pointer =
+                process.idle_locations.pop().map(|idle| idle.0).or_else(|| Self::allocate::<S>(process))?;
+            // Safety: the location is idle or new, so this thread is its only user.
+            let location = unsafe { pointer.as_mut() };
+            location.encoder.set_thread(identity::thread_id());
+            location.shared.attach();
+            threads::start_pulse();
+            // Repeats point into the last thread's stack.
+            location.repeats.clear();
+            location.stack = ThreadStack::find();
+            release_at_thread_exit(pointer);
+            thread_slot::set(pointer.as_ptr().expose_provenance());
+            Some(pointer)
+        })?
+    }
+
+    /// It is never freed.
+    fn allocate<S: LayerStates>(process: &'static Process) -> Option<NonNull<Self>> {
+        let buffer = process.new_buffer()?;
+        let location = Self {
+            // Safety: a process's buffers are never unmapped.
+            shared: unsafe { process.pulses.add_location(buffer.location(), buffer.trailer()) },
+            activity: activity::IDLE,
+            nested: 0,
+            generation: 0,
+            stack: ThreadStack::default(),
+            nestings: HandleCache::default(),
+            is_half_released: AtomicBool::new(false),
+            encoder: Encoder::new(buffer, Sink(process)),
+            callers: Callers::default(),
+            repeats: Repeats::default(),
+            python: Frames::new().inspect(|it| _ = it.is_initialized().then(python_exception::watch)).map(Box::new),
+        };
+        Some(NonNull::from(Box::leak(Box::new(WithLayers { location, layers: S::default() }))).cast())
+    }
+
+    #[inline(always)]
+    pub(super) fn is_current(&self) -> bool {
+        self.generation == generation::current()
+    }
+
+    /// Changes with the chunk and with the process's state, so that nothing which depends on either has to be cleared.
+    #[inline(always)]
+    pub(super) fn stamp(&self) -> u64 {
+        self.stamp_at(generation::current())
+    }
+
+    /// The stamp for what this location has looked up, which never matches if the process has moved on meanwhile.
+    #[inline(always)]
+    pub(super) fn own_stamp(&self) -> u64 {
+        self.stamp_at(self.generation)
+    }
+
+    #[inline(always)]
+    fn stamp_at(&self, generation: u64) -> u64 {
+        // Both only grow, so their sum never comes back.
+        generation + self.encoder.sequence()
+    }
+
+    /// Catches up with the process, before a call to `symbol`. False if recording has stopped.
+    #[cold]
+    pub(super) fn refresh(&mut self, layers: &mut impl LayerStates, symbol: Option<&Symbol>, outermost: bool) -> bool {
+        let generation = generation::current();
+        if stop::has_stopped() {
+            thread_slot::set(NOT_RECORDING);
+            stop::announce();
+            return false;
+        }
+        layers.forget_handles();
+        let paused = PAUSED.load(Ordering::Relaxed);
+        // A call must not be half paused.
+        if outermost && self.encoder.is_paused() != paused {
+            self.encoder.set_paused(paused, clock::now());
+            layers.note_pause();
+        }
+        // Staying out of date is what brings each call here, at no cost to the hot path.
+        if config().logs_calls() {
+            guarded(|| symbol.inspect(|symbol| debug!(Trace, Call, "{}", symbol.name())));
+        } else if self.encoder.is_paused() == paused {
+            self.generation = generation;
+        }
+        true
+    }
+}
+
+fn release_at_thread_exit(location: NonNull<Location>) {
+    unsafe extern "C" fn release(location: *mut c_void) {
+        // In a forked child the slot has been cleared, and the location is the parent's.
+        let Some(mut location) = NonNull::new(location.cast()).filter(|&location| Location::is_attached(location))
+        else {
+            return;
+        };
+        thread_slot::set(NO_LOCATION_YET);
+        if suspended::may_be_suspended(location, activity_of(location)) {
+            return suspended::be_done_with(location);
+        }
+        // Safety: the location is this thread's alone, and any call that is open on it has ended with the thread.
+        unsafe {
+            if guarded(|| location.as_mut().close_abandoned_calls()).is_some() {
+                Location::make_idle(location);
+            }
+        }
+    }
+    static LOCATION: ThreadKey = ThreadKey::new(release);
+    // Safety: `release` takes a location.
+    unsafe { LOCATION.set(location.as_ptr().cast()) };
+}

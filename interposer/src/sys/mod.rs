@@ -1,0 +1,26 @@
+//! The operating system, without harm to the job: the clock, signals, threads, memory and files.
+
+#[macro_use]
+pub mod log;
+
+pub mod allocator;
+mod cache;
+pub mod clock;
+pub mod config;
+pub mod files;
+pub mod generation;
+pub mod guard;
+mod hash;
+pub mod identity;
+pub mod objects;
+pub mod panics;
+pub mod sleeper;
+pub mod stack;
+pub mod stop;
+pub mod task;
+pub mod thread_key;
+pub mod thread_slot;
+pub mod threads;
+
+pub use cache::HandleCache;
+pub use hash::hash;
