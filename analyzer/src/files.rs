@@ -1,9 +1,7 @@
 //! Writes a file whole or not at all.
 
 use std::{
-    fs::{
-        File, {self},
-    },
+    fs::{self, File},
     io,
     path::Path,
 };

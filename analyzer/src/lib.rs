@@ -41,12 +41,7 @@ pub use export::{
 };
 pub use job::{Job, Newcomer, OverwriteNote, Progress, Window};
 pub use ops::{LAYERS_FROM_TOP, Rules, transport_in_line};
-pub use report::{
-    Report,
-    diff::{
-        Diff, {self},
-    },
-};
+pub use report::{Report, diff, diff::Diff};
 pub use search::{newest_under, traces_under};
 pub use team::{Network, Team};
 pub use trace::{LAUNCHER_EXIT_EXTENSIONS, LauncherExit, Trace, unix_now};

@@ -8,8 +8,8 @@ use proptest::prelude::*;
 
 use crate::{
     job::{Job, Rank},
-    ops::{End, MessageSink},
-    replay::{Leftovers, replay},
+    ops::End,
+    replay::{Leftovers, MessageSink, replay},
     report::Report,
     trace::Trace,
 };

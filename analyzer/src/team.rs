@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::error::Error;
 
-/// How workers reach each other. A failure of its own ends them all.
+/// The transport between workers. If it fails, it ends them all.
 pub trait Network: Send + Sync {
     /// This worker's number, and how many there are.
     fn place(&self) -> (usize, usize);

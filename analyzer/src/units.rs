@@ -1,6 +1,11 @@
-//! Numbers as people read them.
+//! Numbers and lists of ranks as people read them.
 
 use thousands::Separable;
+
+/// A damaged trace may hold any number, so sums stop at the greatest.
+pub(crate) fn sum(values: impl IntoIterator<Item = u64>) -> u64 {
+    values.into_iter().fold(0, u64::saturating_add)
+}
 
 pub fn count(number: u64) -> String {
     number.separate_with_commas()

@@ -1,4 +1,5 @@
-//! The order in which the folders of the analyzer and of the interposer may import each other.
+//! The order in which the folders of the analyzer and of the interposer may import each other, and which
+//! of the analyzer's may tell one library from another.
 
 use std::{
     collections::BTreeSet,
@@ -116,4 +117,36 @@ fn of_the_analyzer() {
 #[test]
 fn of_the_interposer() {
     assert_order("interposer", INTERPOSER);
+}
+
+/// How the names of wrapped functions start.
+const PREFIXES: [&str; 10] =
+    ["MPI_", "mpi_", "nccl", "Hccl", "shmem_", "shmemx_", "ucp_", "ucc_", "uct_", "commtrace_"];
+
+/// Whether a line of code names a layer, or has a string that is a function's name or the start of one. A sentence may
+/// mention a function.
+fn goes_by_name(line: &str) -> bool {
+    let is_variant = |rest: &str| rest.starts_with(|it: char| it.is_uppercase() || "{*".contains(it));
+    let is_name = |text: &str| !text.contains(' ') && PREFIXES.iter().any(|it| text.starts_with(it));
+    let mut strings = line.split('"').skip(1).step_by(2);
+    !line.trim_start().starts_with("//") && (line.split("Layer::").skip(1).any(is_variant) || strings.any(is_name))
+}
+
+#[test]
+fn analyses_go_by_no_layer_and_no_function_name() {
+    let caught = ["layer == Layer::Mpi", "use Layer::*;", r#"name.starts_with("nccl")"#, r#""MPI_Send" => 1,"#];
+    let allowed = ["Layer::of_handle(it)", "// Layer::Mpi", r#""MPI_Finalize was never called""#];
+    assert!(caught.into_iter().all(goes_by_name) && !allowed.into_iter().any(goes_by_name));
+
+    let (root, mut wrong) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), Vec::new());
+    for file in sources(&root) {
+        let name = file.strip_prefix(&root).unwrap();
+        if name.starts_with("ops") || name.starts_with("trace") || name.to_string_lossy().ends_with("_test.rs") {
+            continue;
+        }
+        let text = fs::read_to_string(&file).unwrap();
+        let code = text.split("#[cfg(test)]\nmod tests").next().unwrap();
+        wrong.extend(code.lines().filter(|it| goes_by_name(it)).map(|it| format!("{}: {}", name.display(), it.trim())));
+    }
+    assert!(wrong.is_empty(), "ask the function's definition or `ops::Rules` instead: {wrong:#?}");
 }

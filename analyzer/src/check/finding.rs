@@ -1,8 +1,10 @@
-//! What `check` says.
+//! The findings of `check`, and how many occurrences of a fault become one finding.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use serde::Serialize;
+use smart_default::SmartDefault;
 
 use crate::{
     graph::NodeId,
@@ -63,7 +65,7 @@ pub struct Coverage {
     pub skipped: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Check {
     pub schema: u32,
     /// `None` for a dataset.
@@ -106,6 +108,7 @@ pub(crate) fn subject(ranks: &BTreeSet<u32>, one: &str, several: &str) -> String
 }
 
 /// Like occurrences of a fault, on any ranks, which make one finding. The earliest speaks for all.
+#[derive(SmartDefault)]
 pub(crate) struct Occurrences<K>(BTreeMap<K, (Finding, u64)>);
 
 pub(crate) struct Occurrence<'a> {
@@ -116,12 +119,6 @@ pub(crate) struct Occurrence<'a> {
     pub others: &'a [Rank],
     pub places: &'a [&'a Place],
     pub nodes: &'a [NodeId],
-}
-
-impl<K: Ord> Default for Occurrences<K> {
-    fn default() -> Self {
-        Self(BTreeMap::new())
-    }
 }
 
 impl<'a> Occurrence<'a> {
@@ -141,6 +138,10 @@ impl<K: Ord> Occurrences<K> {
         *count = count.saturating_add(it.count);
         finding.culprits.extend(it.culprits.iter().map(|rank| rank.0));
         finding.ranks.extend(it.culprits.iter().chain(it.others).map(|rank| rank.0));
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub(crate) fn into_findings(self) -> impl Iterator<Item = Finding> {
@@ -167,10 +168,7 @@ impl Finding {
         message: String,
         places: impl IntoIterator<Item = &'a Place>,
     ) -> Self {
-        let mut sites: Vec<String> = Vec::new();
-        for place in places.into_iter().filter(|place| !place.site.is_empty()) {
-            sites.extend((!sites.contains(&place.site)).then(|| place.site.clone()));
-        }
+        let sites = places.into_iter().map(|it| &it.site).filter(|it| !it.is_empty()).unique().cloned().collect();
         let severity = if kind == Kind::PotentialDeadlock { Severity::Warning } else { Severity::Error };
         let (ranks, culprits, nodes) = Default::default();
         Self { kind, severity, ranks, culprits, message: sentence(message), sites, time, nodes }
@@ -179,7 +177,7 @@ impl Finding {
 
 impl Check {
     pub(super) fn new() -> Self {
-        Self { schema: 1, conclusion: None, coverage: Vec::new(), findings: Vec::new(), notes: Vec::new() }
+        Self { schema: 1, ..Self::default() }
     }
 
     pub fn has_errors(&self) -> bool {

@@ -8,8 +8,9 @@ mod finding;
 mod graph;
 mod hang;
 
-use calls::{CollectiveChecker, Inspector, Inspectors, Messages};
+use calls::{CollectiveChecker, Inspector, Inspectors, LastProgress, Messages};
 pub use finding::{Check, Coverage, Finding, Kind, Severity};
+use finding::{Occurrence, Occurrences, Place, named, subject};
 use hang::JobState;
 pub use hang::{Activity, Awaited, RankStatus, State, Status};
 
@@ -17,7 +18,7 @@ pub use crate::job::{Conclusion, Outcome};
 use crate::{
     job::{Job, Progress, Rank},
     replay::replay_alone,
-    units::name_ranks,
+    units::{name_ranks, sum},
 };
 
 const MAX_EXPORTED_CALLS: u64 = 1_000_000;
@@ -47,8 +48,7 @@ fn inspect<T>(
 impl Depth {
     /// As far as an export can look without taking much longer.
     fn for_export(job: &Job) -> Self {
-        let headers = job.members.iter().flat_map(|member| member.trace.headers());
-        let calls = headers.fold(0, |sum, it| it.calls.saturating_add(sum));
+        let calls = sum(job.members.iter().flat_map(|member| member.trace.headers()).map(|it| it.calls));
         if calls <= MAX_EXPORTED_CALLS { Self::Everything } else { Self::Calls }
     }
 }

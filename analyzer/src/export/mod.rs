@@ -1,4 +1,4 @@
-//! Writes a job in other forms.
+//! Exports a job: as a timeline, a task graph, tables, the viewer's pages or one packed file.
 
 pub(crate) mod insight;
 mod pack;

@@ -2,9 +2,7 @@
 //! in place, and damage to it costs only the chunks that are hit.
 
 use std::{
-    io::{
-        BufWriter, Write, {self},
-    },
+    io::{self, BufWriter, Write},
     path::{Path, PathBuf},
 };
 
@@ -37,12 +35,7 @@ pub fn pack(paths: &[PathBuf], output: &Path, progress: Progress) -> Result<Vec<
         }
     }
     let trace = Trace::open_with_definitions(paths)?;
-    let total = trace
-        .processes
-        .iter()
-        .flat_map(|process| &process.locations)
-        .map(|location| location.pieces.len() as u64)
-        .sum();
+    let total = trace.processes.iter().flat_map(ProcessTrace::pieces).count() as u64;
     refuse_to_lose_trace(output, || is_earlier_pack_of(&trace, output))?;
     let mut done = 0;
     write_through_links(output, |file| {
@@ -71,11 +64,8 @@ fn is_earlier_pack_of(trace: &Trace, file: &Path) -> bool {
 
 fn definition_blocks(process: &ProcessTrace) -> Vec<u8> {
     // Buffers become chunks, so what they said about the tail has to be said outright.
-    let whole = process.has_tail() && process.damage().is_empty();
-    let tail = Definition::Milestone(
-        if whole { Milestone::PackedWhole } else { Milestone::PackedInPart },
-        ClockSample::default(),
-    );
+    let tail = if process.is_intact() { Milestone::PackedWhole } else { Milestone::PackedInPart };
+    let tail = Definition::Milestone(tail, ClockSample::default());
     let mut blocks = Vec::new();
     process.definitions.iter().chain([&tail]).for_each(|definition| definition.write(process.id, &mut blocks));
     blocks

@@ -1,7 +1,7 @@
 //! Folds each thread's calls into loops that agree with those of its partners.
 //!
 //! Each thread is first folded on its own. Then a call whose runs have different partners is split by partner, and its
-//! thread is folded again. Threads take their turns forwards and backwards, so that one sweep carries a split along a whole
+//! thread is folded again. Threads are visited forwards and backwards, so that one sweep carries a split along a whole
 //! chain of ranks.
 
 use std::{hash::BuildHasher, ops::Range, sync::Arc};
@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    model::{EdgeKind, Graph, NodeId},
+    EdgeKind, Graph, NodeId,
     repeats::{Step, find_loops},
 };
 
@@ -90,8 +90,8 @@ impl Folding {
         let mut partners_of = vec![0; folding.places.len()];
         for sweep in 0..MAX_SWEEPS {
             let (count, mut has_changed) = (threads.len(), false);
-            for turn in 0..count {
-                let thread = &mut threads[if sweep % 2 == 0 { turn } else { count - 1 - turn }];
+            for index in 0..count {
+                let thread = &mut threads[if sweep % 2 == 0 { index } else { count - 1 - index }];
                 has_changed |= folding.split_by_partners(thread, &mut partners_of);
             }
             if !has_changed {
@@ -147,11 +147,8 @@ impl Folding {
                 (Step::Item, _) => {
                     let Some(&call) = calls.next() else { return };
                     let place = &mut firsts[at];
-                    *place = if place.runs == 0 {
-                        Place { first: call, run: 0, runs }
-                    } else {
-                        Place { run: place.run + 1, ..*place }
-                    };
+                    let first = Place { first: call, run: 0, runs };
+                    *place = if place.runs == 0 { first } else { Place { run: place.run + 1, ..*place } };
                     self.places[call as usize] = *place;
                 }
             }

@@ -2,7 +2,7 @@
 
 use commtrace_format::{Call, CollectiveKind, Field, Layout};
 
-use super::model::Slice;
+use super::Slice;
 use crate::job::GroupIndex;
 
 pub enum Annotation {

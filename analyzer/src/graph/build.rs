@@ -3,18 +3,15 @@
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use commtrace_format::{Layer, Layers};
+use itertools::Itertools;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Options,
-    annotation::Annotation,
-    collectives,
+    Annotation, Edge, EdgeKind, Graph, Hints, List, Location, Locations, NodeId, Options, Owner, collectives,
     collectives::Part,
     epochs,
-    hints::Hints,
-    locations::{Locations, Owner},
-    model::{Edge, EdgeKind, Graph, List, Location, NodeId, places_of_kept},
+    model::places_of_kept,
     nesting,
     nesting::Moved,
     tasks::{Scope, Tasks},
@@ -22,8 +19,8 @@ use super::{
 use crate::{
     error::Error,
     job::{Job, Member, Nanos, Progress, Rank, Span, excerpt},
-    ops::{End, MessageSink},
-    replay::replay,
+    ops::End,
+    replay::{MessageSink, replay},
 };
 
 pub(crate) struct Unfolded {
@@ -71,20 +68,11 @@ pub(crate) fn build(job: &Job, options: &Options, max_nodes: usize, progress: Pr
     let layers: Layers = layouts().filter(|it| Scope::includes(options.layer, it)).map(|it| it.layer).collect();
     if let Some(layer) = options.layer.filter(|_| layers.is_empty()) {
         let present: Layers = layouts().filter(|it| !it.action.is_mark()).map(|it| it.layer).collect();
-        let present = present.iter().map(Layer::name).collect::<Vec<_>>().join(", ");
-        return Err(Error::EmptySelection(format!(
-            "the trace has no {} calls; its layers are: {present}",
-            layer.name()
-        )));
+        let (name, present) = (layer.name(), present.iter().map(Layer::name).join(", "));
+        return Err(Error::EmptySelection(format!("the trace has no {name} calls; its layers are: {present}")));
     }
-    let mut lowest = FxHashMap::default();
-    for member in members().rev() {
-        lowest.extend(member.trace.groups.keys().filter_map(|&id| Some((member.group_index(id)?, member.rank))));
-    }
-
-    let size_of = |member: &Member| {
-        member.trace.locations.iter().flat_map(|location| &location.pieces).map(|it| it.length() as u128).sum::<u128>()
-    };
+    let lowest = members().rev().flat_map(|member| member.group_indices().map(|group| (group, member.rank))).collect();
+    let size_of = |member: &Member| member.trace.pieces().map(|it| it.length() as u128).sum::<u128>();
     let (total, even_share) = (members().map(size_of).sum::<u128>().max(1), max_nodes.div_ceil(members().count()));
     let stops: Vec<_> = (0..job.size).map(|_| AtomicI64::new(i64::MAX)).collect();
     let new_tasks = |member| {
@@ -93,18 +81,12 @@ pub(crate) fn build(job: &Job, options: &Options, max_nodes: usize, progress: Pr
         let scope = Scope { is_chosen: chosen[rank], window, region, layer, max_nodes, stopped_at: &stops[rank] };
         Tasks::new(job, member, scope, &lowest)
     };
-    let replayed = replay(job, progress, new_tasks, || Messages {
-        layers,
-        chosen: &chosen,
-        window,
-        stops: &stops,
-        pairs: Vec::new(),
-    });
+    let new_sink = || Messages { layers, chosen: &chosen, window, stops: &stops, pairs: Vec::new() };
+    let replayed = replay(job, progress, new_tasks, new_sink);
     job.sources.store();
     if let Some(region) = options.region.filter(|_| !replayed.observers.iter().any(|tasks| tasks.has_seen_region)) {
-        return Err(Error::EmptySelection(format!(
-            "the trace has no region named {region:?}; `commtrace report` lists its regions"
-        )));
+        let why = format!("the trace has no region named {region:?}; `commtrace report` lists its regions");
+        return Err(Error::EmptySelection(why));
     }
 
     let mut messages: Vec<_> = replayed.sinks.into_iter().flat_map(|sink| sink.pairs).collect();
@@ -124,24 +106,19 @@ fn assemble(job: &Job, ranks: Vec<Tasks>, messages: &[[(Rank, u64); 2]]) -> Unfo
     graph.edges.reserve(total(|locations| locations.edges.len()) + messages.len());
     let (mut ends, mut parts, mut all_epochs, mut loose_operations) = (FxHashMap::default(), Vec::new(), Vec::new(), 0);
     let (mut annotations, mut hints, mut moved, mut unplaced_calls) = (Vec::new(), Hints::default(), Vec::new(), 0);
-    for (member, Tasks { mut operations, ordering_hints, .. }) in job.members.iter().zip(ranks) {
+    for (member, Tasks { mut operations, ordering, .. }) in job.members.iter().zip(ranks) {
         // One that a probe posted has its node only later.
         operations.waits.sort_unstable();
         let offset = graph.nodes.len() as NodeId;
-        moved.extend(operations.locations.moved.drain(..).map(|Moved { nodes, anchor, depth }| Moved {
-            nodes: nodes.start + offset..nodes.end + offset,
-            anchor: anchor + offset,
-            depth,
-        }));
+        for Moved { nodes, anchor, depth } in operations.locations.moved.drain(..) {
+            moved.push(Moved { nodes: nodes.start + offset..nodes.end + offset, anchor: anchor + offset, depth });
+        }
         append(&mut graph, member.rank, operations.locations);
         ends.insert(member.rank, (offset, [operations.records, operations.waits]));
-        parts.extend(operations.parts.into_iter().map(|it| Part {
-            first: it.first + offset,
-            last: it.last + offset,
-            ..it
-        }));
+        let shifted = |it: Part| Part { first: it.first + offset, last: it.last + offset, ..it };
+        parts.extend(operations.parts.into_iter().map(shifted));
         annotations.extend(operations.annotations.into_iter().map(|(id, annotation)| (id + offset, annotation)));
-        hints.append(ordering_hints.hints, offset);
+        hints.append(ordering.hints, offset);
         loose_operations += operations.unnumbered + operations.epochs.uncounted;
         unplaced_calls += operations.unplaced;
         all_epochs.push((member.rank, offset, operations.epochs));
@@ -191,13 +168,8 @@ fn append(graph: &mut Graph, rank: Rank, Locations { nodes, edges, keys, .. }: L
             Owner::Stream(layer, address) => format!("{} stream {address:#x}", layer.name().to_uppercase()),
         };
         places[location] = graph.locations.len() as u32;
-        graph.locations.push(Location {
-            rank,
-            stream: streams - 1,
-            queue: queue.into(),
-            title: Some(title),
-            ..Location::default()
-        });
+        let (stream, queue) = (streams - 1, queue.into());
+        graph.locations.push(Location { rank, stream, queue, title: Some(title), ..Location::default() });
     }
     let offset = graph.nodes.len() as NodeId;
     graph.nodes.extend(nodes.into_iter().map(|node| super::Node { location: places[node.location as usize], ..node }));

@@ -1,16 +1,12 @@
 //! A rank's part in a collective, and the edges between the parts.
 //!
 //! A rank that both gives and gets has a node for entering and one for leaving, or two ranks would each wait for the other.
-//! Where everyone needs everyone, the lowest rank has a hub between the two, which keeps the edges linear.
+//! Where every rank depends on every other, the lowest has a hub between the two, which keeps the edges linear.
 
 use commtrace_format::{Call, CollectiveKind, Field, GroupId, IN_PLACE, Layout, Pattern, peer};
+use itertools::Itertools;
 
-use super::{
-    labels::Role,
-    memory::Buffer,
-    model::{Graph, List, NodeId, Slice},
-    shmem,
-};
+use super::{Buffer, Graph, List, NodeId, Role, Slice, shmem};
 use crate::{
     job::Member,
     ops::{CollectiveId, Rules},
@@ -156,9 +152,7 @@ fn sources(member: &Member, layout: &Layout, call: &Call) -> Sources {
         _ => {}
     }
     let positions = listed.into_iter().filter_map(|rank| group.peer_position(rank.into()));
-    let mut others: Vec<_> = positions.filter(|&position| position != group.own_position()).collect();
-    others.sort_unstable();
-    others.dedup();
+    let others: Vec<_> = positions.filter(|&it| it != group.own_position()).sorted_unstable().dedup().collect();
     let is_everyone =
         layout.pattern != Pattern::Neighbours && group.remote_size == 0 && others.len() as u32 + 1 == group.size;
     if is_everyone { Sources::Givers } else { Sources::Listed(others.into()) }
@@ -254,11 +248,8 @@ pub(crate) fn join(graph: &mut Graph, parts: &mut [Part]) -> bool {
                 }
             }
             if let Some(hub) = hub.filter(|_| meets_at_hub) {
-                gather(
-                    graph,
-                    hub,
-                    givers.iter().filter(|part| part.hub() != Some(hub)).map(|part| part.first).collect(),
-                );
+                let others = givers.iter().filter(|part| part.hub() != Some(hub));
+                gather(graph, hub, others.map(|part| part.first).collect());
             }
             is_whole
         }

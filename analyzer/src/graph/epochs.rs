@@ -1,19 +1,14 @@
-//! One-sided access: what completes it at its origin, and what opens and closes its epoch at its target.
+//! The graph's edges for one-sided access: to the call that completes it, and to those that open and close its epoch.
 
 use std::collections::BTreeMap;
 
 use commtrace_format::{Field, GroupId, Layer, Pattern, Property};
 use rustc_hash::FxHashMap;
 
-use super::{
-    annotation::Lock,
-    model::{Graph, Memory, NodeId},
-};
+use super::{Graph, Lock, Memory, NodeId};
 use crate::{
     job::{GroupIndex, Job, Member, Rank},
-    ops::{
-        CallView, Epoch, window_and_target, {self},
-    },
+    ops::{self, CallView, Epoch, window_and_target},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -45,18 +40,12 @@ pub(crate) struct Epochs {
 
 impl Epochs {
     /// For every call on a window. `node` is the call's, if it is in the graph.
-    pub(crate) fn observe(
-        &mut self,
-        job: &Job,
-        member: &Member,
-        CallView { call, layout, state, .. }: &CallView,
-        node: Option<NodeId>,
-    ) {
+    pub(crate) fn observe(&mut self, job: &Job, member: &Member, view: &CallView, node: Option<NodeId>) {
+        let CallView { call, layout, state, .. } = view;
         let (arg, result) =
             (|field| layout.args.get(call.args, field), |field| layout.results.get(call.results, field));
-        if let Some(made) =
-            layout.results.has(Field::Window).then(|| member.group_index(GroupId(result(Field::Window) as u32)))
-        {
+        if layout.results.has(Field::Window) {
+            let made = member.group_index(GroupId(result(Field::Window) as u32));
             self.bases.extend(made.map(|window| (window, result(Field::Buffer), arg(Field::DisplacementUnit))));
         }
         let known = window_and_target(job, member, layout, call).filter(|_| !state.epochs.has_lost_count);
@@ -113,11 +102,8 @@ impl Epochs {
         }
         let (has, group) = (|field| layout.args.has(field), layout.group(call));
         let groups = if has(Field::Window) || has(Field::Endpoint) { [group; 2] } else { [0, u32::MAX].map(GroupId) };
-        let targets = if has(Field::Target) {
-            [layout.args.get(call.args, Field::Target) as i64; 2]
-        } else {
-            [i64::MIN, i64::MAX]
-        };
+        let target = layout.args.get(call.args, Field::Target) as i64;
+        let targets = if has(Field::Target) { [target; 2] } else { [i64::MIN, i64::MAX] };
         let [first, last] = [0, 1].map(|end| (layout.layer, groups[end], targets[end]));
         let is_meant = |id: &GroupId| {
             !has(Field::Worker) || member.trace.connections.get(id).is_none_or(|it| it.ucx_worker == group)

@@ -1,15 +1,15 @@
-//! Writes each loop once: its nodes sum up their runs, and its edges say which runs they join.
+//! Folds the task graph so that each loop is shown once. A node sums up its iterations, and an edge says which it joins.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::{
+    Carried, Edge, EdgeKind, Graph, Label, Loop, Node, NodeId, Pairing, Runs, Strength,
     agreement::{Folding, Thread},
-    model::{Carried, Edge, EdgeKind, Graph, Label, Loop, Node, NodeId, Runs, task},
-    order::{Strength, positions},
-    pairing::Pairing,
+    positions,
     repeats::Step,
+    task,
 };
 use crate::job::Span;
 
@@ -55,12 +55,8 @@ impl Folder<'_> {
         let mut firsts = thread.calls.iter().filter(|&&call| self.folding.place_of_call(call).run == 0);
         let (mut open, mut previous) = (Vec::<NodeId>::new(), None);
         for (instruction, step) in (0..).zip(&thread.steps) {
-            let (in_loop, added) = (open.last().copied(), self.graph.nodes.len() as NodeId);
-            let boundary = |label: &Arc<Label>| Node {
-                location: thread.location,
-                in_loop,
-                ..Node::new(label.clone(), Span::default())
-            };
+            let (location, in_loop, added) = (thread.location, open.last().copied(), self.graph.nodes.len() as NodeId);
+            let boundary = |label: &Arc<Label>| Node { label: label.clone(), location, in_loop, ..Node::default() };
             match *step {
                 Step::Open(count) => {
                     let (mut start, instructions) = (boundary(&self.boundaries[0]), [Some(instruction); 2]);
@@ -86,9 +82,8 @@ impl Folder<'_> {
             }
             for id in added..self.graph.nodes.len() as NodeId {
                 if self.graph.node(id).location == thread.location {
-                    self.graph
-                        .edges
-                        .extend(previous.replace(id).map(|from| Edge::new(from, id, EdgeKind::LocationOrder)));
+                    let edge = previous.replace(id).map(|from| Edge::new(from, id, EdgeKind::LocationOrder));
+                    self.graph.edges.extend(edge);
                 } else {
                     self.in_flight.push(id);
                 }
@@ -135,8 +130,8 @@ impl Folder<'_> {
 
     /// The iterations of the loops around a node, from the outermost in.
     fn loop_counts(&self, id: NodeId) -> Vec<u64> {
-        let starts = std::iter::successors(self.graph.node(id).in_loop, |&start| self.graph.node(start).in_loop);
-        let mut counts: Vec<_> = starts.filter_map(|start| self.graph.node(start).starts_loop()?.count).collect();
+        let mut counts: Vec<_> =
+            self.graph.loops_around(id).filter_map(|it| self.graph.node(it).starts_loop()?.count).collect();
         counts.reverse();
         counts
     }
@@ -171,10 +166,8 @@ impl Folder<'_> {
             if kind != EdgeKind::Notify && pairing.pairs.len() > MAX_OTHER_PAIRS {
                 pairing.pairs = Vec::new();
             }
-            Candidate {
-                edge: Carried { from, to, kind, distance: self.distance([from, to], pairs[0]), pairing },
-                strength,
-            }
+            let distance = self.distance([from, to], pairs[0]);
+            Candidate { edge: Carried { from, to, kind, distance, pairing }, strength }
         };
         let mut candidates: Vec<_> = classes.into_iter().map(candidate).collect();
         candidates.sort_unstable_by_key(|Candidate { edge, .. }| (edge.to, edge.from, edge.kind));
@@ -184,10 +177,7 @@ impl Folder<'_> {
     /// A node in flight leaves the box of a loop whose end it cannot come before.
     fn add_edges(&mut self, candidates: Vec<Candidate>) {
         let graph = &self.graph;
-        let loops_around = |id: NodeId| {
-            let starts = std::iter::successors(graph.node(id).in_loop, move |&start| graph.node(start).in_loop);
-            starts.filter_map(move |start| Some((start, graph.node(start).starts_loop()?.end)))
-        };
+        let loops_around = |id| graph.loops_around(id).filter_map(|it| Some((it, graph.node(it).starts_loop()?.end)));
         let boxing =
             self.in_flight.iter().flat_map(|&id| loops_around(id).map(move |(_, end)| (id, end, Strength::Boxing)));
         let in_step =
@@ -207,10 +197,8 @@ impl Folder<'_> {
                 continue;
             }
             let mut drawn = Edge::new(edge.from, edge.to, edge.kind);
-            if [edge.from, edge.to]
-                .iter()
-                .any(|&end| self.graph.node(end).rare.as_ref().is_some_and(|it| it.runs.is_some()))
-            {
+            let repeats = |id| self.graph.node(id).rare.as_ref().is_some_and(|it| it.runs.is_some());
+            if repeats(edge.from) || repeats(edge.to) {
                 drawn.rare.get_or_insert_default().pairing = Some(edge.pairing);
             }
             self.graph.edges.push(drawn);

@@ -1,9 +1,9 @@
-//! Order that a program may rely on, and that the graph has no edge for. The checks must not find fault with that.
+//! Ordering that a program may rely on, such as by a probe, but that the graph has no edge for. The checks allow for it.
 
 use commtrace_format::{Action, Completion, Field, Layout, Posting, Properties, Property, raw_handle};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::model::NodeId;
+use super::NodeId;
 use crate::{
     job::Nanos,
     ops::{CallView, Finished, Rules},

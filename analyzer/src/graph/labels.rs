@@ -1,16 +1,14 @@
-//! The labels of one rank's nodes.
+//! Labels each of a rank's graph nodes with its kind of task, its function and its source line.
 
 use std::sync::Arc;
 
 use commtrace_format::{CollectiveKind, Field, FunctionId, Reduction};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::model::{Label, task};
+use super::{Label, task};
 use crate::{
     job::{Job, Member, Source},
-    ops::{
-        CallView, Origin, Rules, {self},
-    },
+    ops::{self, CallView, Origin, Rules},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,9 +37,8 @@ pub(crate) struct Subject {
 impl Subject {
     pub(crate) fn of(CallView { origin, call, layout, .. }: &CallView) -> Self {
         let word = |field| layout.args.has(field).then(|| layout.args.get(call.args, field));
-        let kind = word(Field::Collective)
-            .filter(|_| Rules::of(layout.layer).has_generic_collective)
-            .and_then(CollectiveKind::from_repr);
+        let kind = word(Field::Collective).and_then(CollectiveKind::from_repr);
+        let kind = kind.filter(|_| Rules::of(layout.layer).has_generic_collective);
         let position =
             layout.args.fixed.iter().take(call.args.len()).position(|&field| field == Some(Field::Reduction));
         let reduction = position.map(|at| call.args[at]).or(layout.properties.reduction.map(|it| it as u64));
@@ -64,14 +61,8 @@ pub(crate) struct Labels<'a> {
 impl<'a> Labels<'a> {
     pub(crate) fn new(job: &'a Job, member: &'a Member) -> Self {
         let gap = Arc::new(Label { task: task::GAP.into(), is_own: true, ..Label::default() });
-        Self {
-            job,
-            member,
-            by_key: FxHashMap::default(),
-            by_outer: FxHashMap::default(),
-            distinct: FxHashSet::default(),
-            gap,
-        }
+        let (by_key, by_outer, distinct) = Default::default();
+        Self { job, member, by_key, by_outer, distinct, gap }
     }
 
     #[inline]
@@ -143,7 +134,7 @@ impl<'a> Labels<'a> {
     }
 }
 
-/// A box has little room, so the library's prefix goes, unless the rest would pass for a type of task.
+/// A node's box is small, so the library's prefix goes, unless the rest would pass for a type of task.
 fn short_name(name: &str) -> &str {
     let short = ops::short_name(name);
     let short = if task::ALL.iter().any(|task| task.eq_ignore_ascii_case(short)) { name } else { short };

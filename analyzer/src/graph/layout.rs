@@ -5,10 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::{
-    model::{Cell, EdgeKind, Graph, NodeId, task},
-    order::Successors,
-};
+use super::{Cell, EdgeKind, Graph, NodeId, Successors, task};
 
 const NONE: NodeId = NodeId::MAX;
 

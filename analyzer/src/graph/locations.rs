@@ -1,14 +1,11 @@
-//! One rank's nodes, as they are put on its locations.
+//! Puts one rank's graph nodes on its threads and streams, and on the queues that hold their requests in flight.
 
 use std::collections::BTreeSet;
 
 use commtrace_format::{Layer, LocationId};
 use rustc_hash::FxHashMap;
 
-use super::{
-    model::{Edge, EdgeKind, Node, NodeId},
-    nesting::Moved,
-};
+use super::{Edge, EdgeKind, Node, NodeId, nesting::Moved};
 
 /// More requests than these share the last queue.
 const MAX_QUEUES: u32 = 32;
@@ -76,11 +73,8 @@ impl Locations {
     #[inline]
     pub(crate) fn add_edge(&mut self, from: NodeId, to: NodeId) {
         let is_same_location = self.nodes[from as usize].location == self.nodes[to as usize].location;
-        self.edges.push(Edge::new(
-            from,
-            to,
-            if is_same_location { EdgeKind::LocationOrder } else { EdgeKind::Dependency },
-        ));
+        let kind = if is_same_location { EdgeKind::LocationOrder } else { EdgeKind::Dependency };
+        self.edges.push(Edge::new(from, to, kind));
     }
 
     pub(crate) fn next_id(&self) -> NodeId {

@@ -1,12 +1,9 @@
-//! The memory that calls name, as slices.
+//! Turns the buffers and datatypes that calls name into the ranges of memory that they read and write.
 
 use commtrace_format::{Call, Field, IN_PLACE, Layout, Mode};
 use rayon::prelude::*;
 
-use super::{
-    labels::Role,
-    model::{Graph, List, Memory, Slice},
-};
+use super::{Graph, List, Memory, Role, Slice};
 use crate::{
     job::{Member, Rank},
     trace::Footprint,
@@ -79,12 +76,8 @@ impl Buffer {
         let footprint = member.trace.footprints.get(&datatype).copied();
         // With `MPI_BOTTOM`, the datatype has the addresses.
         let is_known = address != IN_PLACE && (address != 0 || footprint.is_some());
-        Self {
-            rank: member.rank,
-            address: is_known.then_some(address),
-            footprint,
-            group: footprint.map_or(0, |it| it.index + 1),
-        }
+        let group = footprint.map_or(0, |it| it.index + 1);
+        Self { rank: member.rank, address: is_known.then_some(address), footprint, group }
     }
 
     pub fn given(member: &Member, layout: &Layout, call: &Call) -> Self {
@@ -141,13 +134,8 @@ impl Buffer {
                 (first.saturating_add(to_last.min(0)), (length as u64).saturating_add(to_last.unsigned_abs()))
             }
         };
-        Slice {
-            group: self.group,
-            memory: Memory::Process,
-            offset: address.wrapping_add(displacement).wrapping_add_signed(first),
-            length,
-            ..unknown
-        }
+        let offset = address.wrapping_add(displacement).wrapping_add_signed(first);
+        Slice { group: self.group, memory: Memory::Process, offset, length, ..unknown }
     }
 }
 
@@ -161,12 +149,8 @@ impl Slice {
         let offset = self.offset.min(other.offset);
         let is_solid =
             (self.group, other.group) == (0, 0) && self.offset.max(other.offset) <= self.end().min(other.end());
-        Self {
-            group: if is_solid { 0 } else { UNKNOWN_HOLES },
-            offset,
-            length: self.end().max(other.end()) - offset,
-            ..self
-        }
+        let group = if is_solid { 0 } else { UNKNOWN_HOLES };
+        Self { group, offset, length: self.end().max(other.end()) - offset, ..self }
     }
 }
 

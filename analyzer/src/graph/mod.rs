@@ -28,7 +28,9 @@ pub use annotation::{Annotation, Declaration, Lock, Symmetric};
 pub(crate) use build::build as build_unfolded;
 pub use commtrace_format::Layer;
 pub use hints::Hints;
+use labels::Role;
 pub(crate) use layout::lay_out;
+use locations::{Cursor, Locations, Owner};
 pub use memory::{Buffer, Stride, UNKNOWN_HOLES};
 pub use model::{
     Carried, Cell, Edge, EdgeKind, Extras, Graph, Label, List, Location, Loop, Memory, Name, Node, NodeId, Rare,
@@ -79,7 +81,7 @@ impl TaskGraph {
         let allowance =
             (budget * if options.folds { FOLDING_ALLOWANCE } else { 4 }).min(options.max_tasks.unwrap_or(u64::MAX));
         let mut unfolded = build::build(job, options, allowance.clamp(1 << 20, MAX_NODES) as usize, progress)?;
-        // An iteration that is cut in two is written out, so each try leaves more room.
+        // An iteration that is cut in two is written out, so each try cuts a little earlier.
         let mut capacity = budget as usize;
         let folded = loop {
             let folded = options.folds.then(|| fold::fold(&unfolded.graph, &unfolded.partners));

@@ -3,9 +3,11 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use commtrace_format::{Action, Layer, Properties, Property};
+use petgraph::unionfind::UnionFind;
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::pairing::Pairing;
+use super::Pairing;
 use crate::{
     job::{Rank, Span},
     ops::Rules,
@@ -119,7 +121,7 @@ pub enum State {
 }
 
 /// In a loop it has the slices of its first run, the bytes of all, and a span from the first to the last.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     pub label: Arc<Label>,
     pub location: u32,
@@ -249,20 +251,7 @@ pub struct Carried {
 
 impl Node {
     pub fn new(label: Arc<Label>, span: Span) -> Self {
-        Self {
-            label,
-            location: 0,
-            in_loop: None,
-            slices: Box::default(),
-            bytes: 0,
-            span,
-            peer: None,
-            tag: None,
-            notify: None,
-            state: State::Done,
-            opens_call: false,
-            rare: None,
-        }
+        Self { label, span, ..Self::default() }
     }
 
     pub fn rare_mut(&mut self) -> &mut Rare {
@@ -301,6 +290,11 @@ impl Graph {
         self.edges.push(Edge::new(from, to, EdgeKind::Dependency));
     }
 
+    /// The starts of the loops around a node, from the innermost out.
+    pub(crate) fn loops_around(&self, id: NodeId) -> impl Iterator<Item = NodeId> + Clone {
+        std::iter::successors(self.node(id).in_loop, |&start| self.node(start).in_loop)
+    }
+
     /// The end of the innermost loop that the node is in the body of.
     pub fn end_of_loop_around(&self, id: NodeId) -> Option<NodeId> {
         Some(self.node(self.node(id).in_loop?).starts_loop()?.end).filter(|&end| end != id)
@@ -310,25 +304,14 @@ impl Graph {
     pub(super) fn number_notifies(&mut self) {
         let carried = self.carried.iter().map(|it| (it.from, it.to, it.kind));
         let all = self.edges.iter().map(|edge| (edge.from, edge.to, edge.kind)).chain(carried);
-        let mut leaders: Vec<NodeId> = (0..self.nodes.len() as NodeId).collect();
-        let leader_of = |leaders: &mut [NodeId], mut node: NodeId| {
-            while leaders[node as usize] != node {
-                leaders[node as usize] = leaders[leaders[node as usize] as usize];
-                node = leaders[node as usize];
-            }
-            node
-        };
+        let mut partners = UnionFind::new(self.nodes.len());
         for (from, to, _) in all.filter(|&(.., kind)| kind == EdgeKind::Notify) {
-            let ends = [from, to].map(|end| leader_of(&mut leaders, end));
-            leaders[ends[0].max(ends[1]) as usize] = ends[0].min(ends[1]);
+            partners.union(from, to);
         }
-        let mut count = 0;
-        for id in 0..self.nodes.len() as NodeId {
-            if self.node(id).notify.is_some() {
-                let leader = leader_of(&mut leaders, id);
-                count += u32::from(leader == id);
-                self.node_mut(id).notify = if leader == id { Some(count) } else { self.node(leader).notify };
-            }
+        let mut numbers = FxHashMap::default();
+        for (id, node) in (0..).zip(&mut self.nodes).filter(|(_, node)| node.notify.is_some()) {
+            let next = numbers.len() as u32 + 1;
+            node.notify = Some(*numbers.entry(partners.find_mut(id)).or_insert(next));
         }
     }
 
@@ -339,9 +322,9 @@ impl Graph {
         self.nodes.iter_mut().for_each(|node| node.location = places[node.location as usize]);
         let mut is_used = is_used.into_iter();
         self.locations.retain(|_| is_used.next() == Some(true));
-        (0..)
-            .zip(&mut self.locations)
-            .for_each(|(row, location)| location.order = [location.rank.0.into(), row, location.stream as i64]);
+        for (row, location) in (0..).zip(&mut self.locations) {
+            location.order = [location.rank.0.into(), row, location.stream as i64];
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::model::{Graph, Memory, Name, NodeId};
+use super::{Graph, Memory, Name, NodeId};
 
 pub(crate) const UNKNOWN_MEMORY: &str = "UNKNOWN";
 pub(crate) const BUFFER_PREFIX: &str = "BUF";

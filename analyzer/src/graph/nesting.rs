@@ -1,14 +1,11 @@
-//! Puts a send before what happened inside it.
+//! Orders the graph's nodes so that a send comes before the callbacks that ran inside it.
 //!
 //! A call is read at its end, after the callbacks that ran inside it. One of those may be the arrival of the very message
 //! that it sends, or may wait for the answer. In that order the graph would have a cycle.
 
 use std::ops::Range;
 
-use super::{
-    locations::{Cursor, Locations},
-    model::NodeId,
-};
+use super::{Cursor, Locations, NodeId};
 
 /// A thread as it was when a call began that has not been read yet.
 #[derive(Clone)]
@@ -51,7 +48,7 @@ pub(crate) struct Nesting {
 impl Nesting {
     /// For each call and notice, before it gets nodes. Gives its beginning if anything was read inside it.
     #[inline]
-    pub(crate) fn reach(&mut self, depth: u32) -> Option<Beginning> {
+    pub(crate) fn enter_depth(&mut self, depth: u32) -> Option<Beginning> {
         let own = std::iter::from_fn(|| self.open.pop_if(|it| it.depth > depth)).last();
         if self.open.last().map_or(0, |it| it.depth) < depth {
             let new = Beginning { depth, join_count: self.join_count, inside: None };
@@ -86,11 +83,8 @@ impl Nesting {
             Some(_) => locations.edges[inside.edge].from = own_last,
             None => locations.add_edge(own_last, inside.node),
         }
-        locations.moved.push(Moved {
-            nodes: first..locations.next_id(),
-            anchor: inside.anchor,
-            depth: beginning.depth,
-        });
+        let nodes = first..locations.next_id();
+        locations.moved.push(Moved { nodes, anchor: inside.anchor, depth: beginning.depth });
         for outer in self.open.iter_mut().filter_map(|it| it.inside.as_mut()).filter(|it| it.node == inside.node) {
             (outer.node, outer.edge) = (first, first_edge);
         }

@@ -1,17 +1,15 @@
-//! The nodes of each kind of operation, and what one rank keeps of them for joining them to others'.
+//! Makes the graph's nodes for messages, collectives and one-sided accesses, and notes which will get edges to other ranks.
 
 use commtrace_format::{Action, Envelope, Field, Pattern, Posting, Property};
 use rustc_hash::FxHashMap;
 
 use super::{
-    annotation::{Annotation, Declaration, Symmetric},
+    Annotation, Buffer, Cursor, Declaration, List, Locations, Node, NodeId, Role, Slice, Symmetric,
     collectives::{Part, Plan},
     epochs,
     epochs::Epochs,
-    labels::{Labels, Role, Subject},
-    locations::{Cursor, Locations},
-    memory::{Buffer, Move},
-    model::{List, Node, NodeId, Slice},
+    labels::{Labels, Subject},
+    memory::Move,
     shmem,
     shmem::Flags,
 };
@@ -22,7 +20,7 @@ use crate::{
 
 #[expect(clippy::large_enum_variant, reason = "most operations are messages")]
 pub(crate) enum Shape {
-    /// Each end with its buffer, and its bytes or its room.
+    /// Each end with its buffer, and the bytes that it sends or can receive.
     Message([Option<(Envelope, Buffer, u64)>; 2]),
     Collective,
     /// The start of the persistent collective with this handle.
@@ -149,10 +147,8 @@ impl<'a> Operations<'a> {
                 (Buffer::given(member, layout, call), (Buffer::gotten(member, layout, call), capacity))
             }
         };
-        let ends = [
-            posting.send.map(|send| (send, given, posting.bytes)),
-            posting.receive.map(|receive| (receive, gotten, capacity)),
-        ];
+        let send = posting.send.map(|send| (send, given, posting.bytes));
+        let ends = [send, posting.receive.map(|receive| (receive, gotten, capacity))];
         ends.iter().any(Option::is_some).then_some(Shape::Message(ends))
     }
 
@@ -247,11 +243,8 @@ impl<'a> Operations<'a> {
             }
             Shape::Persistent(handle) => {
                 if let Some(Prepared::Collective { plan, subject: prepared }) = self.prepared.get(&handle) {
-                    let subject = Subject {
-                        prepared_by: Some(prepared.origin.function),
-                        reduction: prepared.reduction,
-                        ..*subject
-                    };
+                    let (prepared_by, reduction) = (Some(prepared.origin.function), prepared.reduction);
+                    let subject = Subject { prepared_by, reduction, ..*subject };
                     self.add_collective(cursor, view, &subject, &plan.clone(), collective);
                 }
             }
@@ -300,10 +293,8 @@ impl<'a> Operations<'a> {
         } else {
             let address =
                 if window.is_some() { Some(0) } else { layout.args.has(Field::Address).then(|| arg(Field::Address)) };
-            let (near, far) = (
-                Buffer::given(member, layout, call),
-                Buffer::new(member, 0, arg(Field::TargetDatatype)).remote(peer, address),
-            );
+            let near = Buffer::given(member, layout, call);
+            let far = Buffer::new(member, 0, arg(Field::TargetDatatype)).remote(peer, address);
             let (given, fetched) = (layout.given_bytes(call), arg(Field::RecvBytes));
             [
                 (fetched > 0).then(|| Move::from_target(far, Buffer::gotten(member, layout, call), fetched)),

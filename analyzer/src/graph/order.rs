@@ -1,8 +1,8 @@
-//! An order of the nodes in which constraints point forwards, all but the weakest of any cycle.
+//! Sorts the nodes topologically. Where constraints form a cycle, the weakest of them is broken.
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-use super::model::{Graph, NodeId};
+use super::{Graph, NodeId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Strength {

@@ -1,4 +1,4 @@
-//! Which runs of one node come before which runs of another, in a few numbers.
+//! For an edge between two nodes in loops, says compactly which iterations of the one precede which of the other.
 
 use serde::{Deserialize, Serialize};
 

@@ -41,7 +41,7 @@ pub(crate) fn find_loops(symbols: &[u32], ages: &[u32]) -> Vec<Step> {
     steps
 }
 
-/// Stretches of whole iterations, with their periods. Where two overlap, the shorter period wins, and then the earlier.
+/// Ranges of whole iterations, with their periods. Where two overlap, the shorter period wins, and then the earlier.
 fn repeats(
     sequence: &[u32],
     periods: Range<usize>,

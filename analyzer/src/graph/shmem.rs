@@ -1,13 +1,8 @@
-//! What the OpenSHMEM 1.5 specification says that each routine reads, writes and completes, beyond what its words do.
+//! What the OpenSHMEM 1.5 specification says that each routine reads, writes and completes, beyond its recorded arguments.
 
 use commtrace_format::{Action, Call, Field, Layout, Pattern, Property};
 
-use super::{
-    annotation::{Annotation, Symmetric},
-    labels::Role,
-    memory::{Buffer, Move},
-    model::NodeId,
-};
+use super::{Annotation, Buffer, NodeId, Role, Symmetric, memory::Move};
 use crate::{
     job::{Job, Member, Rank},
     ops::{CallView, Rules},
@@ -142,8 +137,7 @@ impl Flags {
             mark(std::mem::replace(&mut self.announced, self.ordered)..self.ordered);
         }
         (self.seen, self.ordered) = (end, if is_blocking { end } else { self.ordered });
-        let is_everyone = || member.trace.groups.get(&layout.group(call)).is_some_and(|group| group.size == job.size);
-        if layout.pattern == Pattern::FlushingBarrier && is_everyone() {
+        if layout.pattern == Pattern::FlushingBarrier && job.is_everyone(member, layout.group(call)) {
             *self = Self { has_read_flag: false, seen: end, ordered: end, announced: end };
         }
     }

@@ -1,14 +1,11 @@
-//! One rank's work on its device's streams.
+//! Puts the graph's nodes for one rank's GPU work on their streams.
 
 use std::{collections::BTreeMap, ops::Range};
 
 use commtrace_format::{GroupId, Layer, LocationId};
 use rustc_hash::FxHashMap;
 
-use super::{
-    locations::{Cursor, Locations, Owner},
-    model::{Node, NodeId, State},
-};
+use super::{Cursor, Locations, Node, NodeId, Owner, State};
 use crate::ops::{Execution, Work};
 
 type Stream = (Layer, u64);

@@ -1,4 +1,4 @@
-//! Turns one rank's calls into nodes: where each goes, and which of its own it waits for.
+//! Turns one rank's calls into graph nodes, with the edges among them.
 
 use std::{
     ops::Range,
@@ -6,14 +6,13 @@ use std::{
 };
 
 use commtrace_format::{Action, Completion, Field, Layer, Layout, LocationId, Outcome, Pattern, Posting, Properties};
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::{
+    Buffer, Cursor, Edge, EdgeKind, List, Node, NodeId, Owner, Role, State,
     hints::OrderingHints,
-    labels::{Role, Subject},
-    locations::{Cursor, Owner},
-    memory::Buffer,
-    model::{Edge, EdgeKind, List, Node, NodeId, State},
+    labels::Subject,
     nesting::Nesting,
     operations::{Numbers, Operations, Shape},
     streams::Streams,
@@ -32,7 +31,7 @@ pub(crate) struct Scope<'a> {
     /// `None` for the program's own calls, in any layer.
     pub layer: Option<Layer>,
     pub max_nodes: usize,
-    /// Gets the time of the first call for which there was no room.
+    /// Gets the time of the first call that was beyond `max_nodes`.
     pub stopped_at: &'a AtomicI64,
 }
 
@@ -79,7 +78,7 @@ pub(crate) struct Tasks<'a> {
     member: &'a Member,
     scope: Scope<'a>,
     pub operations: Operations<'a>,
-    pub ordering_hints: OrderingHints,
+    pub ordering: OrderingHints,
     streams: Streams,
     threads: FxHashMap<LocationId, Thread>,
     posted: Vec<Posted>,
@@ -114,13 +113,14 @@ impl<'a> Tasks<'a> {
         lowest: &'a FxHashMap<GroupIndex, Rank>,
     ) -> Self {
         let (streams, threads, posted, enqueued, in_flight) = Default::default();
+        let mut rules = member.trace.layers().iter().map(Rules::of);
         let (operations, has_finished) =
             (Operations::new(job, member, lowest), member.trace.ending() == Ending::Finished);
         Self {
             member,
             scope,
             operations,
-            ordering_hints: OrderingHints::default(),
+            ordering: OrderingHints::default(),
             streams,
             threads,
             posted,
@@ -128,26 +128,22 @@ impl<'a> Tasks<'a> {
             enqueued,
             in_flight,
             has_finished,
-            has_own_handlers: member
-                .trace
-                .layers()
-                .iter()
-                .all(|it| Rules::of(it).is_transport || Rules::of(it).is_program),
+            has_own_handlers: rules.all(|it| it.is_transport || it.is_program),
             has_seen_region: false,
         }
     }
 
     fn shows(&self, thread: &Thread, span: Span) -> bool {
         let Scope { is_chosen, window, region, max_nodes, stopped_at, .. } = self.scope;
-        let is_in_scope = is_chosen && span.end >= window.begin && span.begin <= window.end;
+        let is_in_scope = is_chosen && span.overlaps(window);
         if !is_in_scope || region.is_some() && thread.open_regions == 0 {
             return false;
         }
-        let has_capacity = self.operations.locations.nodes.len() < max_nodes;
-        if !has_capacity {
+        let is_below_limit = self.operations.locations.nodes.len() < max_nodes;
+        if !is_below_limit {
             stopped_at.fetch_min(span.begin.0, Ordering::Relaxed);
         }
-        has_capacity
+        is_below_limit
     }
 
     /// `add` puts a call's nodes on the thread's location, and gives what it returns.
@@ -186,10 +182,8 @@ impl<'a> Tasks<'a> {
         let is_access = matches!(layout.action, Action::Put | Action::Get | Action::Atomic);
         let is_asynchronous =
             is_immediate || layout.args.has(Field::Stream) || is_access && layout.pattern != Pattern::Blocking;
-        let on_own_location = posted
-            .first()
-            .filter(|_| !is_asynchronous)
-            .and_then(|Posted { numbers, posting, .. }| Some((*numbers, self.operations.shape(view, 0, posting)?)));
+        let blocking = posted.first().filter(|_| !is_asynchronous);
+        let on_own_location = blocking.and_then(|it| Some((it.numbers, self.operations.shape(view, 0, &it.posting)?)));
         let receives_into = self.on_thread(location, thread, |operations, cursor| match on_own_location {
             Some((numbers, shape)) => operations.add(cursor, view, subject, shape, numbers),
             None => {
@@ -197,24 +191,17 @@ impl<'a> Tasks<'a> {
                 None
             }
         });
-        self.ordering_hints.call(view, first);
+        self.ordering.call(view, first);
         for (index, Posted { numbers, properties, posting, ending }) in posted.drain(..).enumerate() {
-            let (begin, mut flight) = (
-                self.operations.locations.next_id(),
-                InFlight { nodes: first..first + 1, flushed: std::mem::take(&mut flushed), queue: None, receives_into },
-            );
+            let (begin, flushed) = (self.operations.locations.next_id(), std::mem::take(&mut flushed));
+            let mut flight = InFlight { nodes: first..first + 1, flushed, queue: None, receives_into };
             match is_asynchronous.then(|| self.operations.shape(view, index, &posting)) {
                 None => flight.nodes.end = begin,
                 Some(None) => {}
                 Some(Some(shape)) if layout.args.has(Field::Stream) => {
-                    let (stream, work) =
-                        ((layout.layer, layout.args.get(call.args, Field::Stream)), self.enqueued.get(index));
-                    let mut cursor = self.streams.begin(
-                        groups.is_grouped(location, layout),
-                        stream,
-                        &mut self.operations.locations,
-                        first,
-                    );
+                    let stream = (layout.layer, layout.args.get(call.args, Field::Stream));
+                    let (is_grouped, work) = (groups.is_grouped(location, layout), self.enqueued.get(index));
+                    let mut cursor = self.streams.begin(is_grouped, stream, &mut self.operations.locations, first);
                     self.operations.add(&mut cursor, view, subject, shape, numbers);
                     self.streams.end(location, stream, &mut self.operations.locations, begin, work);
                     continue;
@@ -231,15 +218,12 @@ impl<'a> Tasks<'a> {
                     flight.nodes = begin..self.operations.locations.next_id();
                 }
             }
+            let awaits_flush = is_access && layout.pattern != Pattern::Blocking;
             match ending {
-                // Only a flush completes it.
-                Some(_)
-                    if is_access
-                        && layout.pattern != Pattern::Blocking
-                        && !matches!(posting.completion, Completion::Later(_)) => {}
+                Some(_) if awaits_flush && !matches!(posting.completion, Completion::Later(_)) => {}
                 Some(ending) => self.finish(flight, ending, &mut thread.joins),
                 None => {
-                    self.ordering_hints.posted(layout, properties, numbers.operation, &posting, flight.nodes.end - 1);
+                    self.ordering.posted(layout, properties, numbers.operation, &posting, flight.nodes.end - 1);
                     self.in_flight.insert(numbers.operation, flight);
                 }
             }
@@ -249,9 +233,7 @@ impl<'a> Tasks<'a> {
             let join = Node::new(self.operations.labels.get(subject, Role::Join), view.span);
             self.streams.close_group(location, &mut self.operations.locations, Some((first, join)));
         }
-        let has_failed =
-            layout.error(&call) != 0 && layout.results.get(call.results, Field::Outcome) != Outcome::Truncated as u64;
-        if !call.returned || has_failed {
+        if !call.returned || view.has_failed() {
             let state = if call.returned { State::Failed } else { State::Unfinished };
             self.operations.locations.nodes[first as usize..].iter_mut().for_each(|node| node.state = state);
         }
@@ -292,7 +274,7 @@ impl Observer for Tasks<'_> {
         if call.depth == 0 {
             thread.inner.clear();
         }
-        let beginning = thread.nesting.reach(call.depth);
+        let beginning = thread.nesting.enter_depth(call.depth);
         let is_own_delivery = self.has_own_handlers && self.scope.layer.is_none() && layout.pattern == Pattern::Active;
         if is_own_delivery || Scope::includes(self.scope.layer, layout) {
             let (subject, first) = (Subject::of(view), self.operations.locations.next_id());
@@ -322,7 +304,7 @@ impl Observer for Tasks<'_> {
         }
         thread.nesting.join_count = thread.joins.len();
         self.threads.insert(*location, thread);
-        self.ordering_hints.end_call();
+        self.ordering.end_call();
         self.posted.clear();
         self.enqueued.clear();
     }
@@ -342,7 +324,7 @@ impl Observer for Tasks<'_> {
 
     fn noticed(&mut self, mark: &CallView) {
         let thread = self.threads.entry(mark.location).or_default();
-        thread.nesting.reach(mark.call.depth);
+        thread.nesting.enter_depth(mark.call.depth);
         thread.nesting.join_count = thread.joins.len();
     }
 
@@ -368,7 +350,7 @@ impl Observer for Tasks<'_> {
         if let Some(posted) = self.posted.last_mut().filter(|posted| posted.numbers.operation == finished.operation) {
             posted.ending = Some(ending);
         } else if let Some(flight) = self.in_flight.remove(&finished.operation) {
-            self.ordering_hints.finished(finished, flight.nodes.end - 1);
+            self.ordering.finished(finished, flight.nodes.end - 1);
             let location = finished.location.unwrap_or(LocationId(0));
             let mut joins = std::mem::take(&mut self.threads.entry(location).or_default().joins);
             self.finish(flight, ending, &mut joins);
@@ -411,9 +393,7 @@ impl Observer for Tasks<'_> {
 
     /// Failed polls that nothing follows get a node of their own.
     fn end(&mut self, _: &CallState) {
-        let mut threads: Vec<_> = std::mem::take(&mut self.threads).into_iter().collect();
-        threads.sort_unstable_by_key(|&(location, _)| location);
-        for (location, mut thread) in threads {
+        for (location, mut thread) in std::mem::take(&mut self.threads).into_iter().sorted_by_key(|it| it.0) {
             let Some((polls, subject, span)) = &mut thread.polls else { continue };
             *polls = polls.saturating_sub(1);
             let state = if self.has_finished { State::Done } else { State::Unfinished };

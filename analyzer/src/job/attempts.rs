@@ -1,12 +1,13 @@
-//! Sorts worlds into attempts. An attempt is a world with the worlds that it spawned.
+//! Sorts the launches in a trace into attempts. An attempt is one `MPI_COMM_WORLD` with those that it spawned.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use commtrace_format::{Link, LinkRole};
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::{
-    clock::{Clock, Nanos},
+    Clock, Nanos,
     worlds::{LAUNCH_WINDOW_NS, World, into_worlds},
 };
 use crate::trace::ProcessTrace;
@@ -14,7 +15,7 @@ use crate::trace::ProcessTrace;
 /// One side of a connection: a world's index, and its key for the connection.
 pub(crate) type Side = (usize, u64);
 
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct Attempt {
     pub number: usize,
     pub job_id: String,
@@ -43,20 +44,13 @@ impl Launches {
         let root_of =
             |world| std::iter::successors(Some(world), |world| parents.get(world).copied()).take(worlds.len()).last();
         // Worlds that were launched come before those that were spawned, whatever their clocks say.
-        let mut order: Vec<usize> = (0..worlds.len()).collect();
-        order.sort_by_key(|world| (parents.contains_key(world), worlds[*world].start_unix_ns));
-        for index in order {
+        for index in
+            (0..worlds.len()).sorted_by_key(|world| (parents.contains_key(world), worlds[*world].start_unix_ns))
+        {
             let world = &worlds[index];
             let position = *attempt_of.entry(root_of(index)).or_insert_with(|| {
                 let (job_id, start_unix_ns) = (world.job_id.clone(), world.start_unix_ns);
-                attempts.push(Attempt {
-                    number: attempts.len() + 1,
-                    job_id,
-                    ranks: 0,
-                    start_unix_ns,
-                    failed: false,
-                    worlds: Vec::new(),
-                });
+                attempts.push(Attempt { number: attempts.len() + 1, job_id, start_unix_ns, ..Attempt::default() });
                 attempts.len() - 1
             });
             let attempt = &mut attempts[position];
@@ -116,9 +110,7 @@ fn join_links(processes: &[ProcessTrace], worlds: &[World]) -> (FxHashMap<Side, 
     let epoch = worlds.first().map_or(0, |world| world.start_unix_ns);
     let mut sides: BTreeMap<Side, (&Link, Nanos, Nanos)> = BTreeMap::new();
     for (index, world) in worlds.iter().enumerate() {
-        for process in
-            world.ranks.values().map(|binding| &processes[binding.process]).filter(|process| !process.links.is_empty())
-        {
+        for process in world.ranks.values().map(|it| &processes[it.process]).filter(|it| !it.links.is_empty()) {
             let clock = Clock::fit(std::iter::once(process), epoch);
             for link in process.links.iter().filter(|link| link.role != LinkRole::Spawning) {
                 sides.entry((index, link.key)).or_insert((link, clock.time(link.begin), clock.time(link.end)));
@@ -138,18 +130,16 @@ fn join_links(processes: &[ProcessTrace], worlds: &[World]) -> (FxHashMap<Side, 
                 && worlds[world].job_id == worlds[side.0].job_id
                 && (role == LinkRole::Acceptor || world != side.0)
         };
-        let mut candidates: Vec<_> = sides
-            .iter()
-            .filter(|(other_side, (other, ..))| fits(other, other_side.0))
+        let candidates = sides.iter().filter(|((world, _), (other, ..))| fits(other, *world));
+        let mut nearest = candidates
             .map(|(&other_side, &(_, begin, end))| (begin.since(moment).max(moment.since(end)), other_side))
             .filter(|&(distance, _)| distance < LAUNCH_WINDOW_NS)
-            .collect();
-        candidates.sort_unstable();
-        let Some(&(distance, partner)) = candidates.first() else { continue };
+            .sorted();
+        let Some((distance, partner)) = nearest.next() else { continue };
         if role == LinkRole::Spawner {
             parents.insert(side.0, partner.0);
         }
-        if candidates.get(1).is_none_or(|&(next, _)| next > distance) {
+        if nearest.next().is_none_or(|(next, _)| next > distance) {
             partners.insert(side, partner);
         }
     }

@@ -1,4 +1,4 @@
-//! From a process's ticks to the job's nanoseconds.
+//! Converts a process's clock ticks to nanoseconds since the start of the job.
 
 use commtrace_format::{ClockSample, Ticks};
 use serde::{Deserialize, Serialize};
@@ -82,5 +82,10 @@ impl Span {
     #[inline(always)]
     pub fn length(self) -> u64 {
         self.end.since(self.begin)
+    }
+
+    #[inline]
+    pub fn overlaps(self, other: Self) -> bool {
+        self.end >= other.begin && self.begin <= other.end
     }
 }

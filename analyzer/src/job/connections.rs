@@ -1,4 +1,4 @@
-//! Finds the far end of each connection among some processes.
+//! Finds the UCX worker at the far end of each UCX endpoint.
 
 use commtrace_format::{Connection, GroupId, Remote};
 use rustc_hash::FxHashMap;
@@ -28,11 +28,11 @@ impl Connections {
         let mut this = Self::default();
         let mut all = Vec::new();
         for (index, process) in processes.iter().enumerate() {
-            this.by_uid.extend(process.ucx_workers.values().map(|ucx_worker| (ucx_worker.uid, (index, ucx_worker.id))));
+            this.by_uid.extend(process.ucx_workers.values().map(|it| (it.uid, (index, it.id))));
             all.extend(process.connections.values().map(|connection| (index, connection)));
         }
         this.pair_sockets(&all);
-        this.follow_addresses(&all);
+        this.pair_by_addresses(&all);
         this
     }
 
@@ -61,7 +61,7 @@ impl Connections {
         }
     }
 
-    fn follow_addresses(&mut self, all: &[(usize, &Connection)]) {
+    fn pair_by_addresses(&mut self, all: &[(usize, &Connection)]) {
         // From one UCX worker to another, in the order that they were made.
         let mut ways: FxHashMap<(Place, Place), Vec<GroupId>> = FxHashMap::default();
         let mut callers: FxHashMap<Place, Vec<Place>> = FxHashMap::default();

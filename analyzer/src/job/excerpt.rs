@@ -1,11 +1,11 @@
-//! The ranks and the stretch of time that the user chose.
+//! The ranks and the time window that the user chose.
 
 use std::time::Duration;
 
-use super::{Job, Rank, clock::Nanos};
+use super::{Job, Nanos, Rank};
 use crate::{error::Error, job::Span};
 
-/// A stretch of the job, counted from its first call.
+/// A period of the job, counted from its first call.
 #[derive(Clone, Copy, Debug)]
 pub enum Window {
     Between(Option<Duration>, Option<Duration>),
@@ -17,10 +17,8 @@ pub(crate) fn excerpt(job: &Job, ranks: &dyn Fn(u32) -> bool, window: Window) ->
     let job_end = job.end();
     let ranks: Vec<bool> = (0..job.size).map(|rank| ranks(rank) && job.member(Rank(rank)).is_some()).collect();
     if !ranks.contains(&true) {
-        return Err(Error::EmptySelection(format!(
-            "none of the chosen ranks is in the trace, whose job has ranks 0 to {}",
-            job.size - 1
-        )));
+        let why = format!("none of the chosen ranks is in the trace, whose job has ranks 0 to {}", job.size - 1);
+        return Err(Error::EmptySelection(why));
     }
     let nanos = |duration: Duration| Nanos(duration.as_nanos().min(Nanos::LIMIT as u128) as i64);
     let (begin, end) = match window {
@@ -29,9 +27,8 @@ pub(crate) fn excerpt(job: &Job, ranks: &dyn Fn(u32) -> bool, window: Window) ->
     };
     if begin > job_end {
         let length = Duration::from_nanos(job_end.since(Nanos(0)));
-        return Err(Error::EmptySelection(format!(
-            "the window starts after the end of the job, which lasted {length:.3?}"
-        )));
+        let why = format!("the window starts after the end of the job, which lasted {length:.3?}");
+        return Err(Error::EmptySelection(why));
     }
     if begin > end {
         return Err(Error::EmptySelection("the window ends before it starts".into()));

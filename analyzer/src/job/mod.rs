@@ -1,4 +1,4 @@
-//! One attempt of a trace, ready to be replayed.
+//! One run of a job: its ranks, communicators, clocks and source lines, ready to be replayed.
 
 mod attempts;
 mod clock;
@@ -23,11 +23,12 @@ pub use attempts::Attempt;
 use attempts::Launches;
 use clock::Clock;
 pub(crate) use clock::{Nanos, Span};
-use commtrace_format::{ChannelSum, GroupId, Layer, LogLine, Site};
+use commtrace_format::{ChannelSum, GroupId, Layer, Layers, LogLine, Site};
 pub use excerpt::Window;
 pub(crate) use excerpt::excerpt;
 pub(crate) use groups::GroupIndex;
 use groups::Groups;
+use itertools::Itertools;
 pub(crate) use outcome::Blame;
 pub use outcome::{Conclusion, Outcome};
 pub use overwrite::{Newcomer, OverwriteNote};
@@ -87,6 +88,11 @@ impl Member {
         self.groups.get(&group).copied()
     }
 
+    /// The communicators and windows that it is a member of.
+    pub fn group_indices(&self) -> impl Iterator<Item = GroupIndex> {
+        self.trace.groups.keys().filter_map(|&id| self.group_index(id))
+    }
+
     pub fn time_at(&self, unix_ns: u64) -> Option<Nanos> {
         let sample = self.trace.clock_samples().min_by_key(|sample| sample.unix_ns.abs_diff(unix_ns))?;
         let since = (unix_ns.wrapping_sub(sample.unix_ns) as i64).clamp(-Nanos::LIMIT, Nanos::LIMIT);
@@ -95,11 +101,8 @@ impl Member {
 
     /// Its runtime's warnings, each with its time if the line has one.
     pub fn log(&self) -> impl Iterator<Item = (&LogLine, Option<Nanos>)> {
-        self.trace
-            .log
-            .iter()
-            .filter(|_| self.is_first())
-            .map(move |line| (line, line.unix_ns.and_then(|it| self.time_at(it))))
+        let lines = self.trace.log.iter().filter(|_| self.is_first());
+        lines.map(move |line| (line, line.unix_ns.and_then(|it| self.time_at(it))))
     }
 
     pub fn span(&self) -> (Nanos, Nanos) {
@@ -182,15 +185,8 @@ impl Job {
                 let next_domain = domains.len();
                 let domain = *domains.entry((machine.clone(), description.clock.clone())).or_insert(next_domain);
                 member_index[rank.0 as usize] = Some(members.len() as u32);
-                members.push(Member {
-                    rank,
-                    first_rank,
-                    clock: Clock::fit([].into_iter(), 0),
-                    trace,
-                    binding: binding.clone(),
-                    domain,
-                    groups: own_groups,
-                });
+                let (clock, binding) = (Clock::fit([].into_iter(), 0), binding.clone());
+                members.push(Member { rank, first_rank, clock, trace, binding, domain, groups: own_groups });
             }
             first_rank += worlds[world].size;
         }
@@ -200,21 +196,17 @@ impl Job {
             by_domain.into_iter().map(|traces| Clock::fit(traces.into_iter(), chosen.start_unix_ns)).collect();
         members.iter_mut().for_each(|member| member.clock = clocks[member.domain]);
 
-        let (attempt, sources) = (chosen.number, Sources::new(directory, &stored_sources));
-        let alignment = Alignment::default();
-        let ucx_workers = UcxWorkers::of(&members, members.len() < size as usize);
-        let communicators = communicators(&members);
         let mut job = Self {
             size,
-            members,
             member_index,
             groups,
-            communicators,
-            ucx_workers,
-            attempt,
+            communicators: communicators(&members),
+            ucx_workers: UcxWorkers::of(&members, members.len() < size as usize),
+            members,
+            attempt: chosen.number,
             attempts,
-            alignment,
-            sources,
+            alignment: Alignment::default(),
+            sources: Sources::new(directory, &stored_sources),
             launcher_exits,
             opened_at,
             notes,
@@ -245,11 +237,26 @@ impl Job {
             return Vec::new();
         };
         let positions = 0..own.size.saturating_add(own.remote_size).min(self.size);
-        let mut ranks: Vec<_> =
-            positions.filter_map(|it| self.groups.rank_at(index, it)).filter(|it| it.0 < self.size).collect();
-        ranks.sort_unstable();
-        ranks.dedup();
-        ranks
+        let ranks = positions.filter_map(|it| self.groups.rank_at(index, it)).filter(|it| it.0 < self.size);
+        ranks.sorted_unstable().dedup().collect()
+    }
+
+    /// Whether a group has as many members as the job.
+    pub(crate) fn is_everyone(&self, member: &Member, group: GroupId) -> bool {
+        member.trace.groups.get(&group).is_some_and(|group| group.size == self.size)
+    }
+
+    pub(crate) fn program(&self) -> String {
+        self.members.first().map(|member| member.trace.description.program.clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn layers(&self) -> Layers {
+        self.members.iter().flat_map(|member| member.trace.layers().iter()).collect()
+    }
+
+    /// Of UCX's contexts for tagged messages, by rank, with none twice. A trace of format version 1 has none.
+    pub fn ucx_settings(&self) -> Vec<&[(String, String)]> {
+        self.members.iter().flat_map(|member| &member.trace.ucx_settings).map(Vec::as_slice).unique().collect()
     }
 
     pub(crate) fn end(&self) -> Nanos {
@@ -280,11 +287,10 @@ impl Job {
         match channel.group {
             Some(group) => self.peer_rank(member, group, channel.peer),
             None if channel.layer.addresses_workers() => Some(self.ucx_workers.with_uid(channel.peer as u64)?.rank),
-            None => u32::try_from(channel.peer)
-                .ok()?
-                .checked_add(member.first_rank)
-                .filter(|&rank| rank < self.size)
-                .map(Rank),
+            None => {
+                let rank = u32::try_from(channel.peer).ok()?.checked_add(member.first_rank)?;
+                (rank < self.size).then_some(Rank(rank))
+            }
         }
     }
 
@@ -327,12 +333,3 @@ fn communicators(members: &[Member]) -> BTreeMap<GroupIndex, Communicator> {
 
 /// Told how many of how many calls have been read.
 pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
-
-impl Job {
-    /// Of UCX's contexts for tagged messages, by rank, with none twice. A trace of format version 1 has none.
-    pub fn ucx_settings(&self) -> Vec<&[(String, String)]> {
-        let mut seen = rustc_hash::FxHashSet::default();
-        let all = self.members.iter().flat_map(|member| &member.trace.ucx_settings);
-        all.map(Vec::as_slice).filter(|settings| seen.insert(*settings)).collect()
-    }
-}

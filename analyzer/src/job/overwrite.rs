@@ -12,7 +12,7 @@ use std::{
 use commtrace_format::{FILE_EXTENSION, LOG_SUFFIX};
 use serde::{Deserialize, Serialize};
 
-use super::attempts::Launches;
+use super::Launches;
 use crate::{
     error::Error,
     team::Team,

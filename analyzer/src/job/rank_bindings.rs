@@ -1,9 +1,11 @@
-//! Ranks from communicators, where no launcher gave any that fit. A process that drives several devices is several ranks.
+//! Gives processes their ranks by their GPU communicators, where no launcher gave any that fit. A process that drives
+//! several devices is several ranks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use commtrace_format::{Communicator, GroupId};
-use rustc_hash::{FxHashMap, FxHashSet};
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
 
 use crate::trace::ProcessTrace;
 
@@ -32,8 +34,7 @@ impl RankBinding {
 }
 
 pub(crate) fn holds_several_ranks<'a>(communicators: impl Iterator<Item = &'a Communicator>) -> bool {
-    let mut seen = FxHashSet::default();
-    communicators.filter_map(|it| it.group.lineage).any(|name| !seen.insert(name))
+    !communicators.filter_map(|it| it.group.lineage).all_unique()
 }
 
 /// The size of the world, and its ranks. They are those of the largest communicator, and any others follow.
@@ -85,8 +86,7 @@ fn by_device(index: usize, process: &ProcessTrace) -> Vec<RankBinding> {
     }
     let binding = |(place, own)| RankBinding { process: index, communicators: Some(own), is_first: place == 0 };
     if bindings.is_empty() {
-        vec![RankBinding::whole(index)]
-    } else {
-        bindings.into_values().enumerate().map(binding).collect()
+        return vec![RankBinding::whole(index)];
     }
+    bindings.into_values().enumerate().map(binding).collect()
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::clock::Nanos;
+use super::Nanos;
 
 /// Ten times the drift of a poor crystal.
 const MAX_DRIFT: f64 = 1e-3;
@@ -104,25 +104,25 @@ pub(crate) fn solve(Evidence(mut hulls): Evidence, clocks: usize) -> (Vec<Correc
     (corrections, uncertainty)
 }
 
-/// The drift of the second clock against the first that leaves the most room between the two directions, and that room.
+/// The drift of the second clock against the first that leaves the most slack between the two directions, and that slack.
 fn two_way_drift(there: &Hull, back: &Hull) -> (f64, f64) {
-    let capacity = |drift| {
+    let slack = |drift| {
         let (first, second) = (Correction::default(), Correction { offset: 0.0, drift });
         there.slack(first, second) + back.slack(second, first)
     };
     let (mut low, mut high) = (-MAX_DRIFT, MAX_DRIFT);
     for _ in 0..80 {
         let third = (high - low) / 3.0;
-        if capacity(low + third) < capacity(high - third) { low += third } else { high -= third }
+        if slack(low + third) < slack(high - third) { low += third } else { high -= third }
     }
     if low.abs() < 0.99 * MAX_DRIFT {
-        return (low, capacity(low));
+        return (low, slack(low));
     }
     // The directions were not in use at the same time, so nothing bounds the drift. The least that fits is taken.
-    let (mut too_little, mut enough) = (0.0, if capacity(0.0) > 2.0 * MARGIN_NS { 0.0 } else { low });
+    let (mut too_little, mut enough) = (0.0, if slack(0.0) > 2.0 * MARGIN_NS { 0.0 } else { low });
     for _ in 0..60 {
         let middle = f64::midpoint(too_little, enough);
-        if capacity(middle) > 4.0 * MARGIN_NS { enough = middle } else { too_little = middle }
+        if slack(middle) > 4.0 * MARGIN_NS { enough = middle } else { too_little = middle }
     }
     (enough, f64::MAX)
 }
@@ -176,10 +176,8 @@ fn relax(values: &mut [f64], edges: &[(usize, usize, f64)]) -> bool {
 fn fit_offsets(hulls: &BTreeMap<(usize, usize), Hull>, corrections: &mut [Correction]) -> Option<Option<f64>> {
     let only_drift = |clock: usize| Correction { offset: 0.0, ..corrections[clock] };
     // Each says: offset[from] - offset[to] <= weight.
-    let forward: Vec<_> = hulls
-        .iter()
-        .map(|(&(from, to), hull)| (from, to, hull.slack(only_drift(from), only_drift(to)) - MARGIN_NS))
-        .collect();
+    let weight = |from, to, hull: &Hull| hull.slack(only_drift(from), only_drift(to)) - MARGIN_NS;
+    let forward: Vec<_> = hulls.iter().map(|(&(from, to), hull)| (from, to, weight(from, to, hull))).collect();
     let backward: Vec<_> = forward.iter().map(|&(from, to, weight)| (to, from, weight)).collect();
     let clocks = corrections.len();
     let mut negated: Vec<Option<f64>> = vec![None; clocks];

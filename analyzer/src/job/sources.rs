@@ -8,6 +8,7 @@ use std::{
 };
 
 use commtrace_format::{BlockKind, Module, ProcessId, write_block};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::symbols::{Binary, Unusable};
@@ -108,7 +109,7 @@ impl Sources {
     /// Why some sites have no line, and what to do about it.
     pub(crate) fn notes(&self) -> Vec<String> {
         let note = |(reason, names): (&Option<Unusable>, &BTreeSet<String>)| {
-            let mut list = names.iter().take(3).cloned().collect::<Vec<_>>().join(", ");
+            let mut list = names.iter().take(3).join(", ");
             if names.len() > 3 {
                 list += &format!(" and {} more", names.len() - 3);
             }

@@ -10,7 +10,7 @@ use addr2line::Loader;
 use commtrace_format::Module;
 use object::{Object, ObjectSymbol, SymbolKind};
 
-use super::sources::{Source, file_name};
+use super::{Source, sources::file_name};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 /// Headers whose inline functions make the call on the user's behalf.
@@ -48,26 +48,16 @@ impl Binary {
             id => with_elf(candidate, |elf| elf.build_id().ok().flatten() == Some(id)),
         };
         let has_lines = |file: &PathBuf| with_elf(file, |elf| elf.has_debug_symbols()) == Some(true);
-        let usable: Vec<_> = std::iter::once(path.into())
-            .chain(debug_files(path, module))
-            .filter(|file: &PathBuf| is_the_one(file) == Some(true))
-            .collect();
+        let candidates = std::iter::once(path.into()).chain(debug_files(path, module));
+        let usable: Vec<PathBuf> = candidates.filter(|file: &PathBuf| is_the_one(file) == Some(true)).collect();
         let Some(best) = usable.iter().find(|file| has_lines(file)).or(usable.first()) else {
             return Err(if is_the_one(path).is_some() { Unusable::Rebuilt } else { Unusable::Missing });
         };
         let functions = |elf: &object::File| {
-            let symbols = elf
-                .symbols()
-                .chain(elf.dynamic_symbols())
-                .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0);
-            symbols
-                .filter_map(|symbol| {
-                    Some((
-                        symbol.address()..symbol.address().saturating_add(symbol.size()),
-                        symbol.name().ok()?.to_owned(),
-                    ))
-                })
-                .collect()
+            let symbols = elf.symbols().chain(elf.dynamic_symbols());
+            let functions = symbols.filter(|it| it.kind() == SymbolKind::Text && it.size() > 0);
+            let addresses = |it: &object::Symbol| it.address()..it.address().saturating_add(it.size());
+            functions.filter_map(|it| Some((addresses(&it), it.name().ok()?.to_owned()))).collect()
         };
         let mut symbols: Vec<_> = with_elf(best, functions).unwrap_or_default();
         symbols.sort_by_key(|(range, _)| range.start);

@@ -10,7 +10,7 @@ use super::{
 };
 
 /// A UCX worker or the reading end of a stream, by its rank and that rank's id for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Address {
     pub rank: Rank,
     pub id: GroupId,

@@ -5,11 +5,14 @@
 use std::collections::BTreeMap;
 
 use commtrace_format::{Communicator, Process};
+use itertools::Itertools;
+use petgraph::unionfind::UnionFind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
+    RankBinding,
     connections::Connections,
-    rank_bindings::{RankBinding, bindings_by_communicators, holds_several_ranks},
+    rank_bindings::{bindings_by_communicators, holds_several_ranks},
 };
 use crate::trace::{Ending, ProcessTrace};
 
@@ -44,7 +47,7 @@ impl World {
             }
     }
 
-    /// Whether its first known rank had finished well before `unix_ns`, with room for clocks that disagree.
+    /// Whether its first known rank had finished well before `unix_ns`, allowing for clocks that disagree.
     fn has_ended(&self, processes: &[ProcessTrace], unix_ns: u64) -> bool {
         const CLOCK_SLACK_NS: u64 = 2_000_000_000;
         self.ranks.values().next().map(|first| &processes[first.process]).is_some_and(|first| {
@@ -71,11 +74,11 @@ pub(crate) fn into_worlds(processes: &[ProcessTrace]) -> Vec<World> {
             unlaunched.push(World::new(first, size, ranks));
             continue;
         };
-        let has_capacity = |world: &World| {
+        let has_vacancies = |world: &World| {
             !(world.is_closed && new.is_closed) && new.ranks.keys().all(|rank| !world.ranks.contains_key(rank))
         };
         match worlds.iter_mut().rev().find(|world| world.is_same_launch(&new, processes)) {
-            Some(world) if has_capacity(world) => {
+            Some(world) if has_vacancies(world) => {
                 world.is_closed |= new.is_closed;
                 world.ranks.extend(new.ranks);
             }
@@ -115,23 +118,12 @@ fn parties(processes: &[ProcessTrace]) -> impl Iterator<Item = Vec<usize>> {
     let connected =
         connections.far_ends.into_iter().map(|((near, _), far)| [near, far.ucx_worker.0].map(|end| unranked[end]));
 
-    let mut leaders: Vec<usize> = (0..traces.len()).collect();
-    let leader_of = |leaders: &mut [usize], mut member: usize| {
-        while leaders[member] != member {
-            leaders[member] = leaders[leaders[member]];
-            member = leaders[member];
-        }
-        member
-    };
-    for pair in connected.chain(sharing_communicators(&traces)) {
-        let ends = pair.map(|end| leader_of(&mut leaders, end));
-        leaders[ends[0].max(ends[1])] = ends[0].min(ends[1]);
+    let mut together = UnionFind::new(traces.len());
+    for [one, other] in connected.chain(sharing_communicators(&traces)) {
+        together.union(one, other);
     }
-    let mut parties: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
-    for (place, &index) in order.iter().enumerate() {
-        parties.entry(leader_of(&mut leaders, place)).or_default().push(index);
-    }
-    parties.into_values()
+    let parties = (0..traces.len()).into_group_map_by(|&place| together.find_mut(place));
+    parties.into_values().sorted().map(move |places| places.into_iter().map(|place| order[place]).collect())
 }
 
 /// Pairs of places in `traces`. This is surer than torchrun's count of restarts, which only the node that failed raises.
@@ -144,9 +136,8 @@ fn sharing_communicators(traces: &[&ProcessTrace]) -> Vec<[usize; 2]> {
                 continue;
             };
             for root in alias.iter().chain([&name.root]) {
-                let (first, ranks) = newest
-                    .entry((&process.description.job_id, *root, name.path))
-                    .or_insert((place, FxHashSet::default()));
+                let key = (&process.description.job_id, *root, name.path);
+                let (first, ranks) = newest.entry(key).or_insert((place, FxHashSet::default()));
                 // A rank that comes again is of a later launch, which had the same id.
                 if !ranks.insert(group.rank) && *first != place {
                     (*first, *ranks) = (place, [group.rank].into_iter().collect());

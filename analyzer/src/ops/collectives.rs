@@ -1,4 +1,4 @@
-//! Numbers a rank's collectives, and says whom each of them needs.
+//! Numbers a rank's collectives, and says which other ranks each of them must wait for.
 //!
 //! All members call a group's collectives in one order, so a number names the same instance on every rank.
 
@@ -6,7 +6,7 @@ use commtrace_format::{Action, Call, CollectiveKind, Digest, Field, GroupId, Lay
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::gpu::Execution;
+use super::Execution;
 use crate::job::{GroupIndex, Member};
 
 /// One instance of a collective.

@@ -1,13 +1,14 @@
-//! Where one process's operations go when they are over: to its observer, and in their order to the matcher.
+//! Handles an operation that has completed: tells the observer, and passes the ends of its messages to the matcher in
+//! the order of their posting.
 
 use commtrace_format::{
     Direction, Envelope, GroupId, Layer, Layers, LocationId, Outcome, PerLayer, Status, raw_handle,
 };
 
 use super::{
-    events::{End, Outgoing},
-    observer::{Finished, Observer, Origin, Transfer},
-    ordering::{Ordering, Released, Ticket},
+    End, Finished, Observer, Origin, Outgoing, Released,
+    observer::Transfer,
+    ordering::{Ordering, Ticket},
     router::Router,
     ucx::UcxRouter,
 };
@@ -48,7 +49,7 @@ pub(crate) struct Moment {
     pub span: Span,
 }
 
-/// The ways to the matcher.
+/// Each addresses the ends of messages to the matcher: one by rank, the other by UCX worker.
 pub(crate) struct Routers<'a> {
     pub router: Router<'a>,
     pub ucx_router: UcxRouter<'a>,
@@ -208,17 +209,7 @@ impl<'a, O: Observer> CompletionHandler<'a, O> {
 impl Request {
     #[inline(always)]
     pub(crate) fn sending_end(&self) -> End {
-        let Moment { location, span } = self.posted;
-        End {
-            tag: 0,
-            bytes: self.bytes,
-            call: span,
-            location,
-            serial: self.serial,
-            arrival: 0,
-            is_observed: true,
-            is_truncated: false,
-            note: self.note,
-        }
+        let Self { bytes, serial, note, posted: Moment { location, span }, .. } = *self;
+        End { bytes, call: span, location, serial, is_observed: true, note, ..End::default() }
     }
 }

@@ -1,16 +1,16 @@
-//! What processes send to the matcher, which sees them grouped by channel.
+//! The sends, receives and collective calls that each rank hands to the matcher.
 
 use commtrace_format::{Direction, Layer, LocationId, Tally};
 use serde::{Deserialize, Serialize};
 
-use super::{collectives::CollectiveId, gpu::Variety};
+use super::{CollectiveId, Variety};
 use crate::job::{Address, GroupIndex, Nanos, Rank, Span};
 
 /// One end of a message.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct End {
     pub tag: i64,
-    /// The length of the message, even if the receive had no room for it.
+    /// The length of the message, even if it did not fit the receive.
     pub bytes: u64,
     /// The call that posted a send, or completed a receive: the data left after the one began, and had arrived when the
     /// other ended.
@@ -63,7 +63,7 @@ pub(crate) struct Arrival {
     pub time: Nanos,
 }
 
-/// What an match queue is told.
+/// What the match queue of a UCX worker is told.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct UcxEvent {
     pub to: Address,

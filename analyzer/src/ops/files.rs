@@ -3,7 +3,7 @@
 use commtrace_format::{Call, Field, GroupId, Layout, Property};
 use rustc_hash::FxHashMap;
 
-use super::observer::CallView;
+use super::CallView;
 use crate::job::{GroupIndex, Member};
 
 /// A communicator, and which of the files opened on it, from 1. The calls that open them count under 0.

@@ -1,23 +1,20 @@
-//! What an analysis sees of a replay.
+//! The calls, operations and GPU work of one rank, as a replay shows them to an analysis.
 
 use std::ops::Range;
 
-use commtrace_format::{Call, Direction, FunctionId, Layer, Layout, LocationId, Outcome, Posting, Properties, Site};
+use commtrace_format::{
+    Call, Direction, Field, FunctionId, Layer, Layout, LocationId, Outcome, Posting, Properties, Site,
+};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    collectives::{CollectivePart, Numbering},
-    epochs::Epochs,
-    events::{Arrival, Channel, End, Rendezvous},
-    gpu::{Enqueue, Execution, Step, StreamGroups, Work},
-};
+use super::{CollectivePart, Enqueue, Epochs, Execution, Step, Work, collectives::Numbering, gpu::StreamGroups};
 use crate::{
     job::{Nanos, Rank, Span},
     trace::Gap,
 };
 
 /// A function at a call site. Each has a number in its process, counted from 0, so that observers can keep lists.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Origin {
     pub number: usize,
     pub function: FunctionId,
@@ -45,6 +42,14 @@ pub(crate) struct CallView<'a> {
     pub receives: u64,
     /// The thread was still inside it when the trace ends.
     pub is_last: bool,
+}
+
+impl CallView<'_> {
+    /// A receive that was truncated gives an error, but has taken place.
+    pub(crate) fn has_failed(&self) -> bool {
+        let Self { layout, call, .. } = self;
+        layout.error(call) != 0 && layout.results.get(call.results, Field::Outcome) != Outcome::Truncated as u64
+    }
 }
 
 /// An operation's number, and the call that posts it.
@@ -146,23 +151,48 @@ pub(crate) trait Observer: Send {
 
 impl Observer for () {}
 
-/// Watches a share of the job's messages.
-pub(crate) trait MessageSink: Send {
-    /// Without it, a replay does no matching.
-    const WANTS_MESSAGES: bool = true;
-    /// It wants collectives too, and no pairing that relies on the clocks.
-    const ALIGNS_CLOCKS: bool = false;
-
-    /// In a layer that only enqueues, the ends' times are those of the calls, which may come in either order.
-    fn message(&mut self, _layer: Layer, _from: Rank, _to: Rank, _send: &End, _receive: &End) {}
-    /// As [`Self::message`], where the receive was not seen to finish.
-    fn unobserved(&mut self, _channel: Channel, _send: &End, _receive: &End) {}
-    /// An end whose partner is not in the trace. Unless `is_certain`, it may be in a part that is missing.
-    fn leftover(&mut self, _channel: Channel, _direction: Direction, _end: &End, _is_certain: bool) {}
-    fn rendezvous(&mut self, _part: &Rendezvous) {}
-    fn arrival(&mut self, _arrival: &Arrival) {}
+/// Implements methods for a pair by calling them on both of its halves.
+macro_rules! tell_both {
+    ($($method:ident($($argument:ident: $type:ty),*);)*) => {$(
+        #[inline(always)]
+        fn $method(&mut self, $($argument: $type),*) {
+            self.0.$method($($argument),*);
+            self.1.$method($($argument),*);
+        }
+    )*};
 }
+pub(crate) use tell_both;
 
-impl MessageSink for () {
-    const WANTS_MESSAGES: bool = false;
+/// Two observers watch one replay. The notes are the second's.
+impl<A: Observer, B: Observer> Observer for (A, B) {
+    const WANTS_ALL_GROUPS: bool = A::WANTS_ALL_GROUPS || B::WANTS_ALL_GROUPS;
+
+    #[inline(always)]
+    fn posted(&mut self, by: &Poster, serial: u64, posting: &Posting) -> u32 {
+        self.0.posted(by, serial, posting);
+        self.1.posted(by, serial, posting)
+    }
+
+    fn adopted(&mut self, by: &Poster) -> u32 {
+        self.0.adopted(by);
+        self.1.adopted(by)
+    }
+
+    tell_both! {
+        call(call: &CallView);
+        unknown_call(call: &Call);
+        assumed_size();
+        declared(mark: &CallView);
+        noticed(mark: &CallView);
+        posted_send(layer: Layer, time: Nanos, bytes: u64);
+        access(access: &Access);
+        finished(operations: &Finished);
+        enqueued(work: &Work, call: &Enqueue);
+        executed(execution: &Execution);
+        step(step: &Step);
+        region_begins(location: LocationId, name: &str);
+        region(region: &Region);
+        gap(location: LocationId, span: Span, gap: &Gap);
+        end(state: &CallState);
+    }
 }

@@ -6,9 +6,10 @@
 use std::collections::VecDeque;
 
 use commtrace_format::{Direction, Envelope, peer};
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::events::End;
+use super::End;
 
 /// Past this many finished operations behind unfinished ones, the unfinished are taken to have been leaked.
 const MAX_HELD_BACK: usize = 1 << 17;
@@ -21,7 +22,7 @@ pub(crate) struct Ticket {
     number: u64,
 }
 
-/// An operation whose turn has come.
+/// An operation that no earlier one holds back any longer.
 pub(crate) struct Released<'a> {
     pub direction: Direction,
     /// It still has a wildcard if the receive was never seen to finish.
@@ -86,9 +87,7 @@ impl Ordering {
         if self.by_pattern.len() > 2 * self.held + MAX_IDLE_QUEUES {
             let idle = self.by_pattern.extract_if(|_, queue| self.queues[*queue].held.is_empty());
             self.unused_queues.extend(idle.map(|(_, queue)| queue));
-            self.masks = self.by_pattern.keys().map(|(_, posted)| posted.ignored).collect();
-            self.masks.sort_unstable();
-            self.masks.dedup();
+            self.masks = self.by_pattern.keys().map(|(_, posted)| posted.ignored).sorted_unstable().dedup().collect();
         }
         if let Err(place) = self.masks.binary_search(&posted.ignored) {
             self.masks.insert(place, posted.ignored);

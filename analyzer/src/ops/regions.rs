@@ -1,9 +1,9 @@
-//! Pairs the marks that begin and end named regions, per location.
+//! Pairs the calls that begin and end the program's named regions, on each thread.
 
 use commtrace_format::LocationId;
 use rustc_hash::FxHashMap;
 
-use super::observer::{Observer, Region};
+use super::{Observer, Region};
 use crate::job::{Nanos, Span};
 
 /// Deeper regions are taken for ones whose end the program forgot.
@@ -58,13 +58,8 @@ fn close(open: &mut Vec<Open>, depth: usize, location: LocationId, end: Nanos, o
     while open.len() > depth
         && let Some(Open { name, begin, calls, communication_ns }) = open.pop()
     {
-        observer.region(&Region {
-            name: &name,
-            location,
-            span: Span { begin, end: end.max(begin) },
-            calls,
-            communication_ns,
-        });
+        let span = Span { begin, end: end.max(begin) };
+        observer.region(&Region { name: &name, location, span, calls, communication_ns });
         if let Some(outer) = open.last_mut() {
             outer.calls = outer.calls.saturating_add(calls);
             outer.communication_ns = outer.communication_ns.saturating_add(communication_ns);

@@ -1,12 +1,9 @@
-//! Addresses one process's operations on groups to the matcher.
+//! Addresses each send and receive by communicator and world ranks, and hands it to the matcher.
 
 use commtrace_format::{Direction, Envelope, GroupId, Layer, Tally};
 use rustc_hash::FxHashMap;
 
-use super::{
-    events::{Channel, End, Item, MatchEvent, Outgoing, Rendezvous},
-    ordering::Released,
-};
+use super::{Channel, End, Item, MatchEvent, Outgoing, Released, Rendezvous};
 use crate::job::{GroupIndex, Job, Member, Rank, Span};
 
 /// Routes are looked up again beyond this many, so that a job which makes groups for ever does not pile them up.
@@ -48,11 +45,9 @@ impl<'a> Router<'a> {
     #[cold]
     fn new_route(&mut self, key: u64, group: GroupId, peer: i64) -> Option<Route> {
         let layer = self.member.trace.communicators.get(&group).map_or(Layer::Mpi, |it| it.layer);
-        let route = self.job.peer_rank(self.member, group, peer).map(|peer| Route {
-            group: self.job.member(peer).and(self.member.groups.get(&group).copied()),
-            peer,
-            layer,
-        });
+        let index = self.member.group_index(group);
+        let route = |peer| Route { group: self.job.member(peer).and(index), peer, layer };
+        let route = self.job.peer_rank(self.member, group, peer).map(route);
         if self.routes.len() == MAX_ROUTES {
             self.routes.clear();
         }
@@ -110,13 +105,8 @@ impl<'a> Router<'a> {
     pub(crate) fn announce(&mut self, outgoing: &mut Outgoing, group: GroupId, number: u64, span: Span) {
         let own = self.member.trace.groups.get(&group).filter(|own| own.remote_size == 0 && self.is_in_step);
         if let Some((own, &group)) = own.zip(self.member.groups.get(&group)) {
-            outgoing.post(MatchEvent::Rendezvous(Rendezvous {
-                group,
-                size: own.size,
-                number,
-                rank: self.member.rank,
-                span,
-            }));
+            let part = Rendezvous { group, size: own.size, number, rank: self.member.rank, span };
+            outgoing.post(MatchEvent::Rendezvous(part));
         }
     }
 }

@@ -7,10 +7,9 @@ use commtrace_format::{
 use rustc_hash::FxHashMap;
 
 use super::{
+    Access, CallState, CallView, Contents, Item, Observer, Origin, Outgoing, Poster,
     completion::{CompletionHandler, Moment, Placed, Request},
-    events::{Contents, Item, Outgoing},
     gpu::{Devices, Out, Steps},
-    observer::{Access, CallState, CallView, Observer, Origin, Poster},
     regions::Regions,
 };
 use crate::{
@@ -410,13 +409,8 @@ impl<'a, O: Observer> Tracker<'a, O> {
             if channel.layer.addresses_workers() {
                 self.handler.routers.ucx_router.skip(outgoing, channel);
             } else if let Some(group) = channel.group.filter(|_| channel.peer > peer::ANY) {
-                self.handler.routers.router.send(
-                    outgoing,
-                    channel.direction,
-                    group,
-                    channel.peer,
-                    Item::Skipped(channel.tally),
-                );
+                let (router, skipped) = (&mut self.handler.routers.router, Item::Skipped(channel.tally));
+                router.send(outgoing, channel.direction, group, channel.peer, skipped);
             }
         }
         for open in &digest.open {
@@ -473,7 +467,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
 
     pub(crate) fn end(&mut self, outgoing: &mut Outgoing) {
         // What seems unfinished may have finished in a part that is missing.
-        if !self.member.trace.has_tail() || !self.member.trace.damage().is_empty() {
+        if !self.member.trace.is_intact() {
             self.handler.routers.lose_step(Layers::ALL, outgoing);
         }
         self.give_up_requests(outgoing);

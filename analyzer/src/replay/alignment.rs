@@ -3,11 +3,11 @@
 use commtrace_format::Layer;
 use rustc_hash::FxHashMap;
 
-use super::replay;
+use super::{MessageSink, replay};
 use crate::{
     error::Error,
     job::{Alignment, Evidence, GroupIndex, Job, Nanos, Progress, Rank, solve},
-    ops::{End, MessageSink, Rendezvous},
+    ops::{End, Rendezvous},
     trace::Trace,
 };
 

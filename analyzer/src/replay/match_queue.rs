@@ -11,10 +11,10 @@ use std::collections::{VecDeque, hash_map::Entry};
 use commtrace_format::{Direction, Tally, port};
 use rustc_hash::FxHashMap;
 
-use super::matching::Leftovers;
+use super::{Leftovers, MessageSink};
 use crate::{
     job::{Address, Nanos, Senders},
-    ops::{Contents, End, MessageSink, UcxEvent},
+    ops::{Contents, End, UcxEvent},
 };
 
 /// Receives wait for a send that is read after them. Beyond this many, their senders are taken to be strangers.
@@ -46,6 +46,7 @@ struct Stream {
     received: u64,
 }
 
+#[derive(Default)]
 pub(crate) struct MatchQueue {
     address: Address,
     senders: Senders,
@@ -66,21 +67,7 @@ pub(crate) struct MatchQueue {
 
 impl MatchQueue {
     pub(crate) fn new(address: Address, senders: Senders, slack: Option<u64>) -> Self {
-        Self {
-            address,
-            senders,
-            slack: slack.map(|slack| slack.min(Nanos::LIMIT as u64) as i64),
-            pending: Vec::new(),
-            classes: FxHashMap::default(),
-            waiting: 0,
-            unseen: Vec::new(),
-            stream: Stream::default(),
-            tallies: Default::default(),
-            open_gaps: 0,
-            is_seeking: false,
-            has_had_gap: false,
-            leftovers: Leftovers::default(),
-        }
+        Self { address, senders, slack: slack.map(|slack| slack.min(Nanos::LIMIT as u64) as i64), ..Self::default() }
     }
 
     /// True if it is the first that is pending.
@@ -93,7 +80,7 @@ impl MatchQueue {
         self.pending.len() == 1
     }
 
-    /// Takes the parcels from before `frontier`, by which time all have been delivered. True if others are left.
+    /// Takes the events from before `frontier`, by which time all have been delivered. True if others are left.
     pub(crate) fn settle(&mut self, frontier: Nanos, sink: &mut impl MessageSink) -> bool {
         let mut pending = std::mem::take(&mut self.pending);
         pending.sort_by_key(|event| event.time);
@@ -114,17 +101,15 @@ impl MatchQueue {
                 self.tallies[direction as usize].add(tally);
                 self.lose_step(direction);
             }
+            Contents::Sent { port: port::STREAM, .. } | Contents::Received { port: port::STREAM, .. }
+                if self.has_had_gap => {}
             Contents::Sent { port: port::STREAM, from, end } => {
-                self.stream.sends.extend((!self.has_had_gap).then(|| {
-                    self.stream.sent = self.stream.sent.saturating_add(end.bytes);
-                    (from, end, self.stream.sent)
-                }))
+                self.stream.sent = self.stream.sent.saturating_add(end.bytes);
+                self.stream.sends.push_back((from, end, self.stream.sent));
             }
             Contents::Received { port: port::STREAM, end } => {
-                self.stream.receives.extend((!self.has_had_gap).then(|| {
-                    self.stream.received = self.stream.received.saturating_add(end.bytes);
-                    (end, self.stream.received)
-                }))
+                self.stream.received = self.stream.received.saturating_add(end.bytes);
+                self.stream.receives.push_back((end, self.stream.received));
             }
             Contents::Unseen { port: port::STREAM, .. } => self.lose_step(Direction::Receive),
             Contents::Sent { port, from, end } => self.send(port, from, end, sink),
@@ -253,12 +238,9 @@ impl MatchQueue {
     pub(crate) fn finish(mut self, sink: &mut impl MessageSink) -> Leftovers {
         self.settle(Nanos(i64::MAX), sink);
         let unreceived = self.classes.values().map(|alike| alike.sends.len()).sum::<usize>() + self.stream.sends.len();
-        let unsent = if self.senders.include_strangers { 0 } else { self.unseen.len() };
-        Leftovers {
-            sends: if self.is_seeking { 0 } else { unreceived as u64 },
-            receives: unsent as u64,
-            ..self.leftovers
-        }
+        let sends = if self.is_seeking { 0 } else { unreceived as u64 };
+        let receives = if self.senders.include_strangers { 0 } else { self.unseen.len() as u64 };
+        Leftovers { sends, receives, ..self.leftovers }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Pairs sends with receives, for the channels of some receivers.
 //!
 //! A channel's two ends are read in lockstep, each keeping a tally. Where one end skips messages, pairing stops, and
-//! the end that is behind is read on until the tallies agree again. Messages that are passed over are of unknown fate.
+//! the end that is behind is read on until the tallies agree again. Messages that are passed over count as unknown.
 
 use std::collections::VecDeque;
 
@@ -9,10 +9,10 @@ use commtrace_format::{Direction, PerLayer, RequestTable, Tally};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::match_queue::MatchQueue;
+use super::{MessageSink, match_queue::MatchQueue};
 use crate::{
     job::{Address, GroupIndex, Job, Nanos, Rank},
-    ops::{Channel, End, Item, MatchEvent, MessageSink, UcxEvent},
+    ops::{Channel, End, Item, MatchEvent, UcxEvent},
 };
 
 const SEND: usize = Direction::Send as usize;
@@ -63,8 +63,8 @@ struct Outcomes<S> {
 pub(crate) struct Matcher<'a, S> {
     job: &'a Job,
     channels: FxHashMap<Channel, Lockstep>,
-    match_queues: FxHashMap<Address, Option<MatchQueue>>,
-    /// The match queues that have parcels pending.
+    queues: FxHashMap<Address, Option<MatchQueue>>,
+    /// The match queues that have events pending.
     unsettled: Vec<Address>,
     outcomes: Outcomes<S>,
 }
@@ -72,13 +72,7 @@ pub(crate) struct Matcher<'a, S> {
 impl<'a, S: MessageSink> Matcher<'a, S> {
     pub(crate) fn new(job: &'a Job, sink: S) -> Self {
         let outcomes = Outcomes { sink, leftovers: PerLayer::default(), wildcards: Wildcards::default() };
-        Self {
-            job,
-            channels: FxHashMap::default(),
-            match_queues: FxHashMap::default(),
-            unsettled: Vec::new(),
-            outcomes,
-        }
+        Self { job, channels: FxHashMap::default(), queues: FxHashMap::default(), unsettled: Vec::new(), outcomes }
     }
 
     pub(crate) fn sink(&mut self) -> &mut S {
@@ -94,15 +88,15 @@ impl<'a, S: MessageSink> Matcher<'a, S> {
         Some(MatchQueue::new(address, senders, slack))
     }
 
-    /// No later letter is about a time before `frontier`.
+    /// No later event is about a time before `frontier`.
     pub(crate) fn settle(&mut self, frontier: Nanos) {
         self.unsettled.retain(|address| {
-            let match_queue = self.match_queues.get_mut(address).and_then(Option::as_mut);
-            match_queue.is_some_and(|match_queue| match_queue.settle(frontier, &mut self.outcomes.sink))
+            let queue = self.queues.get_mut(address).and_then(Option::as_mut);
+            queue.is_some_and(|queue| queue.settle(frontier, &mut self.outcomes.sink))
         });
     }
 
-    /// `supplies` is by rank, and says `Open` until a rank's last letter has been delivered.
+    /// `supplies` is by rank, and says `Open` until a rank's last event has been delivered.
     #[inline]
     pub(crate) fn deliver(&mut self, event: &MatchEvent, supplies: &[Supply]) {
         match *event {
@@ -122,11 +116,8 @@ impl<'a, S: MessageSink> Matcher<'a, S> {
                 self.outcomes.wildcards.entry((group, to)).or_default().push((from, tag))
             }
             MatchEvent::UcxEvent(event) => {
-                let match_queue =
-                    self.match_queues.entry(event.to).or_insert_with(|| Self::new_match_queue(self.job, event.to));
-                self.unsettled.extend(
-                    match_queue.as_mut().is_some_and(|match_queue| match_queue.deliver(event)).then_some(event.to),
-                );
+                let queue = self.queues.entry(event.to).or_insert_with(|| Self::new_match_queue(self.job, event.to));
+                self.unsettled.extend(queue.as_mut().is_some_and(|queue| queue.deliver(event)).then_some(event.to));
             }
             MatchEvent::Rendezvous(part) => self.outcomes.sink.rendezvous(&part),
             MatchEvent::Arrival(arrival) => self.outcomes.sink.arrival(&arrival),
@@ -140,9 +131,8 @@ impl<'a, S: MessageSink> Matcher<'a, S> {
                 lockstep.flush(channel, side, supplies[partner.0 as usize], outcomes);
             }
             for (side, partner) in [(SEND, channel.to), (RECEIVE, channel.from)] {
-                lockstep.unpaired[side]
-                    .drain()
-                    .for_each(|end| outcomes.leftover(channel, side, &end, supplies[partner.0 as usize]));
+                let partner = supplies[partner.0 as usize];
+                lockstep.unpaired[side].drain().for_each(|end| outcomes.leftover(channel, side, &end, partner));
             }
         }
         let all_whole = supplies.iter().all(|&supply| supply == Supply::Whole);
@@ -151,10 +141,9 @@ impl<'a, S: MessageSink> Matcher<'a, S> {
             outcomes.leftovers[MatchEvent::WILDCARD_LAYER].receives +=
                 wildcards.iter().filter(|(from, _)| is_whole(Some(to)) && is_whole(*from)).count() as u64;
         }
-        self.match_queues
-            .into_values()
-            .flatten()
-            .for_each(|match_queue| outcomes.leftovers[UcxEvent::LAYER].add(match_queue.finish(&mut outcomes.sink)));
+        for queue in self.queues.into_values().flatten() {
+            outcomes.leftovers[UcxEvent::LAYER].add(queue.finish(&mut outcomes.sink));
+        }
         (self.outcomes.sink, self.outcomes.leftovers)
     }
 }

@@ -1,22 +1,25 @@
-//! Runs a job's trace past an analysis, in rounds: every process reads a stretch of time, then the ends of messages
+//! Runs a job's trace past an analysis, in rounds: every process reads a period of time, then the ends of messages
 //! are exchanged by channel and matched. Both halves run in parallel, and the result does not depend on how.
 
 mod alignment;
 mod match_queue;
 mod matching;
 mod rounds;
+mod sink;
 
 use commtrace_format::{PerLayer, Ticks};
 pub(crate) use matching::Leftovers;
 use matching::{Matcher, Supply};
 use rayon::prelude::*;
 use rounds::{RoundSize, RoundTotals};
+pub(crate) use sink::MessageSink;
 
 use crate::{
     job::{Job, Member, Nanos, Progress},
-    ops::{MatchEvent, MessageSink, Observer, Outgoing, Tracker},
+    ops::{MatchEvent, Observer, Outgoing, Tracker},
     team::Team,
     trace::ProcessStream,
+    units::sum,
 };
 
 /// So that each worker's share of the shards is about the same.
@@ -98,13 +101,11 @@ pub(crate) fn replay_in_rounds<'a, O: Observer, S: MessageSink>(
 ) -> Replay<O, S> {
     let own_members = &job.members[team.share(job.members.len())];
     let locations = own_members.iter().map(|member| member.trace.locations.len()).sum();
-    let mut readers: Vec<_> = own_members
-        .iter()
-        .map(|member| {
-            let tracker = Tracker::new(job, member, new_observer(member), S::WANTS_MESSAGES, S::ALIGNS_CLOCKS);
-            Reader { member, stream: ProcessStream::new(&member.trace, locations), tracker, next: None }
-        })
-        .collect();
+    let new_reader = |member| {
+        let tracker = Tracker::new(job, member, new_observer(member), S::WANTS_MESSAGES, S::ALIGNS_CLOCKS);
+        Reader { member, stream: ProcessStream::new(&member.trace, locations), tracker, next: None }
+    };
+    let mut readers: Vec<_> = own_members.iter().map(new_reader).collect();
     let shards = if team.size() > 1 { SHARDS_PER_WORKER * team.size() } else { 2 * rayon::current_num_threads() };
     let shards = shards.next_power_of_two();
     let mut matchers: Vec<_> = team.share(shards).map(|_| Matcher::new(job, new_sink())).collect();
@@ -113,12 +114,8 @@ pub(crate) fn replay_in_rounds<'a, O: Observer, S: MessageSink>(
         readers.chunks(batch).map(|_| Outgoing((0..shards).map(|_| Vec::new()).collect())).collect();
     let mut supplies = vec![Supply::Partial; job.size as usize];
     job.members.iter().for_each(|member| supplies[member.rank.0 as usize] = Supply::Open);
-    let total = job
-        .members
-        .iter()
-        .filter(|member| member.is_first())
-        .flat_map(|member| member.trace.headers())
-        .fold(0, |sum: u64, header| sum.saturating_add(header.calls));
+    let processes = job.members.iter().filter(|member| member.is_first());
+    let total = sum(processes.flat_map(|member| member.trace.headers()).map(|header| header.calls));
 
     readers.par_chunks_mut(batch).zip(&mut batches).for_each(|(readers, outgoing)| {
         for reader in readers {
@@ -139,7 +136,7 @@ pub(crate) fn replay_in_rounds<'a, O: Observer, S: MessageSink>(
             })
             .map(|events| (events, events))
             .reduce(|| (0, 0), |a, b| (a.0 + b.0, a.1.max(b.1)));
-        let calls_read = readers.iter().fold(0, |sum: u64, reader| sum.saturating_add(reader.tracker.calls_read));
+        let calls_read = sum(readers.iter().map(|reader| reader.tracker.calls_read));
         let closed = readers.iter().map(|reader| (reader.member.rank, reader.supply()));
         let closed = closed.filter(|&(rank, now)| now != Supply::Open && supplies[rank.0 as usize] == Supply::Open);
         let totals =
@@ -148,9 +145,9 @@ pub(crate) fn replay_in_rounds<'a, O: Observer, S: MessageSink>(
         round_size.adapt(start, &totals, limit);
 
         let frontier = totals.next.unwrap_or(Nanos(Nanos::LIMIT));
-        with_events(team, &batches, shards, &mut |router| {
+        with_events(team, &batches, shards, &mut |batches| {
             matchers.par_iter_mut().enumerate().for_each(|(shard, matcher)| {
-                router.iter().flat_map(|bags| &bags[shard]).for_each(|event| matcher.deliver(event, &supplies));
+                batches.iter().flat_map(|shards| &shards[shard]).for_each(|event| matcher.deliver(event, &supplies));
                 matcher.settle(frontier);
             });
         });
@@ -173,10 +170,8 @@ pub(crate) fn replay_in_rounds<'a, O: Observer, S: MessageSink>(
     result
 }
 
-/// Each outbox's events to this worker's shards, in the order of their senders' ranks.
-type Router<'a> = [&'a [Vec<MatchEvent>]];
-
-fn with_events(team: &Team, batches: &[Outgoing], shards: usize, deliver: &mut dyn FnMut(&Router)) {
+/// Gives `deliver` each batch's events for this worker's shards, in the order of their senders' ranks.
+fn with_events(team: &Team, batches: &[Outgoing], shards: usize, deliver: &mut impl FnMut(&[&[Vec<MatchEvent>]])) {
     let for_worker = |worker| batches.iter().map(|it| &it.0[team.share_of(worker, shards)]).collect::<Vec<_>>();
     let received: Vec<Vec<Vec<Vec<MatchEvent>>>> = team.alltoall(for_worker);
     let (earlier, later) = received.split_at(team.worker());

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::matching::Supply;
+use super::Supply;
 use crate::{
     job::{Nanos, Rank},
     team::Team,
@@ -10,7 +10,7 @@ use crate::{
 
 /// Enough to outweigh the cost of a round, and few enough that its events stay in the processor's cache.
 const EVENTS_PER_ROUND: usize = 1 << 16;
-/// Each turn of a process brings its state back into the cache, and each event of a round takes some 500 bytes.
+/// Each round brings a process's state back into the cache, and each event of a round takes some 500 bytes.
 const MIN_EVENTS_PER_PROCESS: usize = 80;
 
 /// Where some processes stand after a round.

@@ -67,11 +67,8 @@ impl<'a> Arrivals<'a> {
         });
         let seen =
             open.or_insert(Open { last: *arrival, next_to_last: Nanos(-Nanos::LIMIT), seen: 1, is_mixed: false }).seen;
-        let Some(Open { last, next_to_last, is_mixed: false, .. }) =
-            (seen == ranks).then(|| self.open.remove(&key)).flatten()
-        else {
-            return;
-        };
+        let ended = (seen == ranks).then(|| self.open.remove(&key)).flatten();
+        let Some(Open { last, next_to_last, is_mixed: false, .. }) = ended else { return };
         let (lateness, lag) = (self.lateness.entry(last.variety).or_default(), last.time.since(next_to_last));
         lateness.compared += 1;
         if lag > self.job.alignment.uncertainty_ns.unwrap_or(0) {

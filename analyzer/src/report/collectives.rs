@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use commtrace_format::CollectiveKind;
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::{
+    Profile, Totals,
     arrivals::Lateness,
     device_profile::{Milestone, Sum},
-    profile::{Profile, Totals},
     rows::{CollectiveRow, CommunicatorRow, LastRank, LogRow, Position, RankProgress},
 };
 use crate::{
@@ -72,9 +73,7 @@ pub(crate) fn collectives(
             weight: (sum.time_ns, sum.bytes),
         })
     };
-    let mut rows: Vec<_> = sums.into_iter().filter_map(row).collect();
-    rows.sort_by_key(|row| std::cmp::Reverse(row.weight));
-    rows
+    sums.into_iter().filter_map(row).sorted_by_key(|row| std::cmp::Reverse(row.weight)).collect()
 }
 
 pub(crate) fn communicators(job: &Job, profiles: &[Profile]) -> Vec<CommunicatorRow> {
@@ -92,13 +91,9 @@ pub(crate) fn communicators(job: &Job, profiles: &[Profile]) -> Vec<Communicator
     for Profile { member, totals: Totals { device, .. }, .. } in profiles {
         let position = |milestone: Option<Milestone>| {
             let Milestone { sequence, kind, origin } = milestone?;
-            Some(Position {
-                sequence,
-                collective: kind.map(Into::into),
-                site: origin
-                    .filter(|it| it.site != Default::default())
-                    .map(|it| job.source(member, it.site).to_string()),
-            })
+            let site =
+                origin.filter(|it| it.site != Default::default()).map(|it| job.source(member, it.site).to_string());
+            Some(Position { sequence, collective: kind.map(Into::into), site })
         };
         for (id, own) in &member.trace.communicators {
             let Some(communicator) = member.group_index(*id).and_then(|index| job.communicators.get(&index)) else {
@@ -113,14 +108,8 @@ pub(crate) fn communicators(job: &Job, profiles: &[Profile]) -> Vec<Communicator
             });
             let [last_enqueued, last_finished, running] = progress.map(position);
             let (rank, local_rank, device) = (member.rank.0, own.group.rank, own.device);
-            rows[communicator.number].ranks.push(RankProgress {
-                rank,
-                local_rank,
-                device,
-                last_enqueued,
-                last_finished,
-                running,
-            });
+            let progress = RankProgress { rank, local_rank, device, last_enqueued, last_finished, running };
+            rows[communicator.number].ranks.push(progress);
         }
     }
     rows
@@ -142,7 +131,6 @@ pub(crate) fn log(job: &Job) -> Vec<LogRow> {
             rows.entry((member.rank, &line.message)).or_insert_with(|| (place, new())).1.count += 1;
         }
     }
-    let mut rows: Vec<_> = rows.into_values().collect();
-    rows.sort_by_key(|(place, row)| (row.time_ns.unwrap_or(u64::MAX), row.rank, *place));
-    rows.into_iter().map(|(_, row)| row).collect()
+    let rows = rows.into_values().sorted_by_key(|(place, row)| (row.time_ns.unwrap_or(u64::MAX), row.rank, *place));
+    rows.map(|(_, row)| row).collect()
 }

@@ -9,7 +9,7 @@ use std::{
 use commtrace_format::{Action, Layer, SiteTotal};
 
 use super::{
-    profile::Profile,
+    Profile,
     rows::{Cost, FunctionRow, SiteRow},
 };
 use crate::{job::Job, waits::Place};

@@ -12,7 +12,7 @@ use crate::{
     ops::{Doubt, Enqueue, Execution, Kind, Origin, Timing, Variety, Work},
 };
 
-/// Stretches of busy time that later work may still overlap.
+/// Periods of busy time that later work may still overlap.
 const MAX_OPEN_SEGMENTS: usize = 256;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

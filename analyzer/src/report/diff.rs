@@ -2,12 +2,10 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use itertools::Itertools;
 use serde::Serialize;
 
-use super::{
-    rows::{Cost, Report},
-    slowness::Split,
-};
+use super::{Report, SizeClass, rows::Cost, slowness::Split};
 
 #[derive(Debug, Serialize)]
 pub struct Diff {
@@ -102,10 +100,8 @@ fn changes<K: Ord, V: Copy + Default + PartialEq, I: Iterator<Item = (K, V)>>(
     }
     let signed = |value: &V| i64::try_from(measure(value)).unwrap_or(i64::MAX);
     let differing = rows.into_iter().filter(|(_, [a, b])| a != b);
-    let mut rows: Vec<_> =
-        differing.map(|(key, [a, b])| Change { key, a, b, change: signed(&b) - signed(&a) }).collect();
-    rows.sort_by_key(|row| Reverse(row.change.unsigned_abs()));
-    rows
+    let rows = differing.map(|(key, [a, b])| Change { key, a, b, change: signed(&b) - signed(&a) });
+    rows.sorted_by_key(|row| Reverse(row.change.unsigned_abs())).collect()
 }
 
 impl Diff {
@@ -121,11 +117,8 @@ impl Diff {
         let sizes = [a, b].map(|report| {
             let classes =
                 report.messages.iter().flat_map(|(&layer, it)| it.sizes.iter().map(move |class| (layer, class)));
-            classes.map(|(layer, it)| {
-                (
-                    Size { layer, min_bytes: it.min_bytes, max_bytes: it.max_bytes },
-                    Traffic { count: it.count, bytes: it.bytes },
-                )
+            classes.map(|(layer, &SizeClass { min_bytes, max_bytes, count, bytes })| {
+                (Size { layer, min_bytes, max_bytes }, Traffic { count, bytes })
             })
         });
         let ranks = [a, b].map(|report| report.per_rank.iter().map(|row| (RankNumber { rank: row.rank }, row.split)));
@@ -150,11 +143,11 @@ impl Diff {
         for (name, report) in [("A", a), ("B", b)].into_iter().filter(|(_, report)| report.attempts.len() > 1) {
             notes.push(format!("{name} is attempt {} of {}.", report.attempt, report.attempts.len()));
         }
-        notes.extend(
-            (a.ranks != b.ranks)
-                .then(|| format!("A has {} ranks and B has {}; times are summed over ranks.", a.ranks, b.ranks)),
-        );
+        if a.ranks != b.ranks {
+            notes.push(format!("A has {} ranks and B has {}; times are summed over ranks.", a.ranks, b.ranks));
+        }
         notes.extend((a.program != b.program).then(|| format!("A ran {} and B ran {}.", a.program, b.program)));
+        let add_charges = |a: Charge, b: Charge| Charge { cost_ns: a.cost_ns.saturating_add(b.cost_ns) };
         Self {
             schema: 1,
             a: run(a),
@@ -164,11 +157,7 @@ impl Diff {
             sites: changes(sites, Cost::plus, |cost| cost.time_ns),
             sizes: changes(sizes, |_, only| only, |traffic| traffic.bytes),
             ranks: changes(ranks, |_, only| only, |split| split.computing_ns),
-            root_causes: changes(
-                causes,
-                |a, b| Charge { cost_ns: a.cost_ns.saturating_add(b.cost_ns) },
-                |it| it.cost_ns,
-            ),
+            root_causes: changes(causes, add_charges, |it| it.cost_ns),
             notes,
         }
     }

@@ -1,6 +1,6 @@
 //! Puts how a job ended, and what is wrong with it, before how fast it was.
 
-use super::rows::{Finding, Report};
+use super::{Finding, Report};
 use crate::{
     check::{Check, Severity},
     job::{Conclusion, Outcome},

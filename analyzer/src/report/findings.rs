@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::rows::{Finding, ProtocolRow, Report};
+use super::{Finding, Report, rows::ProtocolRow};
 use crate::{
     job::Job,
     ops::{Rules, UcxEvent},
+    units::sum,
 };
 
 /// A mass of messages is at least this many, and at least this fraction of all.
@@ -13,17 +14,12 @@ const MASS: u64 = 100;
 const MASS_SHARE: u64 = 4;
 
 pub(crate) fn findings(job: &Job, report: &Report) -> Vec<Finding> {
-    [tcp_within_host(job, report), idle(job, report)]
-        .into_iter()
-        .flatten()
-        .chain(at_thresholds(&report.protocols))
-        .collect()
+    tcp_within_host(job, report).into_iter().chain(idle(job, report)).chain(at_thresholds(&report.protocols)).collect()
 }
 
 fn tcp_within_host(job: &Job, report: &Report) -> Option<Finding> {
     let over_tcp = report.protocols.iter().filter(|row| row.transport.contains("tcp/"));
-    let count =
-        Some(over_tcp.fold(0, |sum: u64, row| sum.saturating_add(row.within_host.count))).filter(|&count| count > 0)?;
+    let count = Some(sum(over_tcp.map(|row| row.within_host.count))).filter(|&count| count > 0)?;
     let settings = job.members.iter().filter_map(|member| member.trace.ucx()).flat_map(|it| &it.settings);
     let advice = match settings.into_iter().find(|(name, _)| name == "UCX_TLS") {
         Some((_, allowed)) => format!("UCX_TLS is {allowed}; let it include sm for shared memory."),
@@ -31,10 +27,8 @@ fn tcp_within_host(job: &Job, report: &Report) -> Option<Finding> {
             "For shared memory, ranks must share /dev/shm and an IPC namespace, and connect by worker address.".into()
         }
     };
-    Some(Finding::hint(
-        "tcp_within_host",
-        format!("{count} messages between ranks on one host went over TCP. {advice}"),
-    ))
+    let message = format!("{count} messages between ranks on one host went over TCP. {advice}");
+    Some(Finding::hint("tcp_within_host", message))
 }
 
 fn idle(job: &Job, report: &Report) -> Option<Finding> {
@@ -43,10 +37,8 @@ fn idle(job: &Job, report: &Report) -> Option<Finding> {
         report.messages.get(layer).is_some_and(|it| it.unknown > 0 || it.pairs.iter().any(|pair| pair.from != pair.to))
             || report.accesses.iter().any(|row| row.layer == layer && row.target != Some(row.origin))
     };
-    let has_mpi_traffic = report
-        .functions
-        .iter()
-        .any(|row| row.layer.parse().is_ok_and(|it| Rules::of(it).may_use_ucx) && row.cost.bytes > 0);
+    let may_use_ucx = |layer: &str| layer.parse().is_ok_and(|it| Rules::of(it).may_use_ucx);
+    let has_mpi_traffic = report.functions.iter().any(|row| may_use_ucx(row.layer) && row.cost.bytes > 0);
     if job.size < 2 || !has_mpi_traffic || between_ranks(UcxEvent::LAYER.name()) || !job.members.iter().any(is_recorded)
     {
         return None;
@@ -64,7 +56,7 @@ fn idle(job: &Job, report: &Report) -> Option<Finding> {
 }
 
 fn at_thresholds(rows: &[ProtocolRow]) -> impl Iterator<Item = Finding> {
-    let all = rows.iter().fold(0, |sum: u64, row| sum.saturating_add(row.count));
+    let all = sum(rows.iter().map(|row| row.count));
     let mut near: BTreeMap<(u64, &str), u64> = BTreeMap::new();
     for row in rows {
         let lower = row.from_setting.map(|setting| ((row.from_bytes, setting), row.near_from));

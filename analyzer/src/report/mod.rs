@@ -1,4 +1,4 @@
-//! Answers about a job.
+//! The report on a job: its profile, its traffic, why it is slow, and how it differs from another run.
 
 mod arrivals;
 mod collectives;
@@ -16,4 +16,5 @@ mod slowness;
 mod summing;
 mod traffic;
 
+use profile::{Profile, Totals};
 pub use rows::*;

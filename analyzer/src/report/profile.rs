@@ -85,6 +85,11 @@ impl<'a> Profile<'a> {
     }
 
     #[inline(always)]
+    fn add_peer(&mut self, layer: Layer, direction: Direction, peer: Option<Rank>, total: Total) {
+        self.totals.peers[layer].entry((direction, peer)).or_default().add(total);
+    }
+
+    #[inline(always)]
     fn add_size(&mut self, layer: Layer, class: usize, total: Total) {
         let sizes = &mut self.totals.sent_by_size[layer];
         if sizes.len() <= class {
@@ -98,7 +103,7 @@ impl<'a> Profile<'a> {
         self.totals.device.skip(self.member, digest);
         for channel in digest.channels.iter().filter(|channel| channel.total.count > 0 && self.member.holds(channel)) {
             let peer = self.job.peer_of_channel(self.member, channel);
-            self.totals.peers[channel.layer].entry((channel.direction, peer)).or_default().add(channel.total);
+            self.add_peer(channel.layer, channel.direction, peer, channel.total);
         }
         if !self.member.is_first() {
             return;
@@ -127,10 +132,8 @@ impl Observer for Profile<'_> {
         if call.depth > 0 && layout.is_own() && layout.action.is_communication() {
             self.totals.nested = self.totals.nested.plus(call.busy);
         }
-        if view.is_last && layout.is_own() {
-            self.totals
-                .open_calls
-                .extend((!self.member.trace.has_stopped_recording()).then_some((call.function, call.site)));
+        if view.is_last && layout.is_own() && !self.member.trace.has_stopped_recording() {
+            self.totals.open_calls.push((call.function, call.site));
         }
     }
 
@@ -142,10 +145,7 @@ impl Observer for Profile<'_> {
 
     #[inline]
     fn access(&mut self, access: &Access) {
-        self.totals.peers[access.layer]
-            .entry((access.direction, access.target))
-            .or_default()
-            .add(Total::one(access.bytes));
+        self.add_peer(access.layer, access.direction, access.target, Total::one(access.bytes));
     }
 
     fn assumed_size(&mut self) {
@@ -162,18 +162,12 @@ impl Observer for Profile<'_> {
             self.site(operations.origin).total.add(Total { count: 0, bytes: operations.bytes });
         }
         if let Some(sent) = operations.sent {
-            self.totals.peers[operations.layer]
-                .entry((Direction::Send, sent.peer))
-                .or_default()
-                .add(Total::one(sent.bytes));
+            self.add_peer(operations.layer, Direction::Send, sent.peer, Total::one(sent.bytes));
             self.add_size(operations.layer, size_class(sent.bytes), Total::one(sent.bytes));
         }
         if let Some(received) = operations.received {
             self.totals.bursts.received();
-            self.totals.peers[operations.layer]
-                .entry((Direction::Receive, received.peer))
-                .or_default()
-                .add(Total::one(received.bytes));
+            self.add_peer(operations.layer, Direction::Receive, received.peer, Total::one(received.bytes));
         }
     }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    profile::{Profile, Totals},
+    Profile, Totals,
     rows::{ProtocolRow, TaggedSize},
 };
 use crate::{

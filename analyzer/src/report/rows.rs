@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use commtrace_format::Total;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 pub use super::slowness::rows::*;
 pub use crate::{
@@ -12,13 +13,14 @@ pub use crate::{
     trace::Ending,
 };
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, SmartDefault, Serialize)]
 pub struct Report {
     pub schema: u32,
     pub program: String,
     pub runtime: String,
     pub ranks: u32,
     pub complete: bool,
+    #[default(Outcome::Finished)]
     pub outcome: Outcome,
     pub verdict: String,
     pub healthy: bool,
@@ -282,7 +284,7 @@ pub struct Finding {
     pub site: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct ClockSummary {
     pub domains: usize,
     pub uncertainty_ns: Option<u64>,

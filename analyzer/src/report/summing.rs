@@ -1,31 +1,28 @@
 //! Makes the [`Report`] from the ranks' profiles.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use commtrace_format::{Action, Layer, Layers};
+use commtrace_format::{Action, Layer};
+use itertools::Itertools;
 
 use super::{
-    collectives,
+    Profile, Totals, collectives,
     costs::Costs,
     findings::findings,
     notes::notes,
-    profile::{Profile, Totals},
     protocols,
-    rows::*,
     slowness::Slowness,
     traffic,
     traffic::{Matches, MessageCounts},
+    *,
 };
 use crate::{
     job::{Conclusion, Job, Progress, Rank},
     ops::Rules,
     replay::Replay,
+    units::sum,
     waits::{RankSummary, Waited, Waiting},
 };
-
-fn sum(values: impl Iterator<Item = u64>) -> u64 {
-    values.fold(0, u64::saturating_add)
-}
 
 impl Report {
     pub fn of(job: &Job, progress: Progress) -> Self {
@@ -36,45 +33,31 @@ impl Report {
     pub fn of_team(job: &Job, progress: Progress) -> Option<Self> {
         let waiting = Waiting::new(job);
         let mut slowness = Slowness::new(job, &waiting);
-        let Waited { replay: Replay { observers, sinks, leftovers }, rank_summaries, unblamed } = waiting.replay(
-            progress,
-            |member| Profile::new(job, member, Totals::default()),
-            || Matches::new(job),
-            &mut slowness,
-        );
-        let (profiles, message_counts) = gather(job, observers, MessageCounts::of(sinks, leftovers))?;
+        let new_profile = |member| Profile::new(job, member, Totals::default());
+        let Waited { replay: Replay { observers, sinks, leftovers }, summaries, unblamed } =
+            waiting.replay(progress, new_profile, || Matches::new(job), &mut slowness);
+        let (profiles, counts) = gather(job, observers, MessageCounts::of(sinks, leftovers))?;
         let conclusion = Conclusion::of(job, progress);
         let mut costs = Costs::of(job, &profiles);
-        for &(place, time_ns) in rank_summaries.iter().flat_map(|rank_summary| &rank_summary.between_polls) {
+        for &(place, time_ns) in summaries.iter().flat_map(|summary| &summary.between_polls) {
             costs.add(&waiting.places.get(place), Cost { time_ns, ..Cost::default() });
         }
         for (place, waiting_ns) in slowness.by_place() {
             costs.add(&place, Cost { waiting_ns, ..Cost::default() });
         }
-        let loops = rank_summaries.iter().flat_map(|it| &it.loops).map(|ends| ends.map(|id| waiting.places.get(id)));
+        let loops = summaries.iter().flat_map(|it| &it.loops).map(|ends| ends.map(|id| waiting.places.get(id)));
         costs.share_waits(&loops.collect());
         let (functions, sites) = costs.into_rows();
         let total = |field: fn(&Profile) -> u64| sum(profiles.iter().map(field));
         let per_rank: Vec<_> =
-            profiles.iter().zip(&rank_summaries).map(|(profile, it)| rank_row(job, profile, it)).collect();
+            profiles.iter().zip(&summaries).map(|(profile, it)| rank_row(job, profile, it)).collect();
         let missing_ranks: Vec<_> = (0..job.size).filter(|&rank| job.member(Rank(rank)).is_none()).collect();
-        let is_whole = |profile: &Profile| {
-            let trace = &profile.member.trace;
-            trace.ending() == Ending::Finished
-                && trace.has_tail()
-                && trace.damage().is_empty()
-                && !profile.totals.has_loss
-                && profile.totals.dropped_calls == 0
+        let is_whole = |Profile { member, totals, .. }: &Profile| {
+            member.trace.is_complete() && !totals.has_loss && totals.dropped_calls == 0
         };
-        let mut seen_hosts = BTreeSet::new();
-        let hosts = job.members.iter().map(|member| member.host()).filter(|&host| seen_hosts.insert(host));
-        let layers = job.members.iter().fold(Layers::NONE, |all, member| all.union(member.trace.layers()));
-        let messages = layers.iter().filter(|&layer| Rules::of(layer).has_messages).map(|layer| {
-            (
-                layer.name(),
-                traffic::messages(layer, &profiles, message_counts.matched[layer], message_counts.leftovers[layer]),
-            )
-        });
+        let layers = job.layers();
+        let messages = layers.iter().filter(|&layer| Rules::of(layer).has_messages);
+        let messages = messages.map(|layer| (layer.name(), traffic::messages(layer, &profiles, &counts)));
         let libraries = libraries(job);
         let runtime = job.members.iter().find_map(|member| Some(member.trace.world.as_ref()?.runtime.clone()));
         // The libraries for devices are the last, and the ones that a program which has them is known by.
@@ -83,13 +66,11 @@ impl Report {
             runtime.or_else(|| main.map(|it| format!("{} {}", it.layer.to_uppercase(), it.version).trim_end().into()));
         let mut report = Self {
             schema: 1,
-            program: job.members.first().map(|member| member.trace.description.program.clone()).unwrap_or_default(),
+            program: job.program(),
             runtime: runtime.unwrap_or_default(),
             ranks: job.size,
             complete: missing_ranks.is_empty() && profiles.iter().all(is_whole),
             outcome: conclusion.outcome,
-            verdict: String::new(),
-            healthy: false,
             calls: sum(per_rank.iter().map(|rank| rank.calls)),
             inner_calls: total(|profile| profile.calls(true)),
             lost_calls: total(|profile| profile.totals.lost_calls),
@@ -97,11 +78,7 @@ impl Report {
             paused_calls: total(|profile| profile.totals.paused_calls),
             undecoded_calls: total(|profile| profile.totals.undecoded_calls),
             duration_ns: job.end().since(Default::default()),
-            active_ns: 0,
-            waiting_ns: 0,
-            unblamed_ns: 0,
-            efficiency: None,
-            hosts: hosts.map(|(name, ..)| name.into()).collect(),
+            hosts: job.members.iter().map(|member| member.host()).unique().map(|(name, ..)| name.into()).collect(),
             missing_ranks,
             functions,
             sites,
@@ -110,23 +87,19 @@ impl Report {
             messages: messages.collect(),
             accesses: traffic::accesses(&profiles),
             communicators: collectives::communicators(job, &profiles),
-            collectives: collectives::collectives(job, &profiles, &message_counts.lateness),
+            collectives: collectives::collectives(job, &profiles, &counts.lateness),
             runtime_log: collectives::log(job),
             protocols: protocols::rows(job, &profiles),
             tagged_sizes: protocols::tagged_sizes(&profiles),
             libraries,
-            waits: Vec::new(),
-            root_causes: Vec::new(),
-            critical_path: None,
-            findings: Vec::new(),
-            clock: clock_summary(job, message_counts.early),
+            clock: clock_summary(job, counts.early),
             attempt: job.attempt,
             attempts: job.attempts.clone(),
-            notes: Vec::new(),
+            ..Self::default()
         };
         report.findings = findings(job, &report);
         report.notes = notes(job, &report, &profiles);
-        slowness.conclude(&mut report, &profiles, &rank_summaries, unblamed);
+        slowness.conclude(&mut report, &profiles, &summaries, unblamed);
         report.lead_with(conclusion);
         job.sources.store();
         Some(report)
@@ -134,27 +107,21 @@ impl Report {
 }
 
 /// Brings every worker's profiles to the first, with the damage that it came upon in reading them.
-fn gather<'a>(
-    job: &'a Job,
-    own: Vec<Profile>,
-    message_counts: MessageCounts,
-) -> Option<(Vec<Profile<'a>>, MessageCounts)> {
+fn gather<'a>(job: &'a Job, own: Vec<Profile>, counts: MessageCounts) -> Option<(Vec<Profile<'a>>, MessageCounts)> {
     let own: Vec<_> = own.into_iter().map(|profile| (profile.member.trace.damage(), profile.totals)).collect();
-    let (ranks, message_counts): (Vec<_>, Vec<_>) = job.team.gather((own, message_counts))?.into_iter().unzip();
+    let (ranks, counts): (Vec<_>, Vec<_>) = job.team.gather((own, counts))?.into_iter().unzip();
     let profiles = job.members.iter().zip(ranks.into_iter().flatten()).map(|(member, (damage, totals))| {
         damage.into_iter().for_each(|note| member.trace.note_damage(note));
         Profile::new(job, member, totals)
     });
-    Some((profiles.collect(), message_counts.into_iter().fold(MessageCounts::default(), MessageCounts::plus)))
+    Some((profiles.collect(), counts.into_iter().fold(MessageCounts::default(), MessageCounts::plus)))
 }
 
-fn rank_row(job: &Job, profile: &Profile, rank_summary: &RankSummary) -> RankRow {
+fn rank_row(job: &Job, profile: &Profile, summary: &RankSummary) -> RankRow {
     let (member, (first, last)) = (profile.member, profile.member.span());
     let open_call = |&(function, site)| {
-        Some(OpenCall {
-            function: member.trace.functions.get(function)?.name.clone(),
-            site: job.source(member, site).to_string(),
-        })
+        let function = member.trace.functions.get(function)?.name.clone();
+        Some(OpenCall { function, site: job.source(member, site).to_string() })
     };
     let in_calls_ns = member.clock.duration(profile.busy(Action::is_communication).since(profile.totals.nested));
     RankRow {
@@ -164,7 +131,7 @@ fn rank_row(job: &Job, profile: &Profile, rank_summary: &RankSummary) -> RankRow
         calls: profile.calls(false),
         duration_ns: last.since(first),
         startup_ns: member.clock.duration(profile.busy(|action| action == Action::Lifecycle)),
-        communication_ns: sum(rank_summary.between_polls.iter().map(|&(_, time_ns)| time_ns).chain([in_calls_ns])),
+        communication_ns: sum(summary.between_polls.iter().map(|&(_, time_ns)| time_ns).chain([in_calls_ns])),
         device_ns: profile.totals.device.busy_ns(),
         split: Split::default(),
         ending: member.trace.ending(),
@@ -192,30 +159,17 @@ fn regions(profiles: &[Profile]) -> Vec<RegionRow> {
     for (name, row) in profiles.iter().flat_map(|profile| &profile.totals.regions) {
         by_name.entry(name).or_insert_with(|| RegionRow { name: name.clone(), ..RegionRow::default() }).add(row);
     }
-    let mut rows: Vec<_> = by_name.into_values().collect();
-    rows.sort_by_key(|row| std::cmp::Reverse(row.time_ns));
-    rows
+    by_name.into_values().sorted_by_key(|row| std::cmp::Reverse(row.time_ns)).collect()
 }
 
 fn clock_summary(job: &Job, early_messages: u64) -> ClockSummary {
-    let mut corrections = Vec::new();
-    for member in &job.members {
-        // Domains are numbered in the order of their first ranks.
-        if let Some(correction) =
-            job.alignment.corrections.get(member.domain).filter(|_| member.domain == corrections.len())
-        {
-            let host = member.trace.description.host.clone();
-            corrections.push(ClockCorrection {
-                host,
-                offset_ns: correction.offset.round() as i64,
-                drift_ppm: correction.drift * 1e6,
-            });
-        }
-    }
-    ClockSummary {
-        domains: corrections.len(),
-        uncertainty_ns: job.alignment.uncertainty_ns,
-        early_messages,
-        corrections,
-    }
+    // Domains are numbered in the order of their first ranks.
+    let domains = job.members.iter().unique_by(|member| member.domain).zip(&job.alignment.corrections);
+    let corrections = Vec::from_iter(domains.map(|(member, correction)| ClockCorrection {
+        host: member.trace.description.host.clone(),
+        offset_ns: correction.offset.round() as i64,
+        drift_ppm: correction.drift * 1e6,
+    }));
+    let uncertainty_ns = job.alignment.uncertainty_ns;
+    ClockSummary { domains: corrections.len(), uncertainty_ns, early_messages, corrections }
 }

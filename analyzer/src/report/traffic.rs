@@ -7,26 +7,24 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    Profile,
     arrivals::{Arrivals, Lateness},
-    profile::Profile,
     rows::{AccessRow, Messages, Pair, SizeClass},
 };
 use crate::{
     job::{Job, Rank},
-    ops::{Arrival, End, MessageSink, Variety},
-    replay::Leftovers,
+    ops::{Arrival, End, Variety},
+    replay::{Leftovers, MessageSink},
 };
 
 pub(crate) struct Matches<'a> {
-    counts: PerLayer<u64>,
-    /// Messages that seem to arrive before they were sent.
-    early: u64,
+    counts: MessageCounts,
     arrivals: Arrivals<'a>,
 }
 
 impl<'a> Matches<'a> {
     pub(crate) fn new(job: &'a Job) -> Self {
-        Self { counts: PerLayer::default(), early: 0, arrivals: Arrivals::new(job) }
+        Self { counts: MessageCounts::default(), arrivals: Arrivals::new(job) }
     }
 }
 
@@ -34,6 +32,7 @@ impl<'a> Matches<'a> {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct MessageCounts {
     pub matched: PerLayer<u64>,
+    /// Messages that seem to arrive before they were sent.
     pub early: u64,
     pub leftovers: PerLayer<Leftovers>,
     pub lateness: FxHashMap<Variety, Lateness>,
@@ -41,12 +40,7 @@ pub(crate) struct MessageCounts {
 
 impl MessageCounts {
     pub(crate) fn of(sinks: Vec<Matches>, leftovers: PerLayer<Leftovers>) -> Self {
-        let of_sink = |Matches { counts, early, arrivals }| Self {
-            matched: counts,
-            early,
-            lateness: arrivals.lateness,
-            ..Self::default()
-        };
+        let of_sink = |Matches { counts, arrivals }| Self { lateness: arrivals.lateness, ..counts };
         sinks.into_iter().map(of_sink).fold(Self { leftovers, ..Self::default() }, Self::plus)
     }
 
@@ -63,8 +57,8 @@ impl MessageCounts {
 impl MessageSink for Matches<'_> {
     #[inline]
     fn message(&mut self, layer: Layer, _: Rank, _: Rank, send: &End, receive: &End) {
-        self.counts[layer] += 1;
-        self.early += u64::from(receive.call.end < send.call.begin && !layer.enqueues());
+        self.counts.matched[layer] += 1;
+        self.counts.early += u64::from(receive.call.end < send.call.begin && !layer.enqueues());
     }
 
     fn arrival(&mut self, arrival: &Arrival) {
@@ -72,7 +66,8 @@ impl MessageSink for Matches<'_> {
     }
 }
 
-pub(crate) fn messages(layer: Layer, profiles: &[Profile], matched: u64, leftovers: Leftovers) -> Messages {
+pub(crate) fn messages(layer: Layer, profiles: &[Profile], counts: &MessageCounts) -> Messages {
+    let (matched, leftovers) = (counts.matched[layer], counts.leftovers[layer]);
     let mut pairs: BTreeMap<(Rank, Rank), Total> = BTreeMap::new();
     let mut to_unnamed = 0u64;
     let mut by_size = Vec::new();
@@ -103,16 +98,14 @@ pub(crate) fn messages(layer: Layer, profiles: &[Profile], matched: u64, leftove
         let max_bytes = u64::MAX.checked_shr(u64::BITS - class).unwrap_or(0);
         SizeClass { min_bytes: max_bytes - max_bytes / 2, max_bytes, count: total.count, bytes: total.bytes }
     };
+    let pair = |((Rank(from), Rank(to)), Total { count, bytes })| Pair { from, to, count, bytes };
     Messages {
         matched,
         unmatched_sends: leftovers.sends,
         unmatched_receives: leftovers.receives,
         ambiguous: leftovers.ambiguous,
         unknown: all.saturating_sub(matched + leftovers.sends + leftovers.ambiguous),
-        pairs: pairs
-            .into_iter()
-            .map(|((from, to), Total { count, bytes })| Pair { from: from.0, to: to.0, count, bytes })
-            .collect(),
+        pairs: pairs.into_iter().map(pair).collect(),
         sizes: (0..).zip(by_size).filter(|(_, total)| total.count > 0).map(size_class).collect(),
     }
 }

@@ -1,4 +1,4 @@
-//! Decides how much of a buffer to believe.
+//! Checks the buffer file that a killed or running process has left, and cuts it off where it is damaged.
 //!
 //! A buffer has no checksum, since its writer would pay for one at every call. So it is held against what has one, which
 //! is its process's definitions and its location's earlier chunks, and against itself. Each test here is one that no running
@@ -10,10 +10,7 @@ use commtrace_format::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{
-    launcher::{LauncherExit, unix_now},
-    process::{Location, Piece, ProcessTrace},
-};
+use super::{LauncherExit, Piece, ProcessTrace, process::Location, unix_now};
 
 const SECOND: f64 = 1e9;
 const DAY: f64 = 86_400.0 * SECOND;
@@ -211,7 +208,7 @@ impl Calls<'_> {
             }
         }
         let mut result = Ok(());
-        layout.effects(call, |effect| result = result.and_then(|()| self.follow_effect(effect, call, has_succeeded)));
+        layout.effects(call, |effect| result = result.and_then(|()| self.check_effect(effect, call, has_succeeded)));
         result
     }
 
@@ -275,7 +272,7 @@ impl Calls<'_> {
         require(status.moved_bytes() <= self.max_bytes, BAD_SIZE)
     }
 
-    fn follow_effect(&mut self, effect: Effect, call: &Call, has_succeeded: bool) -> Result<(), Fault> {
+    fn check_effect(&mut self, effect: Effect, call: &Call, has_succeeded: bool) -> Result<(), Fault> {
         match effect {
             Effect::Post(posting) => {
                 self.check_size(call, posting.bytes.max(posting.assumed_bytes.unwrap_or(0)))?;

@@ -1,4 +1,4 @@
-//! Sets aside a file that is cut off or damaged where other files have all that it holds, as after an interrupted copy.
+//! Leaves out a file that is cut off or damaged where other files have all that it holds, as after an interrupted copy.
 
 use std::{collections::BTreeMap, ffi::OsString};
 
@@ -6,10 +6,7 @@ use commtrace_format::{BufferSnapshot, ChunkHeader, Definition, LocationId, Mile
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    process::{Body, Piece, ProcessTrace},
-    scan::Contents,
-};
+use super::{Contents, Piece, ProcessTrace, process::Body};
 
 /// Merges what each file says about one process.
 pub(crate) fn merge(files: Vec<Contents>) -> Contents {

@@ -10,7 +10,7 @@ use std::{
 
 use commtrace_format::{LogLine, log_name};
 
-use super::process::ProcessTrace;
+use super::ProcessTrace;
 
 /// Of one process. The first are the causes, and the file keeps the rest.
 pub(crate) const MAX_WARNINGS: usize = 1000;

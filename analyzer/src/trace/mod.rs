@@ -6,7 +6,6 @@ mod launcher;
 mod log;
 mod process;
 mod scan;
-mod settings;
 mod spool;
 mod stream;
 
@@ -31,6 +30,7 @@ pub(crate) use stream::{Event, Gap, ProcessStream};
 use crate::{error::Error, team::Team};
 
 /// Every process found in some directories, of any number of attempts.
+#[derive(Default)]
 pub struct Trace {
     pub(crate) processes: Vec<ProcessTrace>,
     /// Where resolved source lines can be stored.
@@ -86,15 +86,8 @@ impl Trace {
         if files.is_empty() {
             return Err(Error::Foreign(first));
         }
-        let mut trace = Self {
-            processes: Vec::new(),
-            directory: paths.iter().find(|path| path.is_dir()).cloned(),
-            stored_sources: Vec::new(),
-            launcher_exits: Vec::new(),
-            opened_at,
-            notes: Vec::new(),
-            team,
-        };
+        let directory = paths.iter().find(|path| path.is_dir()).cloned();
+        let mut trace = Self { directory, opened_at, team, ..Self::default() };
         let mut index = Index::default();
         trace.sort_out(files, &mut index);
         let collect = |(&id, files): (_, &Vec<Contents>)| {
@@ -113,12 +106,10 @@ impl Trace {
         trace.processes.par_iter_mut().for_each(|process| process.finish_assembly(&trace.launcher_exits));
         let unusable = index.unusable.into_iter().filter(|(it, _)| !it.is_spare(&index.openings, &trace.processes));
         trace.notes.extend(unusable.map(|(_, note)| note));
-        trace.processes.iter_mut().for_each(settings::complete);
         trace.processes.par_iter_mut().filter(|process| process.log.is_empty()).for_each(|process| {
             process.log = log::warnings(process, paths);
-            process
-                .definitions
-                .extend((keep_definitions && !process.log.is_empty()).then(|| Definition::Log(process.log.clone())));
+            let log = (keep_definitions && !process.log.is_empty()).then(|| Definition::Log(process.log.clone()));
+            process.definitions.extend(log);
         });
         if trace.processes.is_empty() { Err(Error::Ruined(first)) } else { Ok(trace) }
     }

@@ -15,14 +15,16 @@ use commtrace_format::{
     Module, ModuleId, Process, ProcessId, ProfilerEvent, Pulse, Script, StorageEvent, SymmetricMemory, Termination,
     TerminationCause, Ticks, Transport, UcxWorker, World,
 };
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::{
+    Contents, LauncherExit,
     buffers::{BufferCheck, Verdict},
     copies::ends_of_locations,
-    launcher::LauncherExit,
-    scan::{Contents, read_range},
+    scan::read_range,
 };
 
 /// The longest chunk that is unpacked: that of a call with some 25 million words.
@@ -80,15 +82,13 @@ impl Piece {
             return Ok(bytes);
         }
         let mut records = Vec::new();
-        flate2::read::DeflateDecoder::new(&bytes[..])
-            .take(MAX_UNPACKED_LENGTH)
-            .read_to_end(&mut records)
-            .map_err(|_| damaged())?;
+        let mut decoder = flate2::read::DeflateDecoder::new(&bytes[..]).take(MAX_UNPACKED_LENGTH);
+        decoder.read_to_end(&mut records).map_err(|_| damaged())?;
         Ok(records)
     }
 
     /// Some of what [`Self::read`] has given, and checked.
-    pub fn read_again(&self, range: Range<usize>) -> Result<Vec<u8>, String> {
+    pub fn reread(&self, range: Range<usize>) -> Result<Vec<u8>, String> {
         match &self.body {
             Body::Live(records) => Ok(records[range].to_vec()),
             Body::Stored { kind: BlockKind::PackedChunk, .. } => Ok(self.read()?[range].to_vec()),
@@ -138,7 +138,9 @@ pub struct Footprint {
     pub index: u32,
 }
 
+#[derive(SmartDefault)]
 pub struct ProcessTrace {
+    #[default(ProcessId(0))]
     pub id: ProcessId,
     pub description: Process,
     pub world: Option<World>,
@@ -204,44 +206,18 @@ impl ProcessTrace {
         let description = contents.description().cloned();
         let Contents { files, definitions, pieces, buffers, damage, cut_off, .. } = contents;
         let Some(description) = description else {
-            let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
-            return Err(format!("{} could not be used: the description of its process is missing.", names.join(", ")));
+            let names = files.iter().map(|file| file.display()).join(", ");
+            return Err(format!("{names} could not be used: the description of its process is missing."));
         };
         let mut process = Self {
             id,
             description,
-            world: None,
-            functions: FunctionTable::default(),
-            modules: FxHashMap::default(),
-            scripts: FxHashMap::default(),
-            groups: FxHashMap::default(),
-            communicators: BTreeMap::new(),
-            log: Vec::new(),
-            group_names: FxHashMap::default(),
-            links: Vec::new(),
-            libraries: Vec::new(),
-            ucx_settings: Vec::new(),
-            ucx_workers: BTreeMap::new(),
-            connections: BTreeMap::new(),
-            transports: Vec::new(),
-            texts: FxHashMap::default(),
-            datatypes: FxHashMap::default(),
-            holed_types: Vec::new(),
             files: files.clone(),
             buffer_files: files.into_iter().filter(|file| super::scan::is_named_as_buffer(file)).collect(),
-            footprints: FxHashMap::default(),
-            neighbours: FxHashMap::default(),
-            symmetric: None,
-            milestones: Vec::new(),
-            pulses: BTreeMap::new(),
-            termination: None,
-            exception: None,
-            storage_events: Vec::new(),
-            profiler_events: Vec::new(),
-            locations: Vec::new(),
-            unsorted: Default::default(),
+            unsorted: Contents { pieces, buffers, cut_off, ..Contents::default() },
             definitions: if keep_definitions { definitions.clone() } else { Vec::new() },
-            damage: Mutex::default(),
+            damage: Mutex::new(damage),
+            ..Self::default()
         };
         definitions.into_iter().for_each(|definition| process.learn(definition, shared));
         process.milestones.sort_by_key(|(_, sample)| sample.ticks);
@@ -254,8 +230,11 @@ impl ProcessTrace {
         };
         process.termination = process.termination.filter(|it| !lived_on(it));
 
-        process.unsorted = Contents { pieces, buffers, cut_off, ..Contents::default() };
-        process.damage = Mutex::new(damage);
+        // UCX's variables are only a part of the settings that it ran with. Its first context has them all.
+        let ucx = process.libraries.iter_mut().find(|library| library.layer == Layer::Ucx);
+        if let Some((library, settings)) = ucx.zip(process.ucx_settings.first()) {
+            library.settings.clone_from(settings);
+        }
         Ok(process)
     }
 
@@ -452,6 +431,11 @@ impl ProcessTrace {
         self.ending() == Ending::Finished && is_in_order && !self.has_exited_with_error()
     }
 
+    /// Whether it finished, and its trace is intact.
+    pub fn is_complete(&self) -> bool {
+        self.ending() == Ending::Finished && self.is_intact()
+    }
+
     pub fn last_pulse(&self) -> Option<&Pulse> {
         self.pulses.values().max_by_key(|pulse| (pulse.at.ticks, std::cmp::Reverse(pulse.period_ns)))
     }
@@ -472,21 +456,26 @@ impl ProcessTrace {
         has_locations && self.locations.iter().all(|location| location.has_tail) && !has_unrecorded
     }
 
+    /// Whether it is there to its end, and no damage has shown so far.
+    pub fn is_intact(&self) -> bool {
+        self.has_tail() && self.damage().is_empty()
+    }
+
     /// Whether no call is known to be missing, before any chunk has been read.
     pub fn is_whole(&self) -> bool {
-        let is_unbroken = |location: &Location| {
-            let starts = std::iter::once(0).chain(location.pieces.iter().map(|it| it.header.next_sequence));
-            location
-                .pieces
-                .iter()
-                .zip(starts)
-                .all(|(piece, start)| piece.header.sequence == start && !piece.is_digest())
+        let is_unbroken = |Location { pieces, .. }: &Location| {
+            let starts = std::iter::once(0).chain(pieces.iter().map(|it| it.header.next_sequence));
+            pieces.iter().zip(starts).all(|(piece, start)| piece.header.sequence == start && !piece.is_digest())
         };
-        self.has_tail() && self.damage().is_empty() && self.locations.iter().all(is_unbroken)
+        self.is_intact() && self.locations.iter().all(is_unbroken)
+    }
+
+    pub fn pieces(&self) -> impl Iterator<Item = &Piece> {
+        self.locations.iter().flat_map(|location| &location.pieces)
     }
 
     pub fn headers(&self) -> impl Iterator<Item = &ChunkHeader> {
-        self.locations.iter().flat_map(|location| &location.pieces).map(|piece| &piece.header)
+        self.pieces().map(|piece| &piece.header)
     }
 
     /// From its first record to its last, or if it did not finish, to its last sign of life.
@@ -528,15 +517,10 @@ fn into_locations(mut pieces: Vec<Piece>) -> Vec<Location> {
     });
     let mut locations: Vec<Location> = Vec::new();
     for piece in pieces {
-        match locations.last_mut().filter(|location| location.id == piece.header.location) {
-            None => locations.push(Location {
-                id: piece.header.location,
-                pieces: vec![piece],
-                has_tail: false,
-                forgotten: None,
-            }),
-            Some(location)
-                if location.pieces.last().is_some_and(|last| piece.header.sequence < last.header.next_sequence) => {}
+        let ChunkHeader { location: id, sequence, .. } = piece.header;
+        match locations.last_mut().filter(|location| location.id == id) {
+            None => locations.push(Location { id, pieces: vec![piece], has_tail: false, forgotten: None }),
+            Some(location) if location.pieces.last().is_some_and(|last| sequence < last.header.next_sequence) => {}
             Some(location) => location.pieces.push(piece),
         }
     }

@@ -3,9 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{
-        ErrorKind, Read, Seek, SeekFrom, {self},
-    },
+    io::{self, ErrorKind, Read, Seek, SeekFrom},
     path::Path,
     sync::Arc,
 };
@@ -16,10 +14,7 @@ use commtrace_format::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{
-    copies::Opening,
-    process::{Body, Piece},
-};
+use super::{Opening, Piece, process::Body};
 use crate::error::Error;
 
 /// What the files say about one process.

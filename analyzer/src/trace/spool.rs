@@ -1,28 +1,23 @@
 //! Fetches what a process in network mode still has on its node, where that node is this one.
 
 use std::{
-    fs::{
-        File, {self},
-    },
+    fs::{self, File},
     path::{Path, PathBuf},
 };
 
 use commtrace_format::{ClockSample, Definition, FILE_EXTENSION, Milestone, ProcessId};
 use commtrace_settings::FreeSpace;
 
-use super::{
-    scan::{Contents, Scanned, is_named_as_buffer},
-    scan_path,
-};
+use super::{Contents, Scanned, scan::is_named_as_buffer, scan_path};
 use crate::team::Team;
 
-/// Scans the spool. A dead process's files are first moved into the trace directory, if that has room for them.
+/// Scans the spool. A dead process's files are first moved into the trace directory, if they fit there.
 pub(crate) fn collect(id: ProcessId, contents: &Contents) -> Vec<Scanned> {
     let Some(spool) = spool_of(id, contents) else { return Vec::new() };
     let Ok(entries) = fs::read_dir(&spool) else { return Vec::new() };
     let files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
     let directory = contents.files.first().and_then(|file| file.parent());
-    if let Some(directory) = directory.filter(|directory| is_dead(&files) && has_capacity(directory, &files))
+    if let Some(directory) = directory.filter(|directory| is_dead(&files) && has_space_for(directory, &files))
         && let Ok(moved) = move_files(id, &files, directory)
     {
         files.iter().for_each(|file| drop(fs::remove_file(file)));
@@ -38,10 +33,7 @@ pub(crate) fn collect(id: ProcessId, contents: &Contents) -> Vec<Scanned> {
 
 /// Only a directory that is named after the process is touched, whatever the trace says.
 fn spool_of(id: ProcessId, contents: &Contents) -> Option<PathBuf> {
-    let spool = contents.definitions.iter().find_map(|definition| match definition {
-        Definition::Process(process) => process.spool.as_ref(),
-        _ => None,
-    })?;
+    let spool = contents.description()?.spool.as_ref()?;
     let path = PathBuf::from(String::from_utf8_lossy(&spool.directory).as_ref());
     path.ends_with(format!("commtrace-{:016x}", id.0)).then_some(path)
 }
@@ -52,7 +44,7 @@ fn is_dead(files: &[PathBuf]) -> bool {
     buffers.peek().is_some() && buffers.all(|file| File::open(file).is_ok_and(|file| file.try_lock().is_ok()))
 }
 
-fn has_capacity(directory: &Path, files: &[PathBuf]) -> bool {
+fn has_space_for(directory: &Path, files: &[PathBuf]) -> bool {
     let length: u64 = files.iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum();
     length <= FreeSpace::of(directory).for_output()
 }

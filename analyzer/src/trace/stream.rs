@@ -1,16 +1,17 @@
-//! A process's calls in the order they began, but for one that follows the calls nested in it, across its threads, with its gaps in their places.
+//! Merges the calls of a process's threads into one stream, in the order in which they began, with gaps in their places.
+//! A call with others nested in it comes after those.
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
 use commtrace_format::{Call, CallReader, Digest, Ledger, LocationId, Outline, Ticks};
 
-use super::process::{Location, ProcessTrace};
+use super::{ProcessTrace, process::Location};
 
 /// Of records, over all locations that are read at once. Each part of a chunk costs opening its file.
 const MAX_BYTES_HELD: usize = 96 << 20;
 const MIN_PART_LENGTH: usize = 4 << 10;
 
-/// A stretch of one location whose calls are not in the trace.
+/// A period in which one location's calls are not in the trace.
 pub(crate) struct Gap {
     pub begin: Ticks,
     pub end: Ticks,
@@ -97,7 +98,7 @@ impl<'a> LocationStream<'a> {
             return false;
         };
         let Some(range) = outline.part(part) else { return false };
-        match self.location.pieces[self.next_piece - 1].read_again(range) {
+        match self.location.pieces[self.next_piece - 1].reread(range) {
             Ok(records) => {
                 self.reader.next_part(&outline, part, records);
                 self.outline = Some((outline, part));
@@ -264,12 +265,8 @@ impl<'a> ProcessStream<'a> {
                 None => {}
             },
             None => {
-                let first_events = self
-                    .locations
-                    .iter_mut()
-                    .zip(0..)
-                    .filter_map(|(location, index)| Some(Reverse((location.advance()?, index))));
-                self.waiting.extend(first_events);
+                let locations = self.locations.iter_mut().zip(0..);
+                self.waiting.extend(locations.filter_map(|(it, index)| Some(Reverse((it.advance()?, index)))));
             }
         }
         let Reverse((time, location)) = self.waiting.pop()?;

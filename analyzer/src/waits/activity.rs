@@ -1,11 +1,13 @@
-//! Cuts one location's time into stays and the computation between them. A tight loop of polls is one stay.
+//! Divides a thread's time into blocking intervals, in which it may wait, and the computation between them. A tight loop
+//! of polls is one interval.
 
 use rustc_hash::FxHashSet;
+use smart_default::SmartDefault;
 
-use super::{BlockingInterval, Segment, Shape, locations::LocationIndex, places::PlaceId};
+use super::{BlockingInterval, LocationIndex, PlaceId, Segment, Shape};
 use crate::job::{Nanos, Span};
 
-/// Shorter stretches count in the totals, but not under a place.
+/// Shorter segments count in the totals, but not under a call site.
 pub(crate) const MIN_SEGMENT_NS: u64 = 1000;
 /// Polls that are further apart on average have work between them.
 const MAX_POLL_GAP_NS: u64 = 100_000;
@@ -40,9 +42,10 @@ impl Polls {
     }
 }
 
+#[derive(SmartDefault)]
 pub(crate) struct Activity {
     pub location: LocationIndex,
-    /// The end of its last stay.
+    /// The end of its last blocking interval.
     pub until: Option<Nanos>,
     polls: Option<Polls>,
     /// Where those were.
@@ -52,6 +55,7 @@ pub(crate) struct Activity {
     /// The time that polls with work or sleep between them spanned and took, and where the last such run ended.
     pub loose_polls_ns: u64,
     pub in_loose_polls_ns: u64,
+    #[default(Nanos(-Nanos::LIMIT))]
     loose_until: Nanos,
     /// For each place, the time between its polls that counts as time in it.
     pub between_polls: Vec<(PlaceId, u64)>,
@@ -63,20 +67,7 @@ pub(crate) struct Activity {
 
 impl Activity {
     pub(crate) fn new(location: LocationIndex, wants_segments: bool) -> Self {
-        Self {
-            location,
-            until: None,
-            polls: None,
-            polled_at: Vec::new(),
-            has_nested_calls: false,
-            in_calls_ns: 0,
-            loose_polls_ns: 0,
-            in_loose_polls_ns: 0,
-            loose_until: Nanos(-Nanos::LIMIT),
-            between_polls: Vec::new(),
-            loops: FxHashSet::default(),
-            segments: wants_segments.then(Vec::new),
-        }
+        Self { location, segments: wants_segments.then(Vec::new), ..Self::default() }
     }
 
     pub(crate) fn poll(&mut self, polls: Polls) {
@@ -109,7 +100,7 @@ impl Activity {
     #[cold]
     fn count_polls(&mut self) {
         let Some(run) = self.polls.take() else { return };
-        self.occupy(run.place, run.span);
+        self.count_call(run.place, run.span);
         match self.between_polls.iter_mut().find(|(place, _)| *place == run.place) {
             Some((_, sum)) => *sum = sum.saturating_add(run.idle_ns()),
             None => self.between_polls.push((run.place, run.idle_ns())),
@@ -123,7 +114,7 @@ impl Activity {
         if let Some(span) = self.polls.is_some().then(|| self.close_loop(place, span, has_polled)).flatten() {
             return BlockingInterval { span, location: self.location, place, shape: Shape::Compound };
         }
-        self.occupy(place, span);
+        self.count_call(place, span);
         BlockingInterval { span, location: self.location, place, shape }
     }
 
@@ -149,7 +140,7 @@ impl Activity {
     }
 
     #[inline(always)]
-    fn occupy(&mut self, place: PlaceId, span: Span) {
+    fn count_call(&mut self, place: PlaceId, span: Span) {
         self.in_calls_ns = self.in_calls_ns.saturating_add(self.pass(place, span));
     }
 

@@ -1,14 +1,9 @@
-//! Brings the members' parts in each collective together, and finds whom each of them needed.
+//! Brings the members' parts in each collective together, and finds whom each of them waited for.
 
 use commtrace_format::Pattern;
 use rustc_hash::FxHashMap;
 
-use super::{
-    BlockingInterval, Point, WaitKind,
-    locations::Locations,
-    log::{Dependencies, Dependency, Part, Proof},
-    sequencer::MIN_STALL_NS,
-};
+use super::{BlockingInterval, Dependencies, Dependency, Locations, MIN_STALL_NS, Point, Proof, WaitKind, log::Part};
 use crate::{
     job::{GroupIndex, Job, Nanos},
     ops::CollectiveId,
@@ -56,7 +51,7 @@ impl<'a> Collectives<'a> {
                 false => wait_for_root(&parts, dependencies),
             }
             parts.clear();
-            // A small group could get the room of a large one, until all had as much.
+            // A small group could get the allocation of a large one, until all were that large.
             self.spare.extend(Some(parts).filter(|parts| parts.capacity() <= 64));
         }
     }
@@ -86,14 +81,9 @@ impl<'a> Collectives<'a> {
         }
         for &(ref part, interval) in &*parts {
             // Who leaves before the last arrives has waited, if at all, for the last before that.
-            let cause = match interval.span.end > last.time || part.own.needs_every_member {
-                true => last,
-                false => {
-                    parts[parts.partition_point(|(it, _)| it.arrival.time < interval.span.end).saturating_sub(1)]
-                        .0
-                        .arrival
-                }
-            };
+            let last_before = || parts.partition_point(|(it, _)| it.arrival.time < interval.span.end).saturating_sub(1);
+            let waits_for_last = interval.span.end > last.time || part.own.needs_every_member;
+            let cause = if waits_for_last { last } else { parts[last_before()].0.arrival };
             let (kind, proof) = match pattern {
                 Pattern::AllToOne if part.own.is_root => (WaitKind::EarlyReduce, Proof::Certain),
                 // A tree passes data through other members, and a large message needs its receiver.
@@ -101,8 +91,8 @@ impl<'a> Collectives<'a> {
                 Pattern::Fence => (WaitKind::WaitAtFence, Proof::Certain),
                 _ => (WaitKind::WaitAtCollective, Proof::Certain),
             };
-            let instance_of = (cause.location == last.location).then_some(group);
-            dependencies.add(Dependency { interval, cause, kind, proof, bytes: part.own.bytes, instance_of });
+            let group = (cause.location == last.location).then_some(group);
+            dependencies.add(Dependency { interval, cause, kind, proof, bytes: part.own.bytes, group });
         }
     }
 
@@ -120,7 +110,7 @@ impl<'a> Collectives<'a> {
 }
 
 fn certain(part: &Part, interval: BlockingInterval, cause: Point, kind: WaitKind) -> Dependency {
-    Dependency { interval, cause, kind, proof: Proof::Certain, bytes: part.own.bytes, instance_of: None }
+    Dependency { interval, cause, kind, proof: Proof::Certain, bytes: part.own.bytes, group: None }
 }
 
 /// Many runtimes move a nonblocking collective on only inside a call, so a member that posted in time still holds the others
@@ -135,15 +125,9 @@ fn wait_for_progress(parts: &mut [Completed], dependencies: &mut Dependencies) {
     for &(ref part, interval) in &*parts {
         let entered = parts.partition_point(|(_, other)| other.span.begin < interval.span.end);
         if let Some((_, last)) = parts[..entered].last().filter(|(_, last)| is_late(last)) {
-            let (kind, instance_of) = (WaitKind::WaitAtCollective, (entered == parts.len()).then_some(part.id.group));
-            dependencies.add(Dependency {
-                interval,
-                cause: last.start(),
-                kind,
-                proof: Proof::Stalled,
-                bytes: part.own.bytes,
-                instance_of,
-            });
+            let (kind, group) = (WaitKind::WaitAtCollective, (entered == parts.len()).then_some(part.id.group));
+            let (cause, bytes) = (last.start(), part.own.bytes);
+            dependencies.add(Dependency { interval, cause, kind, proof: Proof::Stalled, bytes, group });
         }
     }
 }

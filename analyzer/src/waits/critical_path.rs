@@ -1,14 +1,13 @@
 //! The chain of work that made the run as long as it was. It can only be followed from the end, so the waits and the
 //! work are logged, to scratch disk if they are many, and read back in reverse.
 
-use std::io::{
-    Read, Seek, SeekFrom, Write, {self},
-};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use prost::encoding::{decode_varint, encode_varint};
+use smart_default::SmartDefault;
 use tempfile::SpooledTempFile;
 
-use super::{Segment, Wait, locations::LocationIndex, places::PlaceId, recorder::RankSummary};
+use super::{LocationIndex, PlaceId, RankSummary, Segment, Wait, WaitSink};
 use crate::job::{Nanos, Span};
 
 const BLOCK_BYTES: usize = 1 << 18;
@@ -16,15 +15,17 @@ const MAX_BYTES_IN_MEMORY: usize = 64 << 20;
 
 /// The path, from its end to its start.
 pub(crate) enum PathStep {
-    /// The part of a stretch that is in the next leg.
+    /// The part of a segment that is in the next leg.
     Work(Segment),
     /// Each ends where the one before it began.
     Leg(LocationIndex, Span),
 }
 
 /// A record is its location, what it is, its end as a difference from the last one's, and its length.
+#[derive(SmartDefault)]
 pub(crate) struct PathLog {
     /// The first error ends the log.
+    #[default(Ok(tempfile::spooled_tempfile(MAX_BYTES_IN_MEMORY)))]
     file: io::Result<SpooledTempFile>,
     block_lengths: Vec<usize>,
     block: Vec<u8>,
@@ -34,28 +35,20 @@ pub(crate) struct PathLog {
 const WAIT: u64 = 1;
 const IN_CALL: u64 = 2;
 
-impl Default for PathLog {
-    fn default() -> Self {
-        let file = Ok(tempfile::spooled_tempfile(MAX_BYTES_IN_MEMORY));
-        Self { file, block_lengths: Vec::new(), block: Vec::new(), last_end: Nanos(0) }
+impl WaitSink for PathLog {
+    #[inline]
+    fn segment(&mut self, segment: &Segment) {
+        let what = u64::from(segment.place.0) << 2 | if segment.is_in_call { IN_CALL } else { 0 };
+        self.record(segment.location, what, segment.span);
+    }
+
+    #[inline]
+    fn wait(&mut self, wait: &Wait) {
+        self.record(wait.interval.location, u64::from(wait.cause.location.0) << 2 | WAIT, wait.span);
     }
 }
 
 impl PathLog {
-    #[inline]
-    pub(crate) fn add_segment(&mut self, segment: &Segment) {
-        self.record(
-            segment.location,
-            u64::from(segment.place.0) << 2 | if segment.is_in_call { IN_CALL } else { 0 },
-            segment.span,
-        );
-    }
-
-    #[inline]
-    pub(crate) fn add_wait(&mut self, wait: &Wait) {
-        self.record(wait.interval.location, u64::from(wait.cause.location.0) << 2 | WAIT, wait.span);
-    }
-
     #[inline(always)]
     fn record(&mut self, location: LocationIndex, what: u64, span: Span) {
         let step = span.end.0 - std::mem::replace(&mut self.last_end, span.end).0;
@@ -80,11 +73,11 @@ impl PathLog {
     /// Goes from `end` back to 0, starting on the rank that was the last to finish its work. The error is the scratch file's.
     pub(crate) fn walk(
         mut self,
-        rank_summaries: &[RankSummary],
+        summaries: &[RankSummary],
         end: Nanos,
         mut show: impl FnMut(PathStep),
     ) -> io::Result<()> {
-        let Some((_, mut location)) = rank_summaries.iter().map(|rank_summary| rank_summary.finish_line).max() else {
+        let Some((_, mut location)) = summaries.iter().map(|summary| summary.finish_line).max() else {
             return Ok(());
         };
         self.end_block();
@@ -100,11 +93,8 @@ impl PathLog {
                 let mut word = || decode_varint(&mut bytes).map_err(io::Error::other);
                 let (location, what, step, length) = (word()?, word()?, word()?, word()?);
                 end.0 += (step >> 1) as i64 ^ -((step & 1) as i64);
-                records.push((
-                    LocationIndex(location as u32),
-                    what,
-                    Span { begin: Nanos((end.0 - length as i64).max(0)), end },
-                ));
+                let begin = Nanos((end.0 - length as i64).max(0));
+                records.push((LocationIndex(location as u32), what, Span { begin, end }));
             }
             for (own, what, span) in records.drain(..).rev() {
                 let span = Span { end: span.end.min(time), ..span };

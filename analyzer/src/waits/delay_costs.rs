@@ -1,8 +1,8 @@
-//! What one location's waiting so far is owed to, oldest first.
+//! The delays that caused a thread's waiting so far, oldest first, so that its own lateness can be charged to them.
 
 use crate::job::Nanos;
 
-/// So many of the newest debts are never merged.
+/// So many of the newest costs are never merged.
 const EXACT: usize = 16;
 const MIN_LENGTH_TO_MERGE: usize = 64;
 /// One wait is shared among at most this many causes.

@@ -1,11 +1,10 @@
-//! The signals that one rank's one-sided calls give, and those that they wait for.
+//! Finds what a one-sided call waits for, such as an exposure epoch or a lock, and which such waits it ends for others.
 
 use commtrace_format::{Action, Field, Pattern, Property};
 
 use super::{
-    BlockingInterval,
+    BlockingInterval, Log,
     activity::MIN_SEGMENT_NS,
-    log::Log,
     signals::{Awaited, Key, Signal},
 };
 use crate::{

@@ -1,4 +1,4 @@
-//! Whatever does one thing at a time: each thread of a rank, and its device.
+//! Numbers the job's locations. A location does one thing at a time: it is a thread of a rank, or its device.
 
 use commtrace_format::LocationId;
 use rustc_hash::FxHashMap;

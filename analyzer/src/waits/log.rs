@@ -1,11 +1,10 @@
-//! What the ranks hand to the sequencer, and what it makes of that.
+//! The records in which each rank tells when it posted and completed its operations, and the dependencies found in them.
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BlockingInterval, Point, Segment, WaitKind,
+    BlockingInterval, PlaceId, Point, Segment, WaitKind,
     messages::Pair,
-    places::PlaceId,
     signals::{Awaited, Signal},
 };
 use crate::{
@@ -20,7 +19,7 @@ pub(crate) struct Log {
     pub calls: u64,
     /// In the order of their notes.
     pub posts: Vec<Post>,
-    /// By note. An operation that was not seen to complete has no stay.
+    /// By note. An operation that was not seen to complete has no interval.
     pub completions: Vec<(u32, Option<BlockingInterval>)>,
     pub parts: Vec<(Part, BlockingInterval)>,
     pub signals: Vec<Signal>,
@@ -59,7 +58,7 @@ pub(crate) struct Round {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Proof {
-    /// The stay could not end before its cause.
+    /// The interval could not end before its cause.
     Certain,
     /// It ended after its cause, and runtimes often make it wait for that.
     Likely,
@@ -67,7 +66,7 @@ pub(crate) enum Proof {
     Stalled,
 }
 
-/// Something that a stay may have waited for.
+/// Something that a blocking interval may have waited for.
 #[derive(Clone, Copy)]
 pub(crate) struct Dependency {
     pub interval: BlockingInterval,
@@ -75,14 +74,15 @@ pub(crate) struct Dependency {
     pub kind: WaitKind,
     pub proof: Proof,
     pub bytes: u64,
-    pub instance_of: Option<GroupIndex>,
+    /// Where the cause is the last member to arrive at a collective, that collective's group.
+    pub group: Option<GroupIndex>,
 }
 
 #[derive(Default)]
 pub(crate) struct Dependencies(pub Vec<Dependency>);
 
 impl Dependencies {
-    /// Keeps only what came after its stay began.
+    /// Keeps only a cause that came after its interval began.
     #[inline(always)]
     pub(crate) fn add(&mut self, dependency: Dependency) {
         let Dependency { interval, cause, proof, .. } = &dependency;
@@ -95,7 +95,7 @@ impl Dependencies {
     }
 }
 
-/// Takes the items, and leaves room for a few more than that.
+/// Takes the items, and leaves capacity for a few more than that.
 pub(crate) fn renew<T>(items: &mut Vec<T>) -> Vec<T> {
     std::mem::replace(items, Vec::with_capacity(items.len() + items.len() / 8))
 }

@@ -1,14 +1,8 @@
-//! Brings what every worker has logged to the first one's sequencer.
+//! Gathers the logs of all the analyzer's workers on the first one, which finds the waits in them.
 
 use std::sync::mpsc::SyncSender;
 
-use super::{
-    Waiting, log,
-    log::{Log, Round},
-    messages::{Pair, Pairs},
-    places::Dictionary,
-    recorder::{RankSummary, WaitRecorder},
-};
+use super::{Log, Pairs, RankSummary, WaitRecorder, Waiting, log, log::Round, messages::Pair, places::Dictionary};
 use crate::job::{Job, Nanos};
 
 pub(crate) struct LogGather<'a> {
@@ -44,15 +38,15 @@ impl<'j> LogGather<'j> {
         let _ = self.rounds.send(round);
     }
 
-    pub(crate) fn finish(mut self, rank_summaries: Vec<RankSummary>) -> Vec<RankSummary> {
+    pub(crate) fn finish(mut self, summaries: Vec<RankSummary>) -> Vec<RankSummary> {
         let mut all = Vec::new();
-        let parts = self.job.team.gather((self.dictionary.news(), rank_summaries));
-        for (worker, (places, mut rank_summaries)) in parts.into_iter().flatten().enumerate() {
-            let polled = rank_summaries.iter_mut().flat_map(|RankSummary { between_polls, loops, .. }| {
+        let parts = self.job.team.gather((self.dictionary.news(), summaries));
+        for (worker, (places, mut summaries)) in parts.into_iter().flatten().enumerate() {
+            let polled = summaries.iter_mut().flat_map(|RankSummary { between_polls, loops, .. }| {
                 between_polls.iter_mut().map(|(place, _)| place).chain(loops.as_flattened_mut())
             });
             self.dictionary.translate(worker, places, polled);
-            all.extend(rank_summaries);
+            all.extend(summaries);
         }
         all
     }

@@ -1,4 +1,4 @@
-//! Joins each matched message with the stays in which its two ends completed.
+//! Finds late senders and late receivers, from each matched message and the calls in which its two ends completed.
 
 use std::collections::VecDeque;
 
@@ -7,13 +7,12 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BlockingInterval, Point, Shape, Transit, WaitKind,
-    log::{Dependencies, Dependency, Log, Post, Proof},
-    sequencer::MIN_STALL_NS,
+    BlockingInterval, Dependencies, Dependency, Log, MIN_STALL_NS, Point, Proof, Shape, Transit, WaitKind, log::Post,
 };
 use crate::{
     job::{Job, Nanos, Rank},
-    ops::{End, MessageSink},
+    ops::End,
+    replay::MessageSink,
 };
 
 const HAS_NOTE: u32 = 1 << 31;
@@ -106,11 +105,8 @@ pub(crate) struct Messages<'a> {
 
 impl<'a> Messages<'a> {
     pub(crate) fn new(job: &'a Job) -> Self {
-        Self {
-            job,
-            ranks: job.members.iter().map(|_| Operations::default()).collect(),
-            receivers: FxHashMap::default(),
-        }
+        let ranks = job.members.iter().map(|_| Operations::default()).collect();
+        Self { job, ranks, receivers: FxHashMap::default() }
     }
 
     #[inline(always)]
@@ -159,7 +155,7 @@ impl<'a> Messages<'a> {
         };
         if let Some(interval) = receive.interval {
             let (kind, proof) = (WaitKind::LateSender, Proof::Certain);
-            dependencies.add(Dependency { interval, cause: send.posted, kind, proof, bytes, instance_of: None });
+            dependencies.add(Dependency { interval, cause: send.posted, kind, proof, bytes, group: None });
         }
         match send.is_complete {
             true => wait_after_sending(&send, &receive, bytes, dependencies),
@@ -168,7 +164,7 @@ impl<'a> Messages<'a> {
         if let Some(interval) =
             send.interval.filter(|it| it.span.length() > MIN_STALL_NS && it.span.end <= receive.posted.time)
         {
-            self.wait_for_capacity(interval, pair, dependencies);
+            self.wait_for_buffers(interval, pair, dependencies);
         }
         let under_way = send.posted.time.max(receive.posted.time);
         Some(Transit { sender: send.posted.location, under_way, interval: receive.interval?, bytes })
@@ -176,26 +172,15 @@ impl<'a> Messages<'a> {
 
     /// A small send that found the runtime's buffers full ends when its receiver is back for the earlier ones.
     #[cold]
-    fn wait_for_capacity(
-        &self,
-        interval: BlockingInterval,
-        &Pair { receive: (receiver, _), bytes, .. }: &Pair,
-        dependencies: &mut Dependencies,
-    ) {
+    fn wait_for_buffers(&self, interval: BlockingInterval, pair: &Pair, dependencies: &mut Dependencies) {
+        let Pair { receive: (receiver, _), bytes, .. } = *pair;
         let Some(returns) = self.job.member_index(receiver).map(|index| &self.ranks[index].returns) else { return };
         let back = returns.get(returns.partition_point(|point| point.time <= interval.span.begin));
         let ends_it = |back: &&Point| interval.span.end.since(back.time) <= interval.span.length() / 4;
-        if let Some(&cause) =
-            back.filter(ends_it).filter(|_| bytes <= MAX_EAGER_BYTES && interval.shape != Shape::Assumed)
-        {
-            dependencies.add(Dependency {
-                interval,
-                cause,
-                kind: WaitKind::LateReceiver,
-                proof: Proof::Stalled,
-                bytes,
-                instance_of: None,
-            });
+        let is_eager = bytes <= MAX_EAGER_BYTES && interval.shape != Shape::Assumed;
+        if let Some(&cause) = back.filter(ends_it).filter(|_| is_eager) {
+            let (kind, proof) = (WaitKind::LateReceiver, Proof::Stalled);
+            dependencies.add(Dependency { interval, cause, kind, proof, bytes, group: None });
         }
     }
 
@@ -217,7 +202,7 @@ impl<'a> Messages<'a> {
 fn wait_after_sending(send: &Operation, receive: &Operation, bytes: u64, dependencies: &mut Dependencies) {
     let Some(sending) = send.interval else { return };
     let mut add = |interval, cause, kind, proof| {
-        dependencies.add(Dependency { interval, cause, kind, proof, bytes, instance_of: None })
+        dependencies.add(Dependency { interval, cause, kind, proof, bytes, group: None })
     };
     let proof = if bytes > MAX_EAGER_BYTES || send.is_synchronous { Proof::Likely } else { Proof::Stalled };
     add(sending, receive.posted, WaitKind::LateReceiver, proof);

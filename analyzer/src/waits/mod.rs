@@ -1,6 +1,6 @@
 //! Who waited for whom, and when. `docs/waiting.md` gives the rules.
 //!
-//! Beside a replay, each rank logs when it arrived at its operations and when it stayed for them. One thread joins the
+//! Beside a replay, each rank logs when it posted its operations and when it was blocked in them. One thread joins the
 //! logs into waits, and shows them in an order in which each comes after those that led to it.
 
 mod activity;
@@ -22,6 +22,7 @@ use std::sync::mpsc::sync_channel;
 pub(crate) use critical_path::{PathLog, PathStep};
 pub(crate) use delay_costs::{CauseIndex, DelayCosts, Shares};
 pub(crate) use locations::{LocationIndex, Locations};
+use log::{Dependencies, Dependency, Log, Proof};
 use log_gather::LogGather;
 use messages::Pairs;
 pub(crate) use places::{Place, PlaceId, Places};
@@ -33,8 +34,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     job::{GroupIndex, Job, Member, Nanos, Progress, Span},
-    ops::{MessageSink, Observer},
-    replay::{Replay, replay_in_rounds},
+    ops::Observer,
+    replay::{MessageSink, Replay, replay_in_rounds},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, strum::IntoStaticStr)]
@@ -96,7 +97,7 @@ pub(crate) struct Wait {
     pub cause: Point,
     pub bytes: u64,
     /// The group whose last member to arrive is the cause.
-    pub instance_of: Option<GroupIndex>,
+    pub group: Option<GroupIndex>,
 }
 
 /// A message between two hosts.
@@ -137,7 +138,7 @@ pub(crate) struct Waiting<'a> {
 pub(crate) struct Waited<O, S> {
     pub replay: Replay<O, S>,
     /// In the order of the job's members.
-    pub rank_summaries: Vec<RankSummary>,
+    pub summaries: Vec<RankSummary>,
     pub unblamed: Unblamed,
 }
 
@@ -172,11 +173,10 @@ impl<'a> Waiting<'a> {
                 |observers, sinks, frontier| gather.hand_over(observers, sinks, frontier),
             );
             gather.hand_over(&mut observers.iter_mut(), &mut sinks.iter_mut(), Nanos(Nanos::LIMIT));
-            let (observers, rank_summaries) =
-                observers.into_iter().map(|(own, it)| (own, it.into_rank_summary())).unzip();
+            let (observers, summaries) = observers.into_iter().map(|(own, it)| (own, it.into_rank_summary())).unzip();
             Waited {
                 replay: Replay { observers, sinks: sinks.into_iter().map(|(sink, _)| sink).collect(), leftovers },
-                rank_summaries: gather.finish(rank_summaries),
+                summaries: gather.finish(summaries),
                 unblamed: sequencer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).unwrap_or_default(),
             }
         })

@@ -1,4 +1,4 @@
-//! Logs when one rank arrives at its operations, and when it stays for them. Only the program's own calls count, so a
+//! Logs when one rank posts its operations, and when it is blocked in them. Only the program's own calls count, so a
 //! wait is seen in one layer.
 
 use commtrace_format::{Action, Completion, Field, GroupId, LocationId, Pattern, Posting, Property, peer};
@@ -6,13 +6,11 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BlockingInterval, Point, Shape, Waiting,
+    BlockingInterval, LocationIndex, Log, PlaceId, Point, Shape, Waiting,
     activity::{Activity, Polls},
     epochs,
-    locations::LocationIndex,
-    log::{Log, Part, Post},
+    log::{Part, Post},
     messages::note_of,
-    places::PlaceId,
     signals,
 };
 use crate::{
@@ -35,7 +33,7 @@ pub(crate) struct Usage {
     pub idle_in_polls_ns: u64,
 }
 
-/// What is left of a rank's attendance at the end.
+/// What a rank's recorder knows at the end.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct RankSummary {
     /// That of the location which stands for the rank: its thread with the most calls, or its device if that spends longer in
@@ -80,7 +78,7 @@ pub(crate) struct WaitRecorder<'a> {
     /// The notes of what the current call has completed, and the call that posted the last that completes in a callback.
     completed: Vec<u32>,
     last_finished: Option<Origin>,
-    /// The stays of matching probes, by their operation, and the operation of the current one.
+    /// The intervals of matching probes, by their operation, and the operation of the current one.
     claims: FxHashMap<u64, BlockingInterval>,
     claiming: Option<u64>,
     /// Its parts in the collectives that are under way, by operation, and in those that the current call has completed.
@@ -175,13 +173,8 @@ impl<'a> WaitRecorder<'a> {
     pub(crate) fn into_rank_summary(self) -> RankSummary {
         let between_polls = self.locations.iter().flat_map(|(activity, _)| &activity.between_polls).copied().collect();
         let loops = self.locations.iter().flat_map(|(activity, _)| &activity.loops).copied().collect();
-        RankSummary {
-            usage: self.usage(),
-            finish_line: self.finish_line(),
-            between_polls,
-            loops,
-            regions: self.regions,
-        }
+        let (usage, finish_line) = (self.usage(), self.finish_line());
+        RankSummary { usage, finish_line, between_polls, loops, regions: self.regions }
     }
 
     #[inline(always)]
@@ -269,13 +262,10 @@ impl<'a> WaitRecorder<'a> {
             Action::Claim => self.claims.extend(self.claiming.take().map(|operation| (operation, interval))),
             _ => {
                 let arrival = Point { time: span.begin, ..interval.start() };
-                if layout.action == Action::FreeGroup
-                    && layout.args.has(Field::Window)
-                    && call.returned
-                    && layout.error(call) == 0
-                {
-                    self.completed_parts
-                        .extend(Part::of(view.state.collectives.window_free(self.member, layout, call), arrival));
+                let frees_window = layout.action == Action::FreeGroup && layout.args.has(Field::Window);
+                if frees_window && call.returned && layout.error(call) == 0 {
+                    let part = view.state.collectives.window_free(self.member, layout, call);
+                    self.completed_parts.extend(Part::of(part, arrival));
                 }
                 epochs::observe(self.waiting.job, self.member, view, arrival, interval, &mut self.log);
             }
@@ -391,10 +381,8 @@ impl Observer for WaitRecorder<'_> {
         let Some((device, _)) = self.locations.last_mut() else { return };
         device.until.get_or_insert(self.active_since.min(span.begin));
         let interval = BlockingInterval { shape: Shape::Compound, ..device.interval(place, span, false) };
-        self.log.parts.extend(
-            CollectivePart::on_device(self.member, execution)
-                .and_then(|own| Some((Part::of(own, interval.start())?, interval))),
-        );
+        let part = CollectivePart::on_device(self.member, execution).and_then(|own| Part::of(own, interval.start()));
+        self.log.parts.extend(part.map(|part| (part, interval)));
         signals::on_device(self.waiting.job, self.member, execution, interval, &mut self.log);
     }
 

@@ -1,17 +1,13 @@
-//! Turns needs into waits, in the order in which their stays end.
+//! Decides which dependencies made a rank wait, and for how long. It reports the waits in the order in which they ended.
 //!
-//! A need is known only when both sides have been read, so the sequencer runs a fixed number of calls behind the replay.
+//! A dependency is known only when both sides have been read, so this runs a fixed number of calls behind the replay.
 //! That number, and with it the result, does not depend on the number of threads.
 
 use std::{cmp::Reverse, collections::VecDeque};
 
 use super::{
-    Segment, Shape, Transit, Wait, WaitSink,
-    collectives::Collectives,
-    locations::{LocationIndex, Locations},
-    log::{Dependencies, Dependency, Proof, Round},
-    messages::Messages,
-    signals::Signals,
+    Dependencies, Dependency, LocationIndex, Locations, Proof, Segment, Shape, Transit, Wait, WaitSink,
+    collectives::Collectives, log::Round, messages::Messages, signals::Signals,
 };
 use crate::job::{Job, Nanos, Span};
 
@@ -38,7 +34,7 @@ pub(crate) struct Unblamed {
 struct State {
     segments: VecDeque<Segment>,
     waited_until: Nanos,
-    /// The end of the last stay that had a wait, and of the last wait that was not blamed.
+    /// The end of the last interval that had a wait, and of the last wait that was not blamed.
     interval_end: Nanos,
     doubted_until: Nanos,
 }
@@ -56,7 +52,7 @@ pub(crate) struct Sequencer<'a, W> {
     /// The calls that had been read after each recent round, and its frontier.
     rounds: VecDeque<(u64, Nanos)>,
     lag_calls: u64,
-    /// Stays that end before it have been shown.
+    /// Intervals that end before it have been shown.
     settled: Nanos,
     unblamed: Unblamed,
 }
@@ -122,18 +118,11 @@ impl<'a, W: WaitSink> Sequencer<'a, W> {
             .collect();
         due.sort_unstable_by_key(|&(end, location, _)| (end, location));
         for of_interval in due.chunk_by_mut(|a, b| (a.0, a.1) == (b.0, b.1)) {
-            // A stay waits for the last of what it certainly needs, and only after that for anything else.
+            // An interval waits for the last of its certain causes, and only after that for any other.
             of_interval.sort_unstable_by_key(|&(.., index)| {
                 let Dependency { cause, proof, kind, bytes, interval, .. } = &dependencies[index as usize];
-                (
-                    *proof != Proof::Certain,
-                    Reverse(cause.time),
-                    cause.location,
-                    *proof,
-                    *kind,
-                    *bytes,
-                    interval.span.begin,
-                )
+                let is_uncertain = *proof != Proof::Certain;
+                (is_uncertain, Reverse(cause.time), cause.location, *proof, *kind, *bytes, interval.span.begin)
             });
             of_interval.iter().for_each(|&(.., index)| self.judge(&dependencies[index as usize]));
         }
@@ -154,7 +143,7 @@ impl<'a, W: WaitSink> Sequencer<'a, W> {
     }
 
     #[inline(always)]
-    fn judge(&mut self, &Dependency { interval, cause, kind, proof, bytes, instance_of }: &Dependency) {
+    fn judge(&mut self, &Dependency { interval, cause, kind, proof, bytes, group }: &Dependency) {
         let state = &mut self.states[interval.location.index()];
         let span = Span { begin: interval.span.begin.max(state.waited_until), end: cause.time.min(interval.span.end) };
         if span.begin >= span.end {
@@ -183,7 +172,7 @@ impl<'a, W: WaitSink> Sequencer<'a, W> {
         {
             return;
         }
-        let wait = Wait { kind, span, interval, cause, bytes, instance_of };
+        let wait = Wait { kind, span, interval, cause, bytes, group };
         if span.length() <= uncertainty_ns {
             let doubted = span.end.since(span.begin.max(state.doubted_until));
             self.unblamed.uncertain_ns = self.unblamed.uncertain_ns.saturating_add(doubted);

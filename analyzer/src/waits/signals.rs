@@ -1,12 +1,10 @@
-//! Waits that are neither for a message nor in a collective: one location gives a signal, and others stay for its latest.
+//! Waits for epochs, locks, remote writes and messages between GPUs. One location signals such an event, and another
+//! waits for the latest signal of its kind.
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    BlockingInterval, Point, WaitKind,
-    log::{Dependencies, Dependency, Log, Proof},
-};
+use super::{BlockingInterval, Dependencies, Dependency, Log, Point, Proof, WaitKind};
 use crate::{
     job::{GroupIndex, Job, Member, Nanos, Rank},
     ops::{Epoch, Execution, Kind},
@@ -57,7 +55,7 @@ impl Signals {
         self.awaited.append(&mut log.awaited);
     }
 
-    /// Answers the stays that end before `time`, and forgets the signals from before `oldest`.
+    /// Finds the causes of the intervals that end before `time`, and forgets the signals from before `oldest`.
     pub(crate) fn settle(&mut self, oldest: Nanos, time: Nanos, dependencies: &mut Dependencies) {
         self.signals.sort_by_key(|Signal(_, point)| (point.time, point.location));
         self.awaited.sort_by_key(|Awaited(_, interval, _)| interval.span.end);
@@ -74,7 +72,7 @@ impl Signals {
                 Key::Unlocked { .. } => (WaitKind::LockContention, Proof::Certain),
             };
             if let Some(&cause) = self.latest.get(&key) {
-                dependencies.add(Dependency { interval, cause, kind, proof, bytes, instance_of: None });
+                dependencies.add(Dependency { interval, cause, kind, proof, bytes, group: None });
             }
         }
         self.latest.extend(signals);

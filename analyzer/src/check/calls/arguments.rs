@@ -3,9 +3,9 @@
 use commtrace_format::{Action, Field, GroupId, IN_PLACE, Pattern, Property, peer};
 use rustc_hash::FxHashMap;
 
-use super::inspector::Inspectors;
+use super::Inspectors;
 use crate::{
-    check::finding::{Check, Kind, Occurrence, Occurrences},
+    check::{Check, Kind, Occurrence, Occurrences},
     graph::{Buffer, List},
     job::{GroupIndex, Job, Member, Nanos, Rank},
     ops::{CallView, Origin, Rules},
@@ -33,10 +33,8 @@ pub(crate) struct Arguments {
 
 impl Arguments {
     fn fault(&mut self, view: &CallView, kind: u8, text: impl FnOnce() -> String) {
-        self.faults
-            .entry((view.origin.number, kind))
-            .or_insert_with(|| (*view.origin, view.span.begin, 0, text()))
-            .2 += 1;
+        let first = || (*view.origin, view.span.begin, 0, text());
+        self.faults.entry((view.origin.number, kind)).or_insert_with(first).2 += 1;
     }
 
     #[inline]
@@ -52,21 +50,19 @@ impl Arguments {
         }
         let arg = |field| layout.args.get(call.args, field);
         if layout.args.has(Field::Buffer) && layout.args.has(Field::RecvBytes) && !layout.is(Property::ReplacesBuffer) {
-            let [given, gotten] = [Field::Bytes, Field::RecvBytes].map(arg);
-            let [from, to] =
-                [(Buffer::given(member, layout, call), given), (Buffer::gotten(member, layout, call), gotten)].map(
-                    |(buffer, bytes)| {
-                        Some(buffer.slice(List::Source, bytes))
-                            .filter(|it| buffer.is_known() && it.group == 0 && bytes > 0)
-                    },
-                );
+            let solid = |buffer: Buffer, bytes| {
+                Some(buffer.slice(List::Source, bytes)).filter(|it| buffer.is_known() && it.group == 0 && bytes > 0)
+            };
+            let from = solid(Buffer::given(member, layout, call), arg(Field::Bytes));
+            let to = solid(Buffer::gotten(member, layout, call), arg(Field::RecvBytes));
             let is_plain = layout.args.items(call.args).len() == 0
                 && arg(Field::Buffer) != IN_PLACE
-                && layout.pattern != Pattern::Neighbours;
+                && layout.pattern != Pattern::Neighbours
+                && layout.action != Action::Atomic;
             let is_null = |field| layout.args.has(field) && arg(field) as i64 == peer::NULL;
-            if let Some((from, to)) = from.zip(to).filter(|_| {
-                is_plain && !is_null(Field::Dest) && !is_null(Field::Source) && layout.action != Action::Atomic
-            }) && let shared @ 1.. = from.end().min(to.end()).saturating_sub(from.offset.max(to.offset))
+            if let Some((from, to)) =
+                from.zip(to).filter(|_| is_plain && !is_null(Field::Dest) && !is_null(Field::Source))
+                && let shared @ 1.. = from.end().min(to.end()).saturating_sub(from.offset.max(to.offset))
             {
                 self.fault(view, 1, || format!("has {shared} bytes of its send buffer in its receive buffer"));
             }
@@ -81,9 +77,8 @@ impl Arguments {
             && let Some(target) = job.peer_rank(member, layout.group(call), arg(Field::Target) as i64)
             && let bytes @ 1.. = arg(Field::Bytes).max(arg(Field::RecvBytes))
         {
-            let far = Buffer::new(member, 0, arg(Field::TargetDatatype))
-                .remote(Some(target), Some(0))
-                .slice(List::Source, bytes);
+            let far = Buffer::new(member, 0, arg(Field::TargetDatatype)).remote(Some(target), Some(0));
+            let far = far.slice(List::Source, bytes);
             let new = FurthestAccess {
                 origin: *view.origin,
                 time: view.span.begin,
@@ -137,24 +132,21 @@ pub(crate) fn conclude(inspectors: &Inspectors, check: &mut Check) {
             .iter()
             .for_each(|(&(_, kind), (origin, time, count, text))| add(kind, *origin, *time, *count, &[], text));
         let mut skipped = 0;
-        for (&(_, window, target), reach) in furthest {
+        for (&(_, window, target), access) in furthest {
             let known = inspectors.of(target).filter(|it| it.is_whole || it.arguments.windows.contains_key(&window));
             skipped += u64::from(known.is_none());
             if let Some(&[size, unit]) = known.and_then(|it| it.arguments.windows.get(&window))
-                && reach.last_byte(unit) > size
+                && access.last_byte(unit) > size
             {
-                let text = match reach.displacement {
-                    ..0 => format!(
-                        "has the displacement {}, before the start of rank {}'s window",
-                        reach.displacement, target.0
-                    ),
-                    _ => format!(
-                        "reaches {} bytes into rank {}'s window, which has {size}",
-                        reach.last_byte(unit),
-                        target.0
-                    ),
+                let text = match (access.displacement, target.0) {
+                    (start @ ..0, rank) => {
+                        format!("has the displacement {start}, before the start of rank {rank}'s window")
+                    }
+                    (_, rank) => {
+                        format!("reaches {} bytes into rank {rank}'s window, which has {size}", access.last_byte(unit))
+                    }
                 };
-                add(2, reach.origin, reach.time, 1, &[target], &text);
+                add(2, access.origin, access.time, 1, &[target], &text);
             }
         }
         check.cover(Kind::InvalidTask, *calls, skipped);

@@ -1,4 +1,4 @@
-//! Compares what the two ends of each block of one of MPI's v forms say of its size.
+//! Checks that sender and receiver agree on the size of each block of `MPI_Alltoallv`, `MPI_Gatherv` and their like.
 
 use commtrace_format::{Call, Field, Layout, Pattern, Property};
 use rustc_hash::FxHashMap;

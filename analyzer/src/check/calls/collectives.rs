@@ -1,4 +1,4 @@
-//! Compares the calls that a group's ranks make at the same place in its order.
+//! Checks that all ranks of a communicator call the same collectives in the same order, with arguments that agree.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,17 +7,14 @@ use std::{
 };
 
 use commtrace_format::{Call, CollectiveKind, Field, Layout, Pattern, Property, Reduction};
+use itertools::Itertools;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{
-    blocks::Blocks,
-    datatypes::{Class, Classes},
-    inspector::Inspector,
-};
+use super::{Inspector, blocks::Blocks, datatypes::Classes};
 use crate::{
-    check::finding::{Check, Finding, Kind, Place, subject},
+    check::{Check, Finding, Kind, Place, subject},
     job::{GroupIndex, Job, Member, Nanos, Rank},
-    ops::{Origin, Rules, operation_name},
+    ops::{Class, CollectiveId, Origin, Poster, Rules, operation_name},
     trace::Ending,
 };
 
@@ -134,35 +131,20 @@ fn name_numbers(classes: [Option<Class>; 2]) -> String {
 
 impl<'a> CollectiveChecker<'a> {
     pub(crate) fn new(job: &'a Job) -> Self {
-        let mut members: FxHashMap<_, Vec<_>> = FxHashMap::default();
-        for member in &job.members {
-            member
-                .trace
-                .groups
-                .keys()
-                .filter_map(|&id| member.group_index(id))
-                .for_each(|it| members.entry(it).or_default().push(member.rank));
-        }
-        let members = members.into_iter().map(|(group, ranks)| (group, ranks.into())).collect();
+        let members = job.members.iter().flat_map(|member| member.group_indices().map(|group| (group, member.rank)));
+        let members = members.into_group_map().into_iter().map(|(group, ranks)| (group, ranks.into())).collect();
         Self { job, members, shards: (0..SHARDS).map(|_| Mutex::default()).collect() }
     }
 
-    pub(crate) fn add(
-        &self,
-        member: &Member,
-        key: (GroupIndex, u64),
-        layout: &Layout,
-        call: &Call,
-        (origin, time): (Origin, Nanos),
-        classes: &mut Classes,
-    ) {
-        let terms = terms(member, layout, call, classes);
-        let shard = &mut *self.shards[key.0.0 as usize % SHARDS].lock().unwrap_or_else(PoisonError::into_inner);
+    pub(crate) fn add(&self, member: &Member, id: CollectiveId, by: &Poster, classes: &mut Classes) {
+        let Poster { layout, call, .. } = *by;
+        let (key, terms) = ((id.group, id.number), terms(member, layout, call, classes));
+        let shard = &mut *self.shards[id.group.0 as usize % SHARDS].lock().unwrap_or_else(PoisonError::into_inner);
         if shard.open.len() >= MAX_OPEN && !shard.open.contains_key(&key) {
             return shard.skipped += 1;
         }
         let entry = shard.open.entry(key).or_default();
-        entry.calls.push((terms, member.rank, origin, time));
+        entry.calls.push((terms, member.rank, *by.origin, by.span.begin));
         if Rules::of(layout.layer).has_datatypes && terms.block.is_none() && !layout.args.repeated.is_empty() {
             entry.blocks.add(member, layout, call);
         }
@@ -189,9 +171,9 @@ impl<'a> CollectiveChecker<'a> {
                 shard.keep_if_wrong(key, entry, is_left_out);
             }
             check.cover(Kind::CollectiveMismatch, shard.checked, shard.skipped);
-            check
-                .findings
-                .extend(shard.wrong.into_iter().filter_map(|(key, (number, entry))| self.describe(key, number, entry)));
+            let findings =
+                shard.wrong.into_iter().filter_map(|(key, (number, entry))| self.describe(key, number, entry));
+            check.findings.extend(findings);
         }
     }
 
@@ -221,13 +203,10 @@ impl<'a> CollectiveChecker<'a> {
             by_terms.entry((terms.name, detail.clone())).or_default().insert(rank.0);
             camps.entry((Place::of(self.job, self.job.member(rank)?, origin), detail)).or_default().insert(rank.0);
         }
-        let mut camps: Vec<_> = camps.into_iter().collect();
-        camps.sort_by_key(|(_, ranks)| (ranks.len(), ranks.first().copied()));
-        let mut parts: Vec<_> = camps
-            .iter()
-            .take(4)
-            .map(|((place, detail), ranks)| format!("{} {place}{detail}", subject(ranks, "calls", "call")))
-            .collect();
+        let camps: Vec<_> =
+            camps.into_iter().sorted_by_key(|(_, ranks)| (ranks.len(), ranks.first().copied())).collect();
+        let clause = |((place, detail), ranks): &_| format!("{} {place}{detail}", subject(ranks, "calls", "call"));
+        let mut parts: Vec<_> = camps.iter().take(4).map(clause).collect();
 
         let all: BTreeSet<_> = self.members[&group].iter().map(|rank| rank.0).collect();
         let present: BTreeSet<_> = by_terms.values().flatten().copied().collect();

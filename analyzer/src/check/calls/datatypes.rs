@@ -5,6 +5,11 @@ use std::{ops::Range, sync::Arc};
 use commtrace_format::Datatype;
 use rustc_hash::FxHashMap;
 
+use crate::{
+    ops::{Class, class},
+    units::sum,
+};
+
 pub(crate) type Datatypes = FxHashMap<u64, Arc<Datatype>>;
 
 pub(crate) const MAX_BLOCKS: usize = 1 << 16;
@@ -40,10 +45,8 @@ fn members<'a>(all: &'a Datatypes, datatype: &Datatype) -> Option<Vec<Member<'a>
             Some(Member { child: child(index)?, count: at(1 + index)?, offset: at(1 + length + index)? })
         }),
         "subarray" => {
-            let (order, bounds) = (
-                *datatype.integers.last()?,
-                if datatype.addresses.is_empty() { numbers.get(1..)? } else { &datatype.addresses },
-            );
+            let order = *datatype.integers.last()?;
+            let bounds = if datatype.addresses.is_empty() { numbers.get(1..)? } else { &datatype.addresses };
             let mut axes: Vec<_> = (0..length?)
                 .map(|axis| Some([bounds.get(axis)?, bounds.get(length? + axis)?, bounds.get(2 * length? + axis)?]))
                 .collect::<Option<_>>()?;
@@ -86,11 +89,8 @@ fn add_blocks(
 ) -> Option<()> {
     let (first, length) = datatype.true_bounds?;
     let is_solid = length as u64 == datatype.size;
-    let (count, length) = if is_solid && length == datatype.extent {
-        (1, datatype.size.checked_mul(count)?)
-    } else {
-        (count, length as u64)
-    };
+    let is_contiguous = is_solid && length == datatype.extent;
+    let (count, length) = if is_contiguous { (1, datatype.size.checked_mul(count)?) } else { (count, length as u64) };
     let members = if is_solid { Vec::new() } else { members(all, datatype)? };
     for index in 0..count {
         *fuel = fuel.checked_sub(1)?;
@@ -98,14 +98,8 @@ fn add_blocks(
         let begin = element.wrapping_add_signed(first);
         found.extend((is_solid && length > 0).then(|| begin..begin.saturating_add(length)));
         for Member { child, count, offset } in &members {
-            add_blocks(
-                all,
-                child,
-                (element.wrapping_add_signed(*offset), u64::try_from(*count).ok()?),
-                found,
-                fuel,
-                depth.checked_sub(1)?,
-            )?;
+            let elements = (element.wrapping_add_signed(*offset), u64::try_from(*count).ok()?);
+            add_blocks(all, child, elements, found, fuel, depth.checked_sub(1)?)?;
         }
     }
     Some(())
@@ -130,7 +124,7 @@ pub(crate) fn signature<'a>(all: &'a Datatypes, datatype: &'a Datatype, depth: u
         match &signature(all, child, deeper)?[..] {
             &[(basic, _)] => runs.push((basic, child.size.checked_mul(count as u64)?)),
             several => {
-                let bytes: u64 = several.iter().map(|(_, bytes)| bytes).fold(0, |sum, bytes| bytes.saturating_add(sum));
+                let bytes = sum(several.iter().map(|&(_, bytes)| bytes));
                 let repeats = usize::try_from(child.size.checked_mul(count as u64)?.checked_div(bytes)?).ok()?;
                 runs.extend(several.repeat(Some(repeats).filter(|&it| it <= MAX_RUNS)?));
             }
@@ -139,9 +133,6 @@ pub(crate) fn signature<'a>(all: &'a Datatypes, datatype: &'a Datatype, depth: u
     }
     Some(runs).filter(|runs| !runs.is_empty())
 }
-
-/// Whether it is floating, and a number's size. Names for one and the same representation are not told apart.
-pub(crate) type Class = (bool, u64);
 
 /// Those of one process's datatypes that have been asked for.
 #[derive(Default)]
@@ -155,15 +146,6 @@ impl Classes {
             class(runs[0].0).filter(|&first| runs[1..].iter().all(|(basic, _)| class(basic) == Some(first)))
         })
     }
-}
-
-fn class(basic: &Datatype) -> Option<Class> {
-    let has = |words: &[&str]| words.iter().any(|word| basic.name.contains(word));
-    let is_pair = basic.name.starts_with("MPI_2")
-        || basic.name.ends_with("_INT") && basic.name != "MPI_INT" && !has(&["LONG_LONG"]);
-    let is_known = basic.name.starts_with("MPI_") && !is_pair && !has(&["BYTE", "PACKED"]) && basic.size > 0;
-    let is_floating = has(&["FLOAT", "DOUBLE", "REAL", "COMPLEX"]);
-    is_known.then(|| (is_floating, if has(&["COMPLEX"]) { basic.size / 2 } else { basic.size }))
 }
 
 /// The first byte at which two signatures differ, with the two basic types there.

@@ -6,15 +6,11 @@ use commtrace_format::{Action, Completion, Field, GroupId, Layout, LocationId, M
 use rustc_hash::FxHashMap;
 
 use super::{
-    arguments::Arguments,
-    collectives::CollectiveChecker,
-    datatypes::Classes,
-    operations::{OpenCollective, Operations},
-    progress::RankProgress,
-    threads::{Inside, Thread},
+    CollectiveChecker, Inside, LastProgress, OpenCollective, Thread, arguments::Arguments, datatypes::Classes,
+    operations::Operations, progress::RankProgress,
 };
 use crate::{
-    check::finding::Place,
+    check::Place,
     job::{GroupIndex, Job, Member, Nanos, Rank, Span},
     ops::{
         CallState, CallView, CollectivePart, Enqueue, Execution, Files, Finished, Observer, Origin, Poster, Streams,
@@ -36,7 +32,7 @@ pub(crate) struct Inspector<'a> {
     pub streams: Streams,
     pub arguments: Arguments,
     pub files: Files,
-    pub progress_times: RankProgress,
+    pub progress: RankProgress,
     /// On each group, the last collective that it got through and that needs every member.
     pub passed: FxHashMap<GroupId, u64>,
     /// When it was told to end. What it does then is not followed.
@@ -86,7 +82,7 @@ impl<'a> Inspector<'a> {
             streams: Streams::new(member),
             arguments,
             files: Files::default(),
-            progress_times: RankProgress::new(member.span().0),
+            progress: RankProgress::new(member.span().0),
             passed: FxHashMap::default(),
             interruption: member.trace.interruption().map(|ticks| member.clock.time(ticks)),
             abort: None,
@@ -108,6 +104,10 @@ impl<'a> Inspector<'a> {
 
     pub(crate) fn open_calls(&self) -> impl Iterator<Item = (&Inside, &'a Layout)> {
         self.threads.values().filter_map(|it| it.call.as_ref()).filter_map(|it| Some((it, self.layout(it.origin)?)))
+    }
+
+    pub(crate) fn first_thread_progress(&self) -> LastProgress {
+        self.threads.keys().next().map(|&location| self.progress.of_thread(location)).unwrap_or_default()
     }
 
     /// Whether it has ended its runtime, or is at it.
@@ -137,24 +137,13 @@ impl<'a> Inspector<'a> {
     fn join_collective(&mut self, by: &Poster, part: &CollectivePart, has_ended: bool) -> OpenCollective {
         let (Poster { call, layout, .. }, group, number) = (by, part.group, part.id.map(|id| id.number));
         match part.id {
-            Some(id) => self.collectives.add(
-                self.member,
-                (id.group, id.number),
-                layout,
-                call,
-                (*by.origin, by.span.begin),
-                &mut self.classes,
-            ),
+            Some(id) => self.collectives.add(self.member, id, by, &mut self.classes),
             None => self.unnumbered += 1,
         }
         self.passed.extend(number.filter(|_| has_ended && part.needs_every_member).map(|number| (group, number)));
         let root = || self.job.peer_rank(self.member, group, layout.args.get(call.args, Field::Root) as i64);
-        OpenCollective {
-            group,
-            number,
-            root: part.needs_root().then(root).flatten(),
-            needs_all: part.needs_every_member,
-        }
+        let root = part.needs_root().then(root).flatten();
+        OpenCollective { group, number, root, needs_all: part.needs_every_member }
     }
 
     fn inside(&self, view @ CallView { call, layout, .. }: &CallView) -> Inside {
@@ -185,14 +174,14 @@ impl<'a> Inspector<'a> {
             return;
         }
         if layout.is_inner {
-            self.progress_times.advance_inner(span.begin, self.has_started);
-            return self.progress_times.advance_inner(if call.returned { span.end } else { span.begin }, false);
+            self.progress.advance_inner(span.begin, self.has_started);
+            return self.progress.advance_inner(if call.returned { span.end } else { span.begin }, false);
         }
         // A slow start says nothing of how long the job's steps are. A launcher's death may let a rank finalize.
         let end = (span.end, layout.action != Action::Lifecycle);
         let end = Some(end).filter(|_| call.returned && !layout.is(Property::Finalizes));
         let inside_ns = if call.depth == 0 { span.length() } else { 0 };
-        self.progress_times.advance_thread(location, (span.begin, self.has_started), end, inside_ns);
+        self.progress.advance_thread(location, (span.begin, self.has_started), end, inside_ns);
         self.has_started |= call.returned;
     }
 }
@@ -212,7 +201,7 @@ impl Observer for Inspector<'_> {
         let part = by.collective.filter(|_| posting.collective.is_some());
         let collective =
             part.map(|part| self.join_collective(by, part, matches!(posting.completion, Completion::Now(_))));
-        self.progress_times.note_bytes(by.location, posting.bytes);
+        self.progress.note_bytes(by.location, posting.bytes);
         self.operations.post((self.job, self.member), by, serial, posting, collective)
     }
 
@@ -266,9 +255,9 @@ impl Observer for Inspector<'_> {
 
     fn noticed(&mut self, mark: &CallView) {
         if mark.call.depth > 0 {
-            return self.progress_times.advance_inner(mark.span.end, self.has_started);
+            return self.progress.advance_inner(mark.span.end, self.has_started);
         }
-        self.progress_times.advance_thread(mark.location, (mark.span.end, self.has_started), None, 0);
+        self.progress.advance_thread(mark.location, (mark.span.end, self.has_started), None, 0);
         self.threads.entry(mark.location).and_modify(|it| it.last.iter_mut().for_each(|last| last.1 = mark.span.end));
     }
 
@@ -276,7 +265,7 @@ impl Observer for Inspector<'_> {
         self.streams.has_unseen_ends |= execution.doubt().is_some();
         // An abort makes the kernels end.
         if let Some(span) = execution.finished_span().filter(|it| self.device_abort.is_none_or(|(_, at)| it.end < at)) {
-            self.progress_times.advance_other(span.end, true);
+            self.progress.advance_other(span.end, true);
             self.streams.executed(execution);
         }
     }
@@ -292,8 +281,8 @@ impl Observer for Inspector<'_> {
     }
 
     fn gap(&mut self, location: LocationId, span: Span, _: &Gap) {
-        self.progress_times.advance_other(span.end, false);
-        self.progress_times.threads.remove(&location);
+        self.progress.advance_other(span.end, false);
+        self.progress.threads.remove(&location);
         self.files = Files::default();
         self.operations.forget_given_up();
         self.threads.remove(&location);

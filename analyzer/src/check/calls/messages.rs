@@ -3,16 +3,18 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use commtrace_format::{Direction, Layer};
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::{
+    Inspector, Inspectors,
     datatypes::{first_difference, signature},
-    inspector::{Inspector, Inspectors},
 };
 use crate::{
-    check::finding::{Check, Kind, Occurrence, Occurrences, Place},
+    check::{Check, Kind, Occurrence, Occurrences, Place},
     job::{Nanos, Rank},
-    ops::{Channel, End, MessageSink, Rules},
+    ops::{Channel, End, Rules},
+    replay::MessageSink,
     trace::Ending,
 };
 
@@ -34,6 +36,17 @@ struct Traffic {
 
 /// The sender and the receiver, each with its note.
 type Route = [(Rank, u32); 2];
+
+/// By their kind, and the calls at the two ends.
+type Faults = Occurrences<(Kind, Place, Place)>;
+
+impl Traffic {
+    fn report(self, found: &mut Faults, kind: Kind, route: Route, places: [&Place; 2], message: impl Fn() -> String) {
+        let ranks = route.map(|(rank, _)| rank);
+        let it = Occurrence { count: self.count, ..Occurrence::new(kind, self.first, &ranks, &places) };
+        found.add((kind, places[0].clone(), places[1].clone()), it, message);
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Messages {
@@ -90,18 +103,15 @@ impl Messages {
         let places = |route: Route| Some([inspectors.place_of_note(route[0])?, inspectors.place_of_note(route[1])?]);
         for (route @ [(from, _), (to, _)], traffic) in BTreeMap::from_iter(self.truncated.clone()) {
             let Some([send, receive]) = places(route) else { continue };
-            let (ranks, both) = ([from, to], [&send, &receive]);
-            let it =
-                Occurrence { count: traffic.count, ..Occurrence::new(Kind::Truncation, traffic.first, &ranks, &both) };
-            found.add((Kind::Truncation, send.clone(), receive.clone()), it, || {
+            let ([Rank(from), Rank(to)], bytes) = ([from, to], traffic.max_bytes);
+            traffic.report(&mut found, Kind::Truncation, route, [&send, &receive], || {
                 format!(
-                    "rank {} sends {} bytes by {send}, which do not fit the buffer of rank {}'s {receive}.",
-                    from.0, traffic.max_bytes, to.0
+                    "rank {from} sends {bytes} bytes by {send}, which do not fit the buffer of rank {to}'s {receive}."
                 )
             });
         }
         let mut differences = FxHashMap::default();
-        for (route @ [(from, _), (to, _)], traffic) in BTreeMap::from_iter(self.traffic.clone()) {
+        for (route @ [(Rank(from), _), (Rank(to), _)], traffic) in BTreeMap::from_iter(self.traffic.clone()) {
             let types = [0, 1].map(|side| {
                 let inspector = inspectors.of(route[side].0)?;
                 Some((&inspector.member.trace.datatypes, inspector.operations.note(route[side].1)?.datatypes[side]))
@@ -111,22 +121,14 @@ impl Messages {
                 let [sent, received] = [sent, received].map(|(all, id)| signature(all, all.get(&id)?, 0));
                 first_difference([&sent?, &received?])
             });
-            let Some(((offset, types), [send, receive])) =
-                difference.filter(|&(at, _)| at < traffic.max_bytes).and_then(|it| Some((it, places(route)?)))
-            else {
+            let Some((offset, [sent, received])) = difference.filter(|&(at, _)| at < traffic.max_bytes) else {
                 continue;
             };
-            let (ranks, both) = ([from, to], [&send, &receive]);
-            let it = Occurrence {
-                count: traffic.count,
-                ..Occurrence::new(Kind::TypeMismatch, traffic.first, &ranks, &both)
-            };
-            found.add((Kind::TypeMismatch, send.clone(), receive.clone()), it, || {
+            let Some([send, receive]) = places(route) else { continue };
+            traffic.report(&mut found, Kind::TypeMismatch, route, [&send, &receive], || {
                 let at = if offset > 0 { format!(" at byte {offset}") } else { String::new() };
-                format!(
-                    "rank {} sends {}{at} by {send}, and rank {} receives it as {} by {receive}.",
-                    from.0, types[0].name, to.0, types[1].name
-                )
+                let (sent, received) = (&sent.name, &received.name);
+                format!("rank {from} sends {sent}{at} by {send}, and rank {to} receives it as {received} by {receive}.")
             });
         }
         let paired: u64 = self.traffic.values().map(|traffic| traffic.count).sum();
@@ -149,6 +151,11 @@ impl Messages {
         }
     }
 
+    /// Those of each channel that has sends which no receive took.
+    pub(crate) fn unreceived(&self) -> impl Iterator<Item = (&Channel, &Leftovers)> {
+        self.leftovers.iter().filter(|((_, is_send), _)| *is_send).map(|((channel, _), sends)| (channel, sends))
+    }
+
     /// By default MPI ends the job inside the receive, which then has no status to say why.
     fn find_overflows_that_were_fatal(&mut self, inspectors: &Inspectors) {
         for (channel, [send, receive]) in &self.unobserved {
@@ -168,12 +175,9 @@ impl Messages {
                 let Some(open) = operation.receive.filter(|it| it.is_wildcard()) else { continue };
                 let first = leftovers.ends.iter().find(|(send, is_certain)| *is_certain && open.takes(channel, send));
                 let may_have_another = || {
-                    let others = self
-                        .leftovers
-                        .iter()
-                        .filter(|((other, is_send), _)| *is_send && other.to == channel.to && other != channel);
+                    let others = self.unreceived().filter(|(other, _)| other.to == channel.to && *other != channel);
                     let mut firsts =
-                        others.filter_map(|((other, _), it)| it.ends.iter().find(|(send, _)| open.takes(other, send)));
+                        others.filter_map(|(other, it)| it.ends.iter().find(|(send, _)| open.takes(other, send)));
                     firsts.any(|(send, _)| send.bytes <= open.bytes)
                 };
                 if let Some((send, _)) =
@@ -187,13 +191,10 @@ impl Messages {
     }
 
     /// Gives the number of sends that certainly have no receive, be the receiver through or not.
-    fn find_unreceived(&self, inspectors: &Inspectors, found: &mut Occurrences<(Kind, Place, Place)>) -> u64 {
-        let mut channels: Vec<_> = self.leftovers.iter().filter(|((_, is_send), _)| *is_send).collect();
-        channels.sort_by_key(|((channel, _), _)| (channel.from, channel.to, channel.group));
+    fn find_unreceived(&self, inspectors: &Inspectors, found: &mut Faults) -> u64 {
+        let channels = self.unreceived().sorted_by_key(|(channel, _)| (channel.from, channel.to, channel.group));
         let mut certain = 0;
-        for ((channel, _), leftovers) in
-            channels.into_iter().filter(|(_, it)| it.ends.iter().all(|&(_, is_certain)| is_certain))
-        {
+        for (channel, leftovers) in channels.filter(|(_, it)| it.ends.iter().all(|&(_, is_certain)| is_certain)) {
             certain += leftovers.count;
             let [Some(sender), Some(receiver)] = [channel.from, channel.to].map(|rank| inspectors.of(rank)) else {
                 continue;
@@ -212,11 +213,8 @@ impl Messages {
                 }
                 let count = if index == 0 { 1 + leftovers.count - leftovers.ends.len() as u64 } else { 1 };
                 let (culprits, places) = ([channel.from, channel.to], [&place]);
-                let it = Occurrence {
-                    count,
-                    ..Occurrence::new(Kind::UnmatchedMessage, send.call.begin, &culprits, &places)
-                };
-                found.add((Kind::UnmatchedMessage, place.clone(), Place::default()), it, || {
+                let it = Occurrence::new(Kind::UnmatchedMessage, send.call.begin, &culprits, &places);
+                found.add((it.kind, place.clone(), Place::default()), Occurrence { count, ..it }, || {
                     format!(
                         "rank {} sends {} bytes with tag {} by {place}, and rank {} ends without receiving them.",
                         channel.from.0, send.bytes, send.tag as u32, channel.to.0
@@ -228,12 +226,7 @@ impl Messages {
     }
 }
 
-fn find_leaks(
-    inspectors: &Inspectors,
-    inspector: &Inspector,
-    found: &mut Occurrences<(Kind, Place, Place)>,
-    check: &mut Check,
-) {
+fn find_leaks(inspectors: &Inspectors, inspector: &Inspector, found: &mut Faults, check: &mut Check) {
     let is_known =
         inspector.is_whole && inspector.member.trace.ending() == Ending::Finished && inspector.has_run_through();
     let open =
@@ -243,15 +236,12 @@ fn find_leaks(
     for operation in open().filter(|_| is_known) {
         let places =
             Vec::from_iter(operation.with_rivals().into_iter().map(|origin| inspectors.place(inspector, origin)));
-        let rank = [inspector.member.rank];
-        found.add(
-            (Kind::RequestLeak, places[0].clone(), Place::default()),
-            Occurrence::new(Kind::RequestLeak, operation.span.begin, &rank, &Vec::from_iter(&places)),
-            || {
-                let from = Vec::from_iter(places.iter().map(Place::to_string)).join(" or ");
-                let why = if places.len() > 1 { ", to which MPI gave one handle" } else { "" };
-                format!("rank {} neither completes nor frees the request from {from}{why}.", rank[0].0)
-            },
-        );
+        let (rank, all_places) = ([inspector.member.rank], Vec::from_iter(&places));
+        let it = Occurrence::new(Kind::RequestLeak, operation.span.begin, &rank, &all_places);
+        found.add((it.kind, places[0].clone(), Place::default()), it, || {
+            let from = places.iter().join(" or ");
+            let why = if places.len() > 1 { ", to which MPI gave one handle" } else { "" };
+            format!("rank {} neither completes nor frees the request from {from}{why}.", rank[0].0)
+        });
     }
 }

@@ -3,7 +3,7 @@
 use commtrace_format::{Action, Completion, Envelope, Field, GroupId, Layer, Outcome, Posting, Properties, raw_handle};
 use rustc_hash::FxHashMap;
 
-use super::threads::Inside;
+use super::Inside;
 use crate::{
     job::{GroupIndex, Job, Member, Rank, Span},
     ops::{CallView, Channel, End, Finished, Origin, Poster, Rules},
@@ -17,7 +17,7 @@ pub(crate) struct OpenEnd {
     pub envelope: Envelope,
     pub group: Option<GroupIndex>,
     pub peer: Option<Rank>,
-    /// What a send has, or a receive has room for.
+    /// What a send has, or a receive can hold.
     pub bytes: u64,
     pub serial: u64,
 }
@@ -27,7 +27,7 @@ pub(crate) struct OpenCollective {
     pub group: GroupId,
     /// Counted from 1, if it is known.
     pub number: Option<u64>,
-    /// The rank that it certainly needs, and whether it certainly needs all.
+    /// The rank that it certainly waits for, and whether it certainly waits for all.
     pub root: Option<Rank>,
     pub needs_all: bool,
 }

@@ -8,7 +8,7 @@ use crate::job::Nanos;
 #[derive(Clone, Copy, Default)]
 pub(crate) struct LastProgress {
     pub first: Nanos,
-    pub progress: Nanos,
+    pub last: Nanos,
     /// The longest that it had gone without progress before.
     pub longest_pause_ns: u64,
     /// In its outermost calls.
@@ -21,31 +21,26 @@ pub(crate) struct RankProgress {
     pub rank: LastProgress,
     pub threads: FxHashMap<LocationId, LastProgress>,
     /// Of its devices, and of calls that were lost.
-    pub other_progress: Nanos,
+    pub other: Nanos,
     /// Of the layers beneath its calls. Any thread that is inside a call may do that work for another.
-    pub inner_progress: Nanos,
+    pub inner: Nanos,
 }
 
 impl LastProgress {
     fn starting_at(time: Nanos) -> Self {
-        Self { first: time, progress: time, ..Self::default() }
+        Self { first: time, last: time, ..Self::default() }
     }
 
     #[inline]
     fn advance(&mut self, time: Nanos, counts_as_pause: bool) {
-        self.longest_pause_ns = self.longest_pause_ns.max(if counts_as_pause { time.since(self.progress) } else { 0 });
-        self.progress = self.progress.max(time);
+        self.longest_pause_ns = self.longest_pause_ns.max(if counts_as_pause { time.since(self.last) } else { 0 });
+        self.last = self.last.max(time);
     }
 }
 
 impl RankProgress {
     pub(crate) fn new(start: Nanos) -> Self {
-        Self {
-            rank: LastProgress::starting_at(start),
-            threads: FxHashMap::default(),
-            other_progress: start,
-            inner_progress: start,
-        }
+        Self { rank: LastProgress::starting_at(start), threads: FxHashMap::default(), other: start, inner: start }
     }
 
     /// Each time comes with whether the wait for it says how long the job's steps are.
@@ -73,12 +68,12 @@ impl RankProgress {
     #[inline]
     pub(crate) fn advance_inner(&mut self, time: Nanos, counts_as_pause: bool) {
         self.rank.advance(time, counts_as_pause);
-        self.inner_progress = self.inner_progress.max(time);
+        self.inner = self.inner.max(time);
     }
 
     pub(crate) fn advance_other(&mut self, time: Nanos, counts_as_pause: bool) {
         self.rank.advance(time, counts_as_pause);
-        self.other_progress = self.other_progress.max(time);
+        self.other = self.other.max(time);
     }
 
     pub(crate) fn of_thread(&self, location: LocationId) -> LastProgress {

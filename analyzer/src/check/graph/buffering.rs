@@ -5,10 +5,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use commtrace_format::{Action, Property};
+use itertools::Itertools;
 
 use super::Tasks;
 use crate::{
-    check::finding::{Check, Finding, Kind, Place, subject},
+    check::{Check, Finding, Kind, Place, subject},
     graph::{Annotation, EdgeKind, Node, NodeId, State, components},
 };
 
@@ -16,11 +17,9 @@ pub(crate) fn check(tasks: &Tasks, check: &mut Check) {
     let (graph, count) = (tasks.graph, tasks.graph.nodes.len());
     let first_of_call = |id: NodeId| (0..=id).rfind(|&id| graph.node(id).opens_call).unwrap_or(id);
     let mut before = vec![None; count];
-    graph
-        .edges
-        .iter()
-        .filter(|edge| edge.kind == EdgeKind::LocationOrder)
-        .for_each(|edge| before[edge.to as usize] = Some(edge.from));
+    for edge in graph.edges.iter().filter(|edge| edge.kind == EdgeKind::LocationOrder) {
+        before[edge.to as usize] = Some(edge.from);
+    }
 
     let (mut messages, mut added) = (0, Vec::new());
     for edge in graph.edges.iter().filter(|edge| edge.kind == EdgeKind::Notify) {
@@ -31,20 +30,15 @@ pub(crate) fn check(tasks: &Tasks, check: &mut Check) {
             continue;
         }
         messages += 1;
-        if is_free
-            || record.state != State::Done
-            || record.label.is(Property::Buffered)
-            || record.label.action() == Some(Action::Start)
-        {
+        let may_be_buffered_send = record.label.is(Property::Buffered) || record.label.action() == Some(Action::Start);
+        if is_free || may_be_buffered_send || record.state != State::Done {
             continue;
         }
         let call = first_of_call(edge.to);
         let posted = if graph.node(call).location == wait.location { before[call as usize] } else { Some(call) };
         // A call that also receives ends with that.
-        let is_exchange = graph
-            .nodes
-            .get(edge.from as usize + 1)
-            .is_some_and(|next| !next.opens_call && next.location == record.location && next.notify.is_some());
+        let next = graph.nodes.get(edge.from as usize + 1).filter(|next| !next.opens_call);
+        let is_exchange = next.is_some_and(|next| next.location == record.location && next.notify.is_some());
         added.extend(posted.map(|posted| (posted, edge.from + u32::from(is_exchange), edge.from)));
     }
     check.cover(Kind::PotentialDeadlock, messages, 0);
@@ -69,14 +63,11 @@ pub(crate) fn check(tasks: &Tasks, check: &mut Check) {
         let message = format!(
             "{} past {} only because MPI buffered the messages, of up to {} bytes. Above the rendezvous threshold each would wait for a receive that comes later; post the receive first, or use MPI_Sendrecv.",
             subject(&culprits, "gets", "get"),
-            places.iter().take(4).map(Place::to_string).collect::<Vec<_>>().join(" and "),
+            places.iter().take(4).join(" and "),
             nodes().map(|node| node.bytes).max().unwrap_or(0)
         );
         let time = nodes().map(|node| node.span.begin).min().unwrap_or_default();
-        check.findings.push(Finding {
-            ranks: culprits.clone(),
-            culprits,
-            ..Finding::new(Kind::PotentialDeadlock, time, message, &places)
-        });
+        let finding = Finding::new(Kind::PotentialDeadlock, time, message, &places);
+        check.findings.push(Finding { ranks: culprits.clone(), culprits, ..finding });
     }
 }

@@ -6,10 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Tasks, precedence::Precedence, strides::Elements};
 use crate::{
-    check::{
-        calls::datatypes,
-        finding::{Check, Kind, Occurrence, Occurrences, Place},
-    },
+    check::{Check, Kind, Occurrence, Occurrences, Place, calls::datatypes},
     graph::{Annotation, List, Lock, Memory, NodeId, Slice, State, Symmetric, UNKNOWN_HOLES, shmem},
     job::{GroupIndex, Nanos, Rank},
 };
@@ -52,36 +49,22 @@ struct Search<'a> {
     checked: u64,
     skipped: u64,
     found: Occurrences<(Place, Place)>,
-    is_found: bool,
 }
 
 pub(crate) fn check(tasks: &Tasks, is_ordered: bool, check: &mut Check) {
-    let remotes = || {
-        tasks.annotations.values().filter_map(|it| {
-            if let Annotation::Remote { slice, is_atomic, .. } = it { Some((*slice, *is_atomic)) } else { None }
-        })
-    };
-    let has_flags = tasks.hints.loads_from_windows || remotes().any(|remote| remote == (0, true));
+    let mut annotations = tasks.annotations.values();
+    let has_remote = annotations.clone().any(|it| matches!(it, Annotation::Remote { .. } | Annotation::Symmetric(_)));
+    let has_flags = tasks.hints.loads_from_windows
+        || annotations.any(|it| matches!(it, Annotation::Remote { slice: 0, is_atomic: true, .. }));
     let knows_targets = !tasks.job.is_some_and(shmem::is_old_trace);
-    let has_symmetric = tasks.annotations.values().any(|it| matches!(it, Annotation::Symmetric(_)));
     let search = |across_ranks| {
-        let mut search = Search {
-            tasks,
-            is_ordered,
-            has_flags,
-            knows_targets,
-            checked: 0,
-            skipped: 0,
-            found: Occurrences::default(),
-            is_found: false,
-        };
+        let found = Occurrences::default();
+        let mut search = Search { tasks, is_ordered, has_flags, knows_targets, checked: 0, skipped: 0, found };
         search.run(across_ranks);
         search
     };
     // Mostly each rank's own order is enough to clear a trace, and then no clock needs more than its own locations.
-    let cleared = (tasks.job.is_some() && remotes().next().is_none() && !has_symmetric)
-        .then(|| search(false))
-        .filter(|search| !search.is_found);
+    let cleared = (tasks.job.is_some() && !has_remote).then(|| search(false)).filter(|search| search.found.is_empty());
     let search = cleared.unwrap_or_else(|| search(true));
     check.cover(Kind::MemoryConflict, search.checked, search.skipped);
     check.findings.extend(search.found.into_findings());
@@ -111,11 +94,8 @@ impl Search<'_> {
                 for (&class, accesses) in earlier.iter() {
                     let near =
                         accesses.range((slice.offset.saturating_sub(u64::MAX >> (63 - class)), 0)..(slice.end(), 0));
-                    overlapping.extend(
-                        near.filter(|(_, other)| other.slice.end() > slice.offset)
-                            .take(MAX_COMPARISONS)
-                            .map(|(&key, &other)| (class, key, other)),
-                    );
+                    let near = near.filter(|(_, other)| other.slice.end() > slice.offset).take(MAX_COMPARISONS);
+                    overlapping.extend(near.map(|(&key, &other)| (class, key, other)));
                 }
                 let mut is_known = overlapping.len() < MAX_COMPARISONS;
                 for (class, key, other) in overlapping.drain(..) {
@@ -227,21 +207,16 @@ impl Search<'_> {
                 || ranks.iter().any(|rank| self.tasks.threaded.contains(rank));
             (!is_unsure).then_some(())?;
         }
-        let (places, slice) = (
-            nodes.map(|id| self.tasks.place(id)),
-            Slice { offset: shared.start, length: shared.end - shared.start, ..later.slice },
-        );
+        let places = nodes.map(|id| self.tasks.place(id));
+        let slice = Slice { offset: shared.start, length: shared.end - shared.start, ..later.slice };
         let time = if self.tasks.job.is_some() { graph.node(later.node).span.begin } else { Nanos(later.node.into()) };
         let (owner, both) = ([slice.rank], places.each_ref());
         let it =
             Occurrence { others: &owner, nodes: &nodes, ..Occurrence::new(Kind::MemoryConflict, time, &ranks, &both) };
         // A dataset's nodes have no lines, so its conflicts go together by their kinds of task.
-        let key = |side: usize| {
-            if self.tasks.job.is_some() {
-                places[side].clone()
-            } else {
-                Place { call: graph.node(nodes[side]).label.task.clone(), site: String::new() }
-            }
+        let key = |side: usize| match self.tasks.job {
+            Some(_) => places[side].clone(),
+            None => Place { call: graph.node(nodes[side]).label.task.clone(), site: String::new() },
         };
         self.found.add((key(0).min(key(1)), key(0).max(key(1))), it, || {
             let [one, other] = [earlier, later].map(|it| if it.writes { "writes" } else { "reads" });
@@ -251,11 +226,10 @@ impl Search<'_> {
                 ranks[0].0, places[0], ranks[1].0, places[1]
             )
         });
-        self.is_found = true;
         Some(())
     }
 
-    /// The first stretch that both touch. The outer `None` is for holes that are not known.
+    /// The first range that both touch. The outer `None` is for holes that are not known.
     fn shared_bytes(&self, one: &Access, other: &Access) -> Option<Option<Range<u64>>> {
         if let Some((one, other)) = Elements::of(&one.slice).zip(Elements::of(&other.slice)) {
             return Some(one.shared_with(other));
@@ -267,11 +241,8 @@ impl Search<'_> {
             if !shared.is_empty() {
                 return Some(Some(shared));
             }
-            if one.end <= other.end {
-                ones.next()
-            } else {
-                others.next()
-            };
+            let ends_first = if one.end <= other.end { &mut ones } else { &mut others };
+            ends_first.next();
         }
         Some(None)
     }
@@ -285,13 +256,10 @@ impl Search<'_> {
         let trace =
             &self.tasks.job?.member(self.tasks.graph.rank_of(*node)).filter(|_| slice.group != UNKNOWN_HOLES)?.trace;
         let id = trace.holed_types.get(slice.group as usize - 1)?;
-        let (footprint, beyond_first) =
-            (trace.footprints.get(id)?, slice.length.checked_sub(trace.footprints.get(id)?.length as u64)?);
-        let address = slice.offset.wrapping_sub(footprint.first as u64).wrapping_add(if footprint.extent < 0 {
-            beyond_first
-        } else {
-            0
-        });
+        let footprint = trace.footprints.get(id)?;
+        let beyond_first = slice.length.checked_sub(footprint.length as u64)?;
+        let before_first = if footprint.extent < 0 { beyond_first } else { 0 };
+        let address = slice.offset.wrapping_sub(footprint.first as u64).wrapping_add(before_first);
         let count = 1 + beyond_first.checked_div(footprint.extent.unsigned_abs()).unwrap_or(0);
         datatypes::blocks(&trace.datatypes, trace.datatypes.get(id)?, address, count, &mut blocks)?;
         blocks.sort_unstable_by_key(|block| block.start);

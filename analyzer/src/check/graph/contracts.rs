@@ -1,8 +1,6 @@
 //! What a collective promises: which ranks' input each range of each rank's output must hold.
 
-use commtrace_format::CollectiveKind::{
-    *, {self},
-};
+use commtrace_format::CollectiveKind::{self, *};
 use serde_json::Value;
 
 use crate::{
@@ -71,20 +69,14 @@ impl Contract {
     pub(crate) fn of(it: &Declaration, rank: Rank, memories: [Memory; 2]) -> Option<Self> {
         let (own, all, is_root) = (it.rank, 0..it.size, it.rank == it.root);
         (it.size <= MAX_RANKS && all.contains(&own) && all.contains(&it.root)).then_some(())?;
-        let slice = |side: usize, [length, offset]: [u64; 2]| Slice {
-            list: List::Source,
-            group: 0,
-            rank,
-            memory: memories[side],
-            offset: it.addresses[side].wrapping_add(offset),
-            length,
+        let slice = |side: usize, [length, offset]: [u64; 2]| {
+            let offset = it.addresses[side].wrapping_add(offset);
+            Slice { list: List::Source, group: 0, rank, memory: memories[side], offset, length }
         };
         let whole = |side| slice(side, [it.bytes, 0]);
         let block = |side: usize, peer: u32| {
-            slice(
-                side,
-                it.blocks[side].get(peer as usize).copied().unwrap_or([it.bytes, it.bytes.wrapping_mul(peer.into())]),
-            )
+            let even = [it.bytes, it.bytes.wrapping_mul(peer.into())];
+            slice(side, it.blocks[side].get(peer as usize).copied().unwrap_or(even))
         };
         let (only, meant) = (|rank: u32| rank..rank + 1, u64::from(own) * BLOCK);
         let inputs = match it.kind {
@@ -112,30 +104,24 @@ impl Contract {
 pub(crate) fn of_manifest(graph: &Graph, manifest: &serde_json::Value) -> Result<Vec<Contract>, &'static str> {
     let given = &manifest["op_param"];
     let plain = |key: &str| {
-        given[key].as_str().map(|name| {
-            name.to_lowercase().replace("hccl_cmd_", "").replace("hccl_data_type_", "").replace(['_', '-'], "")
-        })
+        let name = given[key].as_str()?.to_lowercase();
+        Some(name.replace("hccl_cmd_", "").replace("hccl_data_type_", "").replace(['_', '-'], ""))
     };
-    let operator = OPERATORS
-        .iter()
-        .find(|(number, name, _)| given["cmd_type"] == *number || plain("cmd_type").as_deref() == Some(name));
-    let &(.., kind) = operator.ok_or("names no operator that is known")?;
-    let is_type = |(number, (name, _)): &(u64, (&str, u64))| {
-        given["data_type"] == *number || plain("data_type").is_some_and(|it| it.eq_ignore_ascii_case(name))
+    let names = |key: &str, number: u64, name: &str| {
+        given[key] == number || plain(key).is_some_and(|it| it.eq_ignore_ascii_case(name))
     };
-    let (_, (_, unit)) = (0..)
-        .zip(ELEMENT_SIZES)
-        .filter(|(_, (_, size))| *size > 0)
-        .find(is_type)
-        .ok_or("names no data_type that is known")?;
+    let operator = OPERATORS.into_iter().find(|&(number, name, _)| names("cmd_type", number, name));
+    let (.., kind) = operator.ok_or("names no operator that is known")?;
+    let element = (0..).zip(ELEMENT_SIZES).find(|&(number, (name, size))| size > 0 && names("data_type", number, name));
+    let (_, (_, unit)) = element.ok_or("names no data_type that is known")?;
     let (size, rank_at) = (graph.ranks, |key: &str| given[key].as_u64().and_then(|rank| u32::try_from(rank).ok()));
     let in_bytes = |list: &Value| {
         list.as_array()?.iter().map(|count| count.as_u64()?.checked_mul(unit)).collect::<Option<Vec<_>>>()
     };
     let packed = |lengths: &mut dyn Iterator<Item = u64>| {
-        Vec::from_iter(
-            lengths.scan(0u64, |end, length| Some([length, std::mem::replace(end, end.wrapping_add(length))])),
-        )
+        lengths
+            .scan(0u64, |end, length| Some([length, std::mem::replace(end, end.wrapping_add(length))]))
+            .collect::<Vec<_>>()
     };
     let counts = in_bytes(&given["v_data_des"]["counts"]).filter(|counts| counts.len() == size as usize);
     let blocks = counts.as_ref().map(|counts| {
@@ -158,40 +144,29 @@ pub(crate) fn of_manifest(graph: &Graph, manifest: &serde_json::Value) -> Result
         [named("INPUT"), named(if has_output || !matches!(kind, Bcast | Fanout) { "OUTPUT" } else { "INPUT" })];
     let contract = |rank: u32| {
         let (own, all) = (rank as usize, 0..size as usize);
-        let root = if kind == Fanout {
-            rank_at("src_rank")?
-        } else {
-            rank_at("root").filter(|_| matches!(kind, Bcast | Reduce | Gather | Scatter)).unwrap_or(0)
+        let root = match kind {
+            Fanout => rank_at("src_rank")?,
+            Bcast | Reduce | Gather | Scatter => rank_at("root").unwrap_or(0),
+            _ => 0,
         };
         let (plain_kind, bytes, blocks) = match kind {
             Allgatherv => (Allgather, counts.as_ref()?[own], [Vec::new(), blocks.clone()?]),
             ReduceScatterv => (ReduceScatter, counts.as_ref()?[own], [blocks.clone()?, Vec::new()]),
             Alltoallv => {
                 let (matrix, size) = (matrix.as_ref()?, size as usize);
-                (
-                    Alltoall,
-                    0,
-                    [
-                        packed(&mut all.clone().map(|to| matrix[own * size + to])),
-                        packed(&mut all.map(|from| matrix[from * size + own])),
-                    ],
-                )
+                let sent = packed(&mut all.clone().map(|to| matrix[own * size + to]));
+                (Alltoall, 0, [sent, packed(&mut all.map(|from| matrix[from * size + own]))])
             }
             _ => (if kind == Fanout { Bcast } else { kind }, count?.checked_mul(unit)?, Default::default()),
         };
-        let mut contract = Contract::of(
-            &Declaration { kind: plain_kind, rank, size, root, addresses: [0; 2], bytes, blocks },
-            Rank(rank),
-            memories,
-        )?;
+        let declaration = Declaration { kind: plain_kind, rank, size, root, addresses: [0; 2], bytes, blocks };
+        let mut contract = Contract::of(&declaration, Rank(rank), memories)?;
         if kind == Fanout && rank_at("dst_rank")? != rank || kind == Bcast && rank == root {
             contract.outputs.clear();
         }
         contract.name = if kind == Fanout { "send" } else { contract.name };
         Some(contract)
     };
-    (0..size)
-        .map(contract)
-        .collect::<Option<_>>()
-        .ok_or("lacks the counts or the ranks that its operator needs, or has too many ranks")
+    let contracts: Option<_> = (0..size).map(contract).collect();
+    contracts.ok_or("lacks the counts or the ranks that its operator needs, or has too many ranks")
 }

@@ -7,13 +7,14 @@ mod precedence;
 mod results;
 mod strides;
 
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::finding::{Check, Kind, Occurrence, Occurrences, Place};
+use super::{Check, Kind, Occurrence, Occurrences, Place};
 use crate::{
     graph,
     graph::{Annotation, Graph, Hints, List, Memory, NodeId, Slice, Strength, memory_name, node_name, positions, task},
-    job::{Job, Progress, Rank, Window},
+    job::{Job, Nanos, Progress, Rank, Window},
 };
 
 /// About 2 GiB.
@@ -39,24 +40,10 @@ impl<'a> Tasks<'a> {
             positions(graph, edges.chain(hints.completions.iter().map(|&[from, to]| (from, to, Strength::Partial))));
         hints.completions.retain(|ends| ends.map(|id| positions[id as usize]).is_sorted());
         (0..).zip(positions).for_each(|(id, position)| order[position as usize] = id);
-        let mut has_calls = vec![false; graph.locations.len()];
-        graph.nodes.iter().filter(|node| node.opens_call).for_each(|node| has_calls[node.location as usize] = true);
-        let threads: Vec<_> = graph
-            .locations
-            .iter()
-            .zip(has_calls)
-            .filter(|&(_, has_calls)| has_calls)
-            .map(|(location, _)| location.rank)
-            .collect();
-        let threaded = threads.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0]).collect();
-        Self {
-            graph,
-            job,
-            threaded,
-            hints,
-            annotations: annotations.iter().map(|(id, annotation)| (*id, annotation)).collect(),
-            order,
-        }
+        let threads: FxHashSet<_> = graph.nodes.iter().filter(|it| it.opens_call).map(|it| it.location).collect();
+        let threaded = threads.into_iter().map(|it| graph.locations[it as usize].rank).duplicates().collect();
+        let annotations = annotations.iter().map(|(id, annotation)| (*id, annotation)).collect();
+        Self { graph, job, annotations, hints, order, threaded }
     }
 
     pub(crate) fn place(&self, id: NodeId) -> Place {
@@ -94,12 +81,11 @@ impl<'a> Tasks<'a> {
             task::REDUCE => destinations.map(|to| (to, sources.clone().collect())).collect(),
             "BATCH_REDUCE" => {
                 let grouped: Vec<_> = of([List::SourceGroups; 2]).collect();
-                let group = |index| {
-                    grouped[grouped.partition_point(|it| it.group < index)
-                        ..grouped.partition_point(|it| it.group <= index)]
-                        .to_vec()
-                };
-                (0..).zip(destinations).map(|(index, to)| (to, group(index))).collect()
+                let start = |index| grouped.partition_point(|it| it.group < index);
+                (0..)
+                    .zip(destinations)
+                    .map(|(index, to)| (to, grouped[start(index)..start(index + 1)].to_vec()))
+                    .collect()
             }
             _ => Vec::new(),
         }
@@ -142,23 +128,17 @@ impl Check {
         }
         check_single_tasks(&tasks, &mut check);
         conflicts::check(&tasks, true, &mut check);
-        match contracts::of_manifest(graph, manifest) {
-            _ if graph
-                .nodes
-                .iter()
-                .filter_map(|node| node.starts_loop())
-                .any(|it| it.count.unwrap_or(0).saturating_mul(it.expansion.unwrap_or(1)) != 1) =>
-            {
-                check.cover(Kind::WrongResult, 0, graph.ranks.into());
-                check.notes.push(
-                    "The result is not checked, since a loop does not say which memory its later iterations touch."
-                        .into(),
-                );
-            }
+        let mut loops = graph.nodes.iter().filter_map(|node| node.starts_loop());
+        let repeats = loops.any(|it| it.count.unwrap_or(0).saturating_mul(it.expansion.unwrap_or(1)) != 1);
+        let contracts = match repeats {
+            true => Err("a loop does not say which memory its later iterations touch".into()),
+            false => contracts::of_manifest(graph, manifest).map_err(|why| format!("the manifest {why}")),
+        };
+        match contracts {
             Ok(contracts) => results::check_dataset(&tasks, &contracts, &mut check),
             Err(why) => {
                 check.cover(Kind::WrongResult, 0, graph.ranks.into());
-                check.notes.push(format!("The result is not checked, since the manifest {why}."));
+                check.notes.push(format!("The result is not checked, since {why}."));
             }
         }
         check.sorted()
@@ -170,10 +150,7 @@ fn check_single_tasks(tasks: &Tasks, check: &mut Check) {
     for id in (0..graph.nodes.len() as NodeId).filter(|&id| !graph.node(id).slices.is_empty()) {
         let mut add = |fault: u8, text: &dyn Fn() -> String| {
             let (rank, nodes): ([Rank; 1], _) = ([graph.rank_of(id)], [id]);
-            let it = Occurrence {
-                nodes: &nodes,
-                ..Occurrence::new(Kind::InvalidTask, crate::job::Nanos(id.into()), &rank, &[])
-            };
+            let it = Occurrence { nodes: &nodes, ..Occurrence::new(Kind::InvalidTask, Nanos(id.into()), &rank, &[]) };
             found.add((fault, graph.node(id).label.task.as_str()), it, || {
                 format!("rank {}'s {} {}.", rank[0].0, tasks.place(id), text())
             });

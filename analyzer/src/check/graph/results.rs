@@ -1,4 +1,5 @@
-//! Runs the task graph on symbols: each range of memory holds a sum of ranks' inputs, which must end as the operator says.
+//! Checks the result of a collective algorithm. It follows every copy and reduction in the task graph, noting whose input
+//! each range of memory holds, and compares that with what the collective promises.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,6 +7,7 @@ use std::{
 };
 
 use commtrace_format::Action;
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -13,7 +15,7 @@ use super::{
     contracts::{BLOCK, Contract},
 };
 use crate::{
-    check::finding::{Check, Kind, Occurrence, Occurrences, Place, named},
+    check::{Check, Kind, Occurrence, Occurrences, Place, named},
     graph::{Annotation, EdgeKind, List, Memory, NodeId, Slice, State, task},
     job::{Nanos, Rank},
 };
@@ -65,6 +67,10 @@ impl Segment {
     }
 }
 
+fn opaque(slice: &Slice) -> Data {
+    vec![Segment::new(slice.length, &[(OPAQUE, 0, 1)])]
+}
+
 fn sum(one: Data, other: Data) -> Data {
     let (mut sum, mut others) = (Vec::new(), other.into_iter());
     let mut other = others.next();
@@ -85,9 +91,9 @@ impl Memories {
         let (mut data, mut at) = (Vec::new(), slice.offset);
         if let Some(segments) = self.0.get(&(slice.rank, slice.memory)) {
             let first = segments.range(..=at).next_back().map_or(at, |(&begin, _)| begin);
-            for (&begin, segment) in
-                segments.range(first..slice.end()).filter(|(begin, it)| *begin + it.length > slice.offset)
-            {
+            let overlapping =
+                segments.range(first..slice.end()).filter(|(begin, it)| *begin + it.length > slice.offset);
+            for (&begin, segment) in overlapping {
                 data.extend((begin > at).then(|| Segment::new(begin - at, &[])));
                 let (from, end) = (at.max(begin), (begin + segment.length).min(slice.end()));
                 data.extend((end > from).then(|| segment.part(from - begin, end - from)));
@@ -148,11 +154,8 @@ impl Memories {
                         segment.length + data[index + 1..].iter().take_while(is_alike).map(|it| it.length).sum::<u64>();
                     let range =
                         format!("bytes {begin}-{} of rank {}'s output", begin.wrapping_add(length - 1), slice.rank.0);
-                    return Ok(Some(format!(
-                        "after the {}, {range} {}",
-                        contract.name,
-                        faults(&terms, ranks.clone(), expected)
-                    )));
+                    let faults = faults(&terms, ranks.clone(), expected);
+                    return Ok(Some(format!("after the {}, {range} {faults}", contract.name)));
                 }
                 at += segment.length;
             }
@@ -167,16 +170,13 @@ fn faults(terms: &[Term], ranks: std::ops::Range<u32>, expected: u64) -> String 
     let missing: BTreeSet<_> = ranks.clone().filter(|rank| !present.contains(rank)).collect();
     let doubled: BTreeSet<_> = terms.iter().filter(is_right).filter(|term| term.2 > 1).map(|term| term.0).collect();
     let misplaced = terms.iter().find(|term| !is_right(term)).map(|&(rank, first, _)| {
-        let block = if first / BLOCK == expected / BLOCK {
-            String::new()
-        } else {
-            format!(" of the block for rank {}", first / BLOCK)
-        };
+        let block = first / BLOCK;
+        let block = if block == expected / BLOCK { String::new() } else { format!(" of the block for rank {block}") };
         format!("hold rank {rank}'s input from byte {}{block}, which is misplaced", first % BLOCK)
     });
     let missing = (!missing.is_empty()).then(|| format!("are missing the input of {}", named(&missing)));
     let doubled = (!doubled.is_empty()).then(|| format!("have the input of {} doubled", named(&doubled)));
-    [missing, doubled, misplaced].into_iter().flatten().collect::<Vec<_>>().join(", and ")
+    [missing, doubled, misplaced].into_iter().flatten().join(", and ")
 }
 
 pub(crate) fn check_dataset(tasks: &Tasks, contracts: &[Contract], check: &mut Check) {
@@ -190,12 +190,9 @@ pub(crate) fn check_dataset(tasks: &Tasks, contracts: &[Contract], check: &mut C
             memories.apply(to, data.into_iter(), graph.node(id).label.task.ends_with(task::REDUCE) && !is_source);
             writers.insert(to.rank, id);
         }
-        let others = graph
-            .node(id)
-            .slices
-            .iter()
-            .filter(|it| moves.is_empty() && matches!(it.list, List::Destination | List::Destinations));
-        others.for_each(|slice| memories.write(slice, vec![Segment::new(slice.length, &[(OPAQUE, 0, 1)])]));
+        let written =
+            graph.node(id).slices.iter().filter(|it| matches!(it.list, List::Destination | List::Destinations));
+        written.filter(|_| moves.is_empty()).for_each(|slice| memories.write(slice, opaque(slice)));
     }
     let mut found = Occurrences::default();
     for contract in contracts {
@@ -203,11 +200,8 @@ pub(crate) fn check_dataset(tasks: &Tasks, contracts: &[Contract], check: &mut C
         check.cover(Kind::WrongResult, verdict.is_ok().into(), verdict.is_err().into());
         if let Ok(Some(fault)) = verdict {
             let nodes = Vec::from_iter(writers.get(&rank[0]).copied());
-            found.add(
-                (),
-                Occurrence { nodes: &nodes, ..Occurrence::new(Kind::WrongResult, Nanos(0), &rank, &[]) },
-                || format!("{fault}."),
-            );
+            let it = Occurrence { nodes: &nodes, ..Occurrence::new(Kind::WrongResult, Nanos(0), &rank, &[]) };
+            found.add((), it, || format!("{fault}."));
         }
     }
     check.findings.extend(found.into_findings());
@@ -225,7 +219,6 @@ pub(crate) fn check_declared(tasks: &Tasks, is_ordered: bool, check: &mut Check)
         graph.edges.iter().filter(|edge| edge.kind == EdgeKind::Notify).map(|edge| (edge.to, edge.from - 1)).collect();
     let (mut open, mut under_way, mut verified) =
         (FxHashMap::<Rank, (NodeId, Contract)>::default(), FxHashMap::<NodeId, Data>::default(), 0);
-    let opaque = |slice: &Slice| vec![Segment::new(slice.length, &[(OPAQUE, 0, 1)])];
     for &id in &tasks.order {
         let (node, rank) = (graph.node(id), graph.rank_of(id));
         match tasks.annotations.get(&id) {
@@ -237,30 +230,22 @@ pub(crate) fn check_declared(tasks: &Tasks, is_ordered: bool, check: &mut Check)
                 open.extend(contract.inspect(|it| memories.declare(it)).map(|contract| (rank, (id, contract))));
             }
             Some(Annotation::Verifies) => {
-                let Some((begin, Ok(fault))) =
-                    open.remove(&rank).map(|(begin, contract)| (begin, memories.verify(&contract)))
-                else {
-                    continue;
-                };
+                let Some((begin, contract)) = open.remove(&rank) else { continue };
+                let Ok(fault) = memories.verify(&contract) else { continue };
                 verified += 1;
+                let Some(fault) = fault else { continue };
                 let (place, ranks) = (tasks.place(begin), [rank]);
-                fault.inspect(|fault| {
-                    found.add(
-                        place.clone(),
-                        Occurrence::new(Kind::WrongResult, node.span.begin, &ranks, &[&place]),
-                        || format!("{fault}; it is declared at {}.", place.site),
-                    )
-                });
+                let message = || format!("{fault}; it is declared at {}.", place.site);
+                found.add(
+                    place.clone(),
+                    Occurrence::new(Kind::WrongResult, node.span.begin, &ranks, &[&place]),
+                    message,
+                );
             }
             _ if node.slices.is_empty() => {}
             annotation => {
-                let read = |slice: &Slice| {
-                    if slice.group == 0 && slice.memory == Memory::Process {
-                        memories.read(slice)
-                    } else {
-                        opaque(slice)
-                    }
-                };
+                let is_plain = |slice: &Slice| slice.group == 0 && slice.memory == Memory::Process;
+                let read = |slice: &Slice| if is_plain(slice) { memories.read(slice) } else { opaque(slice) };
                 let (source, sent) =
                     (node.slice(List::Source), transfers.get(&id).and_then(|transfer| under_way.remove(transfer)));
                 if tasks.is_message(id) {
@@ -271,12 +256,8 @@ pub(crate) fn check_declared(tasks: &Tasks, is_ordered: bool, check: &mut Check)
                 let Some(to) = node.slice(List::Destination).filter(|_| node.state == State::Done) else { continue };
                 let is_move = matches!(annotation, Some(Annotation::Remote { .. }))
                     || node.label.action().is_some_and(|it| it.is_declared() || it == Action::Local);
-                let data = source
-                    .filter(|_| is_move)
-                    .map(|source| read(&source))
-                    .or(sent)
-                    .filter(|_| to.group == 0)
-                    .unwrap_or_else(|| opaque(&to));
+                let data = source.filter(|_| is_move).map(|source| read(&source)).or(sent);
+                let data = data.filter(|_| to.group == 0).unwrap_or_else(|| opaque(&to));
                 memories.apply(&to, [data].into_iter(), node.label.task == task::REDUCE);
             }
         }

@@ -32,7 +32,7 @@ impl Elements {
         starts.take_while(move |&start| start < self.end).map(move |start| start..start.saturating_add(self.size))
     }
 
-    /// The first stretch that both touch.
+    /// The first range that both touch.
     pub(crate) fn shared_with(self, other: Self) -> Option<Range<u64>> {
         let (sparse, dense) = if self.step >= other.step { (self, other) } else { (other, self) };
         let (mut divisor, mut rest) = (sparse.step, dense.step);

@@ -1,11 +1,11 @@
-//! What a thread has been doing apart from calls, by its pulse.
+//! Whether a thread computes, sleeps or is blocked between its calls, by the samples of its state and CPU time.
 
 use commtrace_format::{LocationId, Pulse, ThreadSample, ThreadState, Ticks};
 use serde::Serialize;
 
 use super::SECOND;
 use crate::{
-    check::calls::LastProgress,
+    check::LastProgress,
     job::{Member, Nanos},
     units::share,
 };
@@ -55,7 +55,7 @@ pub(crate) struct PollLoop {
     pub interval_ns: f64,
     /// Of its time, 0 if that is not known.
     pub inside_share: f64,
-    /// What a turn of such a loop takes if it has no body, and if its body may do no more than wait.
+    /// What an iteration of such a loop takes if it has no body, and if its body may do no more than wait.
     pub empty_iteration_ns: f64,
     pub little_iteration_ns: f64,
 }
@@ -222,11 +222,11 @@ impl<'a> Samples<'a> {
     }
 
     /// Whether it sends next to nothing and sleeps between its calls, as a thread does that only reports that its process lives.
-    pub(crate) fn is_like_heartbeat(&self, latest: LastProgress) -> bool {
-        let outside = 1.0 - share(latest.inside_ns, latest.progress.since(latest.first));
+    pub(crate) fn is_like_heartbeat(&self, progress: LastProgress) -> bool {
+        let outside = 1.0 - share(progress.inside_ns, progress.last.since(progress.first));
         let is_idle = |usage: Usage| usage.cpu.min(outside - usage.asleep) <= outside / 4.0 && !usage.has_busy_others();
-        latest.most_bytes <= MAX_HEARTBEAT_BYTES
+        progress.most_bytes <= MAX_HEARTBEAT_BYTES
             && !self.is_in_io()
-            && self.usage_since(latest.first).is_some_and(is_idle)
+            && self.usage_since(progress.first).is_some_and(is_idle)
     }
 }

@@ -1,14 +1,8 @@
-//! Why a rank will not do what others wait for.
+//! Classifies the ranks that will never do what others wait for: crashed, exited, stopped, finished or busy elsewhere.
 
-use super::{
-    SECOND,
-    activity::Activity,
-    failures::Failures,
-    rank_states::{JobState, RankState},
-    standstill::StandstillRule,
-};
+use super::{Activity, Failures, JobState, RankState, SECOND, StandstillRule};
 use crate::{
-    check::finding::{Kind, Place},
+    check::{Kind, Place},
     job::Source,
 };
 
@@ -67,9 +61,9 @@ impl Condition {
         if self.is_stall() { Kind::StalledRank } else { Kind::MissingRank }
     }
 
-    /// Where it met this fate, and whether that is inside a call.
+    /// Where the rank got into this condition, and whether that is inside a call.
     pub(crate) fn place(self, job_state: &JobState, rank_state: &RankState) -> Option<(bool, Place)> {
-        let inspector = rank_state.inspector;
+        let RankState { inspector, life, progress, .. } = *rank_state;
         let (is_open, origin) = match (self, &inspector.member.trace.exception, inspector.device_abort) {
             (Self::Raised, Some(it), _) => {
                 let line = Source::Line { file: it.file.clone(), line: it.line, function: String::new() };
@@ -78,12 +72,7 @@ impl Condition {
             }
             (Self::Aborted, _, Some((origin, _))) if inspector.abort.is_none() => (true, origin),
             // It was woken up and has moved on.
-            (Self::Stopped, ..)
-                if !rank_state.life.is_stopped
-                    && rank_state.life.stop.is_some_and(|it| rank_state.progress > it.begin) =>
-            {
-                return None;
-            }
+            (Self::Stopped, ..) if !life.is_stopped && life.stop.is_some_and(|it| progress > it.begin) => return None,
             _ => rank_state.whereabouts().map(|(is_open, origin, _)| (is_open, origin))?,
         };
         Some((is_open, job_state.inspectors.place(inspector, origin)))
@@ -91,19 +80,15 @@ impl Condition {
 }
 
 /// By rank.
-pub(crate) fn conditions(
-    job_state: &JobState,
-    failures: &Failures,
-    circumstances: Circumstances,
-) -> Vec<Option<Condition>> {
-    let Circumstances { standstill, is_past_hope, may_lack_nodes } = circumstances;
-    let is_subset = job_state.all.iter().any(|it| !it.inspector.member.trace.description.traced_ranks.is_empty());
+pub(crate) fn conditions(job_state: &JobState, failures: &Failures, known: Circumstances) -> Vec<Option<Condition>> {
+    let Circumstances { standstill, is_past_hope, may_lack_nodes } = known;
+    let is_subset = job_state.all.iter().any(|it| !it.trace().description.traced_ranks.is_empty());
     let no_file = Some(Condition::NoFile).filter(|_| !job_state.is_live() && !is_subset && !may_lack_nodes);
     let mut conditions = vec![no_file; job_state.inspectors.job.size as usize];
 
     // Ctrl-C may come at any moment of a long computation.
-    let was_interrupted = job_state.lives.launcher.is_some_and(|it| it.was_interrupted && !it.was_hung)
-        || job_state.all.iter().any(|it| it.inspector.member.trace.had_ctrl_c());
+    let was_interrupted =
+        job_state.lives.launcher.is_some_and(|it| it.was_interrupted && !it.was_hung) || job_state.had_ctrl_c();
     let is_still = is_past_hope && standstill.silence_of_job(job_state) >= standstill.limit_ns;
     // A rank may sleep until another has got its work done.
     let is_quietly_working = |it: &RankState| {
@@ -115,7 +100,7 @@ pub(crate) fn conditions(
     };
     let has_worker = job_state.all.iter().any(is_quietly_working);
     for it in &job_state.all {
-        let is_seen = !it.inspector.member.trace.has_stopped_recording() && !failures.unseen.contains(&it.rank());
+        let is_seen = !it.trace().has_stopped_recording() && !failures.unseen.contains(&it.rank());
         let is_absent = |&(activity, since): &(Activity, _)| match activity.is_idle() {
             true if has_worker => is_still && !was_interrupted,
             true => is_still || it.life.known_until.since(since).saturating_add(SECOND) >= standstill.limit_ns,

@@ -1,25 +1,16 @@
 //! Names the cycle of ranks that wait for each other, or the rank that the others wait for in vain.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    SECOND,
-    activity::Activity,
-    conditions::{Circumstances, Condition, conditions},
-    failures::Failures,
-    gates::{Gate, Gates},
-    rank_states::{JobState, RankState},
-    waits::{Dependency, Proof, Wait},
-    wording,
-    wording::Waiter,
+    Activity, Circumstances, Condition, Dependency, Failures, Gate, Gates, JobState, RankState, SECOND, Wait,
+    conditions::conditions, waits::Proof, wording, wording::Waiter,
 };
 use crate::{
-    check::finding::{Finding, Kind, named},
+    check::{Finding, Kind, named},
     graph::Successors,
     job::Rank,
 };
@@ -63,14 +54,9 @@ pub(crate) fn find(job_state: &JobState, failures: &Failures, circumstances: Cir
     let mut diagnosis = Diagnosis { job_state, failures, circumstances, gates, conditions, lists, waiters };
     diagnosis.add_hosts();
     let (stuck, conditions) = (diagnosis.gates.stuck(), &diagnosis.conditions);
-    let dependencies = diagnosis
-        .waiters
-        .iter()
-        .filter(|((_, wait), _)| wait.is_waiting)
-        .flat_map(|((_, wait), _)| wait.dependencies());
-    let mut lists = FxHashSet::default();
-    let by_name = dependencies
-        .filter(|it| (!it.is_any || it.ranks.len() <= 2) && lists.insert(Arc::as_ptr(&it.ranks).cast::<Rank>()));
+    let waits = diagnosis.waiters.iter().map(|((_, wait), _)| wait).filter(|wait| wait.is_waiting);
+    let dependencies = waits.flat_map(|wait| wait.dependencies());
+    let by_name = dependencies.filter(|it| !it.is_any || it.ranks.len() <= 2).unique_by(|it| it.list_id());
     let named_ranks = FxHashSet::from_iter(by_name.flat_map(|it| it.ranks.iter().copied()));
     // A wildcard that nobody serves is not the fault of a rank that is through, unless that one is missed by name too.
     diagnosis.gates.keep_stuck(&stuck, |gate| match conditions.get(gate as usize).copied().flatten() {
@@ -85,9 +71,9 @@ pub(crate) fn find(job_state: &JobState, failures: &Failures, circumstances: Cir
 }
 
 impl<'a> Diagnosis<'a> {
-    /// A need that is not proven counts only for ranks that have ended.
+    /// A dependency that is not proven counts only for ranks that have ended.
     fn gate_of_dependency(&mut self, dependency: &Dependency, is_proven: bool) -> Gate {
-        let key = (Arc::as_ptr(&dependency.ranks).cast(), dependency.is_any, is_proven);
+        let key = (dependency.list_id(), dependency.is_any, is_proven);
         *self.lists.entry(key).or_insert_with(|| {
             let has_ended = |rank: &&Rank| self.conditions[rank.0 as usize].is_some_and(Condition::is_final);
             let counted = dependency.ranks.iter().filter(|rank| is_proven || !dependency.is_any && has_ended(rank));
@@ -96,11 +82,8 @@ impl<'a> Diagnosis<'a> {
     }
 
     fn gate_of_ranks(&mut self, is_chosen: impl Fn(Condition) -> bool) -> Gate {
-        let chosen = (0..)
-            .zip(&self.conditions)
-            .filter(|(_, condition)| condition.is_some_and(&is_chosen))
-            .map(|(rank, _)| rank);
-        self.gates.add(false, chosen.collect())
+        let chosen = self.conditions.iter().positions(|condition| condition.is_some_and(&is_chosen));
+        self.gates.add(false, chosen.map(|rank| rank as Gate).collect())
     }
 
     fn gate_of_wait(&mut self, rank_state: &RankState, wait: &Wait) -> Gate {
@@ -117,12 +100,9 @@ impl<'a> Diagnosis<'a> {
         };
         let mut operations = Vec::new();
         for dependencies in &wait.operations {
-            let dependencies = dependencies
-                .iter()
-                .filter(counts)
-                .map(|dependency| self.gate_of_dependency(dependency, is_proven(dependency)))
-                .collect();
-            operations.push(self.gates.add(false, dependencies));
+            let gates =
+                dependencies.iter().filter(counts).map(|it| self.gate_of_dependency(it, is_proven(it))).collect();
+            operations.push(self.gates.add(false, gates));
         }
         self.gates.add(wait.is_any, operations)
     }
@@ -219,16 +199,14 @@ impl<'a> Diagnosis<'a> {
             let first = culprits.first().and_then(|&rank| job_state.of_rank(Rank(rank)));
             let is_through_or_culprit =
                 |it: &RankState| it.inspector.has_finalized() || culprits.contains(&it.rank().0);
+            let is_last_at_work =
+                || job_state.all.iter().all(is_through_or_culprit) && culprits.len() < job_state.all.len();
             let is_cause = match condition {
                 _ if condition.is_failure() => true,
                 // If it has all of its records here, its files are not what is lost.
-                Condition::Lost => !waiters.is_empty() || first.is_some_and(|it| it.inspector.member.trace.has_tail()),
+                Condition::Lost => !waiters.is_empty() || first.is_some_and(|it| it.trace().has_tail()),
                 Condition::Stopped if !job_state.is_live() => true,
-                Condition::Frozen
-                    if job_state.all.iter().all(is_through_or_culprit) && culprits.len() < job_state.all.len() =>
-                {
-                    true
-                }
+                Condition::Frozen if is_last_at_work() => true,
                 _ if condition.is_final() => !waiters.is_empty(),
                 _ => waiters.iter().any(|(rank_state, wait)| before_loss.standstill.is_standstill(rank_state, wait)),
             };
@@ -279,11 +257,7 @@ impl<'a> Diagnosis<'a> {
         }
         let mut alike: BTreeMap<BTreeSet<_>, (Vec<_>, BTreeSet<_>)> = BTreeMap::new();
         for members in by_knot.into_values() {
-            let mut counts: BTreeMap<_, usize> = BTreeMap::new();
-            members
-                .iter()
-                .filter_map(|((_, wait), _)| wait.collective)
-                .for_each(|it| *counts.entry(it).or_default() += 1);
+            let counts = members.iter().filter_map(|((_, wait), _)| wait.collective).counts();
             // Where most are in one collective, the others are the ones that went astray.
             let most = counts.into_iter().find(|&(_, count)| 2 * count > members.len() && count < members.len());
             let astray =

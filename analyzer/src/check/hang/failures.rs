@@ -3,13 +3,7 @@
 use commtrace_format::{Milestone, TerminationCause};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{
-    SECOND,
-    conditions::Condition,
-    life::LINGERING,
-    rank_states::{JobState, RankState},
-    standstill::StandstillRule,
-};
+use super::{Condition, JobState, RankState, SECOND, StandstillRule, life::LINGERING};
 use crate::{
     job::{GroupIndex, Nanos, Rank},
     trace::Ending,
@@ -54,7 +48,7 @@ pub(crate) fn failure_code(job_state: &JobState) -> Option<i32> {
 
 /// One that the process itself has noted.
 fn own_failure(rank_state: &RankState) -> Option<(Condition, Nanos)> {
-    let (inspector, process) = (rank_state.inspector, &rank_state.inspector.member.trace);
+    let (inspector, process) = (rank_state.inspector, rank_state.trace());
     let time = |ticks| inspector.member.clock.time(ticks);
     if let Some((_, at)) =
         inspector.device_abort.filter(|_| !rank_state.streams.is_empty() && process.exception.is_none())
@@ -82,11 +76,11 @@ fn own_failure(rank_state: &RankState) -> Option<(Condition, Nanos)> {
 /// A launcher wakes its ranks up to end them, so a stop of some ranks counts that ended just before the job did.
 fn last_stops(job_state: &JobState, has_timed_out: bool) -> Vec<Failure> {
     let (end, is_over) = (job_state.end(), !job_state.is_live());
-    let has_succeeded = !has_timed_out && job_state.all.iter().all(|it| it.inspector.member.trace.has_succeeded());
+    let has_succeeded = !has_timed_out && job_state.all.iter().all(|it| it.trace().has_succeeded());
     let stop_of =
         |it: &RankState| it.life.stop.filter(|stop| end.since(stop.end) <= LINGERING && is_over && !has_succeeded);
     let others = job_state.all.iter().filter(|it| stop_of(it).is_none());
-    let pause_of = |it: &RankState| it.inspector.progress_times.rank.longest_pause_ns.max(end.since(it.progress));
+    let pause_of = |it: &RankState| it.inspector.progress.rank.longest_pause_ns.max(end.since(it.progress));
     let held_ns = others.map(pause_of).max().unwrap_or(0);
     let stops = job_state.all.iter().filter_map(|it| Some((it.rank(), stop_of(it)?)));
     let stops = stops.filter(|(_, stop)| held_ns >= stop.length() / 2);
@@ -115,17 +109,14 @@ fn find_unseen(job_state: &JobState, silent: &[&RankState], standstill: Standsti
         has_arrived.then_some(channel.from)
     }));
     // No rank gets through `MPI_Finalize` before all have come to it.
-    let has_finished_rank = job_state.all.iter().any(|it| it.inspector.member.trace.reached(Milestone::Finalized));
+    let has_finished_rank = job_state.all.iter().any(|it| it.trace().reached(Milestone::Finalized));
     let went_on = |it: &&&RankState| {
         let (inspector, member) = (it.inspector, it.inspector.member);
         let is_behind =
             |group| inspector.count_on(group).zip(passed.get(&group)).is_some_and(|(own, &most)| own < most);
         // Without the end of its records, the others always seem a little ahead of it.
         match member.trace.has_tail() {
-            true => {
-                senders.contains(&member.rank)
-                    || member.trace.groups.keys().filter_map(|&id| member.group_index(id)).any(is_behind)
-            }
+            true => senders.contains(&member.rank) || member.group_indices().any(is_behind),
             false => {
                 it.life.due.is_some_and(|due| job_state.progress.since(due) > standstill.limit_ns) || has_finished_rank
             }
@@ -140,7 +131,7 @@ fn suspect_of_crash<'a>(job_state: &'a JobState, standstill: StandstillRule) -> 
     fault_code(job_state)?;
     let [only] = Vec::from_iter(job_state.all.iter().filter(|it| !it.is_waiting()))[..] else { return None };
     let is_alone = job_state.inspectors.job.size == 1;
-    let is_seen = !only.inspector.member.trace.has_stopped_recording() && !only.inspector.has_finalized();
+    let is_seen = !only.trace().has_stopped_recording() && !only.inspector.has_finalized();
     let is_all = job_state.all.len() == job_state.inspectors.job.size as usize;
     (is_alone || is_seen && is_all && standstill.silence_of_job(job_state) >= TOGETHER).then_some(only)
 }
@@ -149,9 +140,8 @@ impl Failures {
     pub(crate) fn of(job_state: &JobState, standstill: StandstillRule, has_timed_out: bool) -> Self {
         let failure = |it: &RankState, (condition, time)| Failure { rank: it.rank(), condition, time };
         let is_in_time = |it: &Failure| job_state.lives.interruption.is_none_or(|end| it.time < end);
-        let mut all = Vec::from_iter(
-            job_state.all.iter().filter_map(|it| Some(failure(it, own_failure(it)?))).filter(is_in_time),
-        );
+        let own_failures = job_state.all.iter().filter_map(|it| Some(failure(it, own_failure(it)?)));
+        let mut all = Vec::from_iter(own_failures.filter(is_in_time));
         let mut stalls = Vec::from_iter(job_state.all.iter().filter_map(|it| Some(failure(it, stall(it)?))));
         stalls.extend(last_stops(job_state, has_timed_out));
         let is_silent =
@@ -175,9 +165,8 @@ impl Failures {
             }
         }
         if all.is_empty() && stalls.is_empty() {
-            all.extend(
-                suspect_of_crash(job_state, standstill).map(|it| failure(it, (Condition::Died, it.life.known_until))),
-            );
+            let suspect = suspect_of_crash(job_state, standstill);
+            all.extend(suspect.map(|it| failure(it, (Condition::Died, it.life.known_until))));
         }
         Self { first: first_of(job_state, all, &stalls), stalls, unseen }
     }

@@ -1,4 +1,4 @@
-//! A wait-for graph of all-of and any-of gates.
+//! A wait-for graph whose nodes, the gates, wait for all of their children or for any one. It finds those that never open.
 
 use crate::graph::{Successors, components};
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::SECOND;
 use crate::{
-    check::calls::{Inspector, Inspectors},
+    check::{Inspector, Inspectors},
     job::{Job, Member, Nanos, Span},
     trace::{Ending, LauncherExit},
 };
@@ -59,11 +59,10 @@ fn is_running_here(member: &Member) -> bool {
     let maps = String::from_utf8_lossy(&maps);
     match process.description.spool {
         Some(_) => !process.buffer_files.is_empty() && maps.contains(&format!("{:016x}", process.id.0)),
-        None => process
-            .buffer_files
-            .iter()
-            .filter_map(|file| file.canonicalize().ok())
-            .any(|file| maps.contains(&*file.to_string_lossy())),
+        None => {
+            let mut files = process.buffer_files.iter().filter_map(|file| file.canonicalize().ok());
+            files.any(|file| maps.contains(&*file.to_string_lossy()))
+        }
     }
 }
 
@@ -81,48 +80,61 @@ fn launcher_exit(job: &Job) -> Option<&LauncherExit> {
     (!is_followed && !is_earlier).then_some(exit)
 }
 
+/// When the pulse after its last one was to come.
+fn next_pulse(member: &Member) -> Option<Nanos> {
+    let pulse = member.trace.last_pulse().filter(|it| it.period_ns > 0)?;
+    Some(member.clock.time(pulse.at.ticks).plus(pulse.period_ns))
+}
+
+/// For a process that has no end in its trace, and cannot be seen to live.
+fn seems_to_run(member: &Member, now: Nanos, is_near: bool, has_launcher_ended: bool) -> bool {
+    let process = &member.trace;
+    let is_fresh = next_pulse(member).is_some_and(|due| now.since(due) < REMOTE_DELAY && due.since(now) < MAX_LEAD);
+    let would_show = is_near && (process.description.spool.is_none() || process.reached(Milestone::SpoolCollected));
+    let has_ended = would_show || has_launcher_ended || process.termination.is_some();
+    // It has no buffer yet, or has exited in order since it was read.
+    let is_starting = process.locations.is_empty() && !has_launcher_ended && now.since(member.span().1) < REMOTE_DELAY;
+    let is_leaving = is_near && process.buffer_files.iter().any(|file| !file.exists());
+    is_starting || is_leaving || is_fresh && !has_ended
+}
+
+/// The last time in which it did not run, if that is over.
+fn last_stop(inspector: &Inspector) -> Option<Span> {
+    let member = inspector.member;
+    let noted = member.trace.last_pulse().and_then(|it| it.stop).map(|ends| ends.map(|ticks| member.clock.time(ticks)));
+    // It was woken up, and ended before its pulse could say so.
+    let unnoted = next_pulse(member).map(|due| Span { begin: due, end: member.span().1 });
+    let unnoted = unnoted.filter(|it| it.length() >= LIVE_HEAD_START && member.trace.has_tail());
+    let unnoted = unnoted.filter(|it| inspector.progress.rank.longest_pause_ns >= it.length() / 2);
+    unnoted.or(noted.map(|[begin, end]| Span { begin, end }))
+}
+
 impl Life {
     fn of(job: &Job, inspector: &Inspector, boot_id: &str, launcher: Option<&LauncherExit>) -> Self {
-        let (member, longest_pause_ns) = (inspector.member, inspector.progress_times.rank.longest_pause_ns);
+        let member = inspector.member;
         let (process, last_sign) = (&member.trace, member.span().1);
         let (is_open, is_near) = (process.ending() == Ending::Unfinished, process.description.boot_id == boot_id);
-        let (pulse, now) = (process.last_pulse(), member.time_at(job.opened_at).unwrap_or_default());
-        let due = pulse.filter(|it| it.period_ns > 0).map(|it| member.clock.time(it.at.ticks).plus(it.period_ns));
+        let (due, now) = (next_pulse(member), member.time_at(job.opened_at).unwrap_or_default());
         let is_here = is_open && is_near && is_running_here(member);
         let is_alive = is_here || is_open && process.holds_its_buffers();
-        let would_show = is_near && (process.description.spool.is_none() || process.reached(Milestone::SpoolCollected));
-        let is_fresh = due.is_some_and(|due| now.since(due) < REMOTE_DELAY && due.since(now) < MAX_LEAD);
         let is_overdue = due.is_some_and(|due| now.since(due) >= LIVE_HEAD_START) && !process.has_stopped_recording();
-        let has_ended = would_show || launcher.is_some() || process.termination.is_some();
-        // It has no buffer yet, or has exited in order since it was read.
-        let is_starting = process.locations.is_empty() && launcher.is_none() && now.since(last_sign) < REMOTE_DELAY;
-        let is_leaving = is_open && is_near && !is_alive && process.buffer_files.iter().any(|file| !file.exists());
         let mut life = Self {
-            is_running: is_alive || is_leaving || is_open && (is_starting || is_fresh && !has_ended),
+            is_running: is_alive || is_open && seems_to_run(member, now, is_near, launcher.is_some()),
             is_here,
             known_until: if is_alive && is_near && !is_overdue { now.max(last_sign) } else { last_sign },
             last_sign,
             due: due.filter(|_| is_open && process.termination.is_none() && !process.has_stopped_recording()),
             outlived_ns: 0,
             is_stopped: is_alive && is_near && is_overdue && process.has_tail(),
-            stop: pulse.and_then(|it| it.stop).map(|ends| {
-                let [begin, end] = ends.map(|ticks| member.clock.time(ticks));
-                Span { begin, end }
-            }),
+            stop: last_stop(inspector),
         };
-        // It was woken up, and ended before its pulse could say so.
-        if let Some(due) = due.filter(|&due| last_sign.since(due) >= LIVE_HEAD_START && process.has_tail()) {
-            life.stop = Some(Span { begin: due, end: last_sign })
-                .filter(|it| longest_pause_ns >= it.length() / 2)
-                .or(life.stop);
-        }
-        // Version 1 has no pulses, but `run` saw the deaths on its node.
-        if let Some(exit) = launcher.filter(|_| pulse.is_none() && is_open && !is_alive) {
-            life.due = exit.deaths.get(&process.id.0).and_then(|&death| member.time_at(death));
-            let until = life.due.or_else(|| member.time_at(exit.until.saturating_sub(LINGERING)));
-            life.known_until = until.unwrap_or_default().max(last_sign);
-        }
-        if pulse.is_none() {
+        if process.last_pulse().is_none() {
+            // Version 1 has no pulses, but `run` saw the deaths on its node.
+            if let Some(exit) = launcher.filter(|_| is_open && !is_alive) {
+                life.due = exit.deaths.get(&process.id.0).and_then(|&death| member.time_at(death));
+                let until = life.due.or_else(|| member.time_at(exit.until.saturating_sub(LINGERING)));
+                life.known_until = until.unwrap_or_default().max(last_sign);
+            }
             life.last_sign = life.known_until;
         }
         life
@@ -136,7 +148,7 @@ impl<'a> Lives<'a> {
         let launcher = launcher_exit(job);
         let mut all = Vec::from_iter(inspectors.all.iter().map(|it| Life::of(job, it, boot_id.trim(), launcher)));
         let interruption = inspectors.all.iter().filter_map(|it| it.interruption).min();
-        let latest = all.iter().map(|it| it.known_until).max().unwrap_or_default();
+        let newest = all.iter().map(|it| it.known_until).max().unwrap_or_default();
         let head_start = if all.iter().any(|it| it.is_running) { LIVE_HEAD_START } else { HEAD_START };
         let head_start = head_start.saturating_add(job.alignment.uncertainty_ns.unwrap_or(SKEW));
         let note_silence = |all: &mut [Life], end: Nanos| {
@@ -147,7 +159,7 @@ impl<'a> Lives<'a> {
                     life.due.map(|due| end.since(due)).filter(|it| is_silent(it) && !is_heard).unwrap_or(0);
             }
         };
-        note_silence(&mut all, interruption.unwrap_or(latest));
+        note_silence(&mut all, interruption.unwrap_or(newest));
         let interruption = interruption.into_iter().chain(death_of_most(job, &all)).min();
         let mut lingering_ns = 0;
         if let Some(interruption) = interruption {

@@ -20,11 +20,14 @@ pub use activity::Activity;
 use conditions::{Circumstances, Condition};
 use culprits::Cause;
 use failures::Failures;
+use gates::{Gate, Gates};
 pub(crate) use rank_states::JobState;
+use rank_states::RankState;
 use standstill::StandstillRule;
 pub use status::{Awaited, RankStatus, State, Status};
+use waits::{Dependency, Wait};
 
-use super::finding::Check;
+use super::Check;
 use crate::{job::Conclusion, trace::SIGABRT};
 
 const SECOND: u64 = 1_000_000_000;

@@ -1,22 +1,19 @@
-//! The one word for a job's end, and the sentences that every output begins with.
+//! Decides whether a job finished, runs, hung, failed or was killed, and words the verdict that every output begins with.
 
 use std::collections::BTreeSet;
 
 use commtrace_format::{Property, TerminationCause};
+use itertools::Itertools;
 
 use super::{
-    Case, SECOND,
-    activity::Activity,
-    conditions::Condition,
-    culprits::Cause,
+    Activity, Case, Cause, Condition, JobState, RankState, SECOND,
     failures::{failure_code, fault_code},
-    rank_states::{JobState, RankState},
     standstill::MIN_STANDSTILL,
     unexplained::Unexplained,
     wording,
 };
 use crate::{
-    check::finding::{Check, Finding, Kind, sentence, subject},
+    check::{Check, Finding, Kind, finding::sentence, subject},
     job::{Blame, Conclusion, Job, Nanos, Outcome, Rank},
     units::time,
 };
@@ -60,11 +57,8 @@ fn outcome_of(job_state: &JobState, cause: &Cause) -> Outcome {
 
 /// A rank that fails with nothing left to communicate is missed by none.
 fn is_finding(job_state: &JobState, cause: &Cause) -> bool {
-    let is_through = |&rank: &u32| {
-        job_state
-            .of_rank(Rank(rank))
-            .is_some_and(|it| it.inspector.has_finalized() || it.inspector.member.trace.has_stopped_recording())
-    };
+    let is_through = |it: &RankState| it.inspector.has_finalized() || it.trace().has_stopped_recording();
+    let is_through = |&rank: &u32| job_state.of_rank(Rank(rank)).is_some_and(is_through);
     cause.silence_ns.is_some()
         || cause.condition.is_some_and(Condition::is_stall)
         || cause.condition != Some(Condition::Exited(Some(0))) && !cause.finding.culprits.iter().all(is_through)
@@ -147,24 +141,38 @@ pub(super) fn conclude(case: Case, unexplained: Unexplained, check: &mut Check) 
 fn without_cause(case: &Case, unexplained: &Unexplained) -> Conclusion {
     let (job_state, job) = (case.job_state, case.job_state.inspectors.job);
     let seen = || job_state.all.iter().filter(|it| !case.failures.unseen.contains(&it.rank()));
-    if seen().all(|it| it.inspector.member.trace.has_succeeded()) {
-        let mut conclusion = Conclusion::finished(job);
-        if !case.failures.unseen.is_empty() {
-            conclusion.verdict = "The ranks whose trace is whole finished.".into();
-        }
-        return conclusion;
-    }
-    if !job_state.is_live() && !case.has_timed_out && seen().all(|it| it.inspector.member.trace.pulses.is_empty()) {
+    let has_succeeded = seen().all(|it| it.trace().has_succeeded());
+    if has_succeeded && case.failures.unseen.is_empty() {
+        Conclusion::finished(job)
+    } else if has_succeeded {
+        Conclusion::new(job, Outcome::Finished, "The ranks whose trace is whole finished.".into())
+    } else if !job_state.is_live() && !case.has_timed_out && seen().all(|it| it.trace().pulses.is_empty()) {
         let verdict = "The job did not finish. Its trace has no pulse, so it cannot tell whether the job hung.";
-        return Conclusion::new(job, Outcome::Killed, verdict.into());
+        Conclusion::new(job, Outcome::Killed, verdict.into())
+    } else {
+        unfinished(case, unexplained)
     }
-    let (is_live, quiet_ns) = (job_state.is_live(), job_state.end().since(job_state.progress));
-    let doing = Vec::from_iter(
-        wording::activities(job_state).into_iter().chain(Some(unexplained.states.clone()).filter(|it| !it.is_empty())),
-    );
-    let doing = if doing.is_empty() { String::new() } else { format!(": {}", doing.join("; ")) };
-    let is_quiet = quiet_ns >= MIN_STANDSTILL;
+}
+
+/// What a job whose calls have stopped returning leaves open.
+fn doubt_about_silence(job_state: &JobState, unexplained: &Unexplained, has_unclear_wait: bool) -> Option<String> {
     let is_working = job_state.all.iter().any(|it| it.activity() == Some(Activity::Computing));
+    match () {
+        () if unexplained.has_unseen => Some("Part of the job is not in this trace, so it cannot tell why.".into()),
+        () if has_unclear_wait => None,
+        () if is_working => Some("The trace cannot tell an endless loop from long work.".into()),
+        () => Some("The trace cannot tell whether that is a hang.".into()),
+    }
+}
+
+/// Of a job that still runs or was ended from outside, with no rank to blame.
+fn unfinished(case: &Case, unexplained: &Unexplained) -> Conclusion {
+    let (job_state, job) = (case.job_state, case.job_state.inspectors.job);
+    let doing = wording::activities(job_state).into_iter().chain([unexplained.states.clone()]);
+    let doing = doing.filter(|it| !it.is_empty()).join("; ");
+    let doing = if doing.is_empty() { doing } else { format!(": {doing}") };
+    let (is_live, quiet_ns) = (job_state.is_live(), job_state.end().since(job_state.progress));
+    let is_quiet = quiet_ns >= MIN_STANDSTILL;
     let is_suspended = is_live && job_state.all.iter().all(|it| it.life.is_stopped || !it.life.is_running);
     let interruption = interruption(job_state);
     let was_interrupted = interruption.is_some();
@@ -183,19 +191,12 @@ fn without_cause(case: &Case, unexplained: &Unexplained) -> Conclusion {
         (false, Outcome::Running) if unclear.is_none() && !is_suspended => format!("{opening}, and making progress."),
         (false, _) => format!("{opening}."),
     }];
-    sentences.extend(match () {
-        () if !is_quiet && !case.has_timed_out => None,
-        () if unexplained.has_unseen => Some("Part of the job is not in this trace, so it cannot tell why.".into()),
-        () if unclear.is_some() => None,
-        () if is_working => Some("The trace cannot tell an endless loop from long work.".into()),
-        () => Some("The trace cannot tell whether that is a hang.".into()),
-    });
+    if is_quiet || case.has_timed_out {
+        sentences.extend(doubt_about_silence(job_state, unexplained, unclear.is_some()));
+    }
     let is_in_order = outcome == Outcome::Running && !is_suspended && !is_quiet && unclear.is_none();
     sentences.extend(unclear);
-    let is_hydra = job_state
-        .all
-        .iter()
-        .any(|it| it.inspector.member.trace.world.as_ref().is_some_and(|it| it.runtime.contains("MPICH")));
+    let is_hydra = job_state.all.iter().flat_map(|it| &it.trace().world).any(|it| it.runtime.contains("MPICH"));
     if outcome == Outcome::Killed && is_hydra && job.size > 1 && !was_interrupted {
         sentences
             .push("If one rank died and MPICH's launcher ended the rest at once, that would look the same.".into());
@@ -204,11 +205,10 @@ fn without_cause(case: &Case, unexplained: &Unexplained) -> Conclusion {
 }
 
 fn interruption(job_state: &JobState) -> Option<String> {
-    let mut processes = job_state.all.iter().map(|it| &it.inspector.member.trace);
-    if job_state.lives.launcher.is_some_and(|it| it.was_interrupted) || processes.clone().any(|it| it.had_ctrl_c()) {
+    if job_state.lives.launcher.is_some_and(|it| it.was_interrupted) || job_state.had_ctrl_c() {
         return Some("The job was interrupted by Ctrl-C or SIGINT".into());
     }
-    let signal = processes.find_map(|it| match it.termination?.cause {
+    let signal = job_state.all.iter().map(RankState::trace).find_map(|it| match it.termination?.cause {
         TerminationCause::Signal(signal) if it.interruption().is_some() => Some(signal),
         _ => None,
     });
@@ -220,9 +220,7 @@ fn unclear_loops(job_state: &JobState) -> Option<String> {
     let of_rank = |it: &RankState| {
         let is_long = |since| it.life.last_sign.since(since) >= MIN_STANDSTILL;
         let retries = it.inspector.operations.retries.filter(|(_, span)| is_long(span.begin) && !is_long(span.end));
-        it.unclear_loop
-            .filter(|_| is_long(it.inspector.progress_times.rank.progress))
-            .or(retries.map(|(origin, _)| origin))
+        it.unclear_loop.filter(|_| is_long(it.inspector.progress.rank.last)).or(retries.map(|(origin, _)| origin))
     };
     let loops = || job_state.all.iter().filter_map(|it| Some((it, of_rank(it)?)));
     let (first, origin) = loops().next()?;

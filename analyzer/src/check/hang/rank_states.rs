@@ -1,20 +1,21 @@
-//! Where every rank stands at the end of its trace, on the host and on its device.
+//! What every rank is waiting for or doing at the end of its trace, on the host and on its device.
 
 use commtrace_format::{Action, LocationId, Milestone, Property};
 
 use super::{
-    activity::{Activity, Samples},
+    Activity, Gate, Gates, Wait,
+    activity::Samples,
     devices::add_streams,
-    gates::{Gate, Gates},
     life::{Life, Lives},
     standstill::{MIN_STANDSTILL, note_quiet},
     threads::{Doing, Reader},
-    waits::{Wait, Waits},
+    waits::Waits,
 };
 use crate::{
-    check::calls::{Inspector, Inspectors, Messages},
+    check::{Inspector, Inspectors, LastProgress, Messages},
     job::{Nanos, Rank},
     ops::Origin,
+    trace::ProcessTrace,
 };
 
 pub(crate) struct RankState<'a> {
@@ -52,6 +53,10 @@ impl<'a> RankState<'a> {
         self.inspector.member.rank
     }
 
+    pub(crate) fn trace(&self) -> &'a ProcessTrace {
+        &self.inspector.member.trace
+    }
+
     /// Those in which it depends on other ranks, the device's first.
     pub(crate) fn waiting(&self) -> impl Iterator<Item = &Wait> {
         self.streams.iter().map(|(wait, _)| wait).chain(self.waits.iter().filter(|wait| wait.is_waiting))
@@ -69,12 +74,10 @@ impl<'a> RankState<'a> {
     /// The call that it is in or else its last, whether that is open, and since when. A heartbeat's calls are left out.
     pub(crate) fn whereabouts(&self) -> Option<(bool, Origin, Nanos)> {
         let own = self.inspector.abort.as_ref().map(|it| (it.origin, it.span.begin));
-        let open = own
-            .or(self.waits.first().map(|wait| (wait.origin, wait.since)))
-            .map(|(origin, since)| (true, origin, since));
+        let open = own.or(self.waits.first().map(|wait| (wait.origin, wait.since)));
         let threads = self.inspector.threads.iter().filter(|(location, _)| !self.heartbeats.contains(location));
         let last = threads.filter_map(|(_, thread)| thread.last).max_by_key(|&(_, time)| time);
-        open.or(last.map(|(origin, time)| (false, origin, time)))
+        open.map(|(origin, since)| (true, origin, since)).or(last.map(|(origin, time)| (false, origin, time)))
     }
 
     pub(crate) fn has_heartbeat(&self) -> bool {
@@ -103,34 +106,27 @@ impl<'a> RankState<'a> {
         };
         let first_location = threads.first().map(|&(location, _)| location);
         let is_heartbeat = |location: LocationId| {
-            let latest = inspector.progress_times.of_thread(location);
-            first_threads_are_quiet
-                && first_leads
-                && Some(location) != first_location
-                && life.last_sign.since(latest.progress)
-                    <= MIN_STANDSTILL.max(latest.longest_pause_ns.saturating_mul(2))
-                && samples(location).is_like_heartbeat(latest)
+            let progress = inspector.progress.of_thread(location);
+            let is_recent = life.last_sign.since(progress.last) <= progress.standstill_ns();
+            let is_helper = first_leads && Some(location) != first_location;
+            first_threads_are_quiet && is_helper && is_recent && samples(location).is_like_heartbeat(progress)
         };
         let heartbeats =
             Vec::from_iter(threads.iter().map(|&(location, _)| location).filter(|&location| is_heartbeat(location)));
         threads.retain(|(location, _)| !heartbeats.contains(location));
-        let progress_times =
-            inspector.progress_times.threads.iter().filter(|(location, _)| !heartbeats.contains(location));
-        let inner_progress = heartbeats.is_empty().then_some(inspector.progress_times.inner_progress);
+        let others = inspector.progress.threads.iter().filter(|(location, _)| !heartbeats.contains(location));
+        let progress = others.map(|(_, it)| it.last).chain(heartbeats.is_empty().then_some(inspector.progress.inner));
         let mut it = Self {
             inspector,
             life,
             waits: Vec::new(),
             streams: Vec::new(),
-            free: threads.is_empty().then_some((Activity::Unknown, inspector.progress_times.rank.progress)),
+            free: threads.is_empty().then_some((Activity::Unknown, inspector.progress.rank.last)),
             has_unknown_worker: inspector.member.trace.reached(Milestone::ConcurrentCallsAllowed)
                 && first_location.is_some_and(|location| samples(location).has_busy_others()),
             unclear_loop: None,
             frozen_since: None,
-            progress: progress_times
-                .map(|(_, latest)| latest.progress)
-                .chain(inner_progress)
-                .fold(inspector.progress_times.other_progress, Nanos::max),
+            progress: progress.fold(inspector.progress.other, Nanos::max),
             heartbeats,
         };
         for (_, doing) in threads {
@@ -161,14 +157,20 @@ impl<'a> RankState<'a> {
     }
 }
 
+impl LastProgress {
+    /// How long a silence of this thread must be to stand out from its earlier pauses.
+    fn standstill_ns(&self) -> u64 {
+        MIN_STANDSTILL.max(self.longest_pause_ns.saturating_mul(2))
+    }
+}
+
 /// Whether no rank's first thread, nor any device, has made progress for a while. What helpers then say to each other
 /// releases none of them.
 fn are_first_threads_quiet(inspectors: &Inspectors, lives: &Lives) -> bool {
     let end = lives.all.iter().map(|life| life.known_until).max().unwrap_or_default();
     inspectors.all.iter().all(|it| {
-        let first = it.threads.keys().next().map(|&location| it.progress_times.of_thread(location)).unwrap_or_default();
-        end.since(first.progress.max(it.progress_times.other_progress))
-            >= MIN_STANDSTILL.max(first.longest_pause_ns.saturating_mul(2))
+        let first = it.first_thread_progress();
+        end.since(first.last.max(it.progress.other)) >= first.standstill_ns()
     })
 }
 
@@ -188,6 +190,10 @@ impl<'a> JobState<'a> {
 
     pub(crate) fn is_live(&self) -> bool {
         self.all.iter().any(|it| it.life.is_running)
+    }
+
+    pub(crate) fn had_ctrl_c(&self) -> bool {
+        self.all.iter().any(|it| it.trace().had_ctrl_c())
     }
 
     /// The last time that any rank is known to have lived.

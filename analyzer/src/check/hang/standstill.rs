@@ -1,16 +1,12 @@
 //! How long nothing has happened that could end a wait, and how long is too long.
 
-use std::sync::Arc;
-
 use rustc_hash::FxHashMap;
 
-use super::{
-    SECOND,
-    gates::{Gate, Gates},
-    rank_states::{JobState, RankState},
-    waits::Wait,
+use super::{Gate, Gates, JobState, RankState, SECOND, Wait};
+use crate::{
+    check::Inspector,
+    job::{Nanos, Rank},
 };
-use crate::job::{Nanos, Rank};
 
 pub(crate) const MIN_STANDSTILL: u64 = 2 * SECOND;
 /// A job that has run for long gets a twentieth of that time, up to this.
@@ -19,18 +15,18 @@ const MAX_STANDSTILL_BY_AGE: u64 = 60 * SECOND;
 const MIN_TIMEOUT: u64 = SECOND / 10;
 
 /// Sets each wait's `quiet_since`, from its own rank, those that it waits for, those that they wait for, and so on.
-pub(crate) fn note_quiet(job_state: &mut [RankState], size: u32, progress: Nanos) {
+pub(crate) fn note_quiet(ranks: &mut [RankState], size: u32, progress: Nanos) {
     let (mut gates, mut lists) = (Gates::default(), FxHashMap::<*const Rank, Gate>::default());
-    // A rank that is out of sight, and a wait with no known need, may depend on any rank.
+    // A rank that is out of sight, and a wait with no known dependency, may depend on any rank.
     let mut values = Vec::from_iter((0..=size).map(|_| (progress, gates.add(false, Vec::new()))));
     let mut gates_of_waits = Vec::new();
-    for rank_state in job_state.iter() {
+    for rank_state in ranks.iter() {
         let (rank, mut waiting) = (rank_state.rank().0, Vec::new());
         values[rank as usize].0 = rank_state.progress;
         for wait in rank_state.streams.iter().map(|(wait, _)| wait).chain(&rank_state.waits) {
             let mut children = Vec::from_iter(wait.could_go_on().then_some(size));
             for dependency in wait.dependencies() {
-                let list = lists.entry(Arc::as_ptr(&dependency.ranks).cast());
+                let list = lists.entry(dependency.list_id());
                 children
                     .push(*list.or_insert_with(|| gates.add(false, dependency.ranks.iter().map(|it| it.0).collect())));
             }
@@ -40,12 +36,12 @@ pub(crate) fn note_quiet(job_state: &mut [RankState], size: u32, progress: Nanos
         }
         gates.set(rank, false, waiting);
     }
-    let (latest, mut gates_of_waits) = (gates.greatest_beneath(values), gates_of_waits.into_iter());
-    for rank_state in job_state {
+    let (newest, mut gates_of_waits) = (gates.greatest_beneath(values), gates_of_waits.into_iter());
+    for rank_state in ranks {
         let own = rank_state.quiet_since(rank_state.progress);
         let waits = rank_state.streams.iter_mut().map(|(wait, _)| wait).chain(&mut rank_state.waits);
         for (wait, gate) in waits.zip(&mut gates_of_waits) {
-            wait.quiet_since = latest[gate as usize].unwrap_or(progress).max(own).max(wait.since);
+            wait.quiet_since = newest[gate as usize].unwrap_or(progress).max(own).max(wait.since);
         }
     }
 }
@@ -67,13 +63,8 @@ pub(crate) struct StandstillRule {
 
 impl StandstillRule {
     pub(crate) fn of(job_state: &JobState) -> Self {
-        let pause = |it: &RankState| {
-            let (progress_times, first) = (&it.inspector.progress_times, it.inspector.threads.keys().next());
-            first
-                .map_or(0, |&location| progress_times.of_thread(location).longest_pause_ns)
-                .max(progress_times.rank.longest_pause_ns)
-        };
-        let by_pauses = job_state.all.iter().map(pause).max().unwrap_or(0).saturating_mul(2);
+        let pause = |it: &Inspector| it.first_thread_progress().longest_pause_ns.max(it.progress.rank.longest_pause_ns);
+        let by_pauses = job_state.inspectors.all.iter().map(pause).max().unwrap_or(0).saturating_mul(2);
         let by_age = (job_state.progress.since(Nanos(0)) / 20).min(MAX_STANDSTILL_BY_AGE);
         Self { limit_ns: MIN_STANDSTILL.max(by_pauses).max(by_age), until: Nanos(Nanos::LIMIT) }
     }

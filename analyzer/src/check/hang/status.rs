@@ -1,16 +1,12 @@
 //! Where each rank is now, or was when it died.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use serde::{Serialize, Serializer};
 
-use super::{
-    activity::Activity,
-    rank_states::{JobState, RankState},
-    waits::{Dependency, Wait},
-};
+use super::{Activity, Dependency, JobState, RankState, Wait};
 use crate::{
-    check::{finding::Check, hang, inspect},
+    check::{Check, hang, inspect},
     error::Error,
     job::{Conclusion, Job, Rank},
     trace::{Ending, Trace},
@@ -77,16 +73,8 @@ impl Awaited {
         if let [dependency @ Dependency { is_any: false, .. }] = dependencies[..] {
             return Self(dependency.ranks.clone());
         }
-        Self(
-            dependencies
-                .iter()
-                .flat_map(|dependency| {
-                    dependency.ranks.iter().copied().filter(|&rank| !dependency.is_any || rank != own)
-                })
-                .collect::<std::collections::BTreeSet<_>>()
-                .into_iter()
-                .collect(),
-        )
+        let lists = dependencies.iter().map(|it| it.ranks.iter().copied().filter(|&rank| !it.is_any || rank != own));
+        Self(lists.flatten().collect::<BTreeSet<_>>().into_iter().collect())
     }
 }
 
@@ -108,8 +96,7 @@ pub struct Status {
 
 impl RankStatus {
     fn of(job_state: &JobState, rank_state: &RankState) -> Self {
-        let (RankState { inspector, life, waits, streams, .. }, process) =
-            (rank_state, &rank_state.inspector.member.trace);
+        let (RankState { inspector, life, waits, streams, .. }, process) = (rank_state, rank_state.trace());
         let is_open = process.ending() == Ending::Unfinished;
         let on_device = streams.first().map(|(wait, _)| wait);
         let on_device =
@@ -164,15 +151,14 @@ impl Status {
         Ok(inspect(&job, &|_, _| {}, |inspectors, messages, collectives| {
             let (job_state, mut check) = (JobState::of(inspectors, messages), Check::new());
             collectives.conclude(&inspectors.all, &mut check);
+            let is_in_doubt = is_tail && job_state.all.iter().any(RankState::is_waiting);
             let note = "Only the end of the trace was read, so a rank may not need all of those that it waits for; `commtrace check` reads all.";
             let status = Self {
                 schema: 1,
                 conclusion: hang::conclude(&job_state, false, &mut check),
                 ranks: job_state.all.iter().map(|it| RankStatus::of(&job_state, it)).collect(),
                 missing_ranks: (0..job.size).filter(|&rank| job.member(Rank(rank)).is_none()).collect(),
-                notes: Vec::from_iter(
-                    (is_tail && job_state.all.iter().any(RankState::is_waiting)).then(|| note.into()),
-                ),
+                notes: Vec::from_iter(is_in_doubt.then(|| note.into())),
             };
             (status, is_tail && job_state.is_still_in_collective_file_call())
         }))

@@ -3,19 +3,22 @@
 use commtrace_format::{Action, Field, Layout, LocationId, Property};
 
 use super::{
-    SECOND,
-    activity::{Activity, BetweenPolls, PollLoop, Samples},
+    Activity, SECOND, Wait,
+    activity::{BetweenPolls, PollLoop, Samples},
     life::Life,
-    waits::{Wait, Waits, has_only_null_requests},
+    waits::{Waits, has_only_null_requests},
 };
 use crate::{
-    check::calls::{Inside, Inspector, Thread},
+    check::{
+        Inspector,
+        calls::{Inside, Thread},
+    },
     job::Nanos,
     ops::Origin,
     units::share,
 };
 
-/// The CPU time of a turn of an empty loop: without its poll, and with its progress call.
+/// The CPU time of an iteration of an empty loop: without its poll, and with its progress call.
 const EMPTY_ITERATION_NS: f64 = 100.0;
 const EMPTY_PROGRESS_ITERATION_NS: f64 = 5000.0;
 /// The same of a loop that also yields its core or reads a clock.
@@ -59,16 +62,15 @@ impl<'a> Reader<'a, '_> {
             thread.polls.iter().any(|poll| poll.origin.number == call.origin.number)
                 && self.life.last_sign.since(call.span.begin) < SECOND
         };
-        if let Some(doing) =
-            thread.call.as_ref().filter(|it| !is_in_poll_loop(it)).and_then(|it| self.in_call(it, samples))
-        {
+        let blocking_call = thread.call.as_ref().filter(|it| !is_in_poll_loop(it));
+        if let Some(doing) = blocking_call.and_then(|it| self.in_call(it, samples)) {
             return doing;
         }
         if samples.has_ended() {
             return Doing::Ended;
         }
         let (activity, since) =
-            samples.activity(thread.last.map_or(self.inspector.progress_times.rank.first, |(_, time)| time));
+            samples.activity(thread.last.map_or(self.inspector.progress.rank.first, |(_, time)| time));
         let in_loop = self.in_poll_loop(thread, samples, activity).or_else(|| self.in_progress_loop(thread, samples));
         in_loop.unwrap_or(Doing::Outside(activity, since))
     }
@@ -139,10 +141,7 @@ impl<'a> Reader<'a, '_> {
         let between = samples.between_polls(samples.progress_loop(last.1, EMPTY_PROGRESS_ITERATION_NS)?);
         let wait = self.waits.of_progress_loop(self.inspector, last);
         let (origin, until, is_unclear) = (wait.origin, self.life.last_sign, between == BetweenPolls::Unclear);
-        Some(if between == BetweenPolls::Nothing {
-            Doing::Call(wait, None)
-        } else {
-            Doing::Polling { origin, until, is_unclear }
-        })
+        let polling = Doing::Polling { origin, until, is_unclear };
+        Some(if between == BetweenPolls::Nothing { Doing::Call(wait, None) } else { polling })
     }
 }

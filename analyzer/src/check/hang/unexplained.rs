@@ -4,11 +4,9 @@ use std::collections::BTreeSet;
 
 use commtrace_format::Property;
 
-use super::{
-    Case, SECOND, activity::Activity, rank_states::RankState, threads::is_slow_by_nature, wording, wording::Waiter,
-};
+use super::{Activity, Case, RankState, SECOND, threads::is_slow_by_nature, wording, wording::Waiter};
 use crate::{
-    check::finding::{Check, Finding, Kind, named},
+    check::{Check, Finding, Kind, named},
     job::Rank,
 };
 
@@ -43,10 +41,8 @@ pub(super) fn examine(case: &Case, check: &mut Check) -> Unexplained {
     };
     let has_unseen = (0..inspectors.job.size).any(|rank| is_unseen(&Rank(rank)));
     let is_in_the_dark = |(rank_state, wait): &&Waiter| {
-        !rank_state.inspector.is_whole
-            || has_unseen
-                && (wait.could_go_on()
-                    || wait.dependencies().any(|dependency| dependency.ranks.iter().take(64).any(is_unseen)))
+        let awaits_unseen = || wait.dependencies().any(|it| it.ranks.iter().take(64).any(is_unseen));
+        !rank_state.inspector.is_whole || has_unseen && (wait.could_go_on() || awaits_unseen())
     };
     let skipped = waiters.iter().filter(is_in_the_dark).count();
     for kind in [Kind::Deadlock, Kind::MissingRank, Kind::StalledRank] {

@@ -6,15 +6,19 @@ use commtrace_format::{Action, Call, Envelope, Field, GroupId, Layout, Pattern, 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    check::calls::{Inside, Inspector, Inspectors, Messages, OpenCollective, OpenEnd, Operation},
+    check::{
+        Inspector, Inspectors, Messages,
+        calls::{Inside, OpenCollective, OpenEnd, Operation},
+    },
     job::{GroupIndex, Nanos, Rank},
     ops::{Channel, End, FileSeries, Origin, Rules, Window},
+    units::sum,
 };
 
 /// No MPI buffers a send of this size by default.
 const UNBUFFERED_BYTES: u64 = 128 << 10;
 
-/// What it takes to believe that a need holds a rank back.
+/// What it takes to believe that a dependency holds a rank back.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Proof {
     None,
@@ -32,10 +36,11 @@ pub(crate) struct Dependency {
     pub proof: Proof,
 }
 
+#[derive(Default)]
 pub(crate) struct Wait {
     pub origin: Origin,
     pub since: Nanos,
-    /// Each has the needs of one operation, which has none if it can go on.
+    /// Each has the dependencies of one operation, which has none if it can go on.
     pub operations: Vec<Vec<Dependency>>,
     pub is_any: bool,
     /// False for a call that needs no other rank, such as a write to a file.
@@ -74,8 +79,19 @@ pub(crate) struct Waits<'a> {
     all_whole: bool,
 }
 
+impl Dependency {
+    pub(crate) fn on_all(ranks: impl Into<Arc<[Rank]>>, proof: Proof) -> Self {
+        Self { ranks: ranks.into(), is_any: false, proof }
+    }
+
+    /// The same for dependencies that share one list of ranks.
+    pub(crate) fn list_id(&self) -> *const Rank {
+        self.ranks.as_ptr()
+    }
+}
+
 fn one(rank: Rank, proof: Proof) -> Dependency {
-    Dependency { ranks: [rank].into(), is_any: false, proof }
+    Dependency::on_all([rank], proof)
 }
 
 /// Such a poll is recorded as one that failed, but nothing can come of it.
@@ -111,19 +127,7 @@ fn as_call(inside: &Inside) -> Call<'_> {
 
 impl Wait {
     pub(crate) fn new(origin: Origin, since: Nanos, operations: Vec<Vec<Dependency>>) -> Self {
-        Self {
-            origin,
-            since,
-            operations,
-            is_any: false,
-            is_waiting: true,
-            collective: None,
-            bytes: 0,
-            is_progress_loop: false,
-            is_spinning: false,
-            may_be_working: false,
-            quiet_since: since,
-        }
+        Self { origin, since, operations, is_waiting: true, quiet_since: since, ..Self::default() }
     }
 
     pub(crate) fn dependencies(&self) -> impl Iterator<Item = &Dependency> {
@@ -135,15 +139,14 @@ impl Wait {
         self.dependencies().next().is_none() || self.is_any && self.operations.iter().any(Vec::is_empty)
     }
 
-    /// A loop may end for any reason of its own, so only a standstill shows that it needs anything.
+    /// A loop may end for any reason of its own, so only a standstill shows that it depends on anything.
     fn into_loop(mut self) -> Self {
         self.operations.iter_mut().flatten().for_each(|dependency| dependency.proof = Proof::Standstill);
         Self { is_any: true, ..self }
     }
 
     pub(crate) fn is_for_anyone(&self) -> bool {
-        let mut dependencies = self.operations.iter().flatten().peekable();
-        dependencies.peek().is_some() && dependencies.all(|dependency| dependency.is_any)
+        self.dependencies().next().is_some() && self.dependencies().all(|dependency| dependency.is_any)
     }
 }
 
@@ -153,16 +156,12 @@ impl<'a> Waits<'a> {
         for (&(channel, is_send), leftovers) in &messages.leftovers {
             let rank = if is_send { channel.from } else { channel.to };
             unpaired.extend(leftovers.ends.iter().map(|(end, is_certain)| ((rank, is_send, end.serial), *is_certain)));
-            unreceived
-                .entry(channel.to)
-                .or_default()
-                .extend(leftovers.ends.iter().filter(|_| is_send).map(|(end, _)| (channel, *end)));
+            let sends = leftovers.ends.iter().filter(|_| is_send).map(|(end, _)| (channel, *end));
+            unreceived.entry(channel.to).or_default().extend(sends);
         }
         let open = |it: &'a Inspector<'a>| {
-            it.operations
-                .open
-                .values()
-                .filter_map(move |open| Some((it.member.rank, it.member.group_index(open.collective?.group)?)))
+            let groups = it.operations.open.values().filter_map(|open| it.member.group_index(open.collective?.group));
+            groups.map(|group| (it.member.rank, group))
         };
         let world: Arc<[_]> = (0..inspectors.job.size).map(Rank).collect();
         let chosen = |is_chosen: &dyn Fn(Option<&Inspector>) -> bool| {
@@ -205,7 +204,7 @@ impl<'a> Waits<'a> {
             operations.push(vec![Dependency { ranks: self.world.clone(), is_any: true, proof: Proof::Standstill }]);
         }
         let wait = Wait::new(open.last().map_or(last, |(_, it)| it.origin), since, operations);
-        let bytes = open.iter().fold(0, |sum: u64, (_, it)| sum.saturating_add(it.bytes));
+        let bytes = sum(open.iter().map(|(_, it)| it.bytes));
         Wait { is_progress_loop: true, bytes, ..wait.into_loop() }
     }
 
@@ -213,15 +212,12 @@ impl<'a> Waits<'a> {
         let layout = inspector.layout(inside.origin)?;
         let waited_for = inspector.operations.waited_for(inside);
         let open = || waited_for.iter().copied();
-        let mut operations: Vec<_> = open().map(|operation| self.of_operation(inspector, operation)).collect();
+        let found: Vec<_> = open().map(|operation| self.of_operation(inspector, operation)).collect();
         // Where the trace is partial, an operation may be through for all we know. But if none is known to wait, one does.
-        if operations.iter().flatten().any(|(_, is_known)| *is_known) {
-            operations.iter_mut().for_each(|dependencies| dependencies.retain(|(_, is_known)| *is_known));
-        }
-        let mut operations: Vec<Vec<_>> = operations
-            .into_iter()
-            .map(|dependencies| dependencies.into_iter().map(|(dependency, _)| dependency).collect())
-            .collect();
+        let is_any_known = found.iter().flatten().any(|(_, is_known)| *is_known);
+        let counted = |(dependency, is_known): (Dependency, bool)| (is_known || !is_any_known).then_some(dependency);
+        let mut operations =
+            Vec::<Vec<_>>::from_iter(found.into_iter().map(|it| it.into_iter().filter_map(counted).collect()));
         if operations.is_empty() {
             operations.push(self.of_other_call(inspector, layout, inside));
         }
@@ -239,7 +235,7 @@ impl<'a> Waits<'a> {
             is_waiting: !is_local
                 && !inspector.has_finalized()
                 && !open().any(|it| inspector.layout(it.origin).is_some_and(|it| it.action == Action::FileAccess)),
-            bytes: open().fold(0, |sum, it| sum.saturating_add(it.bytes)),
+            bytes: sum(open().map(|it| it.bytes)),
             collective: open()
                 .filter_map(|it| it.collective)
                 .find_map(|it| Some((inspector.member.group_index(it.group)?, it.number.unwrap_or(0)))),
@@ -250,12 +246,8 @@ impl<'a> Waits<'a> {
     /// Each with whether it is known to be unmet.
     fn of_operation(&mut self, inspector: &Inspector, operation: &Operation) -> Vec<(Dependency, bool)> {
         let send = operation.send.filter(|_| !operation.properties.has(Property::Buffered)).and_then(|send| {
-            let proof = if operation.properties.has(Property::Synchronous) || send.bytes >= UNBUFFERED_BYTES {
-                Proof::None
-            } else {
-                Proof::LongWait
-            };
-            self.of_end(inspector, send, true, proof)
+            let blocks = operation.properties.has(Property::Synchronous) || send.bytes >= UNBUFFERED_BYTES;
+            self.of_end(inspector, send, true, if blocks { Proof::None } else { Proof::LongWait })
         });
         let receive = operation.receive.and_then(|receive| match receive.is_wildcard() {
             true => self.of_search(inspector, receive),
@@ -292,19 +284,15 @@ impl<'a> Waits<'a> {
             return None;
         }
         let proof = if is_exact { Proof::None } else { Proof::Standstill };
-        Some((
-            search.peer.map_or_else(|| self.anyone(inspector, search.envelope.group, proof), |peer| one(peer, proof)),
-            is_exact,
-        ))
+        let dependency = search.peer.map(|peer| one(peer, proof));
+        Some((dependency.unwrap_or_else(|| self.anyone(inspector, search.envelope.group, proof)), is_exact))
     }
 
     fn members(&mut self, inspector: &Inspector, group: GroupId) -> Arc<[Rank]> {
         let Some(index) = inspector.member.group_index(group) else { return self.world.clone() };
-        let is_everyone =
-            inspector.member.trace.groups.get(&group).is_some_and(|it| it.size as usize == self.world.len());
-        let listed = || {
-            if is_everyone { self.world.clone() } else { self.inspectors.job.ranks_of(inspector.member, group).into() }
-        };
+        let (job, member) = (self.inspectors.job, inspector.member);
+        let listed =
+            || if job.is_everyone(member, group) { self.world.clone() } else { job.ranks_of(member, group).into() };
         self.members.entry(index).or_insert_with(listed).clone()
     }
 
@@ -328,34 +316,26 @@ impl<'a> Waits<'a> {
         match it.root.filter(|root| absent.binary_search(root).is_ok()) {
             Some(root) => Some(one(root, proof(Proof::None))),
             None if absent.is_empty() => None,
-            None => Some(Dependency {
-                ranks: absent.clone(),
-                is_any: false,
-                proof: proof(if it.needs_all { Proof::None } else { Proof::LongWait }),
-            }),
+            None if it.needs_all => Some(Dependency::on_all(absent.clone(), proof(Proof::None))),
+            None => Some(Dependency::on_all(absent.clone(), proof(Proof::LongWait))),
         }
     }
 
     fn of_other_call(&mut self, inspector: &Inspector, layout: &Layout, inside: &Inside) -> Vec<Dependency> {
         let (call, args) = (as_call(inside), &inside.args[..]);
         let (arg, group) = (|field| layout.args.get(args, field), layout.group(&call));
-        let all = |ranks: Arc<[Rank]>, proof| {
-            Vec::from_iter((!ranks.is_empty()).then_some(Dependency { ranks, is_any: false, proof }))
-        };
+        let all =
+            |ranks: Arc<[Rank]>, proof| Vec::from_iter((!ranks.is_empty()).then_some(Dependency::on_all(ranks, proof)));
         match layout.action {
             _ if layout.request_list(args).is_some() && inside.list.is_none() => {
                 vec![self.anyone(inspector, group, Proof::Standstill)]
             }
             Action::Probe | Action::Claim if layout.args.has(Field::RecvTag) => {
-                let (peer, tag) = (
-                    if layout.args.has(Field::Source) { arg(Field::Source) as i64 } else { -1 },
-                    arg(Field::RecvTag) as i64,
-                );
+                let peer = if layout.args.has(Field::Source) { arg(Field::Source) as i64 } else { -1 };
+                let tag = arg(Field::RecvTag) as i64;
                 let envelope = Envelope { layer: layout.layer, group, peer, tag, ignored: tag >> 63 };
-                self.of_search(inspector, OpenEnd::new(inspector.job, inspector.member, envelope, 0, 0))
-                    .map(|(dependency, _)| dependency)
-                    .into_iter()
-                    .collect()
+                let search = OpenEnd::new(inspector.job, inspector.member, envelope, 0, 0);
+                Vec::from_iter(self.of_search(inspector, search).map(|(dependency, _)| dependency))
             }
             Action::FileAccess => {
                 let Some((group, series)) = inspector.files.series(inspector.member, layout, &call) else {
@@ -387,28 +367,18 @@ impl<'a> Waits<'a> {
                 vec![self.anyone(inspector, group, Proof::Standstill)]
             }
             _ if layout.args.has(Field::Window) => {
-                let target = self
-                    .inspectors
-                    .job
-                    .peer_rank(inspector.member, group, arg(Field::Target) as i64)
-                    .filter(|_| layout.args.has(Field::Target));
-                let members = self.members(inspector, group);
+                let target = inspector.job.peer_rank(inspector.member, group, arg(Field::Target) as i64);
+                let target = target.filter(|_| layout.args.has(Field::Target));
+                let (members, is_exclusive) = (self.members(inspector, group), arg(Field::Exclusive) != 0);
                 let holds_back = |other: &Rank| {
-                    self.holds_window_back(inspector, *other, (group, target), layout, arg(Field::Exclusive) != 0)
-                        == Some(true)
+                    self.holds_window_back(inspector, *other, (group, target), layout, is_exclusive) == Some(true)
                 };
-                let proof = if layout.pattern == Pattern::CloseExposure && self.all_whole {
-                    Proof::None
-                } else {
-                    Proof::Standstill
-                };
-                // Whom a start is for is known only once it has returned.
+                let is_certain = layout.pattern == Pattern::CloseExposure && self.all_whole;
+                let proof = if is_certain { Proof::None } else { Proof::Standstill };
                 let ranks: Arc<[_]> = members.iter().copied().filter(holds_back).collect();
-                Vec::from_iter((!ranks.is_empty()).then_some(Dependency {
-                    ranks,
-                    is_any: layout.pattern == Pattern::OpenAccess,
-                    proof,
-                }))
+                // Whom a start is for is known only once it has returned.
+                let is_any = layout.pattern == Pattern::OpenAccess;
+                Vec::from_iter((!ranks.is_empty()).then_some(Dependency { ranks, is_any, proof }))
             }
             _ => Vec::new(),
         }

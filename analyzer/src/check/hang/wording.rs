@@ -1,25 +1,14 @@
-//! The clauses of which findings about a job's end are made.
+//! Words the parts of a finding about a hang or a failure: what the culprit did, and who waits where.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use commtrace_format::Milestone;
+use itertools::Itertools;
 
-use super::{
-    activity::Activity,
-    conditions::Condition,
-    failures::fault_code,
-    rank_states::{JobState, RankState},
-    waits::Wait,
-};
+use super::{Activity, Condition, JobState, RankState, Wait, failures::fault_code};
 use crate::{
-    check::{
-        calls::Inspectors,
-        finding::{Place, named, subject},
-    },
-    job::{Nanos, Rank},
+    check::{Inspectors, Place, named, subject},
+    job::Nanos,
     trace::Ending,
     units::time,
 };
@@ -62,15 +51,13 @@ pub(crate) fn condition(
     let at =
         place.map_or(String::new(), |(is_open, place)| format!(" {} {place}", if *is_open { "in" } else { "after" }));
     let (bare, ago) = (place.map_or(String::new(), |(_, place)| place.to_string()), time(job_state.end().since(since)));
-    let process = first.map(|it| &it.inspector.member.trace);
+    let process = first.map(|it| it.trace());
     match condition {
         Condition::Raised => {
             let finalizing =
                 first.and_then(|it| Some(job_state.inspectors.place(it.inspector, it.finalizing()?.origin)));
-            format!(
-                "raised {bare}{}",
-                finalizing.map_or(String::new(), |it| format!(", and then waited in {}", it.call))
-            )
+            let waited = finalizing.map_or(String::new(), |it| format!(", and then waited in {}", it.call));
+            format!("raised {bare}{waited}")
         }
         Condition::Crashed(number) => format!("crashed with {}{at}", signal(number)),
         Condition::Aborted => format!("aborted{at}"),
@@ -104,7 +91,7 @@ pub(crate) fn doubt(condition: Condition, first: Option<&RankState>, has_waited_
         _ if condition.is_failure() && has_waited_long => {
             " It had long been waiting, and the trace cannot tell whether that is why."
         }
-        Condition::Lost if first.is_some_and(|it| it.inspector.member.trace.has_tail()) => {
+        Condition::Lost if first.is_some_and(|it| it.trace().has_tail()) => {
             " The trace cannot tell a stopped process from a dead one or a lost host."
         }
         Condition::Lost => {
@@ -120,10 +107,8 @@ pub(crate) fn doubt(condition: Condition, first: Option<&RankState>, has_waited_
 pub(crate) fn states(inspectors: &Inspectors, waiters: &[Waiter]) -> (String, Vec<Place>) {
     let mut by_place: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for &(rank_state, wait) in waiters {
-        by_place
-            .entry(inspectors.place(rank_state.inspector, wait.origin))
-            .or_default()
-            .push((rank_state.rank().0, wait));
+        let place = inspectors.place(rank_state.inspector, wait.origin);
+        by_place.entry(place).or_default().push((rank_state.rank().0, wait));
     }
     let mut states: Vec<_> = by_place.into_iter().collect();
     states.sort_by_key(|(_, waits)| (waits.len(), waits[0].0));
@@ -138,47 +123,31 @@ pub(crate) fn states(inspectors: &Inspectors, waiters: &[Waiter]) -> (String, Ve
 pub(crate) fn activities(job_state: &JobState) -> Vec<String> {
     let mut by_activity: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
     let is_free = |it: &&RankState| {
-        !it.is_waiting() && it.inspector.member.trace.ending() == Ending::Unfinished && !it.inspector.has_finalized()
+        !it.is_waiting() && it.trace().ending() == Ending::Unfinished && !it.inspector.has_finalized()
     };
-    for it in job_state.all.iter().filter(is_free).filter(|it| !it.inspector.member.trace.has_stopped_recording()) {
+    for it in job_state.all.iter().filter(is_free).filter(|it| !it.trace().has_stopped_recording()) {
         by_activity.entry(it.activity().unwrap_or(Activity::Unknown)).or_default().insert(it.rank().0);
     }
     let (one, several) = if job_state.is_live() { ("is", "are") } else { ("was", "were") };
-    by_activity
-        .into_iter()
-        .rev()
-        .map(|(it, ranks)| format!("{} {}", subject(&ranks, one, several), it.words()))
-        .collect()
+    let clause = |(activity, ranks): (Activity, _)| format!("{} {}", subject(&ranks, one, several), activity.words());
+    by_activity.into_iter().rev().map(clause).collect()
 }
 
 fn clause(place: &Place, waits: &[(u32, &Wait)]) -> String {
-    let (ranks, mut lists) = (BTreeSet::from_iter(waits.iter().map(|&(rank, _)| rank)), BTreeSet::new());
-    let dependencies =
-        || waits.iter().flat_map(|(rank, wait)| wait.dependencies().map(move |dependency| (rank, dependency)));
-    let distinct = dependencies().filter(|(_, dependency)| lists.insert(Arc::as_ptr(&dependency.ranks).cast::<Rank>()));
-    let awaited: BTreeSet<_> =
-        distinct.flat_map(|(_, dependency)| dependency.ranks.iter().map(|rank| rank.0)).collect();
+    let ranks = BTreeSet::from_iter(waits.iter().map(|&(rank, _)| rank));
+    let dependencies = || waits.iter().flat_map(|(rank, wait)| wait.dependencies().map(move |it| (rank, it)));
+    let distinct = dependencies().map(|(_, it)| it).unique_by(|it| it.list_id());
+    let awaited: BTreeSet<_> = distinct.flat_map(|it| it.ranks.iter().map(|rank| rank.0)).collect();
+    let is_any = dependencies().any(|(_, it)| it.is_any);
     let whom = match () {
         () if awaited.is_empty() => String::new(),
-        () if dependencies().any(|(_, dependency)| dependency.is_any) && ranks.len() == 1 && awaited != ranks => {
-            format!(" for any of {}", named(&(&awaited - &ranks)))
+        () if is_any && ranks.len() == 1 && awaited != ranks => format!(" for any of {}", named(&(&awaited - &ranks))),
+        () if ranks.len() > 1 && awaited.len() > 1 && dependencies().all(|(_, it)| it.ranks.len() == 1) => {
+            let pairs = dependencies().take(4).map(|(rank, it)| format!("{rank} for {}", it.ranks[0].0)).join(", ");
+            format!(" ({pairs}{})", if dependencies().nth(4).is_some() { ", and so on" } else { "" })
         }
-        () if ranks.len() > 1
-            && awaited.len() > 1
-            && dependencies().all(|(_, dependency)| dependency.ranks.len() == 1) =>
-        {
-            let pairs: Vec<_> = dependencies()
-                .take(4)
-                .map(|(rank, dependency)| format!("{rank} for {}", dependency.ranks[0].0))
-                .collect();
-            format!(" ({}{})", pairs.join(", "), if dependencies().nth(4).is_some() { ", and so on" } else { "" })
-        }
-        () => format!(
-            " for {}{}",
-            if dependencies().any(|(_, dependency)| dependency.is_any) { "any of " } else { "" },
-            named(&awaited)
-        ),
+        () => format!(" for {}{}", if is_any { "any of " } else { "" }, named(&awaited)),
     };
-    let how = if waits.iter().all(|(_, wait)| wait.is_progress_loop) { "in progress calls after" } else { "in" };
-    format!("{} {how} {place}{whom}", subject(&ranks, "waits", "wait"))
+    let relation = if waits.iter().all(|(_, wait)| wait.is_progress_loop) { "in progress calls after" } else { "in" };
+    format!("{} {relation} {place}{whom}", subject(&ranks, "waits", "wait"))
 }

@@ -1,4 +1,6 @@
-//! Insight DAG datasets. `docs/insight.md` says what is in one.
+//! Reads and writes task graphs as datasets of MindStudio Insight's DAG viewer. `docs/insight.md` says what is in one.
+//!
+//! What that format calls a lane is a location here.
 
 mod read;
 mod records;
@@ -6,15 +8,12 @@ mod rows;
 mod write;
 
 use std::{
-    fs::{
-        File, {self},
-    },
-    io::{
-        BufWriter, Write, {self},
-    },
+    fs::{self, File},
+    io::{self, BufWriter, Write},
     path::Path,
 };
 
+use commtrace_format::FILE_EXTENSION;
 use serde::{Serialize, de::MapAccess};
 use serde_json::{Value, json};
 pub(crate) use write::node_record;
@@ -96,11 +95,8 @@ impl Dataset {
                 graph.node(id).label.site.as_ref().is_some_and(|site| finding.sites.contains(site))
                     && finding.ranks.contains(&graph.rank_of(id).0)
             };
-            let own = finding
-                .nodes
-                .iter()
-                .copied()
-                .filter(|&id| graph.nodes.get(id as usize).is_some_and(|node| !node.label.is_own));
+            let is_foreign = |&id: &u32| graph.nodes.get(id as usize).is_some_and(|node| !node.label.is_own);
+            let own = finding.nodes.iter().copied().filter(is_foreign);
             let related = own.chain((0..graph.nodes.len() as u32).filter(is_named)).take(MAX_RELATED);
             let anchor = |id| json!({"node_id": node_name(graph, id).plain(), "rank_id": graph.rank_of(id).0});
             json!({
@@ -121,12 +117,8 @@ impl Dataset {
         let had = self.issues();
         let mut issues: Vec<_> =
             had.as_array().into_iter().flatten().filter(|it| it["stage"] != STAGE).cloned().collect();
-        let first = issues
-            .iter()
-            .filter_map(|it| it["issue_id"].as_u64())
-            .fold(issues.len() as u64, u64::max)
-            .min(records::MAX_INTEGER)
-            + 1;
+        let highest = issues.iter().filter_map(|it| it["issue_id"].as_u64()).fold(issues.len() as u64, u64::max);
+        let first = highest.min(records::MAX_INTEGER) + 1;
         issues.extend((first..).zip(&check.findings).map(issue));
         self.manifest["error_count"] = check.findings.iter().filter(|it| it.severity == Severity::Error).count().into();
         self.manifest["success"] = (self.manifest["success"] == true && !check.has_errors()).into();
@@ -135,31 +127,22 @@ impl Dataset {
 
     /// Whether the directory is meant to be one, sound or not.
     pub fn is_at(dir: &Path) -> bool {
-        let has_trace = || {
-            fs::read_dir(dir)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .any(|file| file.path().extension().is_some_and(|it| it == commtrace_format::FILE_EXTENSION))
-        };
+        let is_trace = |file: fs::DirEntry| file.path().extension().is_some_and(|it| it == FILE_EXTENSION);
+        let has_trace = || fs::read_dir(dir).into_iter().flatten().flatten().any(is_trace);
         [MANIFEST, GRAPH].iter().any(|name| dir.join(name).exists()) && !has_trace()
     }
 
     pub fn read(dir: &Path) -> Result<Self, Error> {
         let bad = |name| move |fault| Error::BadDataset(dir.join(name), fault);
         let text = read_file(&dir.join(MANIFEST), MAX_OTHER_MIB)?;
-        let manifest: Value = serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))
-            .map_err(|error| {
-                bad(MANIFEST)(format!(
-                    "is {}: {error}",
-                    if error.is_eof() { "cut off" } else { "not JSON that can be read" }
-                ))
-            })?;
-        let ranks =
-            manifest.pointer("/op_param/rank_size").and_then(Value::as_u64).and_then(|size| u32::try_from(size).ok());
-        let ranks = ranks
-            .filter(|&size| size > 0)
-            .ok_or_else(|| bad(MANIFEST)("has no op_param.rank_size that is a number of ranks".into()))?;
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+        let manifest: Value = serde_json::from_slice(text).map_err(|error| {
+            let what = if error.is_eof() { "cut off" } else { "not JSON that can be read" };
+            bad(MANIFEST)(format!("is {what}: {error}"))
+        })?;
+        let ranks = manifest.pointer("/op_param/rank_size").and_then(Value::as_u64);
+        let ranks = ranks.and_then(|size| u32::try_from(size).ok()).filter(|&size| size > 0);
+        let ranks = ranks.ok_or_else(|| bad(MANIFEST)("has no op_param.rank_size that is a number of ranks".into()))?;
 
         let mut reader = read::Reader::default();
         let graph_extras =

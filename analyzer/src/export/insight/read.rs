@@ -1,6 +1,6 @@
 //! A dataset's graph and layout, ours or another tool's. Each error is the rest of a sentence that starts with a file's name.
 
-use std::{borrow::Cow, collections::hash_map::Entry, sync::Arc};
+use std::{borrow::Cow, sync::Arc};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::de::MapAccess;
@@ -103,22 +103,14 @@ impl Reader {
             return Err(format!("has a cycle through node {}", node_name(graph, id)));
         }
         for id in 0..graph.nodes.len() as NodeId {
-            let (mut around, name) =
-                (std::iter::successors(graph.node(id).in_loop, |&start| graph.node(start).in_loop), || {
-                    node_name(graph, id)
-                });
+            let name = || node_name(graph, id);
             if let Some(start) = graph.node(id).in_loop.filter(|&start| graph.node(start).starts_loop().is_none()) {
-                return Err(format!(
-                    "puts node {} in a loop at node {}, which starts none",
-                    name(),
-                    node_name(graph, start)
-                ));
+                let start = node_name(graph, start);
+                return Err(format!("puts node {} in a loop at node {start}, which starts none", name()));
             }
-            if around.nth(MAX_NESTING).is_some() {
-                return Err(format!(
-                    "has loops around node {} that contain themselves, or nest more than {MAX_NESTING} deep",
-                    name()
-                ));
+            if graph.loops_around(id).nth(MAX_NESTING).is_some() {
+                let fault = format!("that contain themselves, or nest more than {MAX_NESTING} deep");
+                return Err(format!("has loops around node {} {fault}", name()));
             }
         }
         Ok(extras)
@@ -155,13 +147,10 @@ impl Reader {
         };
         let own = number(BUFFER_PREFIX).map(Memory::Buffer).or(number(WINDOW_PREFIX).map(Memory::Window));
         own.or((name == UNKNOWN_MEMORY).then_some(Memory::Unknown)).unwrap_or_else(|| {
-            match self.memories.entry(name.into()) {
-                Entry::Occupied(known) => *known.get(),
-                Entry::Vacant(new) => {
-                    self.graph.memory_names.push(new.key().clone());
-                    *new.insert(Memory::Named(self.graph.memory_names.len() as u32 - 1))
-                }
-            }
+            *self.memories.entry(name.into()).or_insert_with_key(|name| {
+                self.graph.memory_names.push(name.clone());
+                Memory::Named(self.graph.memory_names.len() as u32 - 1)
+            })
         })
     }
 
@@ -191,13 +180,8 @@ impl Reader {
                 });
                 let keys =
                     ["loop_end_node_id", "loop_cnt", "loop_expand_cnt", "loop_instr_id_start", "loop_instr_id_end"];
-                let values = [
-                    end,
-                    count.map(Into::into),
-                    expansion.map(Into::into),
-                    instructions[0].map(Into::into),
-                    instructions[1].map(Into::into),
-                ];
+                let [first, last] = instructions.map(|it| it.map(Into::into));
+                let values = [end, count.map(Into::into), expansion.map(Into::into), first, last];
                 rare.trace_extras
                     .extend(keys.into_iter().zip(values).filter_map(|(key, value)| Some((key.into(), value?))));
             }

@@ -3,6 +3,7 @@
 use std::{borrow::Cow, fmt};
 
 use serde::{Deserialize, Deserializer, Serialize, de};
+use smart_default::SmartDefault;
 
 use crate::graph::{EdgeKind, Extras, List, Name, Pairing, Runs, State};
 
@@ -93,9 +94,11 @@ pub(crate) struct SliceRecord<'a> {
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Serialize, Deserialize)]
+#[derive(SmartDefault, Serialize, Deserialize)]
 pub(crate) struct NodeRecord<'a> {
+    #[default(Name::Number(0))]
     pub id: Name,
+    #[default(Name::Number(0))]
     pub lane_id: Name,
     #[serde(default = "any_task")]
     pub task_type: Text<'a>,

@@ -115,18 +115,11 @@ pub(crate) fn node_record(graph: &Graph, id: NodeId) -> impl Serialize {
         task_type: (&node.label.task).into(),
         stream_seq: cell.place_in_location,
         semantic_step: cell.step,
-        src_slice: None,
-        dst_slice: None,
-        src_slices: None,
-        dst_slices: None,
-        src_groups: None,
-        merged_src_slices: None,
-        merged_dst_slices: None,
-        merged_src_groups: None,
         ccu_trace: has_trace.then_some(trace),
         commtrace: is_own.then(|| own_of(graph, id)),
         extras: extras(|rare| &rare.extras),
         derived: if is_own { derived(graph, id, role.is_some()) } else { Derived::default() },
+        ..NodeRecord::default()
     };
     for (position, slice) in node.slices.iter().enumerate() {
         let mem_type = memory_name(graph, slice.memory);
@@ -143,13 +136,9 @@ fn derived(graph: &Graph, id: NodeId, is_boundary: bool) -> Derived<'_> {
     let (Node { label, notify, peer, .. }, rank) = (graph.node(id), Some(graph.rank_of(id).0));
     let (is_record, peer) = (label.task == task::RECORD, peer.map(|peer| peer.0));
     let (record_rank_id, wait_rank_id) = if is_record { (rank, peer) } else { (peer, rank) };
+    let kind = label.layer.as_deref();
     Derived {
-        notify: notify.map(|notify_id| Notify {
-            kind: label.layer.as_deref(),
-            record_rank_id,
-            wait_rank_id,
-            notify_id,
-        }),
+        notify: notify.map(|notify_id| Notify { kind, record_rank_id, wait_rank_id, notify_id }),
         notify_role: notify.map(|_| if is_record { "record" } else { "wait" }),
         protocol_type: label.layer.as_ref().map(|layer| layer.to_uppercase()),
         reduce_op: REDUCTIONS.iter().position(|&name| label.reduction.as_deref() == Some(name)),

@@ -1,4 +1,4 @@
-//! A row of the overview.
+//! What the viewer's overview page says about one trace or dataset.
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     check::Check,
-    export::insight::Dataset,
+    export::Dataset,
     job::{Conclusion, Job, Nanos, Outcome},
     ops::Rules,
 };
@@ -73,21 +73,19 @@ impl About {
             });
             hosts[place].ranks.push(member.rank.0);
         }
-        let layers =
-            job.members.iter().fold(commtrace_format::Layers::NONE, |all, member| all.union(member.trace.layers()));
         Self {
             is_trace: true,
             ranks: job.size,
             hosts,
             duration_ns: Some(job.end().since(Nanos(0))),
-            operator: job.members.first().map(|member| member.trace.description.program.clone()).unwrap_or_default(),
+            operator: job.program(),
             outcome: Some(Conclusion::of(job, &|_, _| {}).outcome),
             is_whole: job.members.len() == job.size as usize
                 && job.members.iter().all(|member| member.trace.is_whole()),
             is_checked_in_part: Check::left_out_of_export(job).is_some(),
             attempt: job.attempt,
             attempts: job.attempts.len(),
-            layers: layers.iter().filter(|&it| !Rules::of(it).is_program).map(|it| it.name()).collect(),
+            layers: job.layers().iter().filter(|&it| !Rules::of(it).is_program).map(|it| it.name()).collect(),
         }
     }
 
@@ -102,16 +100,12 @@ impl About {
             }
             _ => String::new(),
         };
+        let timed = graph.nodes.iter().filter(|node| node.label.is_own);
         Self {
             is_trace: false,
             ranks: graph.ranks,
             hosts: vec![Host { name: None, ranks: ranks.into_iter().collect() }],
-            duration_ns: graph
-                .nodes
-                .iter()
-                .filter(|node| node.label.is_own)
-                .map(|node| node.span.end.since(Nanos(0)))
-                .max(),
+            duration_ns: timed.map(|node| node.span.end.since(Nanos(0))).max(),
             operator,
             outcome: (manifest["success"] == false).then_some(Outcome::Failed),
             is_whole: true,

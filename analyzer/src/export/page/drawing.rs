@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::path::nodes_on_path;
 use crate::{
     error::Error,
-    export::insight::{Dataset, node_record},
-    graph::{Graph, Layer, NodeId, Options, State, TaskGraph, node_name},
+    export::{Dataset, insight::node_record},
+    graph::{Graph, Layer, NodeId, Options, State, TaskGraph},
     job::{Job, Window},
     ops::{CallView, Observer, Origin},
     replay::replay,
@@ -77,15 +77,8 @@ fn callers(job: &Job, is_chosen: &dyn Fn(u32) -> bool) -> Vec<Caller> {
 
 impl Drawing {
     pub fn of_job(job: &Job, &Excerpt { ranks, window, layer, folds }: &Excerpt) -> Result<Self, Error> {
-        let options = Options {
-            ranks,
-            window,
-            region: None,
-            layer,
-            folds,
-            max_nodes: Some(MAX_NODES),
-            max_tasks: Some(MAX_TASKS),
-        };
+        let (max_nodes, max_tasks) = (Some(MAX_NODES), Some(MAX_TASKS));
+        let options = Options { ranks, window, region: None, layer, folds, max_nodes, max_tasks };
         let dataset = Arc::new(Dataset::of(job, TaskGraph::of(job, &options, &|_, _| {})?));
         let is_whole = job.members.iter().all(|member| ranks(member.rank.0));
         Ok(Self { dataset, elsewhere: if is_whole { Vec::new() } else { callers(job, ranks) } })
@@ -125,16 +118,12 @@ impl Drawing {
             columns.in_loop.push(node.in_loop.map_or(-1, i64::from));
             columns.unfinished.extend((node.state == State::Unfinished).then_some(id));
             let extra = |key| node.rare.as_ref().and_then(|rare| rare.extras.get(key));
-            let notify = extra("notify")
-                .and_then(|it| it["notify_id"].as_u64())
-                .or(extra("notify_id").and_then(rmpv::Value::as_u64));
+            let notify = extra("notify").and_then(|it| it["notify_id"].as_u64());
+            let notify = notify.or(extra("notify_id").and_then(rmpv::Value::as_u64));
             columns.notifies.extend(node.notify.map(u64::from).or(notify).map(|notify| (id, notify.to_string())));
-            columns.names.extend(
-                node.rare.as_ref().and_then(|rare| rare.name.as_ref()).map(|_| (id, node_name(graph, id).plain())),
-            );
-            columns
-                .aliases
-                .extend(["node_id", "task_id"].into_iter().filter_map(|key| Some((id, extra(key)?.as_str()?))));
+            columns.names.extend(node.rare.iter().flat_map(|rare| &rare.name).map(|name| (id, name.plain())));
+            let aliases = ["node_id", "task_id"].into_iter().filter_map(|key| extra(key)?.as_str());
+            columns.aliases.extend(aliases.map(|alias| (id, alias)));
             columns.loops.extend(node.starts_loop().map(|it| {
                 let count = it.count.map(|count| count.saturating_mul(it.expansion.unwrap_or(1)));
                 json!({"start": id, "end": it.end, "count": count, "instructions": it.instructions})

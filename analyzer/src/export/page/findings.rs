@@ -3,12 +3,12 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{check, check::Severity, export::insight::Dataset, graph::node_name, job::Nanos, report};
+use crate::{check, check::Severity, export::Dataset, graph::node_name, job::Nanos, report};
 
 const MAX_ISSUES: usize = 1000;
 
 /// Its nodes are the named ones, and those of its ranks at its sites.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Finding {
     severity: &'static str,
     kind: String,
@@ -48,15 +48,7 @@ impl Finding {
             _ if time_ns.is_some() => "slow",
             _ => "hint",
         };
-        Self {
-            severity,
-            kind: kind.into(),
-            message,
-            ranks,
-            sites: site.into_iter().collect(),
-            nodes: Vec::new(),
-            time_ns: None,
-        }
+        Self { severity, kind: kind.into(), message, ranks, sites: site.into_iter().collect(), ..Self::default() }
     }
 
     fn of_issue(issue: &Value) -> Self {
@@ -74,12 +66,8 @@ impl Finding {
             kind: issue.get("code").map_or("issue".into(), plain),
             message: detail.get("message").map_or_else(facts, plain),
             ranks: ranks.filter_map(|rank| rank.as_u64()?.try_into().ok()).collect(),
-            sites: Vec::new(),
-            nodes: items(&detail["related_node"])
-                .iter()
-                .map(|node| plain(node.get("node_id").unwrap_or(node)))
-                .collect(),
-            time_ns: None,
+            nodes: items(&detail["related_node"]).iter().map(|it| plain(it.get("node_id").unwrap_or(it))).collect(),
+            ..Self::default()
         }
     }
 

@@ -5,30 +5,20 @@ use rustc_hash::FxHashMap;
 use crate::{
     graph::{Graph, Node, NodeId},
     job::{Job, Rank, Span},
-    waits::{PathLog, PathStep, Segment, Wait, WaitSink, Waiting},
+    waits::{PathLog, PathStep, Waiting},
 };
 
 /// A node in a loop counts if its rank has at least this fraction of what the busiest rank has of the path at its line.
 const MIN_FRACTION: u64 = 3;
 
-impl WaitSink for PathLog {
-    fn segment(&mut self, segment: &Segment) {
-        self.add_segment(segment);
-    }
-
-    fn wait(&mut self, wait: &Wait) {
-        self.add_wait(wait);
-    }
-}
-
 /// The error is that of the path's scratch file.
 pub(crate) fn nodes_on_path(job: &Job, graph: &Graph) -> std::io::Result<Vec<NodeId>> {
     let (waiting, mut log) = (Waiting::new(job), PathLog::default());
-    let rank_summaries = waiting.replay(&|_, _| {}, |_| (), || (), &mut log).rank_summaries;
+    let summaries = waiting.replay(&|_, _| {}, |_| (), || (), &mut log).summaries;
     let end = graph.nodes.iter().map(|node| node.span.end).max().unwrap_or_default();
     // Each rank's legs, latest first.
     let (mut legs, mut places) = (FxHashMap::<Rank, Vec<Span>>::default(), FxHashMap::<_, u64>::default());
-    log.walk(&rank_summaries, job.end(), |step| match step {
+    log.walk(&summaries, job.end(), |step| match step {
         PathStep::Leg(location, span) if span.begin <= end => {
             legs.entry(waiting.locations[location].rank).or_default().push(span)
         }

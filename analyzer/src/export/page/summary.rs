@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::findings::Finding;
+use super::Finding;
 use crate::{
     check::Check,
     job::{Job, Outcome, Progress},
@@ -64,10 +64,9 @@ struct Traffic {
 }
 
 fn traffic(report: &Report, ranks_per_cell: u32) -> Vec<Traffic> {
-    let messages = report
-        .messages
-        .iter()
-        .flat_map(|(&layer, it)| it.pairs.iter().map(move |it| (layer, it.from, it.to, it.count, it.bytes)));
+    let messages = report.messages.iter();
+    let messages =
+        messages.flat_map(|(&layer, it)| it.pairs.iter().map(move |it| (layer, it.from, it.to, it.count, it.bytes)));
     let accesses = report.accesses.iter().filter_map(|it| {
         let (from, to) = if it.kind == "get" { (it.target?, it.origin) } else { (it.origin, it.target?) };
         Some((it.layer, from, to, it.count, it.bytes))
@@ -109,10 +108,8 @@ impl Summary {
         let report = Report::of(job, progress);
         let (ranks_per_cell, ranks_per_column) =
             (report.ranks.div_ceil(MAX_CELLS_ACROSS).max(1), report.per_rank.len().div_ceil(MAX_COLUMNS).max(1));
-        let busiest = report
-            .per_rank
-            .chunks(ranks_per_column)
-            .filter_map(|rows| rows.iter().max_by_key(|row| row.split.computing_ns));
+        let columns = report.per_rank.chunks(ranks_per_column);
+        let busiest = columns.filter_map(|rows| rows.iter().max_by_key(|row| row.split.computing_ns));
         let columns = busiest.map(|row| Column { rank: row.rank, split: row.split }).collect();
         let traffic = traffic(&report, ranks_per_cell);
         let mut notes = report.notes;

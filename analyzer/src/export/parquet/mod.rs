@@ -14,13 +14,13 @@ use commtrace_format::Layer;
 use file::{Row, TableFile};
 use rayon::prelude::*;
 use row_builder::RowBuilder;
-use schema::{CallRow, CollectiveRow, MessageRow, RankRow, Side};
+use schema::{CallRow, Caller, CollectiveRow, MessageRow, RankRow, Side};
 
 use crate::{
     error::Error,
     job::{Job, Progress, Rank, Span, Window, excerpt},
-    ops::{End, MessageSink},
-    replay::replay_in_rounds,
+    ops::End,
+    replay::{MessageSink, replay_in_rounds},
 };
 
 pub const NAMES: [&str; 4] = [CallRow::TABLE, MessageRow::TABLE, CollectiveRow::TABLE, RankRow::TABLE];
@@ -133,22 +133,17 @@ fn write_parts(
     let parts = (first..first + count).map(|number| Part::create(staging, number)).collect::<io::Result<Vec<_>>>();
     let mut parts = job.team.agree(parts.map_err(unwritable))?;
 
-    let is_wanted =
-        |rank: Rank, span: Span| chosen[rank.0 as usize] && span.begin <= window.end && window.begin <= span.end;
+    let is_wanted = |rank: Rank, span: Span| chosen[rank.0 as usize] && span.overlaps(window);
     // After a failure it goes on matching, since the other workers wait for that.
     let mut written = Ok(());
-    let mut take_rows = |row_builders: &mut dyn Iterator<Item = &mut RowBuilder>,
+    let mut take_rows = |builders: &mut dyn Iterator<Item = &mut RowBuilder>,
                          sinks: &mut dyn Iterator<Item = &mut Messages>| {
-        for (index, row_builder) in row_builders.enumerate() {
-            let (part, has_capacity) = (&mut parts[index * count / members], written.is_ok());
-            part.calls
-                .pending
-                .extend(row_builder.calls.drain(..).filter(|it| has_capacity && is_wanted(it.caller.rank, it.span)));
+        for (index, builder) in builders.enumerate() {
+            let Part { calls, collectives, .. } = &mut parts[index * count / members];
+            let is_kept = |caller: &Caller, span| written.is_ok() && is_wanted(caller.rank, span);
+            calls.pending.extend(builder.calls.drain(..).filter(|it| is_kept(&it.caller, it.span)));
             let span = |it: &CollectiveRow| Span { begin: it.begin, end: it.end.unwrap_or(it.begin) };
-            let collectives = row_builder.collectives.drain(..);
-            part.collectives
-                .pending
-                .extend(collectives.filter(|it| has_capacity && is_wanted(it.caller.rank, span(it))));
+            collectives.pending.extend(builder.collectives.drain(..).filter(|it| is_kept(&it.caller, span(it))));
         }
         for (index, Messages(rows)) in sinks.enumerate() {
             let has_end = |it: &MessageRow| [it.send, it.receive].iter().any(|side| is_wanted(side.rank, side.call));
@@ -158,10 +153,10 @@ fn write_parts(
             written = parts.par_iter_mut().try_for_each(Part::write_if_full);
         }
     };
-    let new_row_builder = |member| RowBuilder::new(job, member);
+    let new_builder = |member| RowBuilder::new(job, member);
     let mut replayed =
-        replay_in_rounds(job, &job.team, progress, new_row_builder, Messages::default, |row_builders, sinks, _| {
-            take_rows(row_builders, sinks)
+        replay_in_rounds(job, &job.team, progress, new_builder, Messages::default, |builders, sinks, _| {
+            take_rows(builders, sinks)
         });
     take_rows(&mut replayed.observers.iter_mut(), &mut replayed.sinks.iter_mut());
     for (index, row) in replayed.observers.iter().map(RowBuilder::rank_row).enumerate() {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use commtrace_format::{Action, Call, Digest, FunctionId, GroupId, LocationId, Posting, Property, Site};
 
-use super::schema::{CallRow, Caller, CollectiveRow, RankRow, State};
+use super::{CallRow, Caller, CollectiveRow, RankRow, schema::State};
 use crate::{
-    job::{Job, Member, Nanos, Span},
+    job::{Job, Member, Span},
     ops::{CallView, Execution, Finished, Observer, Origin, Poster},
-    trace::{Ending, Gap},
+    trace::Gap,
 };
 
 /// A call that has posted operations.
@@ -54,7 +54,6 @@ impl<'a> RowBuilder<'a> {
 
     pub(crate) fn rank_row(&self) -> RankRow {
         let (trace, (begin, end)) = (&self.member.trace, self.member.span());
-        let is_whole = trace.ending() == Ending::Finished && trace.has_tail() && trace.damage().is_empty();
         RankRow {
             rank: self.member.rank,
             host: trace.description.host.as_str().into(),
@@ -63,7 +62,7 @@ impl<'a> RowBuilder<'a> {
             span: Span { begin, end },
             ending: <&str>::from(trace.ending()).into(),
             missing_calls: self.missing_calls,
-            is_complete: self.is_complete && is_whole,
+            is_complete: self.is_complete && trace.is_complete(),
         }
     }
 
@@ -167,17 +166,16 @@ impl Observer for RowBuilder<'_> {
         let rank = self.member.rank;
         let without_call =
             || Caller { rank, layer: work.layer.name().into(), function: work.name().into(), site: None };
-        let end: Option<Nanos> = execution.finished_span().map(|span| span.end);
-        let row = CollectiveRow {
-            caller: call.and_then(|call| self.caller(&call.origin)).unwrap_or_else(|| without_call().into()),
+        let caller = call.and_then(|call| self.caller(&call.origin)).unwrap_or_else(|| without_call().into());
+        self.collectives.push(CollectiveRow {
+            caller,
             communicator: self.communicator(work.group),
             sequence: Some(work.sequence).filter(|&sequence| sequence > 0),
             begin: span.begin,
-            end,
+            end: execution.finished_span().map(|span| span.end),
             bytes: work.bytes,
             is_on_device: started.is_some(),
-        };
-        self.collectives.push(row);
+        });
     }
 
     fn gap(&mut self, location: LocationId, span: Span, gap: &Gap) {

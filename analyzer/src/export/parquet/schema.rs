@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use commtrace_format::{Layer, LocationId};
 
-use super::file::{
-    Column,
-    Column::{Flag, Integer, Text as Words},
-    Row, Text,
+use super::{
+    Row,
+    file::{
+        Column,
+        Column::{Flag, Integer, Text as Words},
+        Text,
+    },
 };
 use crate::job::{Nanos, Rank, Span};
 

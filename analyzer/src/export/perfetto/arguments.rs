@@ -1,17 +1,14 @@
-//! A call's words as the arguments of its slice.
+//! Shows a call's recorded arguments and results as the arguments of its Perfetto slice.
 
 use commtrace_format::{
-    CollectiveKind, Datatype, Field, GroupId, IN_PLACE, Outcome, Pattern, Property, Reduction, UNWOUND, peer,
+    CollectiveKind, Datatype, Field, GroupId, IN_PLACE, Pattern, Property, Reduction, UNWOUND, peer,
 };
 use rustc_hash::FxHashMap;
 
-use super::{
-    proto::Value,
-    sequence::{Sequence, Table},
-};
+use super::{Sequence, Table, Value};
 use crate::{
     job::{Job, Member},
-    ops::{CallView, Chosen, Protocols, Rules},
+    ops::{CallView, Chosen, Protocols, Rules, is_predefined},
 };
 
 /// A list longer than this shows its length and its first items.
@@ -65,16 +62,11 @@ impl<'a> Arguments<'a> {
         }
         let CallView { call, layout, .. } = view;
         if layout.is(Property::Enqueues) && layout.args.has(Field::Stream) {
-            self.member
-                .trace
-                .groups
-                .get(&layout.group(call))
-                .inspect(|it| out.annotate_number("comm_rank", it.rank.into()));
+            let group = self.member.trace.groups.get(&layout.group(call));
+            group.inspect(|it| out.annotate_number("comm_rank", it.rank.into()));
             out.annotate_text("timing", "enqueue");
         }
-        let failed =
-            layout.error(call) != 0 && layout.results.get(call.results, Field::Outcome) != Outcome::Truncated as u64;
-        let results = if failed { &call.results[..call.results.len().min(1)] } else { call.results };
+        let results = if view.has_failed() { &call.results[..call.results.len().min(1)] } else { call.results };
         let list = layout.request_list(call.args);
         for (shape, words, is_result) in [(&layout.args, call.args, false), (&layout.results, results, true)] {
             for (field, &word) in shape.fixed.iter().zip(words) {
@@ -144,12 +136,10 @@ impl<'a> Arguments<'a> {
             }
             Error if word == UNWOUND => text("left by an exception or longjmp"),
             Outcome => text(&format!("{:?}", commtrace_format::Outcome::from_repr(word)?).to_lowercase()),
-            Comm | NewComm | OldComm | Window => Value::Text(
-                *self
-                    .groups
-                    .entry(word)
-                    .or_insert_with(|| out.intern(Table::Text, &group_name(job, member, field, word))),
-            ),
+            Comm | NewComm | OldComm | Window => {
+                let intern = || out.intern(Table::Text, &group_name(job, member, field, word));
+                Value::Text(*self.groups.entry(word).or_insert_with(intern))
+            }
             Datatype | RecvDatatype | TargetDatatype if word == self::Datatype::UNUSED => return None,
             Datatype | RecvDatatype | TargetDatatype => Value::Text(*self.datatypes.entry(word).or_insert_with(|| {
                 out.intern(Table::Text, member.trace.datatypes.get(&word).map_or("unknown", |it| &it.name))
@@ -169,12 +159,10 @@ impl<'a> Arguments<'a> {
             Reduction => text(self::Reduction::from_repr(word)?.into()),
             Collective => text(CollectiveKind::from_repr(word)?.into()),
             Transport | Algorithm | Protocol => text(member.trace.texts.get(&word)?),
-            Mode => Value::Text(
-                *self
-                    .modes
-                    .entry(word)
-                    .or_insert_with(|| out.intern(Table::Text, &commtrace_format::Mode(word).to_string())),
-            ),
+            Mode => {
+                let intern = || out.intern(Table::Text, &commtrace_format::Mode(word).to_string());
+                Value::Text(*self.modes.entry(word).or_insert_with(intern))
+            }
             Origin => text(&member.trace.functions.get(commtrace_format::FunctionId(word as u16))?.name),
             _ => Value::Int(word as i64),
         })
@@ -195,9 +183,7 @@ fn group_name(job: &Job, member: &Member, field: Field, word: u64) -> String {
     }
     match (member.trace.group_names.get(&id), member.trace.groups.get(&id)) {
         (Some(name), _) => name.clone(),
-        (None, Some(group)) if ["MPI_COMM_", "SHMEM_TEAM_"].iter().any(|prefix| group.origin.starts_with(prefix)) => {
-            group.origin.clone()
-        }
+        (None, Some(group)) if is_predefined(&group.origin) => group.origin.clone(),
         (None, Some(group)) => format!("#{} from {}, size {}", id.0, group.origin, group.size),
         (None, None) if field == Field::NewComm && word == 0 => "none".into(),
         (None, None) => "unknown".into(),

@@ -12,9 +12,7 @@ mod waits;
 mod wire;
 
 use std::{
-    io::{
-        Write, {self},
-    },
+    io::{self, Write},
     path::Path,
     time::Duration,
 };
@@ -31,9 +29,10 @@ use super::write_export;
 use crate::{
     check::Finding,
     error::Error,
-    job::{Conclusion, Job, Nanos, Outcome, Progress, Rank, Span, Window, excerpt},
-    ops::{End, MessageSink},
-    units::name_ranks,
+    job::{Conclusion, Job, Member, Nanos, Outcome, Progress, Rank, Span, Window, excerpt},
+    ops::End,
+    replay::MessageSink,
+    units::{name_ranks, sum},
     waits::{Waited, Waiting},
 };
 
@@ -101,29 +100,18 @@ pub fn write_perfetto(
         root.flush();
         let waiting = Waiting::new(job);
         let mut waits = Waits::new(job, &waiting, selection, &output);
-        let Waited { replay: mut replayed, rank_summaries, .. } = waiting.replay(
-            progress,
-            |member| {
-                selection.ranks[member.rank.0 as usize].then(|| Timeline::new(job, member, selection, job_end, &output))
-            },
-            || Arrows::new(selection, &output),
-            &mut waits,
-        );
-        waits.finish(&rank_summaries)?;
+        let is_chosen = |member: &Member| selection.ranks[member.rank.0 as usize];
+        let new_timeline = |member| is_chosen(member).then(|| Timeline::new(job, member, selection, job_end, &output));
+        let Waited { replay: mut replayed, summaries, .. } =
+            waiting.replay(progress, new_timeline, || Arrows::new(selection, &output), &mut waits);
+        waits.finish(&summaries)?;
         replayed.sinks.iter_mut().for_each(|arrows| arrows.out.flush());
-        let arrows = replayed
-            .sinks
-            .iter()
-            .map(|arrows| arrows.count)
-            .chain(replayed.observers.iter().flatten().map(Timeline::arrows))
-            .sum();
-        let merged_calls =
-            replayed.observers.iter().flatten().fold(0, |sum: u64, timeline| sum.saturating_add(timeline.merged_calls));
+        let timelines = || replayed.observers.iter().flatten();
+        let arrows = replayed.sinks.iter().map(|arrows| arrows.count).chain(timelines().map(Timeline::arrows)).sum();
+        let merged_calls = sum(timelines().map(|timeline| timeline.merged_calls));
         let duration = |time: Nanos| Duration::from_nanos(time.since(Nanos(0)));
-        let (shortest, window) = (
-            Duration::from_nanos(selection.shortest_ns),
-            duration(selection.window.begin)..duration(selection.window.end),
-        );
+        let shortest = Duration::from_nanos(selection.shortest_ns);
+        let window = duration(selection.window.begin)..duration(selection.window.end);
         Ok(PerfettoSummary { slices: output.slices_written()?, arrows, merged_calls, shortest, window })
     })?;
     job.sources.store();
@@ -168,13 +156,8 @@ impl<'a> Arrows<'a> {
     fn new(selection: &'a Selection, output: &'a Output<'a>) -> Self {
         let mut out = Sequence::new(output, 0);
         let keys = ["from", "to", "tag", "bytes"].map(|key| out.intern(Table::Key, key));
-        Self {
-            selection,
-            labels: [out.label("message", "message"), out.label("ucx_message", "UCX message")],
-            out,
-            keys,
-            count: 0,
-        }
+        let labels = [out.label("message", "message"), out.label("ucx_message", "UCX message")];
+        Self { selection, labels, out, keys, count: 0 }
     }
 }
 
@@ -192,16 +175,9 @@ impl MessageSink for Arrows<'_> {
         self.out.add_flow(flow_id(from, send.serial), true);
         // Just before the call's end, so that it nests whatever the order in the file, and always after the send. Each
         // has a nanosecond of its own, or Perfetto would nest them in each other.
-        let time = Nanos(
-            (receive.call.end.0 - 1 - i64::from(receive.arrival))
-                .max(receive.call.begin.0)
-                .max(send.call.begin.0 + if is_ucx { 1 + MAX_DELAY_NS } else { 1 }),
-        );
-        self.out.labelled(
-            EventType::Instant,
-            Track::Thread(receive.location).uuid(to),
-            self.labels[usize::from(is_ucx)],
-            time,
-        );
+        let earliest = receive.call.begin.0.max(send.call.begin.0 + if is_ucx { 1 + MAX_DELAY_NS } else { 1 });
+        let time = Nanos((receive.call.end.0 - 1 - i64::from(receive.arrival)).max(earliest));
+        let track = Track::Thread(receive.location).uuid(to);
+        self.out.labelled(EventType::Instant, track, self.labels[usize::from(is_ucx)], time);
     }
 }

@@ -6,6 +6,7 @@ use crate::{
     job::{Job, Nanos, Progress, Rank, Span},
     ops::{CallView, Execution, Finished, Observer, Step},
     replay::replay,
+    units::sum,
 };
 
 /// Durations are counted in classes of this many to each doubling.
@@ -30,7 +31,7 @@ pub(crate) struct Selection {
 impl Selection {
     #[inline]
     pub(crate) fn overlaps(&self, span: Span) -> bool {
-        span.end >= self.window.begin && span.begin <= self.window.end
+        span.overlaps(self.window)
     }
 
     #[inline]
@@ -41,14 +42,10 @@ impl Selection {
     /// Raises `shortest_ns` until the slices fit. It reads the trace once, unless that is plainly small enough.
     pub(crate) fn fit(&mut self, job: &Job, budget: u64, progress: Progress) {
         let chosen = || job.members.iter().filter(|member| self.ranks[member.rank.0 as usize]);
-        let pieces = chosen().flat_map(|member| &member.trace.locations).flat_map(|location| &location.pieces);
+        let pieces = chosen().flat_map(|member| member.trace.pieces());
         // A record that makes a slice takes more than a byte, even when it is packed. A call may also have two waits, and
         // each ends a leg of the critical path.
-        if pieces
-            .map(|piece| piece.header.calls.saturating_mul(7).max(piece.length() as u64))
-            .fold(0, u64::saturating_add)
-            <= budget
-        {
+        if sum(pieces.map(|piece| piece.header.calls.saturating_mul(7).max(piece.length() as u64))) <= budget {
             return;
         }
         let census = |member: &crate::job::Member| Census {
@@ -63,11 +60,9 @@ impl Selection {
         for census in replay(job, progress, census, || ()).observers {
             by_class.resize(by_class.len().max(census.by_class.len()), Count::default());
             for (sum, count) in by_class.iter_mut().zip(census.by_class) {
-                *sum = Count {
-                    calls: sum.calls + count.calls,
-                    slices: sum.slices + count.slices,
-                    waits: sum.waits + count.waits,
-                };
+                sum.calls += count.calls;
+                sum.slices += count.slices;
+                sum.waits += count.waits;
             }
         }
         // Between each two legs that are shown, one more slice stands for the short ones.
@@ -142,11 +137,8 @@ impl Observer for Census<'_> {
         if !continues_run || view.call.count > 1 {
             self.has_completed |= view.layout.action == Action::Synchronise;
             let slices = 1 + std::mem::take(&mut self.received);
-            self.count(
-                if view.call.returned { view.span } else { Span { end: Nanos(Nanos::LIMIT), ..view.span } },
-                1,
-                slices,
-            );
+            let end = if view.call.returned { view.span.end } else { Nanos(Nanos::LIMIT) };
+            self.count(Span { end, ..view.span }, 1, slices);
         }
     }
 

@@ -2,9 +2,7 @@
 //! members, which may interleave in any way, so each is compressed by the thread that made it.
 
 use std::{
-    io::{
-        Write, {self},
-    },
+    io::{self, Write},
     sync::{
         Mutex, PoisonError,
         atomic::{AtomicU32, AtomicU64, Ordering},

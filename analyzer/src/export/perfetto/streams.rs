@@ -6,12 +6,7 @@ use commtrace_format::{Field, FunctionId, Layer};
 use rustc_hash::FxHashMap;
 
 use super::{
-    arguments::Arguments,
-    proto::{EventType, TrackDescriptor},
-    rows::Rows,
-    selection::Selection,
-    sequence::{Label, Sequence, Table},
-    tracks::Track,
+    EventType, Label, Selection, Sequence, Table, Track, arguments::Arguments, proto::TrackDescriptor, rows::Rows,
 };
 use crate::{
     job::{Job, Member, Nanos, Rank, Span},
@@ -20,7 +15,7 @@ use crate::{
 
 /// A track, of as many rows as it needs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Location {
+enum DeviceTrack {
     /// Work whose call is not in the trace has no stream.
     Stream {
         layer: Layer,
@@ -36,10 +31,10 @@ pub(crate) struct Streams<'a> {
     member: &'a Member,
     selection: &'a Selection,
     /// Each with the number of the track of each row.
-    locations: FxHashMap<Location, (Rows, Vec<u32>)>,
+    tracks: FxHashMap<DeviceTrack, (Rows, Vec<u32>)>,
     /// The streams, in the order of their first use.
     numbers: FxHashMap<u64, usize>,
-    tracks: u32,
+    count: u32,
     pub arrows: u64,
 }
 
@@ -59,48 +54,42 @@ impl<'a> Streams<'a> {
             job,
             member,
             selection,
-            locations: FxHashMap::default(),
+            tracks: FxHashMap::default(),
             numbers: FxHashMap::default(),
-            tracks: 0,
+            count: 0,
             arrows: 0,
         }
     }
 
-    fn track(&mut self, out: &mut Sequence, location: Location, span: Span) -> u64 {
-        let (rows, tracks) = self.locations.entry(location).or_default();
+    fn track(&mut self, out: &mut Sequence, kind: DeviceTrack, span: Span) -> u64 {
+        let (rows, tracks) = self.tracks.entry(kind).or_default();
         let (row, is_new) = rows.take(span);
-        if is_new {
-            tracks.push(self.tracks);
-            self.tracks += 1;
-        }
+        tracks.extend(is_new.then_some(self.count));
         let track = Track::Device(tracks[row as usize]);
         if is_new {
-            let (name, place) = self.name_and_place(location);
-            let usual = track.describe(self.member);
-            out.declare(TrackDescriptor {
-                name: Some(name),
-                sibling_order: usual.sibling_order.map(|it| it + place),
-                ..usual
-            });
+            self.count += 1;
+            let ((name, place), usual) = (self.name_and_place(kind), track.describe(self.member));
+            let sibling_order = usual.sibling_order.map(|it| it + place);
+            out.declare(TrackDescriptor { name: Some(name), sibling_order, ..usual });
         }
         track.uuid(self.member.rank)
     }
 
-    fn name_and_place(&mut self, location: Location) -> (String, i32) {
+    fn name_and_place(&mut self, kind: DeviceTrack) -> (String, i32) {
         const AFTER_STREAMS: i32 = 1 << 12;
-        match location {
-            Location::Stream { layer, stream, is_timed } => {
+        match kind {
+            DeviceTrack::Stream { layer, stream, is_timed } => {
                 let (layer, next) = (layer.name().to_uppercase(), self.numbers.len());
                 let number = stream.map_or(next, |stream| *self.numbers.entry(stream).or_insert(next));
                 let stream = stream.map_or("unknown".into(), |stream| format!("{stream:#x}"));
                 let name = format!("{layer} stream {stream}{}", if is_timed { "" } else { " (enqueue times only)" });
                 (name, (2 * number + usize::from(!is_timed)).min(AFTER_STREAMS as usize) as i32)
             }
-            Location::Steps(function) => {
+            DeviceTrack::Steps(function) => {
                 let name = self.member.trace.functions.get(function).map_or("", |layout| &layout.name);
                 (name.into(), AFTER_STREAMS + 2 + i32::from(function.0))
             }
-            Location::Log => ("NCCL log".into(), AFTER_STREAMS + 1),
+            DeviceTrack::Log => ("NCCL log".into(), AFTER_STREAMS + 1),
         }
     }
 
@@ -121,9 +110,9 @@ impl<'a> Streams<'a> {
         if !self.selection.shows(rank, span) {
             return !self.selection.overlaps(span);
         }
-        let location =
-            Location::Stream { layer: work.layer, stream: call.map(|call| call.stream), is_timed: timed.is_some() };
-        let track = self.track(out, location, span);
+        let kind =
+            DeviceTrack::Stream { layer: work.layer, stream: call.map(|call| call.stream), is_timed: timed.is_some() };
+        let track = self.track(out, kind, span);
         let mut words = vec![(Field::Comm, work.group.0.into()), (Field::Bytes, work.bytes)];
         words.extend(run.iter().flat_map(|run| {
             [(Field::Algorithm, run.algorithm), (Field::Protocol, run.protocol), (Field::Channels, run.channels)]
@@ -169,17 +158,10 @@ impl<'a> Streams<'a> {
 
     /// Each state lasts until the next.
     pub(crate) fn step(&mut self, out: &mut Sequence, arguments: &mut Arguments, step: &Step) {
-        let Some(layout) = self
-            .member
-            .trace
-            .functions
-            .get(step.function)
-            .filter(|_| self.selection.shows(self.member.rank, step.span))
-        else {
-            return;
-        };
+        let is_shown = self.selection.shows(self.member.rank, step.span);
+        let Some(layout) = self.member.trace.functions.get(step.function).filter(|_| is_shown) else { return };
         let (track, label) =
-            (self.track(out, Location::Steps(step.function), step.span), out.label("proxy", &layout.name));
+            (self.track(out, DeviceTrack::Steps(step.function), step.span), out.label("proxy", &layout.name));
         step.words.iter().for_each(|&(field, word)| arguments.add(out, Some(field), None, word));
         if !step.is_finished {
             out.annotate_number("unfinished", 1);
@@ -200,7 +182,7 @@ impl<'a> Streams<'a> {
             if !self.selection.overlaps(Span { begin: moment, end: moment }) {
                 continue;
             }
-            let (track, label) = (self.track(out, Location::Log, Span::default()), out.label("log", &line.message));
+            let (track, label) = (self.track(out, DeviceTrack::Log, Span::default()), out.label("log", &line.message));
             out.annotate_text("level", &line.level);
             line.subsystem.as_ref().inspect(|subsystem| out.annotate_text("subsystem", subsystem));
             time.is_none().then(|| out.annotate_number("time_unknown", 1));

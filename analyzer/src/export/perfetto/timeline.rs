@@ -1,18 +1,15 @@
-//! One rank's tracks.
+//! Writes one rank's calls, requests, regions and byte counters as Perfetto tracks.
 
 use commtrace_format::{Direction, Layer, Layers, LocationId, PerLayer, Property};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    MAX_DELAY_NS,
+    Label, MAX_DELAY_NS, Output, Selection, Sequence, Table, Track, Value,
     arguments::Arguments,
     flow_id,
-    proto::Value,
     rows::Rows,
-    selection::Selection,
-    sequence::{Label, Output, Sequence, Table},
     streams::{Streams, enqueue_flow},
-    tracks::{Track, counted_layers},
+    tracks::counted_layers,
 };
 use crate::{
     job::{Job, Member, Nanos, Span},
@@ -345,10 +342,11 @@ impl Observer for Option<Timeline<'_>> {
         }
         if this.selection.overlaps(span) && gap.calls > 0 {
             this.end_runs(location);
-            let name = gap
-                .digest
-                .as_ref()
-                .map_or("lost", |digest| if digest.paused_calls == gap.calls { "paused" } else { "dropped" });
+            let name = match &gap.digest {
+                None => "lost",
+                Some(digest) if digest.paused_calls == gap.calls => "paused",
+                Some(_) => "dropped",
+            };
             let label = this.out.label("gap", name);
             this.out.annotate_number("calls", gap.calls);
             this.out.slice(Track::Thread(location).uuid(this.member.rank), label, span.begin, span.end);

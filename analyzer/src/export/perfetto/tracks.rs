@@ -81,27 +81,22 @@ impl Track {
 
 /// The layers whose bytes a rank has counters for.
 pub(crate) fn counted_layers(member: &Member) -> Layers {
-    member
-        .trace
-        .layers()
-        .iter()
-        .filter(|&layer| Rules::of(layer).has_messages || Rules::of(layer).has_symmetric_memory)
-        .collect()
+    let is_counted = |rules: Rules| rules.has_messages || rules.has_symmetric_memory;
+    member.trace.layers().iter().filter(|&layer| is_counted(Rules::of(layer))).collect()
+}
+
+fn at_top(uuid: u64, name: &str) -> TrackDescriptor {
+    TrackDescriptor { uuid: Some(uuid), name: Some(name.into()), ..TrackDescriptor::default() }
 }
 
 pub(crate) fn findings() -> TrackDescriptor {
-    TrackDescriptor { uuid: Some(FINDINGS), name: Some("Findings".into()), ..TrackDescriptor::default() }
+    at_top(FINDINGS, "Findings")
 }
 
 pub(crate) fn critical_path() -> TrackDescriptor {
-    TrackDescriptor { uuid: Some(CRITICAL_PATH), name: Some("Critical path".into()), ..TrackDescriptor::default() }
+    at_top(CRITICAL_PATH, "Critical path")
 }
 
 pub(crate) fn root() -> TrackDescriptor {
-    TrackDescriptor {
-        uuid: Some(ROOT),
-        name: Some("Ranks".into()),
-        child_ordering: Some(EXPLICIT_ORDER),
-        ..TrackDescriptor::default()
-    }
+    TrackDescriptor { child_ordering: Some(EXPLICIT_ORDER), ..at_top(ROOT, "Ranks") }
 }

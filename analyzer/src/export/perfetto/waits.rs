@@ -1,14 +1,8 @@
-//! Waits inside their calls, and the critical path.
+//! Draws each wait as a Perfetto slice inside its call, and the critical path as a track.
 
 use rustc_hash::FxHashMap;
 
-use super::{
-    proto::Value,
-    selection::Selection,
-    sequence::{Label, Output, Sequence, Table},
-    tracks,
-    tracks::Track,
-};
+use super::{Label, Output, Selection, Sequence, Table, Track, Value, tracks};
 use crate::{
     job::{Job, Nanos, Rank, Span},
     waits::{LocationIndex, PathLog, PathStep, PlaceId, RankSummary, Shape, Wait, WaitKind, WaitSink, Waiting},
@@ -40,18 +34,8 @@ impl<'a> Waits<'a> {
         let mut out = Sequence::new(output, 0);
         let keys = ["caused_by", "caused_at"].map(|key| out.intern(Table::Key, key));
         let (labels, sites, path) = Default::default();
-        Self {
-            job,
-            waiting,
-            selection,
-            out,
-            labels,
-            keys,
-            sites,
-            has_row: waiting.locations.table(),
-            capacity: selection.max_waits,
-            path,
-        }
+        let (has_row, capacity) = (waiting.locations.table(), selection.max_waits);
+        Self { job, waiting, selection, out, labels, keys, sites, has_row, capacity, path }
     }
 
     /// For waits that would not nest with the slices of their location.
@@ -66,12 +50,12 @@ impl<'a> Waits<'a> {
     }
 
     /// Writes the critical path. The error is its scratch file's.
-    pub(crate) fn finish(mut self, rank_summaries: &[RankSummary]) -> std::io::Result<()> {
+    pub(crate) fn finish(mut self, summaries: &[RankSummary]) -> std::io::Result<()> {
         let window = self.selection.window;
         let shortest_ns = window.length() / self.selection.max_legs;
         // From the end to the start. Short legs in a row become one that has no rank.
         let mut legs: Vec<(Option<Rank>, Span)> = Vec::new();
-        self.path.walk(rank_summaries, self.job.end(), |step| {
+        self.path.walk(summaries, self.job.end(), |step| {
             let PathStep::Leg(location, span) = step else { return };
             let span = Span { begin: span.begin.max(window.begin), end: span.end.min(window.end) };
             let rank = Some(self.waiting.locations[location].rank).filter(|_| span.length() >= shortest_ns);
@@ -97,14 +81,12 @@ impl WaitSink for Waits<'_> {
     const WANTS_SEGMENTS: bool = false;
 
     fn wait(&mut self, wait @ Wait { kind, span, interval, cause, .. }: &Wait) {
-        self.path.add_wait(wait);
+        self.path.wait(wait);
         let locations = &self.waiting.locations;
         let own = &locations[interval.location];
         // Perfetto would put a slice that begins with its call around it.
-        let inside = Span {
-            begin: span.begin.max(Nanos(interval.span.begin.0 + 1)),
-            end: span.end.min(Nanos(interval.span.end.0 - 1)),
-        };
+        let begin = span.begin.max(Nanos(interval.span.begin.0 + 1));
+        let inside = Span { begin, end: span.end.min(Nanos(interval.span.end.0 - 1)) };
         if !self.selection.shows(own.rank, *span) || inside.begin >= inside.end || self.capacity == 0 {
             return;
         }

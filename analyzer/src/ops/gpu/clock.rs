@@ -1,4 +1,4 @@
-//! From a device's timer to the job's nanoseconds.
+//! Converts readings of a GPU's timer to the job's nanoseconds.
 //!
 //! The host hears of each reading of the timer a little after it was taken. So the offset is the least difference seen,
 //! which is allowed to creep up as the two clocks drift apart.

@@ -9,17 +9,14 @@ use commtrace_format::{
 use rustc_hash::FxHashMap;
 
 use super::{
+    Doubt, Enqueue, Execution, Kind, Timing, Work,
     clock::DeviceClock,
     timers::{Reading, Timers, faults_of},
-    work::{Doubt, Enqueue, Execution, Kind, Run, Timing, Work},
+    work::Run,
 };
 use crate::{
     job::{Member, Nanos, Span},
-    ops::{
-        collectives::CollectivePart,
-        events::{Arrival, MatchEvent, Outgoing, Rendezvous},
-        observer::{CallState, Observer, Origin},
-    },
+    ops::{Arrival, CallState, CollectivePart, MatchEvent, Observer, Origin, Outgoing, Rendezvous},
     trace::Ending,
 };
 
@@ -264,16 +261,7 @@ impl<'a> Devices<'a> {
         self.by_event.insert(event, self.kernels_made);
         self.in_parts.extend(first_part.map(|_| (key_of(&work), self.kernels_made)));
         let [algorithm, protocol] = [Field::Algorithm, Field::Protocol].map(arg);
-        let run = Run {
-            algorithm,
-            protocol,
-            channels,
-            span: None,
-            is_finished: false,
-            timers: [0; 2],
-            doubt: None,
-            timing: Timing::Enqueue,
-        };
+        let run = Run { algorithm, protocol, channels, ..Run::default() };
         let kernel = Kernel {
             work,
             run,
@@ -308,9 +296,8 @@ impl<'a> Devices<'a> {
     }
 
     fn clock_of(&mut self, group: GroupId) -> &mut DeviceClock {
-        self.clocks
-            .entry(self.member.trace.communicators.get(&group).and_then(|it| it.device).ok_or(group))
-            .or_default()
+        let device = self.member.trace.communicators.get(&group).and_then(|it| it.device);
+        self.clocks.entry(device.ok_or(group)).or_default()
     }
 
     /// With `is_over`, channels that have not been heard of never will be.
@@ -398,14 +385,9 @@ impl<'a> Devices<'a> {
         if !self.aligns_clocks {
             // When a call was captured says nothing of when a graph ran it.
             let called = call.filter(|call| !call.is_captured || execution.run.is_none()).map(|call| call.span);
-            let time = execution.finished_span().or(called).map(|span| span.begin);
-            if let Some(time) = time {
-                out.outgoing.post(MatchEvent::Arrival(Arrival {
-                    variety: execution.variety(id.group),
-                    id,
-                    rank,
-                    time,
-                }));
+            if let Some(Span { begin: time, .. }) = execution.finished_span().or(called) {
+                let variety = execution.variety(id.group);
+                out.outgoing.post(MatchEvent::Arrival(Arrival { variety, id, rank, time }));
             }
         } else if let Some(span) = bounds.filter(|_| part.synchronizes()) {
             let (group, size, number) = (id.group, self.place_in(work.group).1, u64::from(id.series) << 32 | id.number);
@@ -418,13 +400,11 @@ impl<'a> Devices<'a> {
         let Some((digest, counts)) = digest.zip(self.channel_counts.as_mut()) else {
             return self.channel_counts = None;
         };
-        for channel in
-            digest.channels.iter().filter(|channel| channel.layer.enqueues() && channel.direction <= Direction::Receive)
-        {
-            let kind = if channel.direction == Direction::Send {
-                Kind::Send(channel.peer)
-            } else {
-                Kind::Receive(channel.peer)
+        for channel in digest.channels.iter().filter(|channel| channel.layer.enqueues()) {
+            let kind = match channel.direction {
+                Direction::Send => Kind::Send(channel.peer),
+                Direction::Receive => Kind::Receive(channel.peer),
+                _ => continue,
             };
             let count = counts.entry((channel.group.unwrap_or_default(), kind)).or_default();
             *count = count.saturating_add(channel.tally.count);

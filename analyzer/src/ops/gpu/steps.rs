@@ -1,4 +1,4 @@
-//! Pairs the marks of a runtime's own steps, such as those of NCCL's proxy thread.
+//! Pairs the begin and end records of a GPU library's internal steps, such as those of NCCL's proxy thread.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use commtrace_format::{Action, Call, Field, FunctionId, Layout};
 
 use crate::{
     job::{Nanos, Span},
-    ops::observer::Observer,
+    ops::Observer,
 };
 
 /// Beyond these, the oldest step is taken for one whose end was lost, and further updates are left out.
@@ -34,11 +34,8 @@ impl Steps {
                 let words =
                     layout.args.fixed.iter().zip(call.args).chain(layout.results.fixed.iter().zip(call.results));
                 let words = words.filter_map(|(field, &word)| Some(((*field)?, word))).collect();
-                let span = Span { begin: time, end: time };
-                self.0.insert(
-                    event,
-                    Step { function: call.function, span, is_finished: false, words, updates: Vec::new() },
-                );
+                let (function, span) = (call.function, Span { begin: time, end: time });
+                self.0.insert(event, Step { function, span, is_finished: false, words, updates: Vec::new() });
                 if self.0.len() > MAX_OPEN {
                     self.0.pop_first().inspect(|(_, step)| observer.step(step));
                 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use commtrace_format::{Action, CollectiveKind, Layout, LocationId, Milestone, Pattern};
 use rustc_hash::FxHashMap;
 
-use super::work::{Enqueue, Execution, Kind, Work};
+use super::{Enqueue, Execution, Kind, Work};
 use crate::job::{GroupIndex, Member};
 
 /// Without a profiler nothing is seen to finish, and older work is taken to have.
@@ -75,11 +75,7 @@ impl Streams {
     }
 
     pub(crate) fn enqueued(&mut self, member: &Member, work: &Work, call: &Enqueue) {
-        let number = if work.collective().is_some() {
-            Some(work.sequence)
-        } else {
-            call.place_in_channel.map(|it| it.saturating_add(1))
-        };
+        let number = work.collective().map(|_| work.sequence).or(call.place_in_channel.map(|it| it.saturating_add(1)));
         let Some((group, number @ 1..)) = member.group_index(work.group).zip(number) else { return };
         let series = (group, Some(work.kind).filter(|_| work.collective().is_none()));
         self.enqueued.insert(series, number);

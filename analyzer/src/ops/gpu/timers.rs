@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use commtrace_format::{CollectiveKind, Library, TimerFaults};
 
-use super::work::{Doubt, Enqueue, Work};
+use super::{Doubt, Enqueue, Work};
 use crate::job::Nanos;
 
 const SLOTS: u64 = 64;

@@ -2,10 +2,11 @@
 
 use commtrace_format::{CollectiveKind, GroupId, Layer, size_class};
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 use crate::{
     job::{GroupIndex, Span},
-    ops::observer::Origin,
+    ops::Origin,
 };
 
 /// A peer is a rank in the communicator.
@@ -43,13 +44,15 @@ pub(crate) struct Enqueue {
 }
 
 /// Whose clock a time comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Timing {
     Device,
     /// The host's, as it noticed the kernel start and stop.
     Observed,
     /// The host's, as it made the call. It says nothing of when the work ran.
+    #[default]
     Enqueue,
 }
 
@@ -63,7 +66,7 @@ pub(crate) enum Doubt {
 }
 
 /// What the profiler told.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Run {
     /// The ids of texts, or 0.
     pub algorithm: u64,
@@ -100,12 +103,6 @@ pub(crate) struct Variety {
     pub protocol: u64,
 }
 
-impl From<Timing> for &str {
-    fn from(timing: Timing) -> Self {
-        ["device", "observed", "enqueue"][timing as usize]
-    }
-}
-
 impl Work {
     pub(crate) fn collective(&self) -> Option<CollectiveKind> {
         if let Kind::Collective(kind) = self.kind { Some(kind) } else { None }
@@ -133,13 +130,7 @@ impl Execution {
     pub(crate) fn variety(&self, group: GroupIndex) -> Variety {
         let [algorithm, protocol] = self.run.map_or([0; 2], |run| [run.algorithm, run.protocol]);
         let timing = self.finished_span().and(self.run).map_or(Timing::Enqueue, |run| run.timing);
-        Variety {
-            group,
-            collective: self.work.collective(),
-            size_class: size_class(self.work.bytes) as u8,
-            timing,
-            algorithm,
-            protocol,
-        }
+        let (collective, size_class) = (self.work.collective(), size_class(self.work.bytes) as u8);
+        Variety { group, collective, size_class, timing, algorithm, protocol }
     }
 }

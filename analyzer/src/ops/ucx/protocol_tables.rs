@@ -3,8 +3,9 @@
 //! UCX has two ways of choosing, and prints each in its own layout. What a table does not say is unknown.
 
 use commtrace_format::{Mode, Transport};
+use itertools::Itertools;
 
-use super::protocols::{Choice, Protocol};
+use super::{Choice, Protocol};
 
 /// The headers of a plain and a synchronous message of one fragment.
 const HEADER_BYTES: u64 = 8;
@@ -18,10 +19,8 @@ pub(crate) fn choices(text: &str, mode: Mode, transports: &[Transport]) -> Vec<C
         false => from_thresholds(text, mode, transports),
     };
     let is_whole = |choices: &Vec<Choice>| {
-        let ends = choices
-            .iter()
-            .try_fold(Some(0), |next, it| (next == Some(it.from) && it.from <= it.to).then(|| it.to.checked_add(1)));
-        ends == Some(None)
+        let next = |start, it: &Choice| (start == Some(it.from) && it.from <= it.to).then(|| it.to.checked_add(1));
+        choices.iter().try_fold(Some(0), next) == Some(None)
     };
     let found = found.filter(is_whole).unwrap_or_else(|| vec![Choice::unknown(0, u64::MAX)]);
     found.into_iter().flat_map(|choice| split_at_fragments(choice, mode, transports)).flatten().collect()
@@ -36,11 +35,8 @@ fn split_at_fragments(choice: Choice, mode: Mode, transports: &[Transport]) -> [
         _ => return [Some(choice), None],
     };
     let fits = packet.saturating_sub(if mode.has(Mode::SYNCHRONOUS) { SYNCHRONOUS_HEADER_BYTES } else { HEADER_BYTES });
-    let several = (fits < choice.to).then(|| Choice {
-        from: choice.from.max(fits + 1),
-        is_multi_fragment: true,
-        ..choice.clone()
-    });
+    let from = choice.from.max(fits.saturating_add(1));
+    let several = (fits < choice.to).then(|| Choice { from, is_multi_fragment: true, ..choice.clone() });
     [(choice.from <= fits).then(|| Choice { to: choice.to.min(fits), ..choice }), several]
 }
 
@@ -115,13 +111,12 @@ pub fn transport_in_line(line: &str) -> Option<&str> {
 
 fn size(text: &str) -> Option<u64> {
     let digits = text.trim_end_matches(char::is_alphabetic);
-    match &text[digits.len()..] {
-        "inf" => Some(u64::MAX),
-        unit => digits
-            .parse::<u64>()
-            .ok()?
-            .checked_mul(1 << (10 * ["", "K", "M", "G", "T"].iter().position(|&known| known == unit)?)),
+    let unit = &text[digits.len()..];
+    if unit == "inf" {
+        return Some(u64::MAX);
     }
+    let power = ["", "K", "M", "G", "T"].iter().position(|&known| known == unit)?;
+    digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
 }
 
 /// The older layout: one line for each kind of call, such as `0..<egr/short>..93..<egr/bcopy>..8256..<rndv>..(inf)`.
@@ -142,12 +137,10 @@ fn from_thresholds(text: &str, mode: Mode, transports: &[Transport]) -> Option<V
         Some([start_of("<egr/bcopy>").unwrap_or(Some(zero_copy))?, zero_copy, rendezvous])
     };
     let is_fast = mode.has(Mode::FAST_COMPLETION);
-    let name = if is_fast {
-        "tag_send_nbr"
-    } else if mode.has(Mode::SYNCHRONOUS) {
-        "tag_send_sync"
-    } else {
-        "tag_send"
+    let name = match mode.has(Mode::SYNCHRONOUS) {
+        _ if is_fast => "tag_send_nbr",
+        true => "tag_send_sync",
+        false => "tag_send",
     };
     let [mut copied, mut zero_copy, rendezvous] = line(name)?;
     let lanes = |role: &str| -> Vec<&str> {
@@ -178,11 +171,9 @@ fn from_thresholds(text: &str, mode: Mode, transports: &[Transport]) -> Option<V
         unsure = 0..rendezvous;
     }
 
-    let mut bounds = vec![0, copied, zero_copy, rendezvous, unsure.start, unsure.end];
-    bounds.retain(|&bound| bound < u64::MAX);
-    bounds.sort_unstable();
+    let bounds = [0, copied, zero_copy, rendezvous, unsure.start, unsure.end];
     let mut choices: Vec<Choice> = Vec::new();
-    for from in bounds {
+    for from in bounds.into_iter().filter(|&bound| bound < u64::MAX).sorted() {
         let protocol = match from {
             _ if unsure.contains(&from) => Protocol::Unknown,
             _ if from < copied => Protocol::EagerShort,

@@ -9,20 +9,15 @@ use serde::{Deserialize, Serialize};
 use super::protocol_tables::choices;
 use crate::trace::ProcessTrace;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Protocol {
     EagerShort,
     EagerBcopy,
     EagerZcopy,
     Rendezvous,
     Unknown,
-}
-
-impl From<Protocol> for &'static str {
-    fn from(protocol: Protocol) -> Self {
-        ["eager-short", "eager-bcopy", "eager-zcopy", "rendezvous", "unknown"][protocol as usize]
-    }
 }
 
 /// What is used for a range of sizes. Both bounds are part of it.
@@ -71,10 +66,8 @@ impl<'a> Protocols<'a> {
         }
         let (key, bytes) = ((layout.group(call), layout.mode(call.args)), layout.given_bytes(call));
         let range = self.by_connection.get(&key).cloned().unwrap_or_else(|| self.read(key));
-        Some(Chosen {
-            index: range.start + self.choices[range].partition_point(|(_, choice)| choice.to < bytes),
-            bytes,
-        })
+        let index = range.start + self.choices[range].partition_point(|(_, choice)| choice.to < bytes);
+        Some(Chosen { index, bytes })
     }
 
     #[cold]

@@ -1,13 +1,10 @@
-//! Addresses one process's operations on UCX workers to their match queues.
+//! Sends each of a process's UCX sends and receives to the match queue of the UCX worker that receives it.
 
 use commtrace_format::{ChannelSum, Direction, Envelope, GroupId, Tally, port};
 
 use crate::{
     job::{Address, Job, Member, Nanos},
-    ops::{
-        events::{Contents, End, MatchEvent, Outgoing, UcxEvent},
-        ordering::Released,
-    },
+    ops::{Contents, End, MatchEvent, Outgoing, Released, UcxEvent},
 };
 
 pub(crate) struct UcxRouter<'a> {
@@ -48,13 +45,8 @@ impl<'a> UcxRouter<'a> {
 
     #[inline]
     pub(crate) fn release(&mut self, outgoing: &mut Outgoing, released: Released) {
-        let Released {
-            direction,
-            envelope: Envelope { group, peer: port, tag, ignored, .. },
-            end,
-            is_blind,
-            casts_doubt,
-        } = released;
+        let Released { direction, envelope, end, is_blind, casts_doubt } = released;
+        let Envelope { group, peer: port, tag, ignored, .. } = envelope;
         if casts_doubt {
             self.lose_step(outgoing);
         }

@@ -7,7 +7,7 @@ use commtrace_format::{Layer, Layers, Milestone, ProfilerEvent, TimersOff};
 use super::Notes;
 use crate::{
     ops::{Rules, Timing},
-    report::{device_profile::DeviceProfile, profile::Profile, rows::Report},
+    report::{Profile, Report, device_profile::DeviceProfile},
 };
 
 pub(crate) fn add(notes: &mut Notes, report: &Report) {

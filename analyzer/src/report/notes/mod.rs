@@ -1,14 +1,13 @@
 //! The report's sentences about whatever is missing, damaged or estimated.
 
 mod device;
-mod stop;
 mod storage;
 
 use std::collections::BTreeSet;
 
-use commtrace_format::Layers;
+use commtrace_format::{Layers, Milestone};
 
-use super::{profile::Profile, rows::Report};
+use super::{Profile, Report};
 use crate::{
     job::{Job, Outcome},
     ops::Rules,
@@ -50,7 +49,13 @@ pub(crate) fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<Str
         };
         notes.about(is_chosen, |ranks| format!("{what} {ranks}."));
     }
-    stop::add(&mut notes);
+    for (milestone, cause) in [
+        (Milestone::StoppedWithoutMemory, "there was no memory left for it"),
+        (Milestone::StoppedByPanic, "of a bug in commtrace, which the job's error output names"),
+    ] {
+        let what = format!("because {cause}. The job went on, and its later calls are unknown");
+        notes.about(|it| it.member.trace.reached(milestone), |ranks| format!("Recording stopped on {ranks}, {what}."));
+    }
     storage::add(&mut notes);
     notes.about(
         |profile| profile.totals.paused_calls > 0,
@@ -82,35 +87,24 @@ pub(crate) fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<Str
     }));
     if !report.missing_ranks.is_empty() {
         let ranks = name_ranks(&report.missing_ranks);
-        notes.push(
-            match job.members.iter().map(|member| &member.trace.description.traced_ranks).find(|list| !list.is_empty())
-            {
-                Some(list) => format!("No trace of {ranks}: only ranks {list} were to be traced."),
-                None => {
-                    format!("No trace of {ranks}: not preloaded, written to another directory, or the file is gone.")
-                }
-            },
-        );
+        let mut lists = job.members.iter().map(|member| &member.trace.description.traced_ranks);
+        notes.push(match lists.find(|list| !list.is_empty()) {
+            Some(list) => format!("No trace of {ranks}: only ranks {list} were to be traced."),
+            None => format!("No trace of {ranks}: not preloaded, written to another directory, or the file is gone."),
+        });
     }
-    let mut damage: Vec<_> =
-        job.members.iter().flat_map(|member| member.trace.damage()).chain(job.notes.iter().cloned()).collect();
-    damage.sort();
-    damage.dedup();
+    let damage = job.members.iter().flat_map(|member| member.trace.damage()).chain(job.notes.iter().cloned());
+    let damage = BTreeSet::from_iter(damage);
     let unnamed = damage.len().saturating_sub(MAX_DAMAGE_NOTES);
     notes.extend(damage.into_iter().take(MAX_DAMAGE_NOTES));
     notes.extend((unnamed > 0).then(|| format!("{unnamed} more files are damaged.")));
 
-    let clock = &report.clock;
-    if clock.early_messages > 0 {
-        notes.push(format!(
-            "{} messages seem to arrive before they were sent: a clock did not run steadily.",
-            clock.early_messages
-        ));
-    } else if clock.uncertainty_ns.is_none() {
-        notes.push(
-            "Some hosts had no traffic in both directions, so their times are only as good as their wall clocks."
-                .into(),
-        );
+    if let early @ 1.. = report.clock.early_messages {
+        notes.push(format!("{early} messages seem to arrive before they were sent: a clock did not run steadily."));
+    } else if report.clock.uncertainty_ns.is_none() {
+        let note =
+            "Some hosts had no traffic in both directions, so their times are only as good as their wall clocks.";
+        notes.push(note.into());
     }
     notes.extend(job.sources.notes());
     notes

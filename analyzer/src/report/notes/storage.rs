@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use commtrace_format::{Limit, Milestone, StorageEvent};
+use itertools::Itertools;
 
 use super::Notes;
-use crate::{report::profile::Profile, trace::ProcessTrace, units::name_ranks};
+use crate::{report::Profile, trace::ProcessTrace, units::name_ranks};
 
 pub(crate) fn add(notes: &mut Notes) {
     let loss = |profile: &Profile| {
@@ -43,12 +44,10 @@ pub(crate) fn add(notes: &mut Notes) {
         format!("Some communicators or datatypes of {ranks} may be unknown: {cause}.")
     });
 
-    notes.about(
-        |profile| profile.member.trace.storage_events.contains(&StorageEvent::LogCut),
-        |ranks| {
-            format!("The middle of NCCL's log of {ranks}, with any warnings in it, was dropped to leave the job room.")
-        },
-    );
+    let has_cut_log = |profile: &Profile| profile.member.trace.storage_events.contains(&StorageEvent::LogCut);
+    notes.about(has_cut_log, |ranks| {
+        format!("The middle of NCCL's log of {ranks}, with any warnings in it, was dropped to leave the job room.")
+    });
     let dropping = |profile: &Profile| {
         let calls = profile.totals.dropped_calls;
         (calls > 0).then(|| (limits(&profile.member.trace), calls))
@@ -82,9 +81,8 @@ fn by_cause<C: Ord>(
             *sum = sum.saturating_add(calls);
         }
     }
-    notes
-        .sentences
-        .extend(causes.into_iter().map(|(cause, (ranks, calls))| sentence(name_ranks(&ranks), calls, cause)));
+    let sentences = causes.into_iter().map(|(cause, (ranks, calls))| sentence(name_ranks(&ranks), calls, cause));
+    notes.sentences.extend(sentences);
 }
 
 /// What the process itself said went wrong.
@@ -112,9 +110,7 @@ fn cause_of_missing_tail(trace: &ProcessTrace) -> Option<String> {
 
 fn limits(trace: &ProcessTrace) -> Vec<Limit> {
     let limit = |event: &StorageEvent| if let StorageEvent::Dropped(limit) = event { Some(*limit) } else { None };
-    let mut limits: Vec<_> = trace.storage_events.iter().filter_map(limit).collect();
-    limits.sort();
-    limits
+    trace.storage_events.iter().filter_map(limit).sorted().collect()
 }
 
 fn reason(limit: Limit) -> &'static str {

@@ -4,11 +4,12 @@
 //! cause of a wait is to blame as far as it has worked longer than the waiter since then. The rest it passes on to
 //! whatever it waited for itself.
 
-use std::{cmp::Reverse, collections::VecDeque};
+use std::{cmp::Reverse, collections::VecDeque, iter::zip};
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::rows::RootCause;
+use super::RootCause;
 use crate::{
     job::{GroupIndex, Job, Nanos, Rank, Span},
     waits::{CauseIndex, DelayCosts, LocationIndex, PlaceId, Segment, Shares, Wait, Waiting},
@@ -16,10 +17,10 @@ use crate::{
 
 /// The run is cut into this many periods, to tell a steady delay from a passing one.
 pub(crate) const PERIODS: usize = 64;
-/// Of each location's stretches, and of all locations'.
+/// Of each location's segments, and of all locations'.
 const MAX_HISTORY: usize = 512;
 const MAX_HISTORIES: usize = 1 << 21;
-/// A wait pays for looking at a few stretches, and at one more for each so many nanoseconds.
+/// A wait pays for looking at a few segments, and at one more for each so many nanoseconds.
 const MIN_LOOKS: usize = 16;
 const NANOS_PER_LOOK: u64 = 500;
 const MAX_PLACES_PER_WAIT: usize = 3;
@@ -37,11 +38,11 @@ struct Mark {
 struct Ledger {
     segments: VecDeque<Segment>,
     costs: DelayCosts,
-    /// The last two meetings of its latest groups, since the other location may have had one more.
+    /// The last two collectives of its latest groups, since the other location may have had one more.
     collectives: Vec<(GroupIndex, [Mark; 2])>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct Key {
     rank: Rank,
     place: PlaceId,
@@ -49,11 +50,12 @@ struct Key {
     on_device: bool,
 }
 
+#[derive(Default)]
 struct Cause {
     key: Key,
     member: usize,
     cost_ns: u64,
-    /// The latest delay, which several may wait for, by the end of its stretch.
+    /// The latest delay, which several may wait for, by the end of its segment.
     latest: Mark,
     /// Of the delays before that.
     sum_ns: f64,
@@ -78,7 +80,7 @@ pub(crate) struct Blame<'a> {
 }
 
 impl Ledger {
-    fn meet(&mut self, group: GroupIndex, mark: Mark) {
+    fn note_collective(&mut self, group: GroupIndex, mark: Mark) {
         match self.collectives.iter().position(|(known, _)| *known == group) {
             Some(index) if self.collectives[index].1[0].time >= mark.time => {}
             Some(index) => self.collectives[index].1 = [mark, self.collectives[index].1[0]],
@@ -90,7 +92,7 @@ impl Ledger {
         }
     }
 
-    /// Its stretches that begin before `time`, newest first.
+    /// Its segments that begin before `time`, newest first.
     fn before(&self, time: Nanos) -> impl Iterator<Item = &Segment> {
         self.segments.iter().rev().skip_while(move |segment| segment.span.begin >= time)
     }
@@ -141,20 +143,17 @@ impl<'a> Blame<'a> {
             *sum = sum.saturating_add(if cause.key.inside_call { 0 } else { time_ns });
         }
         self.ledgers[waiter].costs.add(end, &self.shares);
-        self.meet(wait);
+        self.note_in_step(wait);
     }
 
     /// Notes that the two locations are in step at the wait's end.
-    pub(crate) fn meet(&mut self, wait: &Wait) {
+    pub(crate) fn note_in_step(&mut self, wait: &Wait) {
         let (mut locations, time) = ([wait.interval.location, wait.cause.location], wait.cause.time);
         locations.sort_unstable();
         let marks =
             locations.map(|location| Mark { time, waited_ns: self.ledgers[location.index()].costs.total_at(time) });
-        if let Some(group) = wait.instance_of {
-            return locations
-                .into_iter()
-                .zip(marks)
-                .for_each(|(location, mark)| self.ledgers[location.index()].meet(group, mark));
+        if let Some(group) = wait.group {
+            return zip(locations, marks).for_each(|(it, mark)| self.ledgers[it.index()].note_collective(group, mark));
         }
         if self.pairs.len() == MAX_PAIRS {
             self.pairs.clear();
@@ -207,12 +206,8 @@ impl<'a> Blame<'a> {
             time_ns = time_ns.saturating_sub(excess_ns);
         }
         if time_ns > 0 {
-            self.charge(
-                wait.cause.location,
-                wait.cause.place,
-                false,
-                Mark { time: wait.cause.time, waited_ns: time_ns },
-            );
+            let delay = Mark { time: wait.cause.time, waited_ns: time_ns };
+            self.charge(wait.cause.location, wait.cause.place, false, delay);
         }
     }
 
@@ -221,14 +216,7 @@ impl<'a> Blame<'a> {
         let key = Key { rank: location.rank, place, inside_call, on_device: location.thread.is_none() };
         let index = *self.indices.entry(key).or_insert_with(|| {
             let member = self.job.member_index(key.rank).unwrap_or(0);
-            self.causes.push(Cause {
-                key,
-                member,
-                cost_ns: 0,
-                latest: Mark::default(),
-                sum_ns: 0.0,
-                sum_of_squares: 0.0,
-            });
+            self.causes.push(Cause { key, member, ..Cause::default() });
             self.causes.len() as u32 - 1
         });
         let cause = &mut self.causes[index as usize];
@@ -250,8 +238,6 @@ impl<'a> Blame<'a> {
             let (delays, delay_ns) = (((cause.sum_ns + last) / typical).round() as u64, typical.round() as u64);
             RootCause { rank: rank.0, site, function, cost_ns: cause.cost_ns, delays, delay_ns, inside_call, on_device }
         };
-        let mut rows: Vec<_> = self.causes.iter().filter(|cause| cause.cost_ns > 0).map(row).collect();
-        rows.sort_by_key(|row| Reverse(row.cost_ns));
-        rows
+        self.causes.iter().filter(|it| it.cost_ns > 0).map(row).sorted_by_key(|row| Reverse(row.cost_ns)).collect()
     }
 }

@@ -13,7 +13,7 @@ pub(crate) const TINY_BYTES: u64 = 256;
 const MAX_PEERS: usize = 1 << 12;
 
 /// The messages that followed another.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Burst {
     pub origin: Origin,
     pub count: u64,
@@ -35,7 +35,7 @@ impl Bursts {
         self.phase += u64::from(posting.collective.is_some());
         let is_tiny = posting.bytes <= TINY_BYTES && !by.layout.is_inner && !by.layout.is(Property::Enqueues);
         let Some(send) = posting.send.filter(|_| is_tiny) else { return };
-        let (origin, phase, has_capacity) = (*by.origin, self.phase, self.by_peer.len() < MAX_PEERS);
+        let (origin, phase, is_below_limit) = (*by.origin, self.phase, self.by_peer.len() < MAX_PEERS);
         match self.by_peer.get_mut(&(send.group, send.peer)) {
             Some(burst) if burst.phase == phase => {
                 // One that takes longer is waiting, and would also if it were packed with others.
@@ -43,10 +43,8 @@ impl Bursts {
                 *burst = Burst { origin, count: burst.count + 1, bytes: burst.bytes + posting.bytes, time_ns, phase };
             }
             Some(burst) => burst.phase = phase,
-            None if has_capacity => {
-                _ = self
-                    .by_peer
-                    .insert((send.group, send.peer), Burst { origin, count: 0, bytes: 0, time_ns: 0, phase })
+            None if is_below_limit => {
+                self.by_peer.insert((send.group, send.peer), Burst { origin, phase, ..Burst::default() });
             }
             None => {}
         }

@@ -1,10 +1,7 @@
 //! How each rank's time divides, and the efficiencies that the POP Centre of Excellence defines on that.
 
-use super::{
-    rows::{Efficiency, Split},
-    tally::Tally,
-};
-use crate::{report::rows::Report, units::share, waits::RankSummary};
+use super::{Split, Tally, rows::Efficiency};
+use crate::{report::Report, units::share, waits::RankSummary};
 
 impl Efficiency {
     /// Of each rank's computing time and whole time.
@@ -21,10 +18,10 @@ impl Efficiency {
 }
 
 /// Returns the time, over all ranks, in which waits could be seen.
-pub(crate) fn fill_in(report: &mut Report, rank_summaries: &[RankSummary], tally: &Tally) -> u64 {
+pub(crate) fn fill_in(report: &mut Report, summaries: &[RankSummary], tally: &Tally) -> u64 {
     let mut seen_ns = 0u64;
-    for (row, rank_summary) in report.per_rank.iter_mut().zip(rank_summaries) {
-        let Some(usage) = rank_summary.usage else { continue };
+    for (row, summary) in report.per_rank.iter_mut().zip(summaries) {
+        let Some(usage) = summary.usage else { continue };
         let (waited, outside_ns) = (tally.of(usage.location), usage.time_ns - usage.in_calls_ns);
         let inside_ns = waited.in_calls_ns.saturating_add(usage.idle_in_polls_ns).min(usage.in_calls_ns);
         let between_ns = waited.between_calls_ns.saturating_add(usage.idle_ns - usage.idle_in_polls_ns).min(outside_ns);
@@ -44,7 +41,7 @@ pub(crate) fn fill_in(report: &mut Report, rank_summaries: &[RankSummary], tally
         report.efficiency = Efficiency::of(splits().map(|split| (split.computing_ns, split.total_ns())));
     }
     for region in report.regions.iter_mut().filter(|_| !only_enqueues) {
-        let usages = rank_summaries.iter().filter_map(|rank_summary| rank_summary.regions.get(&region.name));
+        let usages = summaries.iter().filter_map(|summary| summary.regions.get(&region.name));
         region.efficiency = Efficiency::of(usages.map(|it| (it.time_ns.saturating_sub(it.in_calls_ns), it.time_ns)));
     }
     seen_ns

@@ -2,14 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    blame::{Blame, PERIODS},
-    rows::RootCause,
-    verdict::sum,
-};
+use super::{Blame, RootCause, blame::PERIODS};
 use crate::{
-    report::rows::Report,
-    units::{counted, share},
+    report::Report,
+    units::{counted, share, sum},
 };
 
 const MIN_STEADY_DELAYS: u64 = 3;
@@ -63,7 +59,7 @@ impl<'a> Lateness<'a> {
     }
 
     pub(crate) fn late_ranks(&self) -> impl Iterator<Item = (u32, &[&'a RootCause])> {
-        let total = sum(self.totals.into_iter());
+        let total = sum(self.totals);
         let late =
             self.by_rank.iter().filter(move |(_, (_, costs))| self.stands_out(sum(costs.iter().copied()), total, 1));
         late.map(|(&rank, (causes, _))| (rank, &causes[..]))
@@ -73,7 +69,7 @@ impl<'a> Lateness<'a> {
     pub(crate) fn is_steady(&self, ranks: &[u32]) -> bool {
         let chosen = || ranks.iter().filter_map(|rank| self.by_rank.get(rank));
         let with_more_than = |least: u64| Vec::from_iter((0..PERIODS).filter(|&period| self.totals[period] > least));
-        let (busy, all) = (with_more_than(sum(self.totals.into_iter()) / PERIODS as u64 / 10), with_more_than(0));
+        let (busy, all) = (with_more_than(sum(self.totals) / PERIODS as u64 / 10), with_more_than(0));
         let is_theirs = |&period: &usize| {
             self.stands_out(sum(chosen().map(|(_, costs)| costs[period])), self.totals[period], ranks.len())
         };

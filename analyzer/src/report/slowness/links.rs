@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use commtrace_format::size_class;
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use crate::{
@@ -17,7 +18,7 @@ const MIN_RATIO: u64 = 3;
 
 #[derive(Clone, Copy)]
 struct Flow {
-    /// Of the stays that ended with such a message.
+    /// Of the blocking intervals that ended with such a message.
     count: u64,
     last_end: Nanos,
     fastest_ns: u64,
@@ -49,12 +50,8 @@ impl<'a> Links<'a> {
         if self.flows.len() >= MAX_FLOWS && !self.flows.contains_key(&key) {
             return;
         }
-        let flow = self.flows.entry(key).or_insert(Flow {
-            count: 0,
-            last_end: Nanos(-1),
-            fastest_ns: u64::MAX,
-            blocked_ns: 0,
-        });
+        let new = Flow { count: 0, last_end: Nanos(-1), fastest_ns: u64::MAX, blocked_ns: 0 };
+        let flow = self.flows.entry(key).or_insert(new);
         flow.fastest_ns = flow.fastest_ns.min(interval.span.end.since(under_way));
         if std::mem::replace(&mut flow.last_end, interval.span.end) != interval.span.end {
             flow.count += 1;
@@ -76,13 +73,11 @@ impl<'a> Links<'a> {
         let mut slow: BTreeMap<[Rank; 2], (u64, SlowLink)> = BTreeMap::new();
         for (class, mut pairs) in by_size {
             pairs.retain(|_, flow| flow.count >= MIN_MESSAGES);
-            let mut times: Vec<_> = pairs.values().map(|flow| flow.fastest_ns).collect();
-            times.sort_unstable();
-            let Some(&usual_ns) =
-                times.get(times.len().saturating_sub(1) / 2).filter(|_| times.len() > MIN_OTHER_PAIRS)
-            else {
+            if pairs.len() <= MIN_OTHER_PAIRS {
                 continue;
-            };
+            }
+            let times: Vec<_> = pairs.values().map(|flow| flow.fastest_ns).sorted().collect();
+            let usual_ns = times[(times.len() - 1) / 2];
             let limit_ns =
                 usual_ns.saturating_mul(MIN_RATIO).max(usual_ns.saturating_add(uncertainty_ns.saturating_mul(2)));
             for (hosts, flow) in pairs.into_iter().filter(|(_, flow)| flow.fastest_ns > limit_ns) {

@@ -15,10 +15,11 @@ use std::sync::Arc;
 use blame::Blame;
 pub(crate) use bursts::Bursts;
 use links::Links;
+use rows::RootCause;
 pub(crate) use rows::Split;
 use tally::Tally;
 
-use super::{profile::Profile, rows::Report};
+use super::{Profile, Report};
 use crate::{
     job::Job,
     units::time,
@@ -38,18 +39,18 @@ impl WaitSink for Slowness<'_> {
     #[inline]
     fn segment(&mut self, segment: &Segment) {
         self.blame.segment(segment);
-        self.path.add_segment(segment);
+        self.path.segment(segment);
     }
 
     #[inline]
     fn wait(&mut self, wait: &Wait) {
         self.tally.add(wait);
         self.blame.wait(wait);
-        self.path.add_wait(wait);
+        self.path.wait(wait);
     }
 
     fn short_wait(&mut self, wait: &Wait) {
-        self.blame.meet(wait);
+        self.blame.note_in_step(wait);
     }
 
     fn transit(&mut self, transit: &Transit) {
@@ -73,7 +74,7 @@ impl<'a> Slowness<'a> {
         self,
         report: &mut Report,
         profiles: &[Profile],
-        rank_summaries: &[RankSummary],
+        summaries: &[RankSummary],
         unblamed: Unblamed,
     ) {
         let Self { job, waiting, tally, blame, links, path } = self;
@@ -81,8 +82,8 @@ impl<'a> Slowness<'a> {
         report.waiting_ns = report.waits.iter().fold(0, |sum, row| sum.saturating_add(row.time_ns));
         report.unblamed_ns = unblamed.uncertain_ns.saturating_add(unblamed.overtaken_ns);
         report.root_causes = blame.rows();
-        let seen_ns = efficiency::fill_in(report, rank_summaries, &tally);
-        match path::summarise(job, waiting, path, rank_summaries) {
+        let seen_ns = efficiency::fill_in(report, summaries, &tally);
+        match path::summarise(job, waiting, path, summaries) {
             Ok(path) => report.critical_path = Some(path),
             Err(error) => report.notes.push(format!(
                 "There is no critical path: its scratch file failed: {error}. TMPDIR says where that goes."
@@ -90,24 +91,20 @@ impl<'a> Slowness<'a> {
         }
         if unblamed.uncertain_ns > seen_ns / 1000 {
             let time = time(unblamed.uncertain_ns);
-            report
-                .notes
-                .push(format!("Waits of {time} in all are within the clocks' uncertainty, and count as transfer."));
+            let note = format!("Waits of {time} in all are within the clocks' uncertainty, and count as transfer.");
+            report.notes.push(note);
         }
         if unblamed.overtaken_ns > seen_ns / 1000 {
             let time = time(unblamed.overtaken_ns);
-            report
-                .notes
-                .push(format!("Waits of {time} in all count as transfer: their partners completed too much later."));
+            let note = format!("Waits of {time} in all count as transfer: their partners completed too much later.");
+            report.notes.push(note);
         }
         if tally.has_assumed_waits() {
             let note = "Progress calls are not recorded, so a UCX or UCC program is taken to wait from its last call until a \
                         request completes, if that is soon after its partner came.";
             report.notes.push(note.into());
         }
-        verdict::give(
-            report,
-            &verdict::Evidence { job, profiles, rank_summaries, blame: &blame, links: &links, seen_ns },
-        );
+        let evidence = verdict::Evidence { job, profiles, summaries, blame: &blame, links: &links, seen_ns };
+        verdict::give(report, &evidence);
     }
 }

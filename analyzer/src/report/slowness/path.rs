@@ -14,10 +14,10 @@ pub(crate) fn summarise(
     job: &Job,
     waiting: &Waiting,
     log: PathLog,
-    rank_summaries: &[RankSummary],
+    summaries: &[RankSummary],
 ) -> std::io::Result<CriticalPath> {
     let (mut by_rank_ns, mut places) = (vec![0; job.size as usize], FxHashMap::<_, [u64; 2]>::default());
-    log.walk(rank_summaries, job.end().max(Nanos(0)), |step| match step {
+    log.walk(summaries, job.end().max(Nanos(0)), |step| match step {
         PathStep::Leg(location, span) => by_rank_ns[waiting.locations[location].rank.0 as usize] += span.length(),
         PathStep::Work(it) => {
             places.entry((waiting.locations[it.location].rank.0, it.place)).or_default()[usize::from(it.is_in_call)] +=
@@ -31,10 +31,6 @@ pub(crate) fn summarise(
     let mut by_site: Vec<_> = places.into_iter().map(row).collect();
     by_site.sort_by_cached_key(|row| (Reverse(row.time_ns), row.rank, row.site.clone(), row.function.clone()));
     let time_ns = by_rank_ns.iter().sum();
-    Ok(CriticalPath {
-        time_ns,
-        other_ns: time_ns - by_site.iter().map(|row| row.time_ns).sum::<u64>(),
-        by_rank_ns,
-        by_site,
-    })
+    let other_ns = time_ns - by_site.iter().map(|row| row.time_ns).sum::<u64>();
+    Ok(CriticalPath { time_ns, other_ns, by_rank_ns, by_site })
 }

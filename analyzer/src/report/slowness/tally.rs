@@ -57,13 +57,8 @@ impl<'a> Tally<'a> {
     pub(crate) fn add(&mut self, Wait { kind, span, interval, cause, bytes, .. }: &Wait) {
         let (location, cause, time_ns) =
             (&self.locations[interval.location], self.locations[cause.location].rank, span.length());
-        let mut key = Key {
-            rank: location.rank,
-            place: interval.place,
-            cause: Some(cause),
-            kind: *kind,
-            on_device: location.thread.is_none(),
-        };
+        let (rank, on_device) = (location.rank, location.thread.is_none());
+        let mut key = Key { rank, place: interval.place, cause: Some(cause), kind: *kind, on_device };
         if self.sums.len() >= MAX_ROWS && !self.sums.contains_key(&key) {
             key.cause = None;
         }

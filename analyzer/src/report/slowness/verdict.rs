@@ -1,23 +1,23 @@
 //! What makes the job slow, in sentences, each with the time at stake. `docs/waiting.md` lists the evidence for each.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
-use commtrace_format::{Action, Milestone, ProfilerEvent};
+use commtrace_format::{Action, Milestone, ProfilerEvent, Property};
+use itertools::Itertools;
 
 use super::{
-    blame::Blame,
+    Blame, Links, RootCause, Split,
     bursts::TINY_BYTES,
     lateness::{Delays, Lateness},
-    links::Links,
-    rows::{RootCause, Split},
 };
 use crate::{
     job::{Job, Rank},
-    report::{
-        profile::Profile,
-        rows::{Finding, Outcome, Report},
-    },
-    units::{bytes, counted, name_ranks, share, time, whole_percent},
+    ops::Rules,
+    report::{Finding, Profile, Report, rows::Outcome},
+    units::{bytes, counted, name_ranks, share, sum, time, whole_percent},
     waits::{RankSummary, WaitKind},
 };
 
@@ -35,7 +35,7 @@ const MIN_BURST: u64 = 1000;
 pub(crate) struct Evidence<'a> {
     pub job: &'a Job,
     pub profiles: &'a [Profile<'a>],
-    pub rank_summaries: &'a [RankSummary],
+    pub summaries: &'a [RankSummary],
     pub blame: &'a Blame<'a>,
     pub links: &'a Links<'a>,
     /// The time, over all ranks, in which waits could be seen.
@@ -49,10 +49,6 @@ struct Judge<'a> {
     whole: Split,
     ranks: u64,
     findings: Vec<Finding>,
-}
-
-pub(crate) fn sum(values: impl Iterator<Item = u64>) -> u64 {
-    values.fold(0, u64::saturating_add)
 }
 
 pub(crate) fn give(report: &mut Report, evidence: &Evidence) {
@@ -103,11 +99,8 @@ impl Judge<'_> {
     fn load(&self) -> (u64, u64, Vec<u32>) {
         let (rows, mean) = (&self.report.per_rank, self.whole.computing_ns / self.ranks.max(1));
         let most = rows.iter().map(|row| row.split.computing_ns).max().unwrap_or(0);
-        (
-            mean,
-            most,
-            rows.iter().filter(|row| row.split.computing_ns > mean.midpoint(most)).map(|row| row.rank).collect(),
-        )
+        let heavy = rows.iter().filter(|row| row.split.computing_ns > mean.midpoint(most));
+        (mean, most, heavy.map(|row| row.rank).collect())
     }
 
     fn is_uneven(&self) -> bool {
@@ -129,13 +122,14 @@ impl Judge<'_> {
             let steady = steady.and_then(|delays| Some((part_of(self, &delays, FAULT)?, delays)));
             let passing = Delays::of(if steady.is_some() { &rare } else { causes });
             if let Some((part, Delays { first, cost_ns, place })) = steady {
-                let pace = match self.comes_each_step(first) {
+                let frequency = match self.comes_each_step(first) {
                     true => "per step".into(),
                     false => format!("at intervals, {} in all", counted(first.delays, "time")),
                 };
                 let delay = time(first.delay_ns);
-                let message =
-                    format!("Rank {rank} is late by {delay} {pace}, {place}. That costs {others} {part} of the run.");
+                let message = format!(
+                    "Rank {rank} is late by {delay} {frequency}, {place}. That costs {others} {part} of the run."
+                );
                 self.add("straggler", self.stake(cost_ns), vec![rank], Some(&first.site), message);
             }
             let passing = passing
@@ -186,15 +180,11 @@ impl Judge<'_> {
     }
 
     fn idle_ranks(&mut self) {
-        let usages = self
-            .report
-            .per_rank
-            .iter()
-            .zip(self.evidence.rank_summaries)
-            .filter_map(|(row, it)| Some((row.rank, it.usage?)));
+        let ranks = self.report.per_rank.iter().zip(self.evidence.summaries);
+        let usages = ranks.filter_map(|(row, it)| Some((row.rank, it.usage?)));
         let idle = usages.filter(|(_, usage)| share(usage.idle_ns, usage.time_ns) >= DISTURBANCE);
         let (ranks, times): (Vec<_>, Vec<_>) = idle.map(|(rank, usage)| (rank, usage.idle_ns)).unzip();
-        let time_ns = sum(times.into_iter());
+        let time_ns = sum(times);
         let Some(part) = self.matters(time_ns, self.ranks, DISTURBANCE) else { return };
         let message = format!(
             "For {part} of the run there is nothing to do: that time goes to sleep between polls that find nothing, on {}.",
@@ -246,22 +236,20 @@ impl Judge<'_> {
     }
 
     fn blocked_sends(&mut self) {
-        let mut sites: BTreeMap<_, (u64, u64, Vec<u32>, Vec<u32>)> = BTreeMap::new();
+        let mut sites: BTreeMap<_, (u64, u64, BTreeSet<u32>, BTreeSet<u32>)> = BTreeMap::new();
         for row in self.report.waits.iter().filter(|row| row.kind == WaitKind::LateReceiver && !row.on_device) {
             let (time_ns, size, senders, receivers) = sites.entry((&row.site, &row.function)).or_default();
             (*time_ns, *size) = (time_ns.saturating_add(row.time_ns), row.bytes.max(*size));
-            senders.push(row.rank);
+            senders.insert(row.rank);
             receivers.extend(row.caused_by);
         }
-        let Some(((site, function), (time_ns, size, senders, receivers))) =
-            sites.into_iter().max_by_key(|(_, sum)| sum.0)
-        else {
-            return;
-        };
-        let [senders, receivers] =
-            [senders, receivers].map(|ranks| Vec::from_iter(std::collections::BTreeSet::from_iter(ranks)));
+        let worst = sites.into_iter().max_by_key(|(_, sum)| sum.0);
+        let Some(((site, function), (time_ns, size, senders, receivers))) = worst else { return };
+        let [senders, receivers] = [senders, receivers].map(Vec::from_iter);
         let Some(part) = self.matters(self.stake(time_ns), self.ranks, FAULT) else { return };
-        let why = match function.to_lowercase().contains("ssend") {
+        let layouts = self.evidence.job.members.iter().flat_map(|member| member.trace.functions.iter());
+        let mut synchronous = layouts.filter(|it| it.is(Property::Synchronous) && Rules::of(it.layer).may_buffer_sends);
+        let why = match synchronous.any(|it| it.name == *function) {
             true => "as a synchronous send must".into(),
             false if size <= TINY_BYTES => {
                 "as small ones do that are synchronous or find the runtime's buffers full".into()
@@ -278,21 +266,13 @@ impl Judge<'_> {
 
     fn small_messages(&mut self) {
         let Evidence { job, profiles, .. } = self.evidence;
-        let all = || {
-            profiles
-                .iter()
-                .flat_map(|it| it.totals.bursts.by_peer.iter().map(move |(peer, burst)| (it.member, peer, burst)))
-        };
-        let bursts = || all().filter(|(.., burst)| burst.count >= MIN_BURST);
-        let mut senders: Vec<_> = bursts().map(|(member, ..)| member.rank.0).collect();
-        senders.dedup();
-        let time_ns = sum(bursts().map(|(.., burst)| burst.time_ns));
-        let worst = bursts().max_by_key(|(member, peer, burst)| (burst.time_ns, Reverse((member.rank, **peer))));
-        let Some(((member, &(group, peer), burst), part)) =
-            worst.zip(self.matters(time_ns, senders.len() as u64, FAULT))
-        else {
-            return;
-        };
+        let all = profiles.iter().flat_map(|it| it.totals.bursts.by_peer.iter().map(|burst| (it.member, burst)));
+        let bursts = Vec::from_iter(all.filter(|(_, (_, burst))| burst.count >= MIN_BURST));
+        let senders: Vec<_> = bursts.iter().map(|(member, _)| member.rank.0).dedup().collect();
+        let time_ns = sum(bursts.iter().map(|(_, (_, burst))| burst.time_ns));
+        let worst = bursts.iter().max_by_key(|(member, (peer, burst))| (burst.time_ns, Reverse((member.rank, **peer))));
+        let Some(&(member, (&(group, peer), burst))) = worst else { return };
+        let Some(part) = self.matters(time_ns, senders.len() as u64, FAULT) else { return };
         let (site, Rank(rank)) = (job.line(member, burst.origin.site).to_string(), member.rank);
         let peer = job.peer_rank(member, group, peer).map_or("one peer".into(), |peer| format!("rank {}", peer.0));
         let whose =
@@ -309,11 +289,8 @@ impl Judge<'_> {
     fn transfer(&mut self) {
         let (report, Split { transfer_ns, .. }) = (self.report, self.whole);
         let part = share(transfer_ns, self.whole.total_ns());
-        if part < BURDEN
-            || transfer_ns < MIN_STAKE_NS
-            || self.has(&["slow_hosts", "small_messages"])
-            || report.efficiency.is_none()
-        {
+        let is_explained = self.has(&["slow_hosts", "small_messages"]);
+        if part < BURDEN || transfer_ns < MIN_STAKE_NS || is_explained || report.efficiency.is_none() {
             return;
         }
         let on_host = report.per_rank.iter().all(|row| row.device_ns.is_none());
@@ -332,31 +309,27 @@ impl Judge<'_> {
 
     /// Where much of the run may be waiting that cannot be seen.
     fn blind_spot(&self) -> Option<String> {
-        let Evidence { profiles, rank_summaries, .. } = self.evidence;
+        let Evidence { profiles, summaries, .. } = self.evidence;
         let part = |time_ns| {
             Some(share(time_ns, self.whole.total_ns()).min(1.0)).filter(|&it| it >= DISTURBANCE).map(whole_percent)
         };
         let in_files =
             profiles.iter().map(|it| it.member.clock.duration(it.busy(|action| action == Action::FileAccess)));
-        let polling = rank_summaries.iter().filter_map(|it| it.usage).map(|usage| usage.loose_polls_ns - usage.idle_ns);
+        let polling = summaries.iter().filter_map(|it| it.usage).map(|usage| usage.loose_polls_ns - usage.idle_ns);
         let is_untimed = |Profile { member, totals, .. }: &Profile| {
             let is_off = member.trace.profiler_events.iter().any(|it| matches!(it, ProfilerEvent::TimersOff(_)));
             totals.device.out_of_step + totals.device.overwritten > 0
                 || is_off && totals.device.untimed_count > 0
                 || member.trace.reached(Milestone::ProfilerWithoutMemory)
         };
-        [
-            profiles
-                .iter()
-                .any(is_untimed)
-                .then(|| "some work on the GPUs has only enqueue times, so its waits cannot be seen".into()),
-            part(sum(in_files)).map(|part| format!("{part} of the run is file I/O, in which waits cannot be seen")),
-            part(sum(polling))
-                .map(|part| format!("for {part} of the run the ranks poll with pauses, which may be work or waiting")),
-        ]
-        .into_iter()
-        .flatten()
-        .next()
+        if profiles.iter().any(is_untimed) {
+            return Some("some work on the GPUs has only enqueue times, so its waits cannot be seen".into());
+        }
+        if let Some(part) = part(sum(in_files)) {
+            return Some(format!("{part} of the run is file I/O, in which waits cannot be seen"));
+        }
+        part(sum(polling))
+            .map(|part| format!("for {part} of the run the ranks poll with pauses, which may be work or waiting"))
     }
 
     /// With whether the job is healthy.
