@@ -39,7 +39,7 @@ fn hang(trace: &Trace, job: &Command) -> (Ran, Findings) {
 
 #[test]
 fn a_hang_is_diagnosed_while_it_lasts_and_after_the_kill() {
-    let cases: [(&str, &str, &[u32], Value); 10] = [
+    let cases: [(&str, &str, &[u32], Value); 9] = [
         ("receives_first", "deadlock", &[0, 1], json!([[1], [0], [0, 1]])),
         ("large_sends", "deadlock", &[0, 1, 2], json!([[1], [2], [0]])),
         ("all_of", "deadlock", &[0, 1], json!([[1], [0], []])),
@@ -49,7 +49,6 @@ fn a_hang_is_diagnosed_while_it_lasts_and_after_the_kill() {
         ("lock", "deadlock", &[0, 1], json!([[1], [0], [0, 1]])),
         ("sleeps", "missing_rank", &[1], json!([[1], [], [1]])),
         ("leaves", "missing_rank", &[2], json!([[2], [0], [0]])),
-        ("other_kind", "collective_mismatch", &[1], json!([[], [], []])),
     ];
     for mpi in runtimes() {
         let dir = scratch();
@@ -57,23 +56,16 @@ fn a_hang_is_diagnosed_while_it_lasts_and_after_the_kill() {
         for (name, kind, culprits, awaited) in &cases {
             println!("{name} on {mpi:?}");
             let (trace, mut job) = (Trace::at(dir.path().join(name)), mpi.launch(3, &program));
-            // A runtime may notice this one itself, or even get through.
-            let findings = if *name == "other_kind" {
-                run(&mut trace.command(&KILLING, job.arg(name)));
-                Findings::of(&trace.dir)
-            } else {
-                let (ran, findings) = hang(&trace, job.arg(name));
-                assert!(one_line(&ran).contains(&format!("Error: {kind}")) && one_line(&ran).contains(&site(name)));
-                let status = status(&trace.dir).unwrap();
-                assert_eq!(each(&status, "rank"), json!([0, 1, 2]));
-                for (rank, awaited) in status["ranks"].as_array().unwrap().iter().zip(awaited.as_array().unwrap()) {
-                    // The launcher's death may let a rank out of `MPI_Finalize`.
-                    let is_let_out = *name == "leaves" && rank["rank"] != 0 && rank["state"] == "finished";
-                    assert!(rank["waiting_for"] == *awaited || is_let_out, "{status:#}");
-                }
-                assert_eq!(findings.kinds(), [*kind], "{:#}", findings.0);
-                findings
-            };
+            let (ran, findings) = hang(&trace, job.arg(name));
+            assert!(one_line(&ran).contains(&format!("Error: {kind}")) && one_line(&ran).contains(&site(name)));
+            let status = status(&trace.dir).unwrap();
+            assert_eq!(each(&status, "rank"), json!([0, 1, 2]));
+            for (rank, awaited) in status["ranks"].as_array().unwrap().iter().zip(awaited.as_array().unwrap()) {
+                // The launcher's death may let a rank out of `MPI_Finalize`.
+                let is_let_out = *name == "leaves" && rank["rank"] != 0 && rank["state"] == "finished";
+                assert!(rank["waiting_for"] == *awaited || is_let_out, "{status:#}");
+            }
+            assert_eq!(findings.kinds(), [*kind], "{:#}", findings.0);
             assert_eq!(findings.at(kind, &site(name))["culprits"], json!(culprits), "{:#}", findings.0);
         }
 

@@ -171,7 +171,7 @@ fn work_on_a_device_lies_on_its_stream_with_its_own_times() {
             graph
                 .of_type("WAIT")
                 .into_iter()
-                .all(|wait| graph.lane(wait)["stream_id"] == 1 && graph.lane(wait)["queue_id"] != 0)
+                .all(|wait| graph.location(wait)["stream_id"] == 1 && graph.location(wait)["queue_id"] != 0)
         );
         let firsts: Vec<_> = (0..4)
             .map(|rank| graph.of_type("AllReduce_end").into_iter().find(|&it| graph.rank(it) == rank).unwrap())
@@ -180,7 +180,7 @@ fn work_on_a_device_lies_on_its_stream_with_its_own_times() {
             let entered = graph
                 .ancestors(leave)
                 .into_iter()
-                .filter(|&it| graph.nodes[it]["task_type"] == "AllReduce" && graph.lane(it)["stream_id"] == 1);
+                .filter(|&it| graph.nodes[it]["task_type"] == "AllReduce" && graph.location(it)["stream_id"] == 1);
             assert_eq!(entered.count(), 4);
             let call = (0..leave).rfind(|&node| graph.own(node)["opens_call"] == true).unwrap();
             assert_eq!(graph.own(leave)["begin_ns"] == graph.own(call)["begin_ns"], library == Library::Hccl);

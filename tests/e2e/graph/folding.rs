@@ -46,7 +46,9 @@ fn a_halo_exchange_folds_into_two_nested_loops() {
                     && number(&own["runs"]["time_ns"]) <= number(&own["end_ns"]) - number(&own["begin_ns"])
             );
         }
-        assert!(!graph.nodes[wait]["ccu_trace"]["loop_start_node_id"].is_null() && graph.lane(wait)["queue_id"] != 0);
+        assert!(
+            !graph.nodes[wait]["ccu_trace"]["loop_start_node_id"].is_null() && graph.location(wait)["queue_id"] != 0
+        );
     }
     let [reduce] = graph.of_type("REDUCE")[..] else { panic!("one hub") };
     assert_eq!(graph.own(reduce)["site"], site_of("mpi/halo.c", "MPI_Allreduce"));

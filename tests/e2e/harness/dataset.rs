@@ -118,12 +118,12 @@ impl Dataset {
         &self.nodes[node]["commtrace"]
     }
 
-    pub fn lane(&self, node: usize) -> &Value {
+    pub fn location(&self, node: usize) -> &Value {
         &self.lanes[number(&self.nodes[node]["lane_id"]) as usize]
     }
 
     pub fn rank(&self, node: usize) -> u64 {
-        number(&self.lane(node)["rank_id"])
+        number(&self.location(node)["rank_id"])
     }
 
     pub fn of_type(&self, task: &str) -> Vec<usize> {

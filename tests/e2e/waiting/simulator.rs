@@ -44,7 +44,7 @@ impl Simulator {
     }
 
     /// Makes the rank's next call last until its cause has come.
-    fn need(&mut self, rank: usize, kind: &'static str, (time, cause): (u64, usize)) {
+    fn depend_on(&mut self, rank: usize, kind: &'static str, (time, cause): (u64, usize)) {
         let waited = time.saturating_sub(self.ranks[rank].time);
         self.ranks[rank].call_ns = waited + TRANSFER_NS;
         if waited > 0 {
@@ -61,8 +61,8 @@ impl Simulator {
     pub fn message(&mut self, from: usize, to: usize) {
         let (sent, posted, [to_end, from_end]) =
             (self.arrival(from), self.arrival(to), [to, from].map(|it| self.end(it)));
-        self.need(from, "late_receiver", if self.bytes > 1 << 16 { posted } else { sent });
-        self.need(to, "late_sender", sent);
+        self.depend_on(from, "late_receiver", if self.bytes > 1 << 16 { posted } else { sent });
+        self.depend_on(to, "late_sender", sent);
         self.ranks[from].send(to_end);
         self.ranks[to].recv(from_end, from_end);
     }
@@ -83,7 +83,7 @@ impl Simulator {
         for rank in 0..size {
             let [next, before] = neighbours(rank);
             let sends = [(sent[next][1], next), (sent[before][0], before)];
-            self.need(
+            self.depend_on(
                 rank,
                 "late_sender",
                 sends.into_iter().max_by_key(|&(time, cause)| (time, size - cause)).unwrap(),
@@ -105,7 +105,7 @@ impl Simulator {
     ) {
         let arrivals: Vec<_> = (0..self.ranks.len()).map(|rank| self.arrival(rank)).collect();
         let last = arrivals.iter().max().unwrap().1;
-        (0..arrivals.len()).for_each(|rank| self.need(rank, kind, arrivals[cause(rank, last)]));
+        (0..arrivals.len()).for_each(|rank| self.depend_on(rank, kind, arrivals[cause(rank, last)]));
         self.ranks.iter_mut().for_each(call);
     }
 

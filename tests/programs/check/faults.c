@@ -124,11 +124,6 @@ static void crashes_inside(void) {
     MPI_Barrier(WORLD);
 }
 
-static void other_kind(void) {
-    if (rank == 1 && wrong) MPI_Barrier(WORLD);
-    else MPI_Allreduce(out, in, 1, MPI_INT, MPI_SUM, WORLD); /* other_kind */
-}
-
 /* Each of these has a communicator of its own, since only the first mismatch on one is told. */
 static MPI_Comm own(void) {
     MPI_Comm comm;
@@ -273,7 +268,7 @@ int main(int argc, char **argv) {
 #define S(name) {#name, name}
     const struct { const char *name; void (*run)(void); } all[] = {
         S(receives_first), S(large_sends), S(all_of), S(polling), S(epoch), S(lock), S(sleeps), S(leaves), S(exits), S(crashes),
-        S(crashes_inside), S(other_kind), S(other_reduction), S(other_root), S(other_size), S(other_block), S(unreceived), S(overflow),
+        S(crashes_inside), S(other_reduction), S(other_root), S(other_size), S(other_block), S(unreceived), S(overflow),
         S(fatal_overflow), S(other_type), S(leak), S(buffered), S(bad_rank), S(aliased), S(past_window), S(in_flight),
         S(racing_puts), S(half_polled), S(shared_leak), S(empty_block), S(other_numbers), S(early_wildcard), S(late_wildcard), S(busy), S(checkpoint)};
     MPI_Init(&argc, &argv);

@@ -1,26 +1,37 @@
 //! Writes made-up MPI traces with the real encoder, for tests and benchmarks that need more ranks, hosts or calls than
 //! a test machine can run. One tick is one nanosecond of the rank's own clock.
+//!
+//! [`RankWriter`] does that from Rust, and [`Case`] from the text that `tests/cases/README.md` describes.
+
+mod case;
+mod case_trace;
+mod functions;
 
 use std::{
+    collections::BTreeMap,
     fs::File,
     io::{BufWriter, Write},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
+pub use case::Case;
 use commtrace_format::{
-    BlockKind, Buffer, BufferSnapshot, ChunkHeader, ChunkSink, ClockSample, Datatype, Definition, Encoder, Function,
-    FunctionId, FunctionTable, Group, GroupId, Lineage, LocationId, Milestone, ModuleId, Process, ProcessId, Site,
-    Ticks, World, peer, write_block,
+    BlockKind, Buffer, BufferSnapshot, ChunkHeader, ChunkSink, ClockSample, Datatype, Definition, Encoder, FunctionId,
+    FunctionTable, Group, GroupId, Lineage, LocationId, Milestone, ModuleId, Process, ProcessId, Site, Ticks, World,
+    peer, write_block,
 };
+use functions::FUNCTIONS;
 
 pub const ANY: i64 = peer::ANY;
 pub const WORLD: u32 = 1;
+const WINDOW: u32 = 1 << 20;
 const BYTE: u64 = 2;
 /// What a host's counter and its wall clock read at time 0, so that neither is negative under an offset.
 const FIRST_TICK: i64 = 1 << 40;
 const UNIX_EPOCH_NS: u64 = 1_800_000_000_000_000_000;
 
+/// The ids of the first of [`FUNCTIONS`], which [`RankWriter`] has methods for.
 #[derive(Clone, Copy)]
 enum Name {
     Send = 1,
@@ -34,43 +45,10 @@ enum Name {
     Barrier,
 }
 
-fn functions() -> [Function; 9] {
-    const SEND: &str = "comm dest tag buffer count datatype bytes";
-    const RECV: &str = "comm source recv_tag recv_buffer recv_count recv_datatype recv_bytes";
-    const STATUS: &str = "error actual_source actual_tag actual_bytes outcome";
-    const STATUSES: &str = "error found * index actual_source actual_tag actual_bytes outcome";
-    const REDUCE: &str = "comm buffer count datatype bytes recv_buffer recv_count recv_datatype recv_bytes reduction";
-    [
-        (Name::Send, ["MPI_Send", "transfer", "none", SEND, "error"]),
-        (Name::Isend, ["MPI_Isend", "transfer", "none", SEND, "error request"]),
-        (Name::Recv, ["MPI_Recv", "transfer", "none", RECV, STATUS]),
-        (Name::Irecv, ["MPI_Irecv", "transfer", "none", RECV, "error request"]),
-        (Name::Waitall, ["MPI_Waitall", "complete", "none", "* request", STATUSES]),
-        (Name::Allreduce, ["MPI_Allreduce", "collective", "all_to_all", REDUCE, "error"]),
-        (Name::Bcast, ["MPI_Bcast", "collective", "one_to_all", "comm buffer count datatype bytes root", "error"]),
-        (Name::Reduce, ["MPI_Reduce", "collective", "all_to_one", "comm buffer count datatype bytes root", "error"]),
-        (Name::Barrier, ["MPI_Barrier", "collective", "barrier", "comm", "error"]),
-    ]
-    .map(|(id, texts)| {
-        let [name, action, pattern, args, results] = texts.map(String::from);
-        Function {
-            id: FunctionId(id as u16),
-            name,
-            layer: "mpi".into(),
-            is_inner: false,
-            action,
-            pattern,
-            args,
-            results,
-            properties: None,
-        }
-    })
-}
-
 /// The functions that made-up traces call, numbered from 1.
 pub fn function_table() -> FunctionTable {
     let mut table = FunctionTable::default();
-    functions().iter().for_each(|function| table.insert(function.id, Arc::new(function.into())));
+    FUNCTIONS.iter().for_each(|function| table.insert(function.id, Arc::new(function.into())));
     table
 }
 
@@ -88,8 +66,8 @@ impl Host {
     }
 }
 
-fn sample(ticks: Ticks) -> ClockSample {
-    ClockSample { ticks, monotonic_ns: ticks.0, unix_ns: UNIX_EPOCH_NS + ticks.0 }
+fn sample(epoch_ns: u64, ticks: Ticks) -> ClockSample {
+    ClockSample { ticks, monotonic_ns: ticks.0, unix_ns: epoch_ns + ticks.0 }
 }
 
 /// One end of a message. `peer` is a rank of `comm`.
@@ -104,6 +82,9 @@ pub struct Message {
 struct FileSink {
     process: ProcessId,
     file: BufWriter<File>,
+    /// Addresses that stand for a line of source.
+    lines: BTreeMap<u64, Site>,
+    loses_chunks: bool,
 }
 
 impl FileSink {
@@ -116,10 +97,13 @@ impl FileSink {
 
 impl ChunkSink for FileSink {
     fn locate(&mut self, _: FunctionId, address: u64) -> Site {
-        Site { module: ModuleId::UNKNOWN, offset: address }
+        self.lines.get(&address).copied().unwrap_or(Site { module: ModuleId::UNKNOWN, offset: address })
     }
 
     fn append(&mut self, header: &ChunkHeader, records: &[u8]) {
+        if self.loses_chunks {
+            return;
+        }
         let mut block = Vec::new();
         write_block(&mut block, BlockKind::Chunk, self.process, &header.to_label(), records);
         self.file.write_all(&block).unwrap();
@@ -133,6 +117,10 @@ impl ChunkSink for FileSink {
 pub struct RankWriter {
     encoder: Encoder<FileSink>,
     host: Host,
+    /// What the wall clock reads at tick 0.
+    epoch_ns: u64,
+    /// Its rank in each communicator.
+    positions: BTreeMap<u32, u32>,
     buffer_file: PathBuf,
     /// The true time. A call takes `call_ns`, and moves it on.
     pub time: u64,
@@ -147,22 +135,28 @@ pub struct RankWriter {
 impl RankWriter {
     /// Starts `DIR/RANK.ctrace`.
     pub fn create(dir: &Path, rank: u32, size: u32, host: Host) -> Self {
+        let mut writer = Self::without_functions(dir, rank, size, host, UNIX_EPOCH_NS);
+        FUNCTIONS[..Name::Barrier as usize].iter().for_each(|it| writer.define(Definition::Function(it.clone())));
+        writer
+    }
+
+    fn without_functions(dir: &Path, rank: u32, size: u32, host: Host, epoch_ns: u64) -> Self {
         let process = ProcessId(u64::from(rank) + 1);
-        let mut sink =
-            FileSink { process, file: BufWriter::new(File::create(dir.join(format!("{rank}.ctrace"))).unwrap()) };
+        let file = BufWriter::new(File::create(dir.join(format!("{rank}.ctrace"))).unwrap());
+        let mut sink = FileSink { process, file, lines: BTreeMap::new(), loses_chunks: false };
         let start = host.ticks(0);
         sink.define(Definition::Process(Process {
             pid: 1000,
             host: format!("host{}", host.number),
             boot_id: host.number.to_string(),
             clock: "tsc".into(),
-            samples: [sample(Ticks(start.0 - 1000)), sample(start)],
+            samples: [sample(epoch_ns, Ticks(start.0 - 1000)), sample(epoch_ns, start)],
             program: "synthetic".into(),
             launch_id: "synthetic".into(),
             ..Process::default()
         }));
         sink.define(Definition::World(World { rank, size, runtime: String::new() }));
-        sink.define(Definition::Milestone(Milestone::Initialized, sample(start)));
+        sink.define(Definition::Milestone(Milestone::Initialized, sample(epoch_ns, start)));
         sink.define(Definition::Datatype(Datatype {
             id: BYTE,
             name: "MPI_BYTE".into(),
@@ -170,11 +164,12 @@ impl RankWriter {
             extent: 1,
             ..Datatype::default()
         }));
-        functions().into_iter().for_each(|function| sink.define(Definition::Function(function)));
         let encoder = Encoder::new(Buffer::on_heap(process, LocationId(0)), sink);
         let mut writer = Self {
             encoder,
             host,
+            epoch_ns,
+            positions: BTreeMap::new(),
             buffer_file: dir.join(format!("{rank}.cbuf")),
             time: 0,
             call_ns: 100,
@@ -186,9 +181,14 @@ impl RankWriter {
         writer
     }
 
+    fn define(&mut self, definition: Definition) {
+        self.encoder.sink().define(definition);
+    }
+
     /// Members that give the same `name` mean the same communicator.
     pub fn define_comm(&mut self, id: u32, name: u64, rank: u32, members: commtrace_format::Members, size: u32) {
-        self.encoder.sink().define(Definition::Group(Group {
+        self.positions.insert(id, rank);
+        self.define(Definition::Group(Group {
             id: GroupId(id),
             lineage: Some(Lineage { root: 0, path: name }),
             rank,
@@ -196,7 +196,12 @@ impl RankWriter {
             remote_size: 0,
             in_second_half: false,
             members: Some(members),
-            origin: if id == WORLD { "MPI_COMM_WORLD" } else { "MPI_Comm_split" }.into(),
+            origin: match id {
+                WORLD => "MPI_COMM_WORLD",
+                WINDOW => "MPI_Win_create",
+                _ => "MPI_Comm_split",
+            }
+            .into(),
         }));
     }
 
@@ -238,12 +243,12 @@ impl RankWriter {
 
     /// Each request comes with what arrived for it, if it is a receive.
     pub fn waitall(&mut self, requests: &[(u64, Option<Message>)]) {
-        let handles: Vec<_> = requests.iter().map(|&(handle, _)| handle).collect();
+        let args: Vec<_> = [0].into_iter().chain(requests.iter().map(|&(handle, _)| handle)).collect();
         let statuses = (0..).zip(requests).flat_map(|(index, (_, arrived))| match arrived {
             Some(arrived) => [index, arrived.peer as u64, arrived.tag as u64, arrived.bytes, 0],
             None => [index, ANY as u64, ANY as u64, 0, 0],
         });
-        self.call(Name::Waitall, &handles, &[0, 1].into_iter().chain(statuses).collect::<Vec<_>>());
+        self.call(Name::Waitall, &args, &[0, 1].into_iter().chain(statuses).collect::<Vec<_>>());
     }
 
     pub fn allreduce(&mut self, comm: u32, bytes: u64) {
@@ -259,7 +264,10 @@ impl RankWriter {
     }
 
     pub fn reduce(&mut self, comm: u32, bytes: u64, root: u32) {
-        self.call(Name::Reduce, &[comm.into(), self.buffer, bytes, BYTE, bytes, root.into()], &[]);
+        let is_root = self.positions[&comm] == root;
+        let gets = if is_root { [self.buffer + bytes, bytes, BYTE, bytes] } else { [0, 0, Datatype::UNUSED, 0] };
+        let args = [&[comm.into(), self.buffer, bytes, BYTE, bytes][..], &gets, &[root.into(), 1]].concat();
+        self.call(Name::Reduce, &args, &[]);
     }
 
     pub fn barrier(&mut self, comm: u32) {
@@ -285,7 +293,7 @@ impl RankWriter {
 
     pub fn finish(mut self) {
         self.encoder.seal();
-        let (end, sink) = (sample(self.host.ticks(self.time)), self.encoder.sink());
+        let (end, sink) = (sample(self.epoch_ns, self.host.ticks(self.time)), self.encoder.sink());
         sink.define(Definition::Milestone(Milestone::Finalized, end));
         sink.define(Definition::Milestone(Milestone::Exited, end));
         sink.file.flush().unwrap();
