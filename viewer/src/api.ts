@@ -94,7 +94,7 @@ export interface Summary {
   notes: string[];
 }
 
-export interface Lane {
+export interface GraphLocation {
   rank: number;
   stream: string;
   queue: string;
@@ -126,7 +126,7 @@ export interface Caller {
 /** Lists named in the singular have an item for each node. */
 export interface Columns {
   stamp: string;
-  lanes: Lane[];
+  lanes: GraphLocation[];
   labels: Label[];
   lane: number[];
   column: number[];

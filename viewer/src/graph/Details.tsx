@@ -77,7 +77,7 @@ function measures(own: NonNullable<NodeRecord['commtrace']>): Fact[] {
 export function Details({ graph, node, edges, query, placeOf }: Props) {
   const raw = useLoaded('node', { ...query, stamp: graph.columns.stamp, node: String(node) });
   const record = raw.value === undefined ? undefined : (JSON.parse(raw.value) as NodeRecord);
-  const [label, lane, chain] = [graph.label(node), graph.lane(node), graph.loopChain(node)];
+  const [label, lane, chain] = [graph.label(node), graph.location(node), graph.loopChain(node)];
 
   const to = (other: number, text = `${graph.label(other).task} ${graph.name(other)}`) => (
     <a href={link(placeOf(other))}>{text}</a>
@@ -91,7 +91,7 @@ export function Details({ graph, node, edges, query, placeOf }: Props) {
             <li key={index}>
               {to(other)}{' '}
               <span class="faint">
-                rank {graph.lane(other).rank}, {how}
+                rank {graph.location(other).rank}, {how}
               </span>
             </li>
           ))}

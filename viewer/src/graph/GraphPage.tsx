@@ -160,7 +160,7 @@ function Drawn({ subject, columns, theme }: { subject: Subject; columns: Columns
   const scene = useMemo(() => new Scene(graph, ranks), [graph, ranks]);
   const findings = useLoaded('findings', subjectQuery(subject));
   const placeOf = (node: number): Place => ({
-    ...(scene.has(node) ? {} : withRanks(subject, [...ranks, graph.lane(node).rank])),
+    ...(scene.has(node) ? {} : withRanks(subject, [...ranks, graph.location(node).rank])),
     node: graph.name(node),
     at: undefined,
   });

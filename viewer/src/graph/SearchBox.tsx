@@ -31,7 +31,7 @@ export function SearchBox({
     adjust(select(shown.at(position < 0 ? Math.min(by, 0) : (position + by) % shown.length)));
   useLayoutEffect(() => {
     if (place.seek === undefined || place.seek === 'mark') return;
-    adjust({ ...select(shown.find((node) => String(graph.lane(node).rank) === place.seek)), seek: undefined });
+    adjust({ ...select(shown.find((node) => String(graph.location(node).rank) === place.seek)), seek: undefined });
   }, [place.seek, shown]);
   useEffect(() => {
     const onKeyDown = (event: KeyboardEvent) => {
@@ -47,7 +47,7 @@ export function SearchBox({
     if (event.key === 'Enter') step(event.shiftKey ? -1 : 1);
     if (event.key === 'Escape') input.current?.blur();
   };
-  const offered = hidden[0] === undefined ? search.elsewhere(graph)?.first_rank : graph.lane(hidden[0]).rank;
+  const offered = hidden[0] === undefined ? search.elsewhere(graph)?.first_rank : graph.location(hidden[0]).rank;
   const tally = position >= 0 ? `${count(position + 1)} of ${count(shown.length)}` : counted(shown.length, 'hit');
   return (
     <div class="search" role="search">

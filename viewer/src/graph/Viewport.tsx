@@ -2,7 +2,7 @@
 import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { adjust, go } from '../place';
 import { Camera, ZOOM } from './camera';
-import { Capsules, LaneLabels } from './captions';
+import { Capsules, LocationLabels } from './captions';
 import { isCommand, press } from './keys';
 import { Minimap } from './Minimap';
 import { paint, type Picture, type View } from './paint';
@@ -73,7 +73,7 @@ export function Viewport({ picture, at, reveal }: Props) {
   const zoom = view?.transform.k ?? 1;
   return (
     <div class="viewport">
-      {view ? <LaneLabels scene={scene} view={view} /> : <ul class="lanes" />}
+      {view ? <LocationLabels scene={scene} view={view} /> : <ul class="lanes" />}
       <div class="stage">
         <canvas
           ref={canvas}

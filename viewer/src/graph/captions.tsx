@@ -1,5 +1,5 @@
 // The text that lies beside and over the canvas: lanes' labels and loops' capsules.
-import type { Lane, Loop } from '../api';
+import type { GraphLocation, Loop } from '../api';
 import { count } from '../units';
 import { visibleRect, type View } from './paint';
 import { CELL, type Scene } from './scene';
@@ -9,7 +9,7 @@ const [LINE, TWO_LINES] = [15, 32];
 const CAPSULES_FROM_ZOOM = 0.35;
 const CAPSULE = { height: 18, letter: 7, padding: 24 };
 
-export function laneName({ rank, stream, queue }: Lane): string {
+export function locationName({ rank, stream, queue }: GraphLocation): string {
   return `Rank ${rank} / Stream ${stream} / Queue ${queue}`;
 }
 
@@ -17,7 +17,7 @@ export function loopName(loop: Loop): string {
   return loop.count === null ? 'Loop' : `Loop × ${count(loop.count)}`;
 }
 
-export function LaneLabels({ scene, view }: { scene: Scene; view: View }) {
+export function LocationLabels({ scene, view }: { scene: Scene; view: View }) {
   const room = CELL.height * view.transform.k;
   const labels = [];
   let free = -Infinity;
@@ -32,7 +32,7 @@ export function LaneLabels({ scene, view }: { scene: Scene; view: View }) {
         title={lane.title ?? undefined}
         style={{ transform: `translateY(${Math.round(middle)}px) translateY(-50%)` }}
       >
-        <span>{room < LINE ? `Rank ${lane.rank}` : laneName(lane)}</span>
+        <span>{room < LINE ? `Rank ${lane.rank}` : locationName(lane)}</span>
         {room >= TWO_LINES && lane.title && <small>{lane.title}</small>}
       </li>,
     );

@@ -1,5 +1,5 @@
 // A graph as the server sent it, with what is needed to walk it. A node is its position in the columns.
-import type { Columns, Finding, Label, Lane, Loop } from '../api';
+import type { Columns, Finding, Label, GraphLocation, Loop } from '../api';
 import { kindOf, KINDS } from './kinds';
 
 /** In the order of the server's numbers. */
@@ -59,7 +59,7 @@ export class Graph {
     return item(this.kindsOfLabels, item(this.columns.label, node));
   }
 
-  lane(node: number): Lane {
+  location(node: number): GraphLocation {
     return item(this.columns.lanes, item(this.columns.lane, node));
   }
 
@@ -94,10 +94,10 @@ export class Graph {
     const sites = new Set<string | null>(finding.sites);
     const order = new Map(finding.ranks.map((rank, index) => [rank, index]));
     const nodes = this.where(
-      (node) => sites.has(this.label(node).site) && (order.size === 0 || order.has(this.lane(node).rank)),
+      (node) => sites.has(this.label(node).site) && (order.size === 0 || order.has(this.location(node).rank)),
     );
     const stuck = finding.severity === 'error' ? nodes.filter((node) => this.unfinished.has(node)) : [];
-    const blame = (node: number) => order.get(this.lane(node).rank) ?? 0;
+    const blame = (node: number) => order.get(this.location(node).rank) ?? 0;
     return (stuck.length > 0 ? stuck : nodes).sort((a, b) => blame(a) - blame(b));
   }
 }

@@ -1,5 +1,5 @@
 // Where the chosen ranks' nodes, edges and loops lie, in pixels at 100%, and which of them are in a rectangle.
-import type { Lane, Loop } from '../api';
+import type { GraphLocation, Loop } from '../api';
 import { item, type Edge, type Graph } from './graph';
 import { firstNot, Spans, type Span } from './spans';
 
@@ -17,7 +17,7 @@ export interface Rect {
 }
 
 export interface Row {
-  lane: Lane;
+  lane: GraphLocation;
   /** Of its nodes' centres. */
   y: number;
   opensRank: boolean;
