@@ -3,13 +3,13 @@
 //! A rank that both gives and gets has a node for entering and one for leaving, or two ranks would each wait for the other.
 //! Where every rank depends on every other, the lowest has a hub between the two, which keeps the edges linear.
 
-use commtrace_format::{Call, CollectiveKind, Field, GroupId, IN_PLACE, Layout, Pattern, peer};
+use commtrace_format::{Call, CollectiveKind, Field, GroupId, IN_PLACE, Layout, Pattern};
 use itertools::Itertools;
 
 use super::{Buffer, Graph, List, NodeId, Role, Slice, shmem};
 use crate::{
     job::Member,
-    ops::{CollectiveId, Rules},
+    ops::{CollectiveId, Rules, own_root},
 };
 
 /// Where there is no hub, a rank depends on at most these others: those that came last.
@@ -74,7 +74,7 @@ impl Plan {
         let (group, pattern) = (member.trace.groups.get(&id), layout.pattern);
         let is_inter = group.is_some_and(|group| group.remote_size > 0);
         let root = arg(Field::Root) as i64;
-        let is_root = group.is_some_and(|group| root == if is_inter { peer::ROOT } else { group.rank.into() });
+        let is_root = own_root(member, id) == Some(root);
         let given = arg(Field::Bytes);
         let gotten = if layout.args.has(Field::RecvBytes) { arg(Field::RecvBytes) } else { given };
         let (gives, gets) = match pattern {

@@ -50,7 +50,7 @@ impl Epochs {
         }
         let known = window_and_target(job, member, layout, call).filter(|_| !state.epochs.has_lost_count);
         let Some(((window, _), node)) = known.zip(node) else { return };
-        let (open, own) = (&state.epochs.windows[&window], member.rank);
+        let (Some(open), own) = (state.epochs.windows.get(&window), member.rank) else { return };
         let fenced = |number| Epoch { window, target: own, origin: None, number };
         match layout.pattern {
             Pattern::Fence => self

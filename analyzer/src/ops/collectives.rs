@@ -40,6 +40,7 @@ struct Group {
     index: Option<GroupIndex>,
     position: u32,
     is_inter: bool,
+    own_root: Option<i64>,
     count: Option<u64>,
     persistent_count: u32,
 }
@@ -60,17 +61,30 @@ fn needs_every_member(pattern: Pattern, is_root: bool, bytes: u64, is_even: bool
         || is_even && bytes > 0 && (pattern == Pattern::AllToAll || pattern == Pattern::AllToOne && is_root)
 }
 
+/// The `root` argument with which a rank is the root of a group's collective.
+pub(crate) fn own_root(member: &Member, id: GroupId) -> Option<i64> {
+    member.trace.groups.get(&id).map(|it| if it.remote_size > 0 { peer::ROOT } else { it.rank.into() })
+}
+
 impl Group {
     fn of(member: &Member, id: GroupId, has_lost_calls: bool) -> Self {
         let own = member.trace.groups.get(&id);
         let (position, is_inter) = own.map_or((0, false), |it| (it.rank, it.remote_size > 0));
         let count = (!has_lost_calls).then_some(0);
-        Self { id, index: member.group_index(id), position, is_inter, count, persistent_count: 0 }
+        Self {
+            id,
+            index: member.group_index(id),
+            position,
+            is_inter,
+            own_root: own_root(member, id),
+            count,
+            persistent_count: 0,
+        }
     }
 
     fn part(&self, number: Option<u64>, layout: &Layout, call: &Call, bytes: u64) -> CollectivePart {
         let (pattern, root) = (layout.pattern, layout.args.get(call.args, Field::Root) as i64);
-        let is_root = root == if self.is_inter { peer::ROOT } else { self.position.into() };
+        let is_root = self.own_root == Some(root);
         let is_even = layout.args.items(call.args).len() == 0;
         CollectivePart {
             id: self.index.zip(number).map(|(group, number)| CollectiveId { group, series: 0, number }),

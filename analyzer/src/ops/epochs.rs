@@ -90,7 +90,7 @@ impl Epochs {
             Pattern::Lock if call.returned => {
                 let is_exclusive = layout.args.get(call.args, Field::Exclusive) != 0;
                 self.exclusive_locks += usize::from(is_exclusive);
-                state.locks.insert(target, is_exclusive);
+                self.exclusive_locks -= usize::from(state.locks.insert(target, is_exclusive) == Some(true));
             }
             _ => {}
         }
@@ -106,7 +106,10 @@ impl Epochs {
             Pattern::CloseExposure => state.exposures.clear(),
             Pattern::CloseAccess => state.accesses.clear(),
             Pattern::Unlock => self.exclusive_locks -= usize::from(state.locks.remove(&target) == Some(true)),
-            _ if layout.action == Action::FreeGroup => drop(self.windows.remove(&window)),
+            _ if layout.action == Action::FreeGroup => {
+                self.exclusive_locks -= state.locks.values().filter(|&&is_exclusive| is_exclusive).count();
+                self.windows.remove(&window);
+            }
             _ => {}
         }
     }

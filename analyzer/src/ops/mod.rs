@@ -15,7 +15,7 @@ mod router;
 mod tracker;
 mod ucx;
 
-pub(crate) use collectives::{CollectiveId, CollectivePart};
+pub(crate) use collectives::{CollectiveId, CollectivePart, own_root};
 pub(crate) use epochs::{Epoch, Epochs, Window, window_and_target};
 pub(crate) use events::{Arrival, Channel, Contents, End, Item, MatchEvent, Outgoing, Rendezvous, UcxEvent};
 pub(crate) use files::{FileSeries, Files};

@@ -129,6 +129,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
                 None => {
                     self.handler.routers.lose_step(Layers::ALL, outgoing);
                     self.state.collectives.skip(self.member, None);
+                    self.state.epochs.lose_count();
                     self.member.is_first().then(|| self.handler.observer.unknown_call(&call));
                 }
             },

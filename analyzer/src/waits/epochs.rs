@@ -41,7 +41,7 @@ pub(crate) fn observe(
         };
     }
     let Some((window, target)) = window_and_target(job, member, layout, call) else { return };
-    let open = &state.epochs.windows[&window];
+    let Some(open) = state.epochs.windows.get(&window) else { return };
     match layout.pattern {
         Pattern::OpenExposure => return open.exposures.iter().for_each(|&it| signal(Key::ExposureOpened(it))),
         Pattern::CloseExposure => return open.exposures.iter().for_each(|&it| wait_for(Key::AccessClosed(it))),

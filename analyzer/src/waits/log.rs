@@ -33,6 +33,7 @@ pub(crate) struct Post {
     pub arrival: Point,
     pub ends: u8,
     pub is_synchronous: bool,
+    pub is_buffered: bool,
 }
 
 /// A rank's part in a collective, and when it entered.

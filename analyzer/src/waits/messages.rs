@@ -49,6 +49,7 @@ struct Operation {
     posted: Point,
     interval: Option<BlockingInterval>,
     is_synchronous: bool,
+    is_buffered: bool,
     is_complete: bool,
     unmatched_ends: u8,
     /// Its send was matched before it completed.
@@ -122,13 +123,16 @@ impl<'a> Messages<'a> {
             }
             operations.last_post = operations.last_post.max(arrival.time);
         }
-        operations.recent.extend(log.posts.iter().map(|&Post { arrival, ends, is_synchronous }| Operation {
-            posted: arrival,
-            is_synchronous,
-            interval: None,
-            is_complete: false,
-            unmatched_ends: ends,
-            has_receiver_in_waiting: false,
+        operations.recent.extend(log.posts.iter().map(|&Post { arrival, ends, is_synchronous, is_buffered }| {
+            Operation {
+                posted: arrival,
+                is_synchronous,
+                is_buffered,
+                interval: None,
+                is_complete: false,
+                unmatched_ends: ends,
+                has_receiver_in_waiting: false,
+            }
         }));
         for &(note, interval) in &log.completions {
             // A probe comes first, and is where its receive waited.
@@ -202,7 +206,10 @@ impl<'a> Messages<'a> {
 fn wait_after_sending(send: &Operation, receive: &Operation, bytes: u64, dependencies: &mut Dependencies) {
     let Some(sending) = send.interval else { return };
     let mut add = |interval, cause, kind, proof| {
-        dependencies.add(Dependency { interval, cause, kind, proof, bytes, group: None })
+        // A buffered send that takes long is copying its message.
+        if !(send.is_buffered && kind == WaitKind::LateReceiver) {
+            dependencies.add(Dependency { interval, cause, kind, proof, bytes, group: None });
+        }
     };
     let proof = if bytes > MAX_EAGER_BYTES || send.is_synchronous { Proof::Likely } else { Proof::Stalled };
     add(sending, receive.posted, WaitKind::LateReceiver, proof);

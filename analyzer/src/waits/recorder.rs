@@ -207,7 +207,7 @@ impl<'a> WaitRecorder<'a> {
     #[inline(always)]
     fn post(&mut self, by: &Poster, ends: u8) -> u32 {
         let (arrival, is_synchronous) = (self.arrival(by), by.properties.has(Property::Synchronous));
-        self.log.posts.push(Post { arrival, ends, is_synchronous });
+        self.log.posts.push(Post { arrival, ends, is_synchronous, is_buffered: by.properties.has(Property::Buffered) });
         self.posts = self.posts.wrapping_add(1);
         note_of(self.posts.wrapping_sub(1))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use commtrace_format::{Action, Completion, Field, GroupId, Layout, LocationId, Milestone, Posting, Property};
+use commtrace_format::{Action, Call, Completion, Field, GroupId, Layout, LocationId, Milestone, Posting, Property};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -278,6 +278,10 @@ impl Observer for Inspector<'_> {
             self.streams = Streams::default();
             self.streams.lose_count();
         }
+    }
+
+    fn unknown_call(&mut self, _: &Call) {
+        self.is_whole = false;
     }
 
     fn gap(&mut self, location: LocationId, span: Span, _: &Gap) {
