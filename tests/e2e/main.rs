@@ -15,6 +15,7 @@ mod perfetto_schema;
 mod reading;
 mod survival;
 mod tables;
+mod tutorial;
 mod ucx;
 mod view;
 mod waiting;
