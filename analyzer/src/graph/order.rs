@@ -45,7 +45,7 @@ impl<T: Copy + Default> Successors<T> {
     }
 }
 
-const UNPLACED: u32 = u32::MAX;
+pub(crate) const UNPLACED: u32 = u32::MAX;
 
 /// Each node's position. A node in or behind a cycle of certain constraints is [`UNPLACED`].
 pub fn positions(graph: &Graph, constraints: impl Iterator<Item = (NodeId, NodeId, Strength)> + Clone) -> Vec<u32> {
