@@ -39,9 +39,9 @@ impl Subject {
         let word = |field| layout.args.has(field).then(|| layout.args.get(call.args, field));
         let kind = word(Field::Collective).and_then(CollectiveKind::from_repr);
         let kind = kind.filter(|_| Rules::of(layout.layer).has_generic_collective);
-        let position =
-            layout.args.fixed.iter().take(call.args.len()).position(|&field| field == Some(Field::Reduction));
-        let reduction = position.map(|at| call.args[at]).or(layout.properties.reduction.map(|it| it as u64));
+        let position = || layout.args.fixed.iter().take(call.args.len()).position(|&it| it == Some(Field::Reduction));
+        let reduction = word(Field::Reduction).filter(|_| position().is_some());
+        let reduction = reduction.or(layout.properties.reduction.map(|it| it as u64));
         Self { origin: **origin, prepared_by: None, kind, reduction }
     }
 }

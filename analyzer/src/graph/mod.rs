@@ -38,7 +38,7 @@ pub use model::{
 };
 pub(crate) use names::{BUFFER_PREFIX, UNKNOWN_MEMORY, WINDOW_PREFIX, memory_name, node_name};
 pub use order::{Strength, Successors, positions};
-pub(crate) use order::{UNPLACED, components, node_on_cycle};
+pub(crate) use order::{components, node_on_cycle};
 pub use pairing::Pairing;
 
 use crate::{

@@ -45,7 +45,7 @@ impl<T: Copy + Default> Successors<T> {
     }
 }
 
-pub(crate) const UNPLACED: u32 = u32::MAX;
+const UNPLACED: u32 = u32::MAX;
 
 /// Each node's position. A node in or behind a cycle of certain constraints is [`UNPLACED`].
 pub fn positions(graph: &Graph, constraints: impl Iterator<Item = (NodeId, NodeId, Strength)> + Clone) -> Vec<u32> {
@@ -98,15 +98,40 @@ pub(crate) fn node_on_cycle(graph: &Graph) -> Option<NodeId> {
     Some((0..positions.len()).fold(first, |node, _| before[node as usize]))
 }
 
-/// Each node's strongly connected component.
-pub(crate) fn components(nodes: usize, edges: impl Iterator<Item = (NodeId, NodeId)>) -> Vec<u32> {
-    let mut graph = petgraph::Graph::<(), ()>::with_capacity(nodes, 0);
-    (0..nodes).for_each(|_| _ = graph.add_node(()));
-    graph.extend_with_edges(edges);
-    let mut components = vec![0; nodes];
-    // Tarjan's algorithm is faster, but there it recurses as deep as the longest path.
-    for (number, members) in (0..).zip(petgraph::algo::kosaraju_scc(&graph)) {
-        members.into_iter().for_each(|node| components[node.index()] = number);
+/// Each node's strongly connected component, by Tarjan's algorithm.
+///
+/// petgraph's recurses as deep as the longest path, and its Kosaraju allocates for each node, which slows `check` by a tenth.
+pub(crate) fn components(nodes: usize, edges: impl Iterator<Item = (NodeId, NodeId)> + Clone) -> Vec<u32> {
+    let successors = Successors::new(nodes, edges.map(|(from, to)| (from, to, ())));
+    const UNSEEN: u32 = u32::MAX;
+    let (mut components, mut indices, mut lows) = (vec![UNSEEN; nodes], vec![UNSEEN; nodes], vec![0; nodes]);
+    let (mut path, mut open, mut seen, mut found) = (Vec::<(u32, usize)>::new(), Vec::new(), 0, 0);
+    for root in 0..nodes as u32 {
+        path.extend((indices[root as usize] == UNSEEN).then_some((root, 0)));
+        while let Some((node, next)) = path.pop() {
+            let at = node as usize;
+            if next == 0 {
+                (indices[at], lows[at], seen) = (seen, seen, seen + 1);
+                open.push(node);
+            }
+            if let Some(&(child, ())) = successors.of(node).get(next) {
+                path.push((node, next + 1));
+                match (indices[child as usize], components[child as usize]) {
+                    (UNSEEN, _) => path.push((child, 0)),
+                    (index, UNSEEN) => lows[at] = lows[at].min(index),
+                    _ => {}
+                }
+            } else if lows[at] == indices[at] {
+                while open
+                    .pop()
+                    .inspect(|&member| components[member as usize] = found)
+                    .is_some_and(|member| member != node)
+                {}
+                found += 1;
+            } else if let Some(&(parent, _)) = path.last() {
+                lows[parent as usize] = lows[parent as usize].min(lows[at]);
+            }
+        }
     }
     components
 }

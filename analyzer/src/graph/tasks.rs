@@ -80,7 +80,8 @@ pub(crate) struct Tasks<'a> {
     pub operations: Operations<'a>,
     pub ordering: OrderingHints,
     streams: Streams,
-    threads: FxHashMap<LocationId, Thread>,
+    /// Boxed, since each call takes its thread out for a while.
+    threads: FxHashMap<LocationId, Box<Thread>>,
     posted: Vec<Posted>,
     /// Receives that a probe has posted. Their nodes belong to the call that names their buffer.
     claims: FxHashMap<u64, Posting>,
@@ -265,7 +266,7 @@ impl Observer for Tasks<'_> {
 
     fn call(&mut self, view: &CallView) {
         let CallView { call, layout, location, span, .. } = view;
-        let mut thread = std::mem::take(self.threads.entry(*location).or_default());
+        let mut thread = self.threads.remove(location).unwrap_or_default();
         while let Some((_, nodes)) = thread.inner.pop_if(|(depth, _)| !layout.is_inner && *depth > call.depth) {
             for node in &mut self.operations.locations.nodes[nodes.start as usize..nodes.end as usize] {
                 node.label = self.operations.labels.within(&node.label, *view.origin);
@@ -329,7 +330,7 @@ impl Observer for Tasks<'_> {
     }
 
     fn declared(&mut self, mark: &CallView) {
-        let mut thread = std::mem::take(self.threads.entry(mark.location).or_default());
+        let mut thread = self.threads.remove(&mark.location).unwrap_or_default();
         if self.scope.layer.is_none() && self.shows(&thread, mark.span) {
             self.on_thread(mark.location, &mut thread, |operations, cursor| operations.add_declared(cursor, mark));
         }
@@ -380,7 +381,7 @@ impl Observer for Tasks<'_> {
     }
 
     fn gap(&mut self, location: LocationId, span: Span, gap: &Gap) {
-        let mut thread = std::mem::take(self.threads.entry(location).or_default());
+        let mut thread = self.threads.remove(&location).unwrap_or_default();
         if self.shows(&thread, span) {
             self.on_thread(location, &mut thread, |operations, cursor| {
                 let mut node = Node::new(operations.labels.gap.clone(), span);

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::Tasks;
 use crate::{
     check::{Check, Finding, Kind, Place, subject},
-    graph::{Annotation, EdgeKind, Node, NodeId, State, Strength, UNPLACED, components, positions},
+    graph::{Annotation, EdgeKind, Node, NodeId, State, components},
 };
 
 pub(crate) fn check(tasks: &Tasks, check: &mut Check) {
@@ -47,10 +47,6 @@ pub(crate) fn check(tasks: &Tasks, check: &mut Check) {
     let is_choice = |node: &Node| node.opens_call && (node.label.is(Property::Tests) || node.label.is(Property::AnyOf));
     let edges = graph.edges.iter().filter(|edge| edge.kind != EdgeKind::Dependency || !is_choice(graph.node(edge.to)));
     let edges = edges.map(|edge| (edge.from, edge.to)).chain(added.iter().map(|&(from, to, _)| (from, to)));
-    // Sorting finds out sooner that there is no cycle, as there mostly is not.
-    if !positions(graph, edges.clone().map(|(from, to)| (from, to, Strength::Certain))).contains(&UNPLACED) {
-        return;
-    }
     let components = components(count, edges);
     let mut knots: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for &(_, to, record) in added.iter().filter(|&&(from, to, _)| components[from as usize] == components[to as usize])
