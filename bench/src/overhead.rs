@@ -148,7 +148,7 @@ impl Bench<'_> {
     }
 
     /// Each round's samples: in the order of `tools`, then the plain loop untraced and under the floor.
-    fn take_turns(
+    fn alternate(
         &self,
         tools: &[Tool],
         rounds: usize,
@@ -195,7 +195,7 @@ pub fn run(commtrace: &Path, rounds: usize, only: &str) -> Result<()> {
     for (name, program, threads, argument) in LOOPS.into_iter().filter(|(name, ..)| name.contains(only)) {
         // EZTrace does not see the calls of mpi_f08, UCX or NCCL.
         let tools = &TOOLS[..if program == "loop" { 5 } else { 4 }];
-        let launches = (0..LAUNCHES).map(|_| bench.take_turns(tools, rounds, program, threads, argument));
+        let launches = (0..LAUNCHES).map(|_| bench.alternate(tools, rounds, program, threads, argument));
         let (batches, rounds) =
             (rounds as f64, launches.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect::<Vec<_>>());
         let over_rounds = |tool: Tool, value: &dyn Fn(&Sample, &Sample) -> f64| {

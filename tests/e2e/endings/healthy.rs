@@ -107,8 +107,9 @@ fn a_keyboard_interrupt_blames_nobody() {
     let trace = Trace::at(dir.path().join("trace"));
     let mut job = trace.command(&["--no-export"], mpi4py_job(runtimes()[0], 3).arg(script).arg("slow"));
     let mut job = Watched::start(&mut job, &trace.dir);
-    job.wait_until("some steps", |_| trace.report().number("/calls") > 60);
-    job.signal_ranks(libc::SIGINT);
+    let status = job.wait_until("some steps", |_| trace.report().number("/calls") > 60);
+    // The others would get to theirs too if it came just as a step began, and the job would then end.
+    signal(status["ranks"][0]["pid"].as_u64().unwrap() as u32, libc::SIGINT);
     job.wait_until_stalled(3);
     job.kill();
     KILLED.assert(&trace.dir, "");
