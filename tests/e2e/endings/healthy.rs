@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{ENDINGS, Expected, KILLING, SECOND, Watched, site, text_of, with_exec};
 use crate::harness::{
-    Trace,
+    Mpi, Trace,
     background::{Background, signal},
     mpi4py_job, repository, run, runtimes, scratch,
 };
@@ -43,24 +43,27 @@ fn ranks_that_work_between_polls_are_never_ended() {
     }
 }
 
+fn assert_undecided(mpi: Mpi, name: &str, call: &str) {
+    let dir = scratch();
+    let (trace, program) = (Trace::at(dir.path().join("trace")), mpi.compile(ENDINGS, &[], dir.path()));
+    let mut job = Watched::start(&mut trace.command(&KILLING, mpi.launch(2, program).args([name, "100"])), &trace.dir);
+    job.wait_until("the polls", |it| has_polled_for(it, call, &trace, 5));
+    RUNNING.assert(&trace.dir, name);
+    let text = text_of("check", &trace.dir);
+    assert!(text.contains(&site(name)) && text.contains("cannot tell") && !text.contains("Nothing wrong"), "{text}");
+    job.kill();
+    assert!(text_of("check", &trace.dir).contains("cannot tell"), "{name}");
+}
+
 #[test]
 fn a_loop_that_may_be_either_is_called_that() {
-    let (dir, mpi) = (scratch(), runtimes()[0]);
-    let program = mpi.compile(ENDINGS, &[], dir.path());
-    for (name, call) in [("unclear_polls", "MPI_Iprobe"), ("monte_carlo", "MPI_Iprobe"), ("retries", "MPI_Wait")] {
-        let trace = Trace::at(dir.path().join(name));
-        let mut job = trace.command(&KILLING, mpi.launch(2, &program).args([name, "100"]));
-        let mut job = Watched::start(&mut job, &trace.dir);
-        job.wait_until("the polls", |it| has_polled_for(it, call, &trace, 5));
-        RUNNING.assert(&trace.dir, name);
-        let text = text_of("check", &trace.dir);
-        assert!(
-            text.contains(&site(name)) && text.contains("cannot tell") && !text.contains("Nothing wrong"),
-            "{text}"
-        );
-        job.kill();
-        assert!(text_of("check", &trace.dir).contains("cannot tell"), "{name}");
-    }
+    assert_undecided(runtimes()[0], "unclear_polls", "MPI_Iprobe");
+    assert_undecided(runtimes()[0], "retries", "MPI_Wait");
+}
+
+#[test]
+fn under_a_microsecond_of_work_between_polls_is_never_ended() {
+    assert_undecided(runtimes()[1], "monte_carlo", "MPI_Iprobe");
 }
 
 #[test]

@@ -54,7 +54,7 @@ static void monte_carlo(void) {
     unsigned seed = rank;
     int found = 0;
     for (double end = MPI_Wtime() + number; !found && MPI_Wtime() < end;) {
-        for (int sample = 0; sample < 30; sample++) {
+        for (int sample = 0; sample < 60; sample++) {
             double x = rand_r(&seed) / (double)RAND_MAX, y = rand_r(&seed) / (double)RAND_MAX;
             hits += x * x + y * y < 1;
         }

@@ -202,9 +202,12 @@ impl<'a> Samples<'a> {
     pub(crate) fn between_polls(&self, polls: PollLoop) -> BetweenPolls {
         let (usage, state) = (self.usage_since(polls.since), self.state());
         // Either bound includes time that is not the loop's own: that inside the polls, or that off the core.
-        let own_ns = polls.interval_ns * usage.as_ref().map_or(1.0, |it| it.cpu).min(1.0 - polls.inside_share);
+        let cpu = usage.as_ref().map_or(1.0, |it| it.cpu);
+        let own_ns = polls.interval_ns * cpu.min(1.0 - polls.inside_share);
+        // A thread that shares its core is also preempted between polls, and comes back to cold caches.
+        let empty_ns = (polls.empty_iteration_ns / cpu).min(polls.little_iteration_ns);
         let if_spinning = match own_ns {
-            _ if own_ns <= polls.empty_iteration_ns => BetweenPolls::Nothing,
+            _ if own_ns <= empty_ns => BetweenPolls::Nothing,
             _ if own_ns <= polls.little_iteration_ns => BetweenPolls::Little,
             _ => BetweenPolls::Unclear,
         };

@@ -242,8 +242,7 @@ impl<'a> Diagnosis<'a> {
         } else if members.iter().any(|((rank_state, _), _)| rank_state.has_heartbeat()) {
             " Helper threads went on with small calls, like a heartbeat. The trace cannot tell whether they would ever do more.".into()
         } else if members.iter().any(|((_, wait), _)| wait.is_spinning) {
-            " No work was measured between the polls. The trace cannot tell that from a few instructions of work."
-                .into()
+            " No work was measured between the polls. The trace cannot tell that from very little work.".into()
         } else {
             String::new()
         }
