@@ -42,7 +42,7 @@ impl Layer {
         self.into()
     }
 
-    /// Whether its messages go to a [`UcxWorker`](crate::UCX worker), where a receive cannot tell who sent them.
+    /// Whether its messages go to a [`UcxWorker`](crate::UcxWorker), where a receive cannot tell who sent them.
     #[inline(always)]
     pub fn addresses_workers(self) -> bool {
         self == Self::Ucx

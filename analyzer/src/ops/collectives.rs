@@ -42,6 +42,8 @@ struct Group {
     is_inter: bool,
     own_root: Option<i64>,
     count: Option<u64>,
+    /// The last number on a GPU's communicator. The recorder states each that is not the next, so a loss does not spoil it.
+    sequence: u64,
     persistent_count: u32,
 }
 
@@ -78,6 +80,7 @@ impl Group {
             is_inter,
             own_root: own_root(member, id),
             count,
+            sequence: 0,
             persistent_count: 0,
         }
     }
@@ -147,10 +150,13 @@ impl Numbering {
         bytes: u64,
     ) -> CollectivePart {
         let group = self.group(member, id);
-        // For a GPU's communicator the recorder counts too, and says so where its number is not the next.
-        group.count = match layout.results.get(call.results, Field::Sequence) {
-            0 => group.count.map(|count| count.saturating_add(1)),
-            told => Some(told),
+        group.sequence = match layout.results.get(call.results, Field::Sequence) {
+            0 => group.sequence.saturating_add(1),
+            told => told,
+        };
+        group.count = match layout.results.has(Field::Sequence) {
+            true => Some(group.sequence),
+            false => group.count.map(|count| count.saturating_add(1)),
         };
         group.part(group.count, layout, call, bytes)
     }
@@ -194,10 +200,53 @@ impl Numbering {
     pub(super) fn skip(&mut self, member: &Member, digest: Option<&Digest>) {
         (self.has_had_gap, self.has_lost_calls) = (true, self.has_lost_calls || digest.is_none());
         self.persistent.clear();
-        let Some(digest) = digest else { return self.groups.clear() };
+        let Some(digest) = digest else { return self.groups.values_mut().for_each(|group| group.count = None) };
         for &(id, skipped) in &digest.collectives {
             let group = self.group(member, id);
             group.count = group.count.map(|count| count.saturating_add(skipped));
+            group.sequence = group.sequence.saturating_add(skipped);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use commtrace_format::{FunctionId, RequestLists, Site, Ticks};
+
+    use super::*;
+    use crate::{Job, Trace};
+
+    #[test]
+    fn a_gpu_collective_keeps_its_number_after_lost_calls() {
+        let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/version-1-gpu");
+        let job = Job::load(Trace::open(&[fixture.into()]).unwrap(), Some(1), &|_, _| {}).unwrap();
+        let member = &job.members[0];
+        let is_numbered = |it: &&Layout| it.action == Action::Collective && it.results.has(Field::Sequence);
+        let layout = member.trace.functions.iter().find(is_numbered).unwrap();
+        let group = *member.trace.communicators.keys().next().unwrap();
+        let enter = |numbering: &mut Numbering, sequence| {
+            let (function, site, time, request_lists) = (FunctionId(0), Site::default(), Ticks(0), RequestLists::NONE);
+            let (args, results) = (&[], &[0, sequence, 0]);
+            let call = Call {
+                function,
+                site,
+                thread: 0,
+                depth: 0,
+                begin: time,
+                end: time,
+                returned: true,
+                count: 1,
+                busy: time,
+                args,
+                results,
+                request_lists,
+            };
+            numbering.enter(member, group, layout, &call, 8).id.map(|id| id.number)
+        };
+        let mut numbering = Numbering::default();
+        assert_eq!(enter(&mut numbering, 7), Some(7));
+        numbering.skip(member, None);
+        assert_eq!(numbering.count(group), None);
+        assert_eq!(enter(&mut numbering, 0), Some(8));
     }
 }

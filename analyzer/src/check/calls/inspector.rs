@@ -13,8 +13,8 @@ use crate::{
     check::Place,
     job::{GroupIndex, Job, Member, Nanos, Rank, Span},
     ops::{
-        CallState, CallView, CollectivePart, Enqueue, Execution, Files, Finished, Observer, Origin, Poster, Streams,
-        Work,
+        CallState, CallView, CollectivePart, Enqueue, Epochs, Execution, Files, Finished, Observer, Origin, Poster,
+        Streams, Work,
     },
     trace::{Ending, Gap},
 };
@@ -37,6 +37,7 @@ pub(crate) struct Inspector<'a> {
     pub passed: FxHashMap<GroupId, u64>,
     /// When it was told to end. What it does then is not followed.
     pub interruption: Option<Nanos>,
+    epochs_at_interruption: Option<Epochs>,
     /// The call by which it ended the job.
     pub abort: Option<Inside>,
     /// The call by which it gave up the work on its device, unless it has enqueued more since.
@@ -85,6 +86,7 @@ impl<'a> Inspector<'a> {
             progress: RankProgress::new(member.span().0),
             passed: FxHashMap::default(),
             interruption: member.trace.interruption().map(|ticks| member.clock.time(ticks)),
+            epochs_at_interruption: None,
             abort: None,
             device_abort: None,
             has_started: false,
@@ -218,6 +220,7 @@ impl Observer for Inspector<'_> {
     fn call(&mut self, view: &CallView) {
         let CallView { call, layout, location, span, .. } = *view;
         if self.interruption.is_some_and(|time| span.begin >= time) {
+            self.epochs_at_interruption.get_or_insert_with(|| view.state.epochs.clone());
             return self.operations.posted.clear();
         }
         if layout.is(Property::AbortsJob) || layout.is(Property::ExitsJob) {
@@ -272,6 +275,9 @@ impl Observer for Inspector<'_> {
 
     fn end(&mut self, state: &CallState) {
         self.state = state.clone();
+        if let Some(epochs) = self.epochs_at_interruption.take() {
+            self.state.epochs = epochs;
+        }
         if self.member.trace.has_stopped_recording() {
             self.threads.clear();
             self.operations.open.clear();
