@@ -182,7 +182,7 @@ impl BufferSnapshot {
         reader.load(self.header.start, std::mem::take(&mut self.records));
         let is_torn = loop {
             match reader.advance() {
-                Ok(true) => reader.skim(usize::MAX, |_| {}),
+                Ok(true) => reader.skim(usize::MAX, |_| true),
                 end => break end.is_err(),
             }
             whole = reader.position();
@@ -223,7 +223,10 @@ impl BufferSnapshot {
         let mut calls = 0;
         while reader.advance() == Ok(true) || reader.abandon() {
             calls += is_own(reader.call().function) * reader.call().count;
-            reader.skim(usize::MAX, |function| calls += is_own(function));
+            reader.skim(usize::MAX, |call| {
+                calls += is_own(call.function);
+                true
+            });
         }
         (self.header.calls, self.header.end) = (calls, reader.time());
         self.records = reader.into_records();

@@ -47,6 +47,13 @@ struct Exit {
     results: Span,
 }
 
+/// A call with the arguments and the results of the last call that had its slot.
+pub struct RepeatedCall {
+    pub slot: u32,
+    pub function: FunctionId,
+    pub end: Ticks,
+}
+
 /// Yields calls in the order of their exits, so a nested call comes before the one around it.
 #[derive(Default)]
 pub struct CallReader {
@@ -171,19 +178,28 @@ impl CallReader {
         self.input.bytes
     }
 
-    /// Steps over the calls that come next and are written in the shortest form, up to byte `limit`, and shows their
-    /// functions. It is several times as fast as [`Self::advance`].
-    pub fn skim(&mut self, limit: usize, mut show: impl FnMut(FunctionId)) {
+    /// The slot of the current call's signature, if a call in the shortest form with that slot would repeat this call.
+    pub fn repeatable_slot(&self) -> Option<u32> {
+        let (entry, exit) = &self.current;
+        entry.slot.filter(|&slot| exit.returned && self.signature(slot).is_some_and(|it| it.results == exit.results))
+    }
+
+    /// Steps over the calls that come next and are written in the shortest form, up to byte `limit` or to the first that
+    /// `accept` refuses. It is several times as fast as [`Self::advance`].
+    pub fn skim(&mut self, limit: usize, mut accept: impl FnMut(RepeatedCall) -> bool) {
         let rest = self.input.bytes.get(self.input.at..limit.min(self.input.bytes.len())).unwrap_or_default();
-        let (mut calls, mut ticks) = (0, 0);
+        let (mut calls, mut clock) = (0, self.clock);
         for &[a, b, c, d, e, f] in rest.as_chunks().0 {
             let (entry, exit) = (u32::from_le_bytes([a, b, c, d]), u16::from_le_bytes([e, f]));
-            let signature = self.signature(entry >> 2 & ((1 << SLOT_BITS) - 1));
-            let Some(signature) = signature.filter(|_| entry & 3 == 2 && exit & 1 == 1) else { break };
-            show(self.sites[signature.site as usize].function);
-            (calls, ticks) = (calls + 1, ticks + u64::from(entry >> (2 + SLOT_BITS)) + u64::from(exit >> 1));
+            let slot = entry >> 2 & ((1 << SLOT_BITS) - 1);
+            let Some(signature) = self.signature(slot).filter(|_| entry & 3 == 2 && exit & 1 == 1) else { break };
+            let end = clock.plus(Ticks(u64::from(entry >> (2 + SLOT_BITS)) + u64::from(exit >> 1)));
+            if !accept(RepeatedCall { slot, function: self.sites[signature.site as usize].function, end }) {
+                break;
+            }
+            (calls, clock) = (calls + 1, end);
         }
-        (self.input.at, self.clock) = (self.input.at + 6 * calls, self.clock.plus(Ticks(ticks)));
+        (self.input.at, self.clock) = (self.input.at + 6 * calls, clock);
     }
 
     /// Stops at the next call that exits. False at the end of the chunk.

@@ -6,7 +6,7 @@
 
 use commtrace_format::{
     Action, BufferSnapshot, Call, CallReader, ChunkHeader, Completion, Datatype, Digest, Effect, Envelope, Field,
-    GroupId, Layer, Layout, LocationId, Milestone, Outcome, Pattern, Status, Ticks, peer,
+    GroupId, Layer, Layout, LocationId, Milestone, Outcome, Pattern, RepeatedCall, Status, Ticks, peer,
 };
 use rustc_hash::FxHashMap;
 
@@ -86,7 +86,7 @@ impl<'a> BufferCheck<'a> {
             enter_open_calls(&mut reader, previous);
         }
         reader.load(header.start, std::mem::take(&mut buffer.records));
-        let mut calls = Calls { check: self, max_bytes: MAX_BYTES, requests: FxHashMap::default(), doubt: None };
+        let mut calls = Calls::new(self);
         let (mut sound_length, mut is_first) = (0, (header.location, header.sequence) == (LocationId(0), 0));
         let mut outer_calls = reader.spanning_calls().len() as u32;
         let fault = loop {
@@ -104,9 +104,12 @@ impl<'a> BufferCheck<'a> {
             if let Err(fault) = calls.observe(&call, starts_process) {
                 break Some(fault);
             }
+            calls.remember(reader.repeatable_slot());
             // A call is seen only at its end, so those inside it count only with it.
             if call.returned && call.depth <= outer_calls {
-                (sound_length, outer_calls) = (reader.position(), call.depth);
+                outer_calls = call.depth;
+                reader.skim(usize::MAX, |call| calls.accept_repeat(call));
+                sound_length = reader.position();
             }
         };
         buffer.records = reader.into_records();
@@ -153,7 +156,7 @@ fn enter_open_calls(reader: &mut CallReader, piece: &Piece) {
         Ok(records) => {
             reader.load(piece.header.start, records);
             while reader.advance() == Ok(true) {
-                reader.skim(usize::MAX, |_| {});
+                reader.skim(usize::MAX, |_| true);
             }
         }
         // The replay will say so.
@@ -166,18 +169,66 @@ struct Calls<'a> {
     check: &'a BufferCheck<'a>,
     /// It rises with each size that is confirmed, which a later wait or start may repeat.
     max_bytes: u64,
-    /// Of each request that was posted here, the receive whose status says what arrived.
-    requests: FxHashMap<u64, Option<Envelope>>,
+    requests: FxHashMap<u64, Request>,
+    /// What the last call did to `requests`.
+    changes: Vec<RequestChange>,
+    /// By slot, the changes of a call that was sound. Most calls repeat one, and need no second check.
+    sound_calls: Vec<Option<Vec<RequestChange>>>,
     doubt: Option<Fault>,
+}
+
+/// A request that was posted in this buffer.
+#[derive(Clone, Copy)]
+struct Request {
+    /// The receive whose status says what arrived.
+    receive: Option<Envelope>,
+}
+
+/// A handle, and what it stands for from now on.
+type RequestChange = (u64, Option<Request>);
+
+fn apply(requests: &mut FxHashMap<u64, Request>, (handle, request): RequestChange) -> Option<Request> {
+    match request {
+        Some(request) => requests.insert(handle, request),
+        None => requests.remove(&handle),
+    }
 }
 
 fn require(holds: bool, fault: Fault) -> Result<(), Fault> {
     holds.then_some(()).ok_or(fault)
 }
 
-impl Calls<'_> {
+impl<'a> Calls<'a> {
+    fn new(check: &'a BufferCheck<'a>) -> Self {
+        let (requests, changes, sound_calls) = Default::default();
+        Self { check, max_bytes: MAX_BYTES, requests, changes, sound_calls, doubt: None }
+    }
+
+    /// Keeps the call that was observed last.
+    fn remember(&mut self, slot: Option<u32>) {
+        let Some(slot) = slot.map(|it| it as usize) else { return };
+        self.sound_calls.resize(self.sound_calls.len().max(slot + 1), None);
+        self.sound_calls[slot].get_or_insert_default().clone_from(&self.changes);
+    }
+
+    /// False if the call has to be observed in full.
+    #[inline(always)]
+    fn accept_repeat(&mut self, call: RepeatedCall) -> bool {
+        let is_in_life = call.end <= *self.check.life.end();
+        let Some(Some(changes)) = self.sound_calls.get(call.slot as usize).filter(|_| is_in_life) else { return false };
+        changes.iter().for_each(|&change| _ = apply(&mut self.requests, change));
+        true
+    }
+
+    /// Returns what the handle stood for until now.
+    fn set_request(&mut self, handle: u64, request: Option<Request>) -> Option<Request> {
+        self.changes.push((handle, request));
+        apply(&mut self.requests, (handle, request))
+    }
+
     fn observe(&mut self, call: &Call, starts_process: bool) -> Result<(), Fault> {
         let (check, process) = (self.check, self.check.process);
+        self.changes.clear();
         require(call.end <= *check.life.end(), BAD_TIME)?;
         // A poll reads the clock twice, which takes more than a nanosecond. Some clocks step only every microsecond.
         let has_time = call.count == 1 || call.count as f64 <= check.nanos(call.end.since(call.begin)) + 1000.0;
@@ -282,18 +333,20 @@ impl Calls<'_> {
                 let receive = posting.receive.filter(|_| posting.assumed_bytes.is_none());
                 match posting.completion {
                     Completion::Now(status) if receive.is_some() => return self.check_arrival(receive, status),
-                    Completion::Later(handle) => _ = self.requests.insert(handle, receive),
+                    Completion::Later(handle) => _ = self.set_request(handle, Some(Request { receive })),
                     _ => {}
                 }
             }
-            Effect::Adopt { handle, completion } => match (self.requests.remove(&handle).flatten(), completion) {
-                (receive, Completion::Now(status)) => return self.check_arrival(receive, status),
-                (receive @ Some(_), Completion::Later(handle)) => _ = self.requests.insert(handle, receive),
-                (None, Completion::Later(handle)) => _ = self.requests.remove(&handle),
-                _ => {}
-            },
+            Effect::Adopt { handle, completion } => {
+                let claim = self.set_request(handle, None).filter(|it| it.receive.is_some());
+                match completion {
+                    Completion::Now(status) => return self.check_arrival(claim.and_then(|it| it.receive), status),
+                    Completion::Later(handle) => _ = self.set_request(handle, claim),
+                    Completion::Never => {}
+                }
+            }
             // MPI leaves the status of any other request than a receive as it finds it.
-            Effect::Complete { handle, status } => match self.requests.remove(&handle) {
+            Effect::Complete { handle, status } => match self.set_request(handle, None).map(|it| it.receive) {
                 Some(receive @ Some(_)) => return self.check_arrival(receive, status),
                 _ if Layer::of_handle(handle) != Layer::Mpi => return self.check_arrival(None, status),
                 Some(None) => {}

@@ -197,7 +197,7 @@ impl<'a> LocationStream<'a> {
                 self.reader.load(header.start, records);
                 let passed = self.location.forgotten.filter(|_| self.next_piece == 1).unwrap_or(0);
                 while self.reader.position() < passed && self.reader.advance() == Ok(true) {
-                    self.reader.skim(passed, |_| {});
+                    self.reader.skim(passed, |_| true);
                 }
                 return;
             }
