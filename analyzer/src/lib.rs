@@ -39,7 +39,7 @@ pub use error::Error;
 pub use export::{
     PerfettoOptions, PerfettoSummary, insight::Dataset, pack, page, parquet, write_export, write_perfetto,
 };
-pub use job::{Job, Newcomer, OverwriteNote, Progress, Window};
+pub use job::{CallPath, Frame, INDEX_EXTENSION, Job, Newcomer, OverwriteNote, Progress, Window};
 pub use ops::{LAYERS_FROM_TOP, Rules, transport_in_line};
 pub use report::{Report, diff, diff::Diff};
 pub use search::{newest_under, traces_under};

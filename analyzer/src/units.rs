@@ -85,6 +85,37 @@ pub fn name_ranks(ranks: &[u32]) -> String {
     }
 }
 
+pub(crate) fn sentence(mut text: String) -> String {
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    text
+}
+
+/// A function's name without its return type and its template arguments, and with only its innermost class or namespace.
+pub fn short_name(name: &str) -> String {
+    // The brackets of an operator, or around Python's `<module>`, are no template's.
+    let (name, operator) =
+        name.split_at(name.find("::operator").unwrap_or(if name.starts_with('<') { 0 } else { name.len() }));
+    let mut depth = 0;
+    let is_outside = |c: &char| {
+        depth += i32::from("<(".contains(*c));
+        let is_outside = depth <= 0;
+        depth -= i32::from(">)".contains(*c));
+        is_outside
+    };
+    let plain = String::from_iter(name.chars().filter(is_outside));
+    let scopes = Vec::from_iter(
+        plain.trim_end_matches(" const").rsplit(' ').next().unwrap_or_default().split("::").filter(|it| !it.is_empty()),
+    );
+    scopes[scopes.len().saturating_sub(if operator.is_empty() { 2 } else { 1 })..].join("::") + operator
+}
+
+/// As [`short_name`], of the function in a site that has no line.
+pub fn short_site(site: &str) -> String {
+    site.rfind("+0x").map_or(site.into(), |at| short_name(&site[..at]) + &site[at..])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

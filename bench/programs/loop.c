@@ -1,9 +1,9 @@
 /* The loop whose cost is measured: MPI_Irecv, MPI_Send and MPI_Wait, from a rank to itself.
  *
- *     loop THREADS VARY
+ *     loop THREADS VARY[,DEPTH]
  *
  * For each line on stdin it runs one batch, and prints the nanoseconds per call, the number of calls, and its peak memory
- * in KiB. With VARY=1 no tag or address ever comes again. */
+ * in KiB. With VARY=1 no tag or address ever comes again. The first thread calls from DEPTH frames further down. */
 #include <mpi.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -12,7 +12,7 @@
 
 enum { ITERATIONS = 20000, MAX_BATCHES = 1000, MAX_THREADS = 2 };
 
-static int vary, is_over;
+static int vary, depth, is_over;
 static MPI_Comm comms[MAX_THREADS];
 static double nanos[MAX_THREADS];
 static pthread_barrier_t turn;
@@ -37,6 +37,12 @@ static void run_batch(long thread, int batch) {
     nanos[thread] = now() - begin;
 }
 
+static __attribute__((noinline)) void descend(int frames, int batch) {
+    volatile char locals[64];
+    frames > 1 ? descend(frames - 1, batch) : run_batch(0, batch);
+    locals[0] = 0;
+}
+
 static void *second_thread(void *unused) {
     for (int batch = 0; pthread_barrier_wait(&turn), !is_over; batch++) {
         run_batch(1, batch);
@@ -57,7 +63,7 @@ static long peak_kib(void) {
 int main(int argc, char **argv) {
     long threads = atol(argv[1]);
     int provided;
-    vary = atoi(argv[2]);
+    sscanf(argv[2], "%d,%d", &vary, &depth);
     MPI_Init_thread(&argc, &argv, threads > 1 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
     for (long thread = 0; thread < threads; thread++) MPI_Comm_dup(MPI_COMM_WORLD, &comms[thread]);
     pthread_t second;
@@ -65,7 +71,7 @@ int main(int argc, char **argv) {
     if (threads > 1) pthread_create(&second, NULL, second_thread, NULL);
     for (int batch = 0; batch < MAX_BATCHES && getchar() != EOF; batch++) {
         pthread_barrier_wait(&turn);
-        run_batch(0, batch);
+        depth ? descend(depth, batch) : run_batch(0, batch);
         pthread_barrier_wait(&turn);
         long calls = 3 * threads * ITERATIONS;
         printf("result %f %ld %ld\n", (nanos[0] + nanos[1]) / calls, calls, peak_kib());

@@ -24,7 +24,7 @@ fn write_hung(dir: &Path, calls: u64) {
 }
 
 fn time(name: &str, command: &mut Command, is_right: impl Fn(&Value) -> bool) -> Result<()> {
-    let runs = (0..3).map(|_| measure(command)).collect::<Result<Vec<_>>>()?;
+    let runs = (0..3).map(|_| measure(command.env("COMMTRACE_INDEX", "off"))).collect::<Result<Vec<_>>>()?;
     ensure!(is_right(&serde_json::from_str(&runs[0].0)?), "{name} is wrong: {:.2000}", runs[0].0);
     let (seconds, peak) =
         (median(runs.iter().map(|run| run.1).collect()), runs.iter().map(|run| run.2).fold(0.0, f64::max));

@@ -1,10 +1,12 @@
 //! The benchmarks behind `docs/performance.md`. Run them with `scripts/bench`.
 
+mod applications;
 mod checking;
 mod graph;
 mod overhead;
 mod pulse;
 mod reading;
+mod sampling;
 mod scale;
 mod viewing;
 mod workload;
@@ -28,8 +30,12 @@ enum Benchmark {
         #[arg(long, default_value = "")]
         only: String,
     },
+    /// Whole programs traced and untraced, the worst pauses, and their traces read and packed
+    Applications,
     /// What the pulse takes of a core
     Pulse,
+    /// What samples and call paths cost LAMMPS
+    Sampling,
     /// How fast a large trace is reported and exported
     Reading {
         #[arg(long, default_value_t = 20_000_000)]
@@ -75,7 +81,9 @@ fn main() -> Result<()> {
         Benchmark::Scale { ranks, millions, workers, runs } => {
             scale::run(&commtrace, ranks.zip(millions).map_or(scale::SIZES.into(), |size| vec![size]), &workers, runs)
         }
+        Benchmark::Applications => applications::run(&commtrace),
         Benchmark::Pulse => pulse::run(&commtrace),
+        Benchmark::Sampling => sampling::run(&commtrace),
         Benchmark::Checking => checking::run(&commtrace),
         Benchmark::Viewing => viewing::run(&commtrace),
         Benchmark::Graph { calls } => graph::run(calls),

@@ -31,8 +31,9 @@ const TOOLS: [Tool; 5] = [Tool::None, Tool::Floor, Tool::Commtrace, Tool::Capped
 const LAUNCHES: usize = 7;
 
 /// A name, a program, its threads, and its argument.
-const LOOPS: [(&str, &str, u32, &str); 13] = [
+const LOOPS: [(&str, &str, u32, &str); 14] = [
     ("calls repeat", "loop", 1, "0"),
+    ("calls repeat, 20 frames down", "loop", 1, "0,20"),
     ("calls never repeat", "loop", 1, "1"),
     ("mpi_f08", "loop_f08", 1, "0"),
     ("two threads", "loop", 2, "0"),

@@ -45,19 +45,24 @@ pub fn run(commtrace: &Path, calls: u64, ranks: u32, keep: Option<PathBuf>) -> R
     let check_budget = |text: &str| Ok(text.contains("merged into summary slices") || check_full(text)?);
     let timeline = timeline.display().to_string();
     type Check<'a> = &'a dyn Fn(&str) -> Result<bool>;
-    let tasks: [(&str, &[&str], Check); 3] = [
-        ("report", &["report", "--json"], &check_report),
-        ("export, every call", &["export", "--max-slices", "0", "-o", &timeline], &check_full),
-        ("export, default budget", &["export", "-o", &timeline], &check_budget),
+    let check_clean = |text: &str| Ok(text.contains("Nothing wrong was found"));
+    // Each with whether the index is used. The median of those runs is one that finds it.
+    let tasks: [(&str, &[&str], &str, Check); 6] = [
+        ("report", &["report", "--json"], "off", &check_report),
+        ("report, from the index", &["report", "--json"], "on", &check_report),
+        ("check", &["check"], "off", &check_clean),
+        ("check, from the index", &["check"], "on", &check_clean),
+        ("export, every call", &["export", "--max-slices", "0", "-o", &timeline], "off", &check_full),
+        ("export, default budget", &["export", "-o", &timeline], "off", &check_budget),
     ];
     println!("| Task | Seconds | Million calls per second | Peak MiB |\n|---|---|---|---|");
-    for (name, arguments, check) in tasks {
+    for (name, arguments, index, check) in tasks {
         let runs = (0..RUNS)
-            .map(|_| measure(Command::new(commtrace).args(arguments).arg(&dir)))
+            .map(|_| measure(Command::new(commtrace).args(arguments).arg(&dir).env("COMMTRACE_INDEX", index)))
             .collect::<Result<Vec<_>>>()?;
-        ensure!(check(&runs[0].0)?, "{name} does not give the workload's totals: {:.2000}", runs[0].0);
+        ensure!(check(&runs[RUNS - 1].0)?, "{name} does not give the workload's totals: {:.2000}", runs[0].0);
         let seconds = median(runs.iter().map(|run| run.1).collect());
-        let peak = runs.iter().map(|run| run.2).fold(0.0, f64::max);
+        let peak = median(runs.iter().map(|run| run.2).collect());
         println!("| {name} | {seconds:.2} | {:.1} | {peak:.0} |", totals.calls as f64 / seconds / 1e6);
     }
     Ok(())

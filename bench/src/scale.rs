@@ -10,12 +10,12 @@ use crate::{bytes_under, median, reading::measure, workload};
 const MILLION: u64 = 1_000_000;
 const RANKS_PER_HOST: u32 = 64;
 /// Ranks, and millions of calls.
-pub const SIZES: [(u32, u64); 4] = [(1024, 100), (16_384, 10), (16_384, 100), (16_384, 1000)];
+pub const SIZES: [(u32, u64); 5] = [(1024, 100), (16_384, 10), (16_384, 100), (16_384, 1000), (100_000, 100)];
 
 /// With few files open, and with each worker's own peak in `peak.N`.
 fn command(commtrace: &Path, workers: usize, arguments: &[&str], dir: &Path) -> Command {
     let mut command = Command::new("timeout");
-    command.arg("3600").current_dir(dir);
+    command.arg("3600").current_dir(dir).env("COMMTRACE_INDEX", "off");
     if workers > 1 {
         command.args(["mpirun.openmpi", "--oversubscribe", "--allow-run-as-root", "--mca", "btl", "self,vader"]);
         command.args(["--mca", "oob_tcp_if_include", "lo", "-n", &workers.to_string()]);

@@ -17,6 +17,7 @@ const ZOOMS: [&str; 4] = ["1", "0.5", "0.25", "0.1"];
 /// Each visit has a new server and a new browser, so its time includes reading the files.
 fn visit(commtrace: &Path, dir: &Path, place: &str, selector: &str, zooms: &[&str]) -> Result<Value> {
     let mut server = Command::new(commtrace);
+    server.env("COMMTRACE_INDEX", "off");
     let mut server =
         server.args(["view", "--port", "0"]).arg(dir).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let mut url = String::new();

@@ -2,10 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use commtrace_analyzer::{Dataset, Job, Team, Trace, newest_under};
+use commtrace_settings::parse_switch;
 
 use crate::progress::with_bar;
+
+const INDEX_VARIABLE: &str = "COMMTRACE_INDEX";
 
 #[derive(clap::Args)]
 pub struct Paths {
@@ -69,6 +72,15 @@ impl Input {
     }
 }
 
+/// The trace with its index, unless the user has switched that off.
+pub fn with_index(mut trace: Trace) -> anyhow::Result<Trace> {
+    let setting = std::env::var(INDEX_VARIABLE).ok().filter(|it| !it.is_empty());
+    trace.uses_index =
+        setting.map_or(Ok(true), |it| parse_switch(&it)).map_err(|why| anyhow!("{INDEX_VARIABLE}: {why}"))?;
+    Ok(trace)
+}
+
 pub fn load(trace: Trace, attempt: Option<usize>) -> anyhow::Result<Job> {
+    let trace = with_index(trace)?;
     Ok(with_bar("aligning clocks", |progress| Job::load(trace, attempt, progress))?)
 }

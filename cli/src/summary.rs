@@ -30,7 +30,7 @@ pub fn print_and_export(dir: &Path) -> anyhow::Result<()> {
     let mut report = with_bar("reading", |progress| Report::of(&job, progress));
     report.heed(&check);
     report.notes.extend(Check::left_out_of_export(&job).map(String::from));
-    eprint!("\n{}\n", text::render(&report));
+    eprint!("\n{}\n", text::render(&report, text::Style::default()));
     if !check.findings.is_empty() {
         eprintln!("{}", text::findings::render_findings(&check));
     }

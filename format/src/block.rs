@@ -26,6 +26,12 @@ pub enum BlockKind {
     Sources = 5,
     /// How the launcher of `run`'s job ended.
     LauncherExit = 6,
+    /// The label says whose they are, and from when.
+    Samples = 7,
+    /// A chunk whose structure and times are compressed apart.
+    SplitChunk = 8,
+    /// The definitions of several processes, and source lines, compressed together.
+    PackedDefinitions = 9,
 }
 
 /// A block's head, which can be trusted without reading the payload.
@@ -96,4 +102,9 @@ pub fn write_block(out: &mut Vec<u8>, kind: BlockKind, process: ProcessId, label
 
 pub(crate) fn serialize(value: &impl serde::Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("plain data serialises")
+}
+
+/// Fields that a later writer added at the end read as zeros.
+pub(crate) fn parse_with_defaults<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    postcard::from_bytes(bytes).or_else(|_| postcard::from_bytes(&[bytes, &[0; 16]].concat())).ok()
 }

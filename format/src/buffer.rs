@@ -31,6 +31,18 @@ struct Header {
     used: AtomicU64,
 }
 
+/// How far a buffer's writer has come, for another thread to read.
+#[repr(transparent)]
+pub struct BufferPosition(Header);
+
+impl BufferPosition {
+    /// It grows by at least the bytes that are written, but for a failed poll's entry, which is taken back.
+    pub fn get(&self) -> u64 {
+        let Header { sequence, used, .. } = &self.0;
+        sequence.load(Ordering::Relaxed) * BUFFER_FILE_SIZE as u64 + used.load(Ordering::Relaxed)
+    }
+}
+
 pub struct Buffer {
     header: NonNull<Header>,
     _heap: Vec<u64>,
@@ -68,6 +80,10 @@ impl Buffer {
     pub fn trailer(&self) -> NonNull<Trailer> {
         // Safety: it lies inside the memory given to `over`.
         unsafe { self.header.byte_add(TRAILER_OFFSET).cast() }
+    }
+
+    pub fn position(&self) -> NonNull<BufferPosition> {
+        self.header.cast()
     }
 
     pub fn location(&self) -> LocationId {

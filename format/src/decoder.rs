@@ -50,8 +50,11 @@ struct Exit {
 /// A call with the arguments and the results of the last call that had its slot.
 pub struct RepeatedCall {
     pub slot: u32,
+    /// It changes with the results that the slot has.
+    pub results_id: u64,
     pub function: FunctionId,
     pub end: Ticks,
+    pub busy: Ticks,
 }
 
 /// Yields calls in the order of their exits, so a nested call comes before the one around it.
@@ -186,6 +189,7 @@ impl CallReader {
 
     /// Steps over the calls that come next and are written in the shortest form, up to byte `limit` or to the first that
     /// `accept` refuses. It is several times as fast as [`Self::advance`].
+    #[inline(always)]
     pub fn skim(&mut self, limit: usize, mut accept: impl FnMut(RepeatedCall) -> bool) {
         let rest = self.input.bytes.get(self.input.at..limit.min(self.input.bytes.len())).unwrap_or_default();
         let (mut calls, mut clock) = (0, self.clock);
@@ -194,7 +198,9 @@ impl CallReader {
             let slot = entry >> 2 & ((1 << SLOT_BITS) - 1);
             let Some(signature) = self.signature(slot).filter(|_| entry & 3 == 2 && exit & 1 == 1) else { break };
             let end = clock.plus(Ticks(u64::from(entry >> (2 + SLOT_BITS)) + u64::from(exit >> 1)));
-            if !accept(RepeatedCall { slot, function: self.sites[signature.site as usize].function, end }) {
+            let function = self.sites.get(signature.site as usize).map(|it| it.function).unwrap_or_default();
+            let results_id = u64::from(signature.results.start) | u64::from(signature.results.length) << 32;
+            if !accept(RepeatedCall { slot, results_id, function, end, busy: Ticks(u64::from(exit >> 1)) }) {
                 break;
             }
             (calls, clock) = (calls + 1, end);
@@ -226,10 +232,17 @@ impl CallReader {
 
     fn long_record(&mut self, first: u8) -> Result<bool, Malformed> {
         match first {
-            kind::SITE => {
-                let function = FunctionId(self.input.number()?);
+            kind::SITE | kind::SIMILAR_SITE => {
+                let (function, args) = match first {
+                    kind::SITE => (FunctionId(self.input.number()?), Span::default()),
+                    _ => self
+                        .sites
+                        .get(self.input.number::<usize>()?)
+                        .map(|it| (it.function, it.args))
+                        .ok_or(Malformed)?,
+                };
                 let site = Site { module: ModuleId(self.input.number()?), offset: self.input.varint()? };
-                self.sites.push(SiteState { function, site, args: Span::default(), results: Span::default() });
+                self.sites.push(SiteState { function, site, args, results: Span::default() });
             }
             kind::SIGNATURE => {
                 let site: u32 = self.input.number()?;

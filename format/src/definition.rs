@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockKind, ClockSample, Communicator, Connection, Exception, Function, Layer, LogLine, Members, ProfilerEvent,
-    Pulse, StorageEvent, SymmetricMemory, Termination, Ticks, Transport, UcxWorker, block::serialize, write_block,
+    BlockKind, ClockSample, Communicator, Connection, Exception, Function, Layer, LogLine, Members, PathNode,
+    ProfilerEvent, Pulse, SamplingRefusal, StorageEvent, SymmetricMemory, Termination, Ticks, Transport, UcxWorker,
+    block::{parse_with_defaults, serialize},
+    write_block,
 };
 
 /// Random, because hosts share pids and containers share host names.
@@ -16,6 +18,8 @@ pub struct ModuleId(pub u32);
 
 impl ModuleId {
     pub const UNKNOWN: Self = Self(0);
+    /// A site's offset in it is the number of a call path. Binaries have lower ids, and scripts higher ones.
+    pub const PATH: Self = Self((1 << 20) - 1);
 }
 
 /// One process's number for a communicator, a window, a UCX worker or a connection. It is never reused.
@@ -61,15 +65,22 @@ pub enum Definition {
     Pulse(Pulse),
     Termination(Termination),
     Exception(Exception),
+    /// Frames of call paths, with the number of the first.
+    Paths(u32, Vec<PathNode>),
+    SamplingRefusal(SamplingRefusal),
 }
 
 impl Definition {
     pub fn write(&self, process: ProcessId, out: &mut Vec<u8>) {
-        write_block(out, BlockKind::Definition, process, &[], &serialize(self));
+        write_block(out, BlockKind::Definition, process, &[], &self.to_payload());
+    }
+
+    pub fn to_payload(&self) -> Vec<u8> {
+        serialize(self)
     }
 
     pub fn parse(payload: &[u8]) -> Option<Self> {
-        postcard::from_bytes(payload).or_else(|_| postcard::from_bytes(&[payload, &[0; 16]].concat())).ok()
+        parse_with_defaults(payload)
     }
 }
 
@@ -110,6 +121,8 @@ pub struct World {
     pub rank: u32,
     pub size: u32,
     pub runtime: String,
+    /// The environment variables that are known to tune MPI and the program's threads.
+    pub settings: Vec<(String, String)>,
 }
 
 /// The library behind a layer.

@@ -51,6 +51,11 @@ impl Total {
     }
 
     #[inline(always)]
+    pub fn times(self, factor: u64) -> Self {
+        Self { count: self.count.saturating_mul(factor), bytes: self.bytes.saturating_mul(factor) }
+    }
+
+    #[inline(always)]
     pub fn add(&mut self, other: Self) {
         *self = Self { count: self.count.saturating_add(other.count), bytes: self.bytes.saturating_add(other.bytes) };
     }
@@ -106,6 +111,11 @@ impl Tally {
         let product = u128::from(tag as u64 ^ 0x2545_f491_4f6c_dd1d) * 0x9e37_79b9_7f4a_7c15;
         let folded = product as u64 ^ (product >> 64) as u64;
         Self { count: 1, tag_hash: (folded ^ folded >> 29).wrapping_mul(folded | 1) }
+    }
+
+    #[inline(always)]
+    pub fn times(self, factor: u64) -> Self {
+        Self { count: self.count.saturating_mul(factor), tag_hash: self.tag_hash.wrapping_mul(factor) }
     }
 
     #[inline(always)]

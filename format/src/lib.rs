@@ -35,11 +35,14 @@ mod layer;
 mod ledger;
 mod members;
 mod outline;
+mod packing;
+mod path;
 mod property;
 mod pulse;
 mod record;
 mod request_list;
 mod requests;
+mod samples;
 mod signatures;
 mod storage;
 mod symmetric;
@@ -48,7 +51,7 @@ mod transport;
 mod version_1;
 
 pub use block::{Block, BlockKind, BlockProblem, HEAD_MAX, MAGIC, frame_head, write_block};
-pub use buffer::{BUFFER_FILE_SIZE, Buffer, BufferSnapshot};
+pub use buffer::{BUFFER_FILE_SIZE, Buffer, BufferPosition, BufferSnapshot};
 pub use call::{Call, Site};
 pub use chunk::{ChunkHeader, ClockSample, LocationId, Ticks};
 pub use decoder::{CallReader, RepeatedCall};
@@ -62,7 +65,7 @@ pub use digest::{
 };
 pub use disclosure::{hashed_launch_id, is_setting};
 pub use effect::{Completion, Effect, Envelope, Outcome, Posting, Status, peer};
-pub use encoder::{ChunkSink, Encoder, MemorySink, OpenCall, Slot};
+pub use encoder::{ChunkSink, Encoder, IntervalKind, MemorySink, OpenCall, Slot};
 pub use function::{
     Action, CollectiveKind, Field, Function, FunctionId, FunctionTable, IN_PLACE, Layout, Pattern, Reduction, Shape,
     UNWOUND,
@@ -71,11 +74,14 @@ pub use layer::{Layer, Layers, PerLayer, raw_handle};
 pub use ledger::Ledger;
 pub use members::Members;
 pub use outline::Outline;
+pub use packing::SplitChunk;
+pub use path::{CodeOwner, MAX_FRAMES, PathNode, PathTree};
 pub use property::{Properties, Property};
 pub use pulse::{Exception, Pulse, Termination, TerminationCause, ThreadSample, ThreadState, Trailer};
 pub use record::{Malformed, pack_text, unpack_text};
 pub use request_list::{ListEdit, ListReference, MAX_REQUEST_LISTS, RequestList, RequestLists};
 pub use requests::RequestTable;
+pub use samples::{MEASURED_INTERVAL, Reason, Samples, SamplesHeader, SamplingRefusal, StackSample, TimeUse};
 pub use storage::{Limit, StorageEvent, log_name};
 pub use symmetric::SymmetricMemory;
 pub use timers::{TimerFaults, TimersOff};

@@ -78,7 +78,7 @@ impl Outline {
         }
         input.at += 1;
         match first {
-            kind::SITE => input.skip_varints(3)?,
+            kind::SITE | kind::SIMILAR_SITE => input.skip_varints(3)?,
             kind::THREAD => input.skip_varints(1)?,
             kind::SIGNATURE => {
                 input.skip_varints(1).and_then(|()| input.skip_differences())?;

@@ -4,7 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Block, ClockSample, LocationId, Ticks, block::serialize};
+use crate::{
+    Block, ClockSample, LocationId, Site, Ticks,
+    block::{parse_with_defaults, serialize},
+};
 
 /// That a process was alive, and what the thread of one of its locations was doing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +26,16 @@ pub struct Pulse {
     pub last_busy: Ticks,
     /// Oldest first. The older they are, the further apart.
     pub samples: Vec<ThreadSample>,
+    /// When the thread was last seen outside calls, and its innermost frames at that time.
+    pub stack_at: Ticks,
+    pub stack: Vec<Site>,
+}
+
+impl Pulse {
+    /// Gives up the outer frames for which a trailer has no space.
+    pub fn fit_into_trailer(&mut self) {
+        while postcard::to_slice(self, &mut [0; 8 * (PULSE_WORDS - 1)]).is_err() && self.stack.pop().is_some() {}
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,7 +114,7 @@ fn head_of(bytes: &[u8]) -> [u8; 8] {
 fn read_slot<T: DeserializeOwned>(slot: &[u8]) -> Option<T> {
     let (head, body) = slot.split_first_chunk::<8>()?;
     let bytes = body.get(..u64::from_le_bytes(*head) as u32 as usize)?;
-    postcard::from_bytes(bytes).ok().filter(|_| head_of(bytes) == *head)
+    parse_with_defaults(bytes).filter(|_| !bytes.is_empty() && head_of(bytes) == *head)
 }
 
 const TERMINATION_WORDS: usize = 4;

@@ -2,7 +2,7 @@
 
 use commtrace_format::{
     Block, BlockKind, BlockProblem, BufferSnapshot, CallReader, Encoder, FunctionId, Members, MemorySink, Outline,
-    ProcessId, Ticks, pack_text, unpack_text, write_block,
+    ProcessId, SplitChunk, Ticks, pack_text, unpack_text, write_block,
 };
 use proptest::{collection::vec, prelude::*};
 
@@ -22,6 +22,11 @@ struct Seen {
 fn read(sink: &MemorySink, image: &[u8]) -> Vec<Seen> {
     let whole = read_in_parts(sink, image, usize::MAX);
     assert_eq!(read_in_parts(sink, image, 1), whole);
+    let buffer = BufferSnapshot::take(|at, length| Ok::<_, ()>(image[at..at + length].to_vec())).unwrap().unwrap();
+    for records in sink.chunks.iter().map(|(_, records)| records).chain([&buffer.records]) {
+        let SplitChunk { structure, times } = SplitChunk::of(records).unwrap();
+        assert!(SplitChunk::join(structure, &times, usize::MAX).unwrap() == *records);
+    }
     whole
 }
 
@@ -141,6 +146,17 @@ proptest! {
         reader.load(Ticks(u64::MAX - 5), records);
         let calls = std::iter::from_fn(|| reader.advance().ok()?.then_some(())).count();
         prop_assert!(calls <= length / 2);
+    }
+
+    #[test]
+    fn any_bytes_join_to_a_chunk_of_bounded_length_or_an_error(
+        rest in vec(prop_oneof![0..3u8, 0..32u8, any::<u8>()], 0..200),
+        times in vec(any::<u8>(), 0..100),
+    ) {
+        // It starts with a site and a signature, so that entries can follow.
+        let starts: [&[u8]; 4] = [&[4, 8, 2, 0, 0, 1], &[1, 0, 0], &[0, 0], &[]];
+        let structure = starts.map(|start| [start, &rest].concat());
+        prop_assert!(SplitChunk::join(structure, &times, 100).map_or(true, |records| records.len() <= 300));
     }
 
     #[test]

@@ -28,6 +28,16 @@ pub enum ClockChoice {
     Monotonic,
 }
 
+/// Whether threads are sampled between their calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Sampling {
+    /// As `On`, but under a seccomp filter the kernel is not asked for samples, since that could end the process.
+    Auto,
+    On,
+    Off,
+}
+
 /// How much is recorded of the work that NCCL and RCCL enqueue. Each level includes the ones before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]

@@ -22,7 +22,7 @@ mod ranks;
 mod size;
 
 pub use choice::{
-    ClockChoice, DebugLevel, GpuDetail, Storage, Subsystem, default_layers, parse_choice, parse_layers,
+    ClockChoice, DebugLevel, GpuDetail, Sampling, Storage, Subsystem, default_layers, parse_choice, parse_layers,
     parse_subsystems, parse_switch,
 };
 pub use commtrace_format::Limit;
@@ -48,8 +48,10 @@ pub mod variable {
     pub const GPU_DETAIL: &str = "COMMTRACE_GPU_DETAIL";
     pub const NCCL_LOG: &str = "COMMTRACE_NCCL_LOG";
     pub const PYTHON_SITES: &str = "COMMTRACE_PYTHON_SITES";
+    pub const CALL_PATHS: &str = "COMMTRACE_CALL_PATHS";
+    pub const SAMPLES: &str = "COMMTRACE_SAMPLES";
 
-    pub const ALL: [&str; 14] = [
+    pub const ALL: [&str; 16] = [
         DIR,
         LAYERS,
         MAX_SIZE,
@@ -64,6 +66,8 @@ pub mod variable {
         GPU_DETAIL,
         NCCL_LOG,
         PYTHON_SITES,
+        CALL_PATHS,
+        SAMPLES,
     ];
 }
 

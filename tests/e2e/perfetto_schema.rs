@@ -20,7 +20,13 @@ def fields(message):
 
 print(*sorted({name for file in sys.argv[1:] for name in fields(Trace.FromString(gzip.open(file).read()))}))";
 
-const MEANT: [(&str, &str); 16] = [
+const MEANT: [(&str, &str); 22] = [
+    ("Callstack", "frame_ids iid"),
+    ("Frame", "function_name_id iid mapping_id"),
+    ("Mapping", "iid path_string_ids"),
+    ("PerfSample", "callstack_iid pid tid"),
+    ("Process", "cmdline pid"),
+    ("ProcessTree", "processes"),
     ("Clock", "clock_id is_incremental timestamp"),
     ("ClockSnapshot", "clocks"),
     ("CounterDescriptor", "unit"),
@@ -30,7 +36,7 @@ const MEANT: [(&str, &str); 16] = [
     ("EventName", "iid name"),
     (
         "InternedData",
-        "debug_annotation_names debug_annotation_string_values event_categories event_names source_locations",
+        "callstacks frames function_names mapping_paths mappings debug_annotation_names debug_annotation_string_values event_categories event_names source_locations",
     ),
     ("InternedString", "iid str"),
     ("SourceLocation", "file_name function_name iid line_number"),
@@ -43,7 +49,7 @@ const MEANT: [(&str, &str); 16] = [
     ("TrackEventDefaults", "track_uuid"),
     (
         "TracePacket",
-        "clock_snapshot interned_data sequence_flags timestamp timestamp_clock_id trace_packet_defaults track_descriptor track_event trusted_packet_sequence_id",
+        "clock_snapshot perf_sample process_tree interned_data sequence_flags timestamp timestamp_clock_id trace_packet_defaults track_descriptor track_event trusted_packet_sequence_id",
     ),
     ("TracePacketDefaults", "timestamp_clock_id track_event_defaults"),
 ];
@@ -51,7 +57,7 @@ const MEANT: [(&str, &str); 16] = [
 #[test]
 fn every_field_is_the_one_that_we_mean() {
     let dir = scratch();
-    let files = ["version-1", "version-1-ucx", "version-1-gpu"].map(|name| {
+    let files = ["version-1", "version-1-ucx", "version-1-gpu", "version-2-samples"].map(|name| {
         run(Command::new("cp").arg("-r").arg(repository().join("tests/fixtures").join(name)).arg(dir.path()))
             .succeeded();
         let file = format!("{name}.pftrace");

@@ -150,7 +150,12 @@ fn the_result_does_not_depend_on_the_number_of_threads() {
     let dir = scratch();
     write_ring(dir.path(), 40, 5000);
     let report = |threads| {
-        run(commtrace().args(["report", "--json"]).arg(dir.path()).env("RAYON_NUM_THREADS", threads)).succeeded().stdout
+        run(commtrace()
+            .args(["report", "--json"])
+            .arg(dir.path())
+            .envs([("RAYON_NUM_THREADS", threads), ("COMMTRACE_INDEX", "off")]))
+        .succeeded()
+        .stdout
     };
     assert_eq!(report("1"), report("7"));
 }

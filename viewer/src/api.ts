@@ -67,6 +67,28 @@ export interface ProtocolRange {
   from_setting: string | null;
 }
 
+export interface RootCause {
+  rank: number;
+  site: string;
+  function: string;
+  caller: string | null;
+  activity: string;
+  cost_ns: number;
+  inside_call: boolean;
+}
+
+/** It stands before the rows beneath it, whose figures it includes. */
+export interface TreeRow {
+  depth: number;
+  name: string;
+  full_name: string;
+  called_at: string | null;
+  calls: number;
+  time_ns: number;
+  waiting_ns: number;
+  cost_ns: number;
+}
+
 export interface Summary {
   program: string;
   runtime: string;
@@ -83,7 +105,8 @@ export interface Summary {
   efficiency: { parallel: number; load_balance: number; communication: number } | null;
   findings: Finding[];
   waiting_ns: number;
-  root_causes: { rank: number; site: string; function: string; cost_ns: number; inside_call: boolean }[];
+  root_causes: RootCause[];
+  call_tree: TreeRow[];
   sites: { site: string; function: string; calls: number; bytes: number; time_ns: number; waiting_ns: number }[];
   regions: { name: string; count: number; time_ns: number; calls: number; communication_ns: number }[];
   ranks_per_column: number;

@@ -13,7 +13,7 @@ test('the table has each trace and dataset, with its ranks, duration, operator a
   await becomes(rowOf(page, 'partial'), /incomplete/);
   await becomes(rowOf(page, 'ccu'), /dataset\s+2\s+–\s+allreduce.*1 warning/s);
   await becomes(rowOf(page, 'damaged'), /graph\.msgpack/);
-  assert.equal(await page.getByRole('row').count(), 1 + 8);
+  assert.equal(await page.getByRole('row').count(), 1 + 9);
 });
 
 test('the row and the summary of the chosen attempt say which it is', async (t) => {

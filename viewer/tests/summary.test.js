@@ -8,7 +8,10 @@ const verdictOf = (page) => page.getByRole('heading', { level: 1 });
 const card = (page, name) => page.getByRole('region', { name });
 
 async function assertIsOfNested(page) {
-  await becomes(verdictOf(page), new RegExp(`Rank 2 .* before ${siteOf('view/nested.c', 'MPI_Allreduce')}`));
+  await becomes(
+    verdictOf(page),
+    new RegExp(`Rank 2 .* before (the MPI_Allreduce at )?${siteOf('view/nested.c', 'MPI_Allreduce')}`),
+  );
   await page.getByRole('cell', { name: REGION, exact: true }).waitFor();
   await page.getByRole('img', { name: '1,024 to 2,047 B: 200 messages, 200 KiB' }).waitFor();
   const widths = (rank) =>
@@ -30,6 +33,24 @@ test('the summary names the late rank, and its finding leads to that call', asyn
   await assertIsOfNested(page);
   await page.getByRole('link', { name: /straggler/ }).click();
   await factsBecome(page, { Rank: '2', Call: 'MPI_Allreduce' });
+});
+
+test('the call tree opens on the costly paths, and tells a helper’s callers apart', async (t) => {
+  const page = await visit(t, { page: 'summary', name: 'solver' });
+  await page.getByText(/^computing in stiff_sources \(solver\.c:\d+\)$/).waitFor();
+  const tree = card(page, 'Call tree');
+  const names = () => tree.locator('tbody td:first-child').allInnerTexts();
+  assert.deepEqual(await names(), ['main', 'chemistry', 'sum_over_ranks', 'MPI_Allreduce', 'transport']);
+  const cells = await tree.getByRole('row').filter({ hasText: 'chemistry' }).getByRole('cell').allInnerTexts();
+  // Rank 0 waits 10 ms in each of 70 steps, and both ranks make the call.
+  assert(
+    cells.slice(2, 5).every((cell) => /ms$/.test(cell) && Math.abs(parseFloat(cell) - 700) < 70),
+    cells.join(),
+  );
+  assert.equal(cells[5], '140');
+  await tree.getByRole('button', { name: 'Calls of chemistry' }).click();
+  await tree.getByRole('button', { name: 'Calls of transport' }).click();
+  assert.deepEqual(await names(), ['main', 'chemistry', 'transport', 'sum_over_ranks']);
 });
 
 test('the pictures do not wait for the findings, unless the job did not finish', async (t) => {

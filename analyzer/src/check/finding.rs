@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use itertools::Itertools;
 use serde::Serialize;
 use smart_default::SmartDefault;
@@ -10,13 +11,25 @@ use crate::{
     graph::NodeId,
     job::{Conclusion, Job, Member, Nanos, Rank},
     ops::Origin,
-    units::name_ranks,
+    units::{name_ranks, sentence},
 };
 
 /// Of one kind. The first are the causes.
 const MAX_FINDINGS: usize = 100;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    strum::IntoStaticStr,
+    BorshSerialize,
+    BorshDeserialize,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Kind {
@@ -35,14 +48,14 @@ pub enum Kind {
     PotentialDeadlock,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, BorshSerialize, BorshDeserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Error,
     Warning,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Finding {
     pub kind: Kind,
     pub severity: Severity,
@@ -58,14 +71,14 @@ pub struct Finding {
     pub(crate) nodes: Vec<NodeId>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Coverage {
     pub kind: Kind,
     pub checked: u64,
     pub skipped: u64,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Check {
     pub schema: u32,
     /// `None` for a dataset.
@@ -75,6 +88,9 @@ pub struct Check {
     pub findings: Vec<Finding>,
     /// Sentences about what could not be checked.
     pub notes: Vec<String>,
+    /// Extra or skipped collectives, each of which is a fault only if the job hangs at its end.
+    #[serde(skip)]
+    pub(super) uneven_calls: Vec<Finding>,
 }
 
 /// A function and its call site, as a user knows them.
@@ -152,13 +168,6 @@ impl<K: Ord> Occurrences<K> {
             finding
         })
     }
-}
-
-pub(crate) fn sentence(mut text: String) -> String {
-    if let Some(first) = text.get_mut(..1) {
-        first.make_ascii_uppercase();
-    }
-    text
 }
 
 impl Finding {

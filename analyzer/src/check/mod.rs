@@ -12,6 +12,7 @@ use calls::{CollectiveChecker, Inspector, Inspectors, LastProgress, Messages};
 pub use finding::{Check, Coverage, Finding, Kind, Severity};
 use finding::{Occurrence, Occurrences, Place, named, subject};
 use hang::JobState;
+pub(crate) use hang::is_over;
 pub use hang::{Activity, Awaited, RankStatus, State, Status};
 
 pub use crate::job::{Conclusion, Outcome};
@@ -77,6 +78,16 @@ impl Check {
     }
 
     pub fn of(job: &Job, depth: Depth, progress: Progress) -> Self {
+        if depth == Depth::Hung || !job.has_index() || !is_over(job) {
+            return Self::work_out(job, depth, progress);
+        }
+        let name = if depth == Depth::Everything { "check" } else { "check-calls" };
+        let check = job.indexed(name, || (Self::work_out(job, depth, progress), true));
+        check.conclusion.iter().for_each(|conclusion| _ = job.conclusion.set(conclusion.clone()));
+        check
+    }
+
+    fn work_out(job: &Job, depth: Depth, progress: Progress) -> Self {
         let mut check = Self::new();
         let partial = inspect(job, progress, |inspectors, messages, collectives| {
             collectives.conclude(&inspectors.all, &mut check);

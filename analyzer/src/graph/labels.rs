@@ -81,8 +81,8 @@ impl<'a> Labels<'a> {
         let key = (Arc::as_ptr(label).addr(), outer.number);
         self.by_outer.get(&key).cloned().unwrap_or_else(|| {
             let within = self.member.trace.functions.get(outer.function).map(|layout| layout.name.clone());
-            let [site, file] = self.site_and_file(outer);
-            let label = self.intern(Label { within, site, file, ..Label::clone(label) });
+            let [site, file, callers] = self.place_of(outer);
+            let label = self.intern(Label { within, site, file, callers, ..Label::clone(label) });
             self.by_outer.insert(key, label.clone());
             label
         })
@@ -94,10 +94,12 @@ impl<'a> Labels<'a> {
         label
     }
 
-    fn site_and_file(&self, origin: Origin) -> [Option<String>; 2] {
+    /// Its site, its file and its callers.
+    fn place_of(&self, origin: Origin) -> [Option<String>; 3] {
         let source = (origin.site != Default::default()).then(|| self.job.source(self.member, origin.site));
         let site = source.as_ref().map(Source::to_string);
-        [site, if let Some(Source::Line { file, .. }) = source { Some(file) } else { None }]
+        let callers = self.job.callers(self.member, origin.site);
+        [site, if let Some(Source::Line { file, .. }) = source { Some(file) } else { None }, callers]
     }
 
     #[cold]
@@ -119,7 +121,7 @@ impl<'a> Labels<'a> {
             Role::Wait => task::WAIT.into(),
             Role::Join => task::JOIN.into(),
         };
-        let [site, file] = self.site_and_file(subject.origin);
+        let [site, file, callers] = self.place_of(subject.origin);
         Label {
             task,
             is_own: true,
@@ -127,6 +129,7 @@ impl<'a> Labels<'a> {
             layer: own.map(|layout| layout.layer.name().into()),
             site,
             file,
+            callers,
             within: None,
             function: own.map(|layout| (layout.layer, layout.action, layout.properties)),
             reduction: subject.reduction.and_then(Reduction::from_repr).map(|it| <&str>::from(it).into()),

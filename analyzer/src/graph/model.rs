@@ -74,6 +74,8 @@ pub struct Label {
     /// `file.c:12`, and that file's path.
     pub site: Option<String>,
     pub file: Option<String>,
+    /// The frames around the site, from the innermost, as one text.
+    pub callers: Option<String>,
     /// The program's call that a library made this one for. The site is then that call's.
     pub within: Option<String>,
     pub reduction: Option<String>,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use commtrace_format::{Link, LinkRole};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -15,7 +16,7 @@ use crate::trace::ProcessTrace;
 /// One side of a connection: a world's index, and its key for the connection.
 pub(crate) type Side = (usize, u64);
 
-#[derive(Clone, Debug, Default, serde::Serialize)]
+#[derive(Clone, Debug, Default, serde::Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Attempt {
     pub number: usize,
     pub job_id: String,

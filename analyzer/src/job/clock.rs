@@ -1,12 +1,26 @@
 //! Converts a process's clock ticks to nanoseconds since the start of the job.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use commtrace_format::{ClockSample, Ticks};
 use serde::{Deserialize, Serialize};
 
 use crate::trace::ProcessTrace;
 
 /// Time since the job's first call, or a duration.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    BorshSerialize,
+    BorshDeserialize,
+)]
 pub struct Nanos(pub i64);
 
 impl Nanos {

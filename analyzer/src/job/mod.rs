@@ -5,8 +5,10 @@ mod clock;
 mod connections;
 mod excerpt;
 mod groups;
+mod index;
 mod outcome;
 mod overwrite;
+mod paths;
 mod rank_bindings;
 mod skew;
 mod sources;
@@ -23,15 +25,21 @@ pub use attempts::Attempt;
 use attempts::Launches;
 use clock::Clock;
 pub(crate) use clock::{Nanos, Span};
-use commtrace_format::{ChannelSum, GroupId, Layer, Layers, LogLine, Site};
+use commtrace_format::{ChannelSum, GroupId, Layer, Layers, LogLine};
 pub use excerpt::Window;
 pub(crate) use excerpt::excerpt;
 pub(crate) use groups::GroupIndex;
 use groups::Groups;
+pub use index::INDEX_EXTENSION;
+use index::Index;
+pub(crate) use index::named;
 use itertools::Itertools;
 pub(crate) use outcome::Blame;
 pub use outcome::{Conclusion, Outcome};
 pub use overwrite::{Newcomer, OverwriteNote};
+use paths::KnownPaths;
+pub use paths::{CallPath, Frame};
+pub(crate) use paths::{StackFrame, path_text};
 use rank_bindings::RankBinding;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -135,12 +143,14 @@ pub struct Job {
     pub(crate) attempts: Vec<Attempt>,
     pub(crate) alignment: Alignment,
     pub(crate) sources: Sources,
+    paths: KnownPaths,
     pub(crate) launcher_exits: Vec<LauncherExit>,
     /// In Unix time, before any file was read.
     pub(crate) opened_at: u64,
     pub(crate) notes: Vec<String>,
     pub(crate) team: Team,
     pub(crate) conclusion: OnceLock<Conclusion>,
+    index: Option<Index>,
 }
 
 impl Trace {
@@ -156,7 +166,7 @@ impl Trace {
 impl Job {
     /// Its clocks are not aligned yet.
     pub(crate) fn assemble(trace: Trace, attempt: Option<usize>) -> Result<Self, Error> {
-        let Trace { processes, directory, stored_sources, launcher_exits, opened_at, notes, team } = trace;
+        let Trace { processes, directory, stored_sources, launcher_exits, opened_at, notes, team, uses_index } = trace;
         let Launches { worlds, attempts, partners } = Launches::of(&processes);
         let chosen = match attempt {
             Some(asked) => attempts.iter().find(|attempt| attempt.number == asked),
@@ -206,15 +216,23 @@ impl Job {
             attempt: chosen.number,
             attempts,
             alignment: Alignment::default(),
-            sources: Sources::new(directory, &stored_sources),
+            sources: Sources::new(directory.clone(), &stored_sources),
+            paths: KnownPaths::default(),
             launcher_exits,
             opened_at,
             notes,
             team,
             conclusion: OnceLock::new(),
+            index: None,
         };
+        // Workers could disagree on whether the index has an answer, and then wait for each other.
+        job.index = (uses_index && job.team.size() == 1).then(|| Index::of(&job, directory)).flatten();
         job.start_at_zero();
         Ok(job)
+    }
+
+    pub(crate) fn has_index(&self) -> bool {
+        self.index.is_some()
     }
 
     pub(crate) fn correct_clocks(&mut self, alignment: Alignment) {
@@ -291,23 +309,6 @@ impl Job {
                 let rank = u32::try_from(channel.peer).ok()?.checked_add(member.first_rank)?;
                 (rank < self.size).then_some(Rank(rank))
             }
-        }
-    }
-
-    /// Without its function, since one line may be compiled into several.
-    pub(crate) fn line(&self, member: &Member, site: Site) -> Source {
-        match self.source(member, site) {
-            Source::Line { file, line, .. } => Source::Line { file, line, function: String::new() },
-            address => address,
-        }
-    }
-
-    pub(crate) fn source(&self, member: &Member, site: Site) -> Source {
-        match member.trace.scripts.get(&site.module) {
-            Some(script) => {
-                Source::Line { file: script.file.clone(), line: site.offset as u32, function: script.function.clone() }
-            }
-            None => self.sources.resolve(member.trace.modules.get(&site.module), site.offset),
         }
     }
 }

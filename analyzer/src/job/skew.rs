@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
 use super::Nanos;
@@ -17,7 +18,7 @@ const MARGIN_NS: f64 = 2.0;
 const REPAIR_SWEEPS: usize = 2000;
 
 /// Adds `offset + drift * t` nanoseconds to time `t`.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Correction {
     pub offset: f64,
     pub drift: f64,
@@ -237,7 +238,7 @@ fn repair(hulls: &BTreeMap<(usize, usize), Hull>, corrections: &mut [Correction]
     }
 }
 
-#[derive(Default)]
+#[derive(Default, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Alignment {
     /// By clock domain.
     pub corrections: Vec<Correction>,

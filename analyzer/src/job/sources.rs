@@ -2,16 +2,18 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    hash::{DefaultHasher, Hash, Hasher},
     io::Write,
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use commtrace_format::{BlockKind, Module, ProcessId, write_block};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::symbols::{Binary, Unusable};
+use super::symbols::{Binary, Unusable, hex};
 
 /// Not the extension of a process's file, so that it is never taken for a sign that a job has recorded.
 const FILE_NAME: &str = "sources.clines";
@@ -25,6 +27,16 @@ pub(crate) enum Source {
     },
     /// `symbol+0x1c (module)`, or as much of that as is known.
     Address(String),
+}
+
+impl Source {
+    /// Empty if it is not known.
+    pub(crate) fn function(&self) -> &str {
+        match self {
+            Self::Line { function, .. } => function,
+            Self::Address(address) => address.rsplit_once("+0x").map_or("", |(symbol, _)| symbol),
+        }
+    }
 }
 
 impl std::fmt::Display for Source {
@@ -42,16 +54,49 @@ pub(super) fn file_name(path: &str) -> &str {
 
 /// A build id in hex, or for a file without one its path, size and time.
 type BinaryKey = String;
-type Table = BTreeMap<BinaryKey, BTreeMap<u64, Source>>;
+/// An address has the functions that were inlined there, and last the one that holds them.
+type Table = BTreeMap<BinaryKey, BTreeMap<u64, Vec<Source>>>;
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Stored {
+    Frames(Vec<Source>),
+    /// In format version 1.
+    Innermost(Source),
+}
+
+/// The addresses that an answer has resolved, and a hash of what was stored for them before and after.
+#[derive(BorshSerialize, BorshDeserialize)]
+pub(super) struct LinesUsed {
+    addresses: Vec<(BinaryKey, Vec<u64>)>,
+    hashes: [u64; 2],
+}
+
+fn hash_of_stored(table: &Table, addresses: &[(BinaryKey, Vec<u64>)]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for (binary, offsets) in addresses {
+        offsets.iter().for_each(|offset| table.get(binary).map(|sites| sites.get(offset)).hash(&mut hasher));
+    }
+    hasher.finish()
+}
 
 #[derive(Default)]
 struct State {
+    /// What was stored when the trace was opened.
+    found: Table,
     stored: Table,
     resolved: Table,
     binaries: BTreeMap<BinaryKey, Result<Binary, Unusable>>,
     /// Files for which some site has no line, by the reason.
     lacking: BTreeMap<Option<Unusable>, BTreeSet<String>>,
     has_news: bool,
+}
+
+fn key_of(module: &Module) -> BinaryKey {
+    match &module.build_id[..] {
+        [] => format!("{} {:?}", String::from_utf8_lossy(&module.path), module.stamp),
+        id => hex(id),
+    }
 }
 
 pub(crate) struct Sources {
@@ -62,48 +107,67 @@ pub(crate) struct Sources {
 impl Sources {
     pub(crate) fn new(directory: Option<PathBuf>, stored: &[Vec<u8>]) -> Self {
         let mut state = State::default();
-        for (binary, sites) in stored.iter().filter_map(|json| serde_json::from_slice::<Table>(json).ok()).flatten() {
-            state.stored.entry(binary).or_default().extend(sites);
+        let parse = |json: &Vec<u8>| serde_json::from_slice::<BTreeMap<BinaryKey, BTreeMap<u64, Stored>>>(json).ok();
+        for (binary, sites) in stored.iter().filter_map(parse).flatten() {
+            let sites = sites.into_iter().map(|(offset, stored)| match stored {
+                Stored::Frames(frames) => (offset, frames),
+                Stored::Innermost(source) => (offset, vec![source]),
+            });
+            state.stored.entry(binary).or_default().extend(sites.filter(|(_, frames)| !frames.is_empty()));
         }
+        state.found = state.stored.clone();
         Self { directory, state: Mutex::new(state) }
+    }
+
+    pub(super) fn used(&self) -> LinesUsed {
+        let State { found, stored, resolved, .. } = &*self.state();
+        let addresses =
+            Vec::from_iter(resolved.iter().map(|(key, sites)| (key.clone(), sites.keys().copied().collect())));
+        LinesUsed { hashes: [found, stored].map(|table| hash_of_stored(table, &addresses)), addresses }
+    }
+
+    /// Whether the same binaries would give the same lines again.
+    pub(super) fn would_give(&self, used: &LinesUsed) -> bool {
+        let State { found, stored, .. } = &*self.state();
+        [found, stored].iter().any(|table| used.hashes.contains(&hash_of_stored(table, &used.addresses)))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn resolve(&self, module: Option<&Module>, offset: u64) -> Source {
-        let Some(module) = module else { return Source::Address(format!("{offset:#x}")) };
-        let path = String::from_utf8_lossy(&module.path);
-        let key = match &module.build_id[..] {
-            [] => format!("{path} {:?}", module.stamp),
-            id => id.iter().map(|byte| format!("{byte:02x}")).collect(),
-        };
-        let state = &mut *self.state();
-        if let Some(source) = state.resolved.get(&key).and_then(|sites| sites.get(&offset)) {
-            return source.clone();
+    /// At least one frame.
+    pub(crate) fn resolve(&self, module: Option<&Module>, offset: u64) -> Vec<Source> {
+        let Some(module) = module else { return vec![Source::Address(format!("{offset:#x}"))] };
+        let (path, key, state) = (String::from_utf8_lossy(&module.path), key_of(module), &mut *self.state());
+        if let Some(frames) = state.resolved.get(&key).and_then(|sites| sites.get(&offset)) {
+            return frames.clone();
         }
-        let stored = state.stored.get(&key).and_then(|sites| sites.get(&offset)).cloned();
-        let source = match stored {
-            Some(line @ Source::Line { .. }) => line,
+        let frames = match state.stored.get(&key).and_then(|sites| sites.get(&offset)).cloned() {
+            Some(frames) if matches!(frames[0], Source::Line { .. }) => frames,
             // Debug information may have been installed since.
-            _ => {
+            stored => {
                 let binary =
                     state.binaries.entry(key.clone()).or_insert_with(|| Binary::open(Path::new(&*path), module));
                 let fresh = binary.as_ref().ok().map(|binary| binary.locate(offset, file_name(&path)));
-                if !matches!(fresh, Some(Source::Line { .. })) {
-                    let reason = binary.as_ref().err().copied().filter(|_| stored.is_none());
-                    state.lacking.entry(reason).or_default().insert(file_name(&path).into());
-                }
                 if let Some(fresh) = fresh.as_ref().filter(|&fresh| Some(fresh) != stored.as_ref()) {
                     state.stored.entry(key.clone()).or_default().insert(offset, fresh.clone());
                     state.has_news = true;
                 }
-                fresh.or(stored).unwrap_or_else(|| Source::Address(format!("{offset:#x} ({})", file_name(&path))))
+                fresh.or(stored).unwrap_or_else(|| vec![Source::Address(format!("{offset:#x} ({})", file_name(&path)))])
             }
         };
-        state.resolved.entry(key).or_default().insert(offset, source.clone());
-        source
+        state.resolved.entry(key).or_default().insert(offset, frames.clone());
+        frames
+    }
+
+    /// For a module in which a call's site has no line.
+    pub(crate) fn note_lack_of_lines(&self, module: &Module) {
+        let (key, state) = (key_of(module), &mut *self.state());
+        let reason = state.binaries.get(&key).and_then(|it| it.as_ref().err().copied());
+        // What is stored came from the right binary.
+        let reason = reason.filter(|_| !state.stored.contains_key(&key));
+        state.lacking.entry(reason).or_default().insert(file_name(&String::from_utf8_lossy(&module.path)).into());
     }
 
     /// Why some sites have no line, and what to do about it.
@@ -114,7 +178,10 @@ impl Sources {
                 list += &format!(" and {} more", names.len() - 3);
             }
             match reason {
-                None => format!("No source lines for {list}: build with -g, or install the debug symbols."),
+                None => format!(
+                    "No source lines for {list}: build with -g, or install the debug symbols. A distribution has them in a \
+                     package that ends in -dbgsym or -debuginfo, and `debuginfod-find debuginfo FILE` fetches them."
+                ),
                 Some(Unusable::Rebuilt) => format!("No source lines for {list}: rebuilt since the job ran."),
                 Some(Unusable::Missing) => {
                     format!("No source lines for {list}: not on this machine. Run a report once where the job ran.")
@@ -124,19 +191,18 @@ impl Sources {
         self.state().lacking.iter().map(note).collect()
     }
 
-    /// Everything known, as a block of the trace format.
-    pub(crate) fn block(&self) -> Vec<u8> {
-        let mut block = Vec::new();
-        let json = serde_json::to_vec(&self.state().stored).unwrap_or_default();
-        write_block(&mut block, BlockKind::Sources, ProcessId(0), &[], &json);
-        block
+    /// Everything known.
+    pub(crate) fn to_json(&self) -> Vec<u8> {
+        serde_json::to_vec(&self.state().stored).unwrap_or_default()
     }
 
     /// A trace that cannot be written to is simply resolved again next time.
     pub(crate) fn store(&self) {
         let has_news = std::mem::take(&mut self.state().has_news);
         if let Some(directory) = self.directory.as_ref().filter(|_| has_news) {
-            let _ = crate::files::write_whole(&directory.join(FILE_NAME), |file| file.write_all(&self.block()));
+            let mut block = Vec::new();
+            write_block(&mut block, BlockKind::Sources, ProcessId(0), &[], &self.to_json());
+            let _ = crate::files::write_whole(&directory.join(FILE_NAME), |file| file.write_all(&block));
         }
     }
 }

@@ -58,13 +58,14 @@ impl Job {
     /// it reads the whole trace once, to align them.
     pub fn load(trace: Trace, attempt: Option<usize>, progress: Progress) -> Result<Self, Error> {
         let mut job = Self::assemble(trace, attempt)?;
-        job.correct_clocks(align(&job, progress));
+        let domains = job.members.iter().map(|member| member.domain + 1).max().unwrap_or(0);
+        let align = || align(&job, domains, progress);
+        job.correct_clocks(if domains > 1 { job.indexed("clocks", || (align(), true)) } else { align() });
         Ok(job)
     }
 }
 
-fn align(job: &Job, progress: Progress) -> Alignment {
-    let domains = job.members.iter().map(|member| member.domain + 1).max().unwrap_or(0);
+fn align(job: &Job, domains: usize, progress: Progress) -> Alignment {
     let mut evidence = Evidence::default();
     if domains > 1 {
         let new_collector = || Collector { job, evidence: Evidence::default(), open: FxHashMap::default() };

@@ -11,7 +11,9 @@ use crate::{
 /// Enough to outweigh the cost of a round, and few enough that its events stay in the processor's cache.
 const EVENTS_PER_ROUND: usize = 1 << 16;
 /// Each round brings a process's state back into the cache, and each event of a round takes some 500 bytes.
-const MIN_EVENTS_PER_PROCESS: usize = 80;
+/// So a process reads so many events in a round, and the fewer only where the round would otherwise have too many.
+const EVENTS_PER_PROCESS: [usize; 2] = [20, 80];
+const MAX_EVENTS_PER_ROUND: usize = 1 << 21;
 
 /// Where some processes stand after a round.
 #[derive(Default, Serialize, Deserialize)]
@@ -47,7 +49,7 @@ pub(crate) struct RoundSize {
 
 impl RoundSize {
     pub(crate) fn new(processes: usize) -> Self {
-        let least = processes * MIN_EVENTS_PER_PROCESS;
+        let least = MAX_EVENTS_PER_ROUND.clamp(processes * EVENTS_PER_PROCESS[0], processes * EVENTS_PER_PROCESS[1]);
         Self { target: EVENTS_PER_ROUND.max(least), most: (4 * EVENTS_PER_ROUND).max(least), window_ns: 1_000_000 }
     }
 

@@ -1,4 +1,4 @@
-//! The calls, bytes, time and waiting of each call site and each function.
+//! The calls, bytes, time and waiting of each call path, each call site and each function.
 
 use std::{
     cmp::Reverse,
@@ -10,14 +10,13 @@ use commtrace_format::{Action, Layer, SiteTotal};
 
 use super::{
     Profile,
-    rows::{Cost, FunctionRow, SiteRow},
+    rows::{Cost, FunctionRow, PathRow, SiteRow},
 };
 use crate::{job::Job, waits::Place};
 
 struct Site {
     cost: Cost,
     layer: Layer,
-    is_lifecycle: bool,
 }
 
 pub(crate) struct Costs {
@@ -39,8 +38,8 @@ impl Costs {
                 if layout.is_inner {
                     inner.entry((function, layer, is_lifecycle)).or_default().add(cost);
                 } else {
-                    let place = Place { source: job.line(member, site), function };
-                    sites.entry(place).or_insert(Site { cost: Cost::default(), layer, is_lifecycle }).cost.add(cost);
+                    let place = Place::of(job, member, site, Some(layout));
+                    sites.entry(place).or_insert(Site { cost: Cost::default(), layer }).cost.add(cost);
                 }
             }
         }
@@ -48,7 +47,7 @@ impl Costs {
     }
 
     fn at(&mut self, place: &Place) -> Option<&mut Cost> {
-        self.sites.get_mut(place).filter(|site| !site.is_lifecycle).map(|site| &mut site.cost)
+        self.sites.get_mut(place).filter(|_| !place.is_lifecycle).map(|site| &mut site.cost)
     }
 
     /// For what only the study of waits knows.
@@ -79,15 +78,20 @@ impl Costs {
     }
 
     /// The costliest come first.
-    pub(crate) fn into_rows(self) -> (Vec<FunctionRow>, Vec<SiteRow>) {
+    pub(crate) fn into_rows(self) -> (Vec<FunctionRow>, Vec<SiteRow>, Vec<PathRow>) {
         let mut functions: BTreeMap<_, _> =
             self.inner.into_iter().map(|(function, inner)| (function, [Cost::default(), inner])).collect();
-        let mut sites = Vec::new();
-        for (Place { source, function }, Site { cost, layer, is_lifecycle }) in self.sites {
-            let [own, _] = functions.entry((function.clone(), layer, is_lifecycle)).or_default();
+        let (mut sites, mut paths) = (BTreeMap::new(), Vec::new());
+        for (Place { source, function, path, is_lifecycle }, Site { cost, layer }) in self.sites {
+            let ([own, _], site) =
+                (functions.entry((function.clone(), layer, is_lifecycle)).or_default(), source.to_string());
             own.add(cost);
-            sites.push(SiteRow { site: source.to_string(), function, cost, is_lifecycle });
+            let new =
+                || SiteRow { site: site.clone(), function: function.clone(), cost: Cost::default(), is_lifecycle };
+            sites.entry((source, function.clone())).or_insert_with(new).cost.add(cost);
+            paths.push(PathRow { site, function, path, caller: None, cost, cost_ns: 0, is_lifecycle });
         }
+        let mut sites = Vec::from_iter(sites.into_values());
         let mut functions: Vec<_> = (functions.into_iter())
             .map(|((name, layer, is_lifecycle), [own, inner])| FunctionRow {
                 name,
@@ -101,6 +105,7 @@ impl Costs {
             .collect();
         functions.sort_by_key(|row| Reverse(row.cost.time_ns));
         sites.sort_by_key(|row| Reverse(row.cost.time_ns));
-        (functions, sites)
+        paths.sort_by_key(|row| Reverse(row.cost.time_ns));
+        (functions, sites, paths)
     }
 }

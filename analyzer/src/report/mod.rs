@@ -1,12 +1,15 @@
 //! The report on a job: its profile, its traffic, why it is slow, and how it differs from another run.
 
 mod arrivals;
+mod callers;
 mod collectives;
+mod communicators;
 mod costs;
 mod device_profile;
 pub mod diff;
 mod ending;
 mod findings;
+mod indexed;
 mod notes;
 mod profile;
 mod protocols;

@@ -7,7 +7,9 @@ use commtrace_format::{
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{device_profile::DeviceProfile, protocols::Usage, rows::RegionRow, slowness::Bursts};
+use super::{
+    communicators::Operations, device_profile::DeviceProfile, protocols::Usage, rows::RegionRow, slowness::Bursts,
+};
 use crate::{
     job::{Job, Member, Rank, Span},
     ops::{
@@ -35,6 +37,7 @@ pub(crate) struct Totals {
     pub protocols: Usage,
     pub device: DeviceProfile,
     pub bursts: Bursts,
+    pub operations: Operations,
     pub regions: FxHashMap<String, RegionRow>,
     /// Time in communication inside other calls, which is theirs already.
     pub nested: Ticks,
@@ -140,6 +143,7 @@ impl Observer for Profile<'_> {
     #[inline(always)]
     fn posted(&mut self, by: &Poster, _: u64, posting: &Posting) -> u32 {
         self.totals.bursts.posted(by, posting);
+        self.totals.operations.posted(by, posting);
         0
     }
 

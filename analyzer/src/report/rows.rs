@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use commtrace_format::Total;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
 pub use super::slowness::rows::*;
+use crate::{job::named, units::short_name};
 pub use crate::{
-    job::{Attempt, Outcome},
+    job::{Attempt, CallPath, Frame, Outcome},
     ops::{Protocol, Timing},
     trace::Ending,
 };
 
-#[derive(Debug, SmartDefault, Serialize)]
+#[derive(Debug, SmartDefault, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Report {
     pub schema: u32,
     pub program: String,
@@ -39,16 +41,23 @@ pub struct Report {
     pub missing_ranks: Vec<u32>,
     pub functions: Vec<FunctionRow>,
     pub sites: Vec<SiteRow>,
+    pub paths: Vec<PathRow>,
     pub per_rank: Vec<RankRow>,
+    pub roles: Vec<Role>,
     pub regions: Vec<RegionRow>,
+    #[borsh(deserialize_with = "named")]
     pub messages: BTreeMap<&'static str, Messages>,
     pub accesses: Vec<AccessRow>,
     pub communicators: Vec<CommunicatorRow>,
     pub collectives: Vec<CollectiveRow>,
+    pub mpi_communicators: Vec<MpiCommunicatorRow>,
     pub runtime_log: Vec<LogRow>,
     pub protocols: Vec<ProtocolRow>,
     #[serde(skip)]
     pub tagged_sizes: Vec<TaggedSize>,
+    /// The first rank's variables for MPI and its threads.
+    #[serde(skip)]
+    pub(super) settings: Vec<(String, String)>,
     pub libraries: Vec<LibraryRow>,
     pub waits: Vec<WaitRow>,
     pub root_causes: Vec<RootCause>,
@@ -60,7 +69,7 @@ pub struct Report {
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Cost {
     pub calls: u64,
     pub bytes: u64,
@@ -69,9 +78,10 @@ pub struct Cost {
     pub errors: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct FunctionRow {
     pub name: String,
+    #[borsh(deserialize_with = "named")]
     pub layer: &'static str,
     #[serde(flatten)]
     pub cost: Cost,
@@ -85,7 +95,7 @@ pub struct FunctionRow {
     pub is_lifecycle: bool,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct SiteRow {
     pub site: String,
     pub function: String,
@@ -95,7 +105,22 @@ pub struct SiteRow {
     pub is_lifecycle: bool,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
+pub struct PathRow {
+    pub site: String,
+    pub function: String,
+    pub path: CallPath,
+    /// The frame that tells it from other paths through its site, or that has a name where the site has none.
+    pub caller: Option<Frame>,
+    #[serde(flatten)]
+    pub cost: Cost,
+    /// The delay cost of the code before these calls, and of the calls themselves.
+    pub cost_ns: u64,
+    #[serde(skip)]
+    pub is_lifecycle: bool,
+}
+
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct RankRow {
     pub rank: u32,
     pub host: String,
@@ -111,13 +136,13 @@ pub struct RankRow {
     pub open_calls: Vec<OpenCall>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct OpenCall {
     pub function: String,
     pub site: String,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct RegionRow {
     pub name: String,
     pub count: u64,
@@ -127,7 +152,7 @@ pub struct RegionRow {
     pub efficiency: Option<Efficiency>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Messages {
     pub matched: u64,
     pub unmatched_sends: u64,
@@ -138,7 +163,7 @@ pub struct Messages {
     pub sizes: Vec<SizeClass>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Pair {
     pub from: u32,
     pub to: u32,
@@ -146,7 +171,7 @@ pub struct Pair {
     pub bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct SizeClass {
     pub min_bytes: u64,
     pub max_bytes: u64,
@@ -154,9 +179,11 @@ pub struct SizeClass {
     pub bytes: u64,
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct AccessRow {
+    #[borsh(deserialize_with = "named")]
     pub layer: &'static str,
+    #[borsh(deserialize_with = "named")]
     pub kind: &'static str,
     pub origin: u32,
     pub target: Option<u32>,
@@ -164,9 +191,10 @@ pub struct AccessRow {
     pub bytes: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct CommunicatorRow {
     pub id: usize,
+    #[borsh(deserialize_with = "named")]
     pub layer: &'static str,
     pub name: Option<String>,
     pub origin: String,
@@ -174,7 +202,26 @@ pub struct CommunicatorRow {
     pub ranks: Vec<RankProgress>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
+pub struct MpiCommunicatorRow {
+    pub id: u32,
+    pub name: Option<String>,
+    pub origin: String,
+    pub size: u32,
+    pub ranks: Vec<u32>,
+    pub operations: Vec<OperationRow>,
+}
+
+/// Sends or collectives, over all ranks.
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
+pub struct OperationRow {
+    pub function: String,
+    pub count: u64,
+    pub bytes: u64,
+    pub time_ns: u64,
+}
+
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct RankProgress {
     pub rank: u32,
     pub local_rank: u32,
@@ -184,17 +231,20 @@ pub struct RankProgress {
     pub running: Option<Position>,
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Position {
     pub sequence: u64,
+    #[borsh(deserialize_with = "named")]
     pub collective: Option<&'static str>,
     pub site: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct CollectiveRow {
+    #[borsh(deserialize_with = "named")]
     pub layer: &'static str,
     pub communicator: usize,
+    #[borsh(deserialize_with = "named")]
     pub collective: &'static str,
     pub min_bytes: u64,
     pub max_bytes: u64,
@@ -214,7 +264,7 @@ pub struct CollectiveRow {
     pub(super) weight: (u64, u64),
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct LastRank {
     pub rank: u32,
     pub count: u64,
@@ -222,7 +272,7 @@ pub struct LastRank {
     pub lag_ns: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct LogRow {
     pub rank: u32,
     pub time_ns: Option<u64>,
@@ -232,8 +282,9 @@ pub struct LogRow {
     pub count: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct ProtocolRow {
+    #[borsh(deserialize_with = "named")]
     pub layer: &'static str,
     pub protocol: Protocol,
     pub multi_fragment: bool,
@@ -245,7 +296,9 @@ pub struct ProtocolRow {
     pub max_bytes: u64,
     pub from_bytes: u64,
     pub to_bytes: Option<u64>,
+    #[borsh(deserialize_with = "named")]
     pub from_setting: Option<&'static str>,
+    #[borsh(deserialize_with = "named")]
     pub to_setting: Option<&'static str>,
     /// The messages that are close to each end of the range.
     #[serde(skip)]
@@ -253,11 +306,12 @@ pub struct ProtocolRow {
     #[serde(skip)]
     pub(super) near_to: u64,
     #[serde(skip)]
+    #[borsh(skip)]
     pub(super) within_host: Total,
 }
 
 /// Tagged sends of about one size, which is their mean.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, BorshSerialize, BorshDeserialize)]
 pub struct TaggedSize {
     pub bytes: u64,
     pub count: u64,
@@ -265,8 +319,9 @@ pub struct TaggedSize {
     pub is_multi_send: bool,
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct LibraryRow {
+    #[borsh(deserialize_with = "named")]
     pub layer: &'static str,
     pub version: String,
     pub path: String,
@@ -275,8 +330,9 @@ pub struct LibraryRow {
     pub settings: Vec<(String, String)>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Finding {
+    #[borsh(deserialize_with = "named")]
     pub kind: &'static str,
     pub message: String,
     pub time_ns: Option<u64>,
@@ -284,7 +340,7 @@ pub struct Finding {
     pub site: Option<String>,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct ClockSummary {
     pub domains: usize,
     pub uncertainty_ns: Option<u64>,
@@ -292,11 +348,24 @@ pub struct ClockSummary {
     pub corrections: Vec<ClockCorrection>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct ClockCorrection {
     pub host: String,
     pub offset_ns: i64,
     pub drift_ppm: f64,
+}
+
+impl Report {
+    /// A site for a sentence or a table. One without a name is given by the nearest function around it that has one.
+    pub fn name_site(&self, site: &str) -> String {
+        let path = self.paths.iter().find(|row| row.site == site).map_or(&[][..], |row| &row.path);
+        match path.iter().position(|frame| !frame.function.is_empty()) {
+            Some(depth @ 1..) => {
+                format!("{} under {}", site.split(' ').next().unwrap_or(site), short_name(&path[depth].function))
+            }
+            _ => site.into(),
+        }
+    }
 }
 
 impl Cost {

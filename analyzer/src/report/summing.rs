@@ -6,7 +6,7 @@ use commtrace_format::{Action, Layer};
 use itertools::Itertools;
 
 use super::{
-    Profile, Totals, collectives,
+    Profile, Totals, collectives, communicators,
     costs::Costs,
     findings::findings,
     notes::notes,
@@ -25,12 +25,8 @@ use crate::{
 };
 
 impl Report {
-    pub fn of(job: &Job, progress: Progress) -> Self {
-        Self::of_team(job, progress).expect("a job that has a team is reported by it")
-    }
-
     /// Only the first worker gets it.
-    pub fn of_team(job: &Job, progress: Progress) -> Option<Self> {
+    pub(super) fn work_out(job: &Job, progress: Progress) -> Option<Self> {
         let waiting = Waiting::new(job);
         let mut slowness = Slowness::new(job, &waiting);
         let new_profile = |member| Profile::new(job, member, Totals::default());
@@ -47,7 +43,7 @@ impl Report {
         }
         let loops = summaries.iter().flat_map(|it| &it.loops).map(|ends| ends.map(|id| waiting.places.get(id)));
         costs.share_waits(&loops.collect());
-        let (functions, sites) = costs.into_rows();
+        let (functions, sites, paths) = costs.into_rows();
         let total = |field: fn(&Profile) -> u64| sum(profiles.iter().map(field));
         let per_rank: Vec<_> =
             profiles.iter().zip(&summaries).map(|(profile, it)| rank_row(job, profile, it)).collect();
@@ -82,16 +78,23 @@ impl Report {
             missing_ranks,
             functions,
             sites,
+            paths,
             per_rank,
             regions: regions(&profiles),
             messages: messages.collect(),
             accesses: traffic::accesses(&profiles),
             communicators: collectives::communicators(job, &profiles),
             collectives: collectives::collectives(job, &profiles, &counts.lateness),
+            mpi_communicators: communicators::rows(job, &profiles),
             runtime_log: collectives::log(job),
             protocols: protocols::rows(job, &profiles),
             tagged_sizes: protocols::tagged_sizes(&profiles),
             libraries,
+            settings: job
+                .members
+                .iter()
+                .find_map(|it| Some(it.trace.world.as_ref()?.settings.clone()))
+                .unwrap_or_default(),
             clock: clock_summary(job, counts.early),
             attempt: job.attempt,
             attempts: job.attempts.clone(),

@@ -4,7 +4,9 @@ mod buffers;
 mod copies;
 mod launcher;
 mod log;
+mod packed;
 mod process;
+mod samples;
 mod scan;
 mod spool;
 mod stream;
@@ -20,12 +22,14 @@ use commtrace_format::{Definition, ProcessId};
 use copies::Opening;
 pub use launcher::{LAUNCHER_EXIT_EXTENSIONS, LauncherExit, unix_now};
 pub(crate) use log::MAX_WARNINGS;
+pub(crate) use packed::{PackedDefinitions, pack_chunk};
 pub use process::Ending;
 pub(crate) use process::{Footprint, Piece, ProcessTrace, SIGABRT};
 use rayon::prelude::*;
+pub(crate) use samples::SampleBlock;
 pub(crate) use scan::is_trace_file;
 use scan::{Contents, Scanned};
-pub(crate) use stream::{Event, Gap, ProcessStream};
+pub(crate) use stream::{Event, Gap, ProcessStream, part_length};
 
 use crate::{error::Error, team::Team};
 
@@ -42,6 +46,8 @@ pub struct Trace {
     /// About files that belong to no readable process.
     pub(crate) notes: Vec<String>,
     pub(crate) team: Team,
+    /// Whether answers are taken from its index, and kept there.
+    pub uses_index: bool,
 }
 
 /// The files that have been scanned.

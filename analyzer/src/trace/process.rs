@@ -3,17 +3,17 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{File, TryLockError},
-    io::Read,
     ops::Range,
     path::Path,
     sync::{Arc, Mutex},
 };
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use commtrace_format::{
     Block, BlockKind, ChunkHeader, ClockSample, Communicator, Connection, Datatype, Definition, Exception, Function,
     FunctionId, FunctionTable, Group, GroupId, Layer, Layers, Layout, Library, Link, LocationId, LogLine, Milestone,
-    Module, ModuleId, Process, ProcessId, ProfilerEvent, Pulse, Script, StorageEvent, SymmetricMemory, Termination,
-    TerminationCause, Ticks, Transport, UcxWorker, World,
+    Module, ModuleId, PathNode, Process, ProcessId, ProfilerEvent, Pulse, SamplingRefusal, Script, Site, StorageEvent,
+    SymmetricMemory, Termination, TerminationCause, Ticks, Transport, UcxWorker, World,
 };
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -21,14 +21,15 @@ use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
 use super::{
-    Contents, LauncherExit,
+    Contents, LauncherExit, SampleBlock,
     buffers::{BufferCheck, Verdict},
     copies::ends_of_locations,
+    packed,
     scan::read_range,
 };
 
-/// The longest chunk that is unpacked: that of a call with some 25 million words.
-const MAX_UNPACKED_LENGTH: u64 = 256 << 20;
+/// Far more than a process defines.
+const MAX_PATH_NODES: u32 = 1 << 20;
 
 const SIGINT: u8 = 2;
 pub(crate) const SIGABRT: u8 = 6;
@@ -62,14 +63,10 @@ fn read_from(file: &Path, offset: u64, length: usize) -> Result<Vec<u8>, String>
     bytes.map_err(|error| format!("Part of {} could not be read: {error}.", file.display()))
 }
 
-impl Piece {
-    pub fn is_digest(&self) -> bool {
-        matches!(self.body, Body::Stored { kind: BlockKind::Digest, .. })
-    }
-
-    /// The records, or the digest's bytes. The error is a note for the report.
+impl Body {
+    /// The error is a note for the report.
     pub fn read(&self) -> Result<Vec<u8>, String> {
-        let (file, offset, length, checksum, kind) = match &self.body {
+        let (file, offset, length, checksum, kind) = match self {
             Body::Live(records) => return Ok(records.clone()),
             Body::Stored { file, offset, length, checksum, kind } => (file, *offset, *length, *checksum, *kind),
         };
@@ -78,23 +75,37 @@ impl Piece {
         if Block::checksum(&bytes) != checksum {
             return Err(damaged());
         }
-        if kind != BlockKind::PackedChunk {
-            return Ok(bytes);
-        }
-        let mut records = Vec::new();
-        let mut decoder = flate2::read::DeflateDecoder::new(&bytes[..]).take(MAX_UNPACKED_LENGTH);
-        decoder.read_to_end(&mut records).map_err(|_| damaged())?;
-        Ok(records)
+        packed::unpack(kind, bytes).ok_or_else(damaged)
+    }
+}
+
+impl Piece {
+    pub fn is_digest(&self) -> bool {
+        matches!(self.body, Body::Stored { kind: BlockKind::Digest, .. })
+    }
+
+    /// The records, or the digest's bytes. The error is a note for the report.
+    pub fn read(&self) -> Result<Vec<u8>, String> {
+        self.body.read()
     }
 
     /// Some of what [`Self::read`] has given, and checked.
     pub fn reread(&self, range: Range<usize>) -> Result<Vec<u8>, String> {
         match &self.body {
             Body::Live(records) => Ok(records[range].to_vec()),
-            Body::Stored { kind: BlockKind::PackedChunk, .. } => Ok(self.read()?[range].to_vec()),
+            Body::Stored { kind: BlockKind::PackedChunk | BlockKind::SplitChunk, .. } => {
+                Ok(self.read()?[range].to_vec())
+            }
             Body::Stored { file, offset, .. } => Some(read_from(file, offset + range.start as u64, range.len())?)
                 .filter(|bytes| bytes.len() == range.len())
                 .ok_or_else(|| format!("{} was cut off while it was read.", file.display())),
+        }
+    }
+
+    pub fn checksum(&self) -> u32 {
+        match &self.body {
+            Body::Stored { checksum, .. } => *checksum,
+            Body::Live(records) => Block::checksum(records),
         }
     }
 
@@ -106,7 +117,19 @@ impl Piece {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    strum::IntoStaticStr,
+    BorshSerialize,
+    BorshDeserialize,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Ending {
@@ -147,6 +170,11 @@ pub struct ProcessTrace {
     pub functions: FunctionTable,
     pub modules: FxHashMap<ModuleId, Module>,
     pub scripts: FxHashMap<ModuleId, Script>,
+    /// The frames of its call paths, by their numbers.
+    path_nodes: Vec<PathNode>,
+    /// By location, then by time.
+    pub sample_blocks: Vec<SampleBlock>,
+    pub sampling_refusal: Option<SamplingRefusal>,
     pub groups: FxHashMap<GroupId, Group>,
     /// Each is among the groups too.
     pub communicators: BTreeMap<GroupId, Communicator>,
@@ -204,13 +232,16 @@ impl ProcessTrace {
         keep_definitions: bool,
     ) -> Result<Self, String> {
         let description = contents.description().cloned();
-        let Contents { files, definitions, pieces, buffers, damage, cut_off, .. } = contents;
+        let Contents { files, definitions, pieces, mut sample_blocks, buffers, damage, cut_off, .. } = contents;
         let Some(description) = description else {
             let names = files.iter().map(|file| file.display()).join(", ");
             return Err(format!("{names} could not be used: the description of its process is missing."));
         };
+        sample_blocks.sort_by_key(|block| block.header);
+        sample_blocks.dedup_by_key(|block| block.header);
         let mut process = Self {
             id,
+            sample_blocks,
             description,
             files: files.clone(),
             buffer_files: files.into_iter().filter(|file| super::scan::is_named_as_buffer(file)).collect(),
@@ -255,6 +286,13 @@ impl ProcessTrace {
                 }
             }
             Definition::Script(script) => drop(self.scripts.insert(script.id, script)),
+            Definition::Paths(first, nodes) if first < MAX_PATH_NODES => {
+                let numbers = first as usize..first as usize + nodes.len();
+                self.path_nodes.resize(self.path_nodes.len().max(numbers.end), PathNode::default());
+                self.path_nodes[numbers].copy_from_slice(&nodes);
+            }
+            Definition::Paths(..) => {}
+            Definition::SamplingRefusal(refusal) => self.sampling_refusal = Some(refusal),
             Definition::UcxSettings(settings) => self.ucx_settings.push(settings),
             Definition::Log(lines) => self.log = lines,
             Definition::GroupName(id, name) => drop(self.group_names.insert(id, name)),
@@ -309,6 +347,25 @@ impl ProcessTrace {
                 self.exception = self.exception.take().into_iter().chain([new]).min_by_key(|it| it.at)
             }
         }
+    }
+
+    /// The frames that a call's site stands for, innermost first. There is at least one.
+    pub fn frames(&self, site: Site) -> impl Iterator<Item = Site> {
+        let node = |number| self.path_nodes.get(number as usize).copied().filter(|it| *it != PathNode::default());
+        let mut frames = PathNode::walk(site.path().unwrap_or(0), node).peekable();
+        // A path whose definition was lost is no address.
+        let only = frames.peek().is_none().then(|| if site.path().is_some() { Site::default() } else { site });
+        frames.chain(only)
+    }
+
+    /// One definition of all its frames, if it has any.
+    pub fn all_paths(&self) -> Option<Definition> {
+        Some(Definition::Paths(1, self.path_nodes.get(1..)?.into()))
+    }
+
+    /// Whether a script made the call.
+    pub fn is_in_script(&self, site: Site) -> bool {
+        self.frames(site).take(1).any(|it| self.scripts.contains_key(&it.module))
     }
 
     /// The layers in which it made calls.

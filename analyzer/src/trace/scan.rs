@@ -10,11 +10,11 @@ use std::{
 
 use commtrace_format::{
     BUFFER_EXTENSION, Block, BlockKind, BlockProblem, BufferSnapshot, ChunkHeader, Definition, FILE_EXTENSION,
-    HEAD_MAX, MAGIC, Process, ProcessId, VERSION,
+    HEAD_MAX, MAGIC, Process, ProcessId, SamplesHeader, VERSION,
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Opening, Piece, process::Body};
+use super::{Opening, PackedDefinitions, Piece, SampleBlock, process::Body};
 use crate::error::Error;
 
 /// What the files say about one process.
@@ -25,6 +25,7 @@ pub struct Contents {
     pub length: u64,
     pub definitions: Vec<Definition>,
     pub pieces: Vec<Piece>,
+    pub sample_blocks: Vec<SampleBlock>,
     pub buffers: Vec<(Arc<Path>, BufferSnapshot)>,
     pub damage: Vec<String>,
     /// Like `damage`, but also what a kill in the middle of a write leaves, and then nothing is lost.
@@ -41,6 +42,7 @@ impl Contents {
         self.length += other.length;
         self.definitions.extend(other.definitions);
         self.pieces.extend(other.pieces);
+        self.sample_blocks.extend(other.sample_blocks);
         self.buffers.extend(other.buffers);
         self.damage.extend(other.damage);
         self.cut_off.extend(other.cut_off);
@@ -143,24 +145,51 @@ fn scan_blocks(path: Arc<Path>, window: &mut Window, scanned: &mut Scanned) -> i
         offset = payload_at + u64::from(block.payload_length);
         if offset > window.length {
             is_cut = true;
-            if !matches!(block.kind, Some(BlockKind::Sources | BlockKind::LauncherExit) | None) {
+            if !matches!(
+                block.kind,
+                Some(BlockKind::Sources | BlockKind::LauncherExit | BlockKind::PackedDefinitions) | None
+            ) {
                 scanned.processes.entry(block.process).or_default();
             }
             break;
         }
         match block.kind {
-            Some(kind @ (BlockKind::Chunk | BlockKind::PackedChunk | BlockKind::Digest)) => {
+            Some(
+                kind @ (BlockKind::Chunk
+                | BlockKind::PackedChunk
+                | BlockKind::SplitChunk
+                | BlockKind::Digest
+                | BlockKind::Samples),
+            ) => {
                 let (length, checksum) = (block.payload_length, block.payload_checksum);
                 let body = Body::Stored { file: path.clone(), offset: payload_at, length, checksum, kind };
-                let piece = ChunkHeader::from_label(block.label).map(|header| Piece { header, body });
-                scanned.processes.entry(block.process).or_default().pieces.extend(piece);
+                let Contents { pieces, sample_blocks, .. } = scanned.processes.entry(block.process).or_default();
+                match kind {
+                    BlockKind::Samples => sample_blocks
+                        .extend(SamplesHeader::from_label(block.label).map(|header| SampleBlock { header, body })),
+                    _ => pieces.extend(ChunkHeader::from_label(block.label).map(|header| Piece { header, body })),
+                }
             }
-            Some(kind @ (BlockKind::Definition | BlockKind::Sources | BlockKind::LauncherExit)) => {
+            Some(
+                kind @ (BlockKind::Definition
+                | BlockKind::PackedDefinitions
+                | BlockKind::Sources
+                | BlockKind::LauncherExit),
+            ) => {
                 let payload = window.at(payload_at, block.payload_length as usize)?;
                 if Block::checksum(payload) != block.payload_checksum {
                     damaged_bytes += payload.len() as u64;
                 } else if kind == BlockKind::LauncherExit {
                     scanned.launcher_exits.extend(serde_json::from_slice(payload));
+                } else if kind == BlockKind::PackedDefinitions {
+                    let PackedDefinitions { sources, processes } =
+                        PackedDefinitions::parse(payload).unwrap_or_default();
+                    damaged_bytes += if processes.is_empty() { payload.len() as u64 } else { 0 };
+                    scanned.sources.extend(sources);
+                    for (id, payloads) in processes {
+                        let definitions = payloads.iter().filter_map(|it| Definition::parse(it));
+                        scanned.processes.entry(id).or_default().definitions.extend(definitions);
+                    }
                 } else if kind == BlockKind::Sources {
                     scanned.sources.push(payload.to_vec());
                 } else {

@@ -9,7 +9,12 @@ use super::{ProcessTrace, process::Location};
 
 /// Of records, over all locations that are read at once. Each part of a chunk costs opening its file.
 const MAX_BYTES_HELD: usize = 96 << 20;
-const MIN_PART_LENGTH: usize = 4 << 10;
+const MIN_PART_LENGTH: usize = 2 << 10;
+
+/// A longer chunk is read in parts, when so many locations are read at once.
+pub(crate) fn part_length(locations: usize) -> usize {
+    (MAX_BYTES_HELD / locations.max(1)).max(MIN_PART_LENGTH)
+}
 
 /// A period in which one location's calls are not in the trace.
 pub(crate) struct Gap {
@@ -247,7 +252,7 @@ pub(crate) struct ProcessStream<'a> {
 impl<'a> ProcessStream<'a> {
     /// `locations` counts those of all streams that are read at once.
     pub(crate) fn new(process: &'a ProcessTrace, locations: usize) -> Self {
-        let part_length = (MAX_BYTES_HELD / locations.max(1)).max(MIN_PART_LENGTH);
+        let part_length = part_length(locations);
         let locations =
             process.locations.iter().map(|location| LocationStream::new(process, location, part_length)).collect();
         Self { locations, waiting: BinaryHeap::new(), current: None }

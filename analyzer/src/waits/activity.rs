@@ -4,7 +4,7 @@
 use rustc_hash::FxHashSet;
 use smart_default::SmartDefault;
 
-use super::{BlockingInterval, LocationIndex, PlaceId, Segment, Shape};
+use super::{BlockingInterval, LocationIndex, MIN_STALL_NS, PlaceId, Point, Segment, Shape};
 use crate::job::{Nanos, Span};
 
 /// Shorter segments count in the totals, but not under a call site.
@@ -63,6 +63,8 @@ pub(crate) struct Activity {
     pub loops: FxHashSet<[PlaceId; 2]>,
     /// `None` if nobody wants them.
     pub segments: Option<Vec<Segment>>,
+    /// The calls that came after a pause.
+    pub returns: Vec<Point>,
 }
 
 impl Activity {
@@ -153,6 +155,9 @@ impl Activity {
             if let Some(segments) = self.segments.as_mut().filter(|_| span.length() >= MIN_SEGMENT_NS) {
                 segments.push(Segment { span, location: self.location, place, is_in_call });
             }
+        }
+        if before.length() > MIN_STALL_NS {
+            self.returns.push(Point { time: begin, location: self.location, place });
         }
         self.until = Some(until.max(end));
         inside.length()

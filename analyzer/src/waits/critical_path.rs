@@ -70,16 +70,16 @@ impl PathLog {
         self.last_end = Nanos(0);
     }
 
-    /// Goes from `end` back to 0, starting on the rank that was the last to finish its work. The error is the scratch file's.
-    pub(crate) fn walk(
-        mut self,
-        summaries: &[RankSummary],
-        end: Nanos,
-        mut show: impl FnMut(PathStep),
-    ) -> io::Result<()> {
-        let Some((_, mut location)) = summaries.iter().map(|summary| summary.finish_line).max() else {
+    /// Starts on the rank that was the last to finish its work, and goes back to the end of a rank's start-up. The error is
+    /// the scratch file's.
+    pub(crate) fn walk(mut self, summaries: &[RankSummary], mut show: impl FnMut(PathStep)) -> io::Result<()> {
+        let Some((end, mut location)) = summaries.iter().map(|summary| summary.finish_line).max() else {
             return Ok(());
         };
+        let start_of = |location| {
+            summaries[summaries.partition_point(|it| it.start_line.0 <= location).saturating_sub(1)].start_line.1
+        };
+        let mut start = start_of(location);
         self.end_block();
         let mut file = self.file?;
         let (mut leg_end, mut time, mut offset, mut records) = (end, end, file.stream_position()?, Vec::new());
@@ -97,7 +97,7 @@ impl PathLog {
                 records.push((LocationIndex(location as u32), what, Span { begin, end }));
             }
             for (own, what, span) in records.drain(..).rev() {
-                let span = Span { end: span.end.min(time), ..span };
+                let span = Span { begin: span.begin.max(start), end: span.end.min(time) };
                 if own != location || span.begin >= span.end {
                     continue;
                 }
@@ -108,10 +108,11 @@ impl PathLog {
                 } else {
                     show(PathStep::Leg(location, Span { begin: span.end, end: leg_end }));
                     (location, leg_end, time) = (LocationIndex((what >> 2) as u32), span.end, span.end);
+                    start = start_of(location);
                 }
             }
         }
-        show(PathStep::Leg(location, Span { begin: Nanos(0), end: leg_end }));
+        show(PathStep::Leg(location, Span { begin: start.min(leg_end), end: leg_end }));
         Ok(())
     }
 }

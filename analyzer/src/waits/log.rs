@@ -25,6 +25,8 @@ pub(crate) struct Log {
     pub signals: Vec<Signal>,
     pub awaited: Vec<Awaited>,
     pub segments: Vec<Segment>,
+    /// The calls that came after a pause.
+    pub returns: Vec<Point>,
 }
 
 /// A send, a receive, or both.
@@ -65,6 +67,8 @@ pub(crate) enum Proof {
     Likely,
     /// As likely, if it had by then lasted longer than moving its bytes can take.
     Stalled,
+    /// As `Stalled`, of a message whose ends were both posted. It needed the partner to enter a call.
+    NoProgress,
 }
 
 /// Something that a blocking interval may have waited for.
@@ -103,13 +107,14 @@ pub(crate) fn renew<T>(items: &mut Vec<T>) -> Vec<T> {
 
 impl Log {
     pub(crate) fn places(&mut self) -> impl Iterator<Item = &mut PlaceId> {
-        let Self { rank: _, calls: _, posts, completions, parts, signals, awaited, segments } = self;
+        let Self { rank: _, calls: _, posts, completions, parts, signals, awaited, segments, returns } = self;
         (posts.iter_mut().map(|post| &mut post.arrival.place))
             .chain(completions.iter_mut().filter_map(|(_, interval)| Some(&mut interval.as_mut()?.place)))
             .chain(parts.iter_mut().flat_map(|(part, interval)| [&mut part.arrival.place, &mut interval.place]))
             .chain(signals.iter_mut().map(|Signal(_, point)| &mut point.place))
             .chain(awaited.iter_mut().map(|Awaited(_, interval, _)| &mut interval.place))
             .chain(segments.iter_mut().map(|segment| &mut segment.place))
+            .chain(returns.iter_mut().map(|point| &mut point.place))
     }
 
     pub(crate) fn take(&mut self) -> Self {
@@ -122,6 +127,7 @@ impl Log {
             signals: renew(&mut self.signals),
             awaited: renew(&mut self.awaited),
             segments: renew(&mut self.segments),
+            returns: renew(&mut self.returns),
         }
     }
 }

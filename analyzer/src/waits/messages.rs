@@ -63,9 +63,8 @@ struct Operations {
     first: u32,
     /// Those that outlived the ones around them.
     old: FxHashMap<u32, Operation>,
-    /// The posts that came after a pause, and the time of the last of all.
+    /// The calls that came after a pause, in order.
     returns: VecDeque<Point>,
-    last_post: Nanos,
 }
 
 impl Operation {
@@ -92,22 +91,33 @@ impl Operations {
             }
             self.first = self.first.wrapping_add(1);
         }
-        while self.returns.pop_front_if(|point| point.time < time).is_some() {}
+        // The last one may have ended an interval that is still to be judged.
+        self.returns.drain(..self.returns.partition_point(|point| point.time < time).saturating_sub(1));
     }
+}
+
+/// An end of a message whose call took long. It may have needed the other end's rank to come back from its own work.
+struct Stall {
+    interval: BlockingInterval,
+    partner: Rank,
+    kind: WaitKind,
+    receive_posted: Nanos,
+    bytes: u64,
 }
 
 pub(crate) struct Messages<'a> {
     job: &'a Job,
     /// In the order of the job's members.
     ranks: Vec<Operations>,
-    /// The receives of sends that have yet to complete, each with the message's bytes.
-    receivers: FxHashMap<(Rank, u32), (Operation, u64)>,
+    /// The receives of sends that have yet to complete, each with its message.
+    receivers: FxHashMap<(Rank, u32), (Operation, Pair)>,
+    stalls: Vec<Stall>,
 }
 
 impl<'a> Messages<'a> {
     pub(crate) fn new(job: &'a Job) -> Self {
         let ranks = job.members.iter().map(|_| Operations::default()).collect();
-        Self { job, ranks, receivers: FxHashMap::default() }
+        Self { job, ranks, receivers: FxHashMap::default(), stalls: Vec::new() }
     }
 
     #[inline(always)]
@@ -117,11 +127,8 @@ impl<'a> Messages<'a> {
 
     pub(crate) fn observe(&mut self, log: &Log, dependencies: &mut Dependencies) {
         let Some(operations) = self.job.member_index(log.rank).map(|index| &mut self.ranks[index]) else { return };
-        for &Post { arrival, .. } in &log.posts {
-            if arrival.time.since(operations.last_post) > MIN_STALL_NS {
-                operations.returns.push_back(arrival);
-            }
-            operations.last_post = operations.last_post.max(arrival.time);
+        for &point in &log.returns {
+            operations.returns.insert(operations.returns.partition_point(|it| it.time <= point.time), point);
         }
         operations.recent.extend(log.posts.iter().map(|&Post { arrival, ends, is_synchronous, is_buffered }| {
             Operation {
@@ -139,9 +146,9 @@ impl<'a> Messages<'a> {
             let Some(operation) = operations.get(note).filter(|it| !it.is_complete) else { continue };
             (operation.interval, operation.is_complete) = (interval, true);
             if operation.has_receiver_in_waiting
-                && let Some((receive, bytes)) = self.receivers.remove(&(log.rank, note))
+                && let Some((receive, pair)) = self.receivers.remove(&(log.rank, note))
             {
-                wait_after_sending(operation, &receive, bytes, dependencies);
+                wait_after_sending(operation, &receive, &pair, dependencies, &mut self.stalls);
             }
         }
     }
@@ -160,39 +167,44 @@ impl<'a> Messages<'a> {
         if let Some(interval) = receive.interval {
             let (kind, proof) = (WaitKind::LateSender, Proof::Certain);
             dependencies.add(Dependency { interval, cause: send.posted, kind, proof, bytes, group: None });
+            if interval.span.end.since(interval.span.begin.max(send.posted.time)) > MIN_STALL_NS {
+                let (partner, receive_posted) = (pair.send.0, receive.posted.time);
+                self.stalls.push(Stall { interval, partner, kind, receive_posted, bytes });
+            }
         }
         match send.is_complete {
-            true => wait_after_sending(&send, &receive, bytes, dependencies),
-            false => _ = self.receivers.insert(pair.send, (receive, bytes)),
-        }
-        if let Some(interval) =
-            send.interval.filter(|it| it.span.length() > MIN_STALL_NS && it.span.end <= receive.posted.time)
-        {
-            self.wait_for_buffers(interval, pair, dependencies);
+            true => wait_after_sending(&send, &receive, pair, dependencies, &mut self.stalls),
+            false => _ = self.receivers.insert(pair.send, (receive, *pair)),
         }
         let under_way = send.posted.time.max(receive.posted.time);
         Some(Transit { sender: send.posted.location, under_way, interval: receive.interval?, bytes })
     }
 
-    /// A small send that found the runtime's buffers full ends when its receiver is back for the earlier ones.
-    #[cold]
-    fn wait_for_buffers(&self, interval: BlockingInterval, pair: &Pair, dependencies: &mut Dependencies) {
-        let Pair { receive: (receiver, _), bytes, .. } = *pair;
-        let Some(returns) = self.job.member_index(receiver).map(|index| &self.ranks[index].returns) else { return };
-        let back = returns.get(returns.partition_point(|point| point.time <= interval.span.begin));
-        let ends_it = |back: &&Point| interval.span.end.since(back.time) <= interval.span.length() / 4;
-        let is_eager = bytes <= MAX_EAGER_BYTES && interval.shape != Shape::Assumed;
-        if let Some(&cause) = back.filter(ends_it).filter(|_| is_eager) {
-            let (kind, proof) = (WaitKind::LateReceiver, Proof::Stalled);
-            dependencies.add(Dependency { interval, cause, kind, proof, bytes, group: None });
-        }
+    /// Any call lets a runtime move messages and empty its buffers. So a stall waited for the call with which its partner came
+    /// back, if it ended soon after that.
+    fn wait_for_return(&self, Stall { interval, partner, kind, receive_posted, bytes }: Stall) -> Option<Dependency> {
+        let returns = &self.ranks[self.job.member_index(partner)?].returns;
+        let cause = *returns.get(returns.partition_point(|point| point.time < interval.span.end).checked_sub(1)?)?;
+        let soon_ns = (interval.span.length() / 4).max(MIN_STALL_NS.saturating_add(bytes));
+        let proof = if receive_posted < cause.time { Proof::NoProgress } else { Proof::Stalled };
+        (interval.span.end.since(cause.time) <= soon_ns && interval.shape != Shape::Assumed).then_some(Dependency {
+            interval,
+            cause,
+            kind,
+            proof,
+            bytes,
+            group: None,
+        })
     }
 
     pub(crate) fn trim(&mut self, rank: Rank, time: Nanos) {
         self.job.member_index(rank).into_iter().for_each(|index| self.ranks[index].trim(time));
     }
 
-    pub(crate) fn forget_before(&mut self, time: Nanos) {
+    pub(crate) fn forget_before(&mut self, time: Nanos, dependencies: &mut Dependencies) {
+        for stall in Vec::from_iter(self.stalls.extract_if(.., |it| it.interval.span.end < time)) {
+            self.wait_for_return(stall).into_iter().for_each(|dependency| dependencies.add(dependency));
+        }
         for operations in &mut self.ranks {
             operations.trim(time);
             operations.old.retain(|_, operation| operation.lasts_until(time));
@@ -203,8 +215,18 @@ impl<'a> Messages<'a> {
 
 /// Many runtimes move a large message only while both ends are inside a call.
 #[inline(always)]
-fn wait_after_sending(send: &Operation, receive: &Operation, bytes: u64, dependencies: &mut Dependencies) {
-    let Some(sending) = send.interval else { return };
+fn wait_after_sending(
+    send: &Operation,
+    receive: &Operation,
+    pair: &Pair,
+    dependencies: &mut Dependencies,
+    stalls: &mut Vec<Stall>,
+) {
+    let (Some(sending), &Pair { receive: (partner, _), bytes, .. }) = (send.interval, pair) else { return };
+    if sending.span.length() > MIN_STALL_NS && !send.is_buffered {
+        let (kind, receive_posted) = (WaitKind::LateReceiver, receive.posted.time);
+        stalls.push(Stall { interval: sending, partner, kind, receive_posted, bytes });
+    }
     let mut add = |interval, cause, kind, proof| {
         // A buffered send that takes long is copying its message.
         if !(send.is_buffered && kind == WaitKind::LateReceiver) {
@@ -220,6 +242,6 @@ fn wait_after_sending(send: &Operation, receive: &Operation, bytes: u64, depende
     };
     let under_way = early.span.begin.max(send.posted.time).max(receive.posted.time);
     if late.span.begin.since(under_way) > MIN_STALL_NS {
-        add(early, late.start(), kind, Proof::Stalled);
+        add(early, late.start(), kind, Proof::NoProgress);
     }
 }

@@ -19,6 +19,7 @@ mod signals;
 
 use std::sync::mpsc::sync_channel;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 pub(crate) use critical_path::{PathLog, PathStep};
 pub(crate) use delay_costs::{CauseIndex, DelayCosts, Shares};
 pub(crate) use locations::{LocationIndex, Locations};
@@ -38,7 +39,20 @@ use crate::{
     replay::{MessageSink, Replay, replay_in_rounds},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, strum::IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    strum::IntoStaticStr,
+    BorshSerialize,
+    BorshDeserialize,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum WaitKind {
@@ -98,6 +112,8 @@ pub(crate) struct Wait {
     pub bytes: u64,
     /// The group whose last member to arrive is the cause.
     pub group: Option<GroupIndex>,
+    /// Its message's receive was posted, and the partner had only to enter a call.
+    pub is_for_progress: bool,
 }
 
 /// A message between two hosts.

@@ -1,12 +1,13 @@
-//! Functions at source lines, numbered across the job so that ranks can be compared.
+//! Functions at the ends of call paths, numbered across the job so that ranks can be compared.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use commtrace_format::{Action, Layout, Site};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    job::{Job, Member, Source},
+    job::{CallPath, Job, Member, Source},
     ops::Origin,
 };
 
@@ -18,6 +19,17 @@ pub(crate) struct PlaceId(pub u32);
 pub(crate) struct Place {
     pub source: Source,
     pub function: String,
+    pub path: CallPath,
+    /// It starts or ends a runtime.
+    pub is_lifecycle: bool,
+}
+
+impl Place {
+    pub(crate) fn of(job: &Job, member: &Member, site: Site, layout: Option<&Layout>) -> Self {
+        let function = layout.map_or("a kernel", |it| &it.name).into();
+        let is_lifecycle = layout.is_some_and(|it| it.action == Action::Lifecycle);
+        Self { source: job.line(member, site), function, path: job.path(member, site), is_lifecycle }
+    }
 }
 
 #[derive(Default)]
@@ -36,9 +48,13 @@ impl Places {
 
     /// `origin` is `None` for work on a device whose call is not in the trace.
     pub(crate) fn id(&self, job: &Job, member: &Member, origin: Option<&Origin>) -> PlaceId {
-        let source = origin.map_or(Source::Address("an unknown site".into()), |it| job.line(member, it.site));
-        let function = origin.and_then(|origin| member.trace.functions.get(origin.function));
-        self.number(Arc::new(Place { source, function: function.map_or("a kernel", |it| &it.name).into() }))
+        self.number(Arc::new(match origin {
+            Some(origin) => Place::of(job, member, origin.site, member.trace.functions.get(origin.function)),
+            None => {
+                let (source, function) = (Source::Address("an unknown site".into()), "a kernel".into());
+                Place { source, function, path: CallPath::default(), is_lifecycle: false }
+            }
+        }))
     }
 
     fn number(&self, place: Arc<Place>) -> PlaceId {

@@ -41,6 +41,8 @@ pub(crate) struct RankSummary {
     pub usage: Option<Usage>,
     /// The location on which the run's critical path may end, and when that had done its work.
     pub finish_line: (Nanos, LocationIndex),
+    /// Its first location, and the end of its start-up.
+    pub start_line: (LocationIndex, Nanos),
     pub between_polls: Vec<(PlaceId, u64)>,
     pub loops: Vec<[PlaceId; 2]>,
     pub regions: FxHashMap<String, Usage>,
@@ -119,8 +121,9 @@ impl<'a> WaitRecorder<'a> {
         if self.log.calls == 0 {
             return None;
         }
-        for segments in self.locations.iter_mut().filter_map(|(activity, _)| activity.segments.as_mut()) {
-            self.log.segments.append(segments);
+        for (activity, _) in &mut self.locations {
+            self.log.segments.extend(activity.segments.iter_mut().flat_map(|segments| segments.drain(..)));
+            self.log.returns.append(&mut activity.returns);
         }
         Some(self.log.take())
     }
@@ -174,7 +177,8 @@ impl<'a> WaitRecorder<'a> {
         let between_polls = self.locations.iter().flat_map(|(activity, _)| &activity.between_polls).copied().collect();
         let loops = self.locations.iter().flat_map(|(activity, _)| &activity.loops).copied().collect();
         let (usage, finish_line) = (self.usage(), self.finish_line());
-        RankSummary { usage, finish_line, between_polls, loops, regions: self.regions }
+        let start_line = (self.locations[0].0.location, self.active_since);
+        RankSummary { usage, finish_line, start_line, between_polls, loops, regions: self.regions }
     }
 
     #[inline(always)]
@@ -232,7 +236,9 @@ impl<'a> WaitRecorder<'a> {
         let (activity, thread) = &mut self.locations[index];
         activity.end_polls();
         activity.has_nested_calls = false;
-        let length = activity.pass(place, span);
+        // All that comes before the end of the start-up is part of it, also the time before the process began.
+        let begin = if self.has_communicated { span.begin } else { activity.until.unwrap_or_default().min(span.begin) };
+        let length = activity.pass(place, Span { begin, ..span });
         if self.has_communicated {
             thread.trailing_ns = thread.trailing_ns.saturating_add(length);
             self.active_until.get_or_insert(span.begin);

@@ -108,7 +108,7 @@ impl<'a, W: WaitSink> Sequencer<'a, W> {
     }
 
     fn settle(&mut self, time: Nanos) {
-        self.messages.forget_before(time);
+        self.messages.forget_before(time, &mut self.dependencies);
         self.collectives.forget_before(time, &mut self.dependencies);
         self.signals.settle(self.settled, time, &mut self.dependencies);
         let mut dependencies = std::mem::take(&mut self.dependencies.0);
@@ -166,13 +166,13 @@ impl<'a, W: WaitSink> Sequencer<'a, W> {
         };
         // It left before the cause came, or took too long after it to have been looking out for it.
         if cause.time.since(interval.span.end) > uncertainty_ns.saturating_add(CORE_SKEW_NS)
-            || proof == Proof::Stalled && span.length() <= transfer_ns()
+            || proof >= Proof::Stalled && span.length() <= transfer_ns()
             || interval.shape == Shape::Assumed
                 && interval.span.end.since(span.end) > transfer_ns().max(span.length() / 4)
         {
             return;
         }
-        let wait = Wait { kind, span, interval, cause, bytes, group };
+        let wait = Wait { kind, span, interval, cause, bytes, group, is_for_progress: proof == Proof::NoProgress };
         if span.length() <= uncertainty_ns {
             let doubted = span.end.since(span.begin.max(state.doubted_until));
             self.unblamed.uncertain_ns = self.unblamed.uncertain_ns.saturating_add(doubted);

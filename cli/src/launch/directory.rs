@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use commtrace_analyzer::{LAUNCHER_EXIT_EXTENSIONS, LauncherExit, Trace};
+use commtrace_analyzer::{INDEX_EXTENSION, LAUNCHER_EXIT_EXTENSIONS, LauncherExit, Trace};
 
 /// The timeline that `run` writes.
 pub const TIMELINE: &str = "trace.pftrace";
@@ -61,8 +61,9 @@ fn is_our_log(file: &Path) -> bool {
 /// What belongs to a trace besides its processes' own files.
 pub fn companion_files(dir: &Path) -> Vec<PathBuf> {
     let is_ours = |file: &PathBuf| {
-        let is_exit = LAUNCHER_EXIT_EXTENSIONS.iter().any(|&it| file.extension().is_some_and(|own| own == it));
-        is_our_log(file) || is_exit || file.ends_with(TIMELINE) || file.ends_with("sources.clines")
+        let has = |extension: &&str| file.extension().is_some_and(|own| own == *extension);
+        let has_our_extension = LAUNCHER_EXIT_EXTENSIONS.iter().chain(&[INDEX_EXTENSION]).any(has);
+        is_our_log(file) || has_our_extension || file.ends_with(TIMELINE) || file.ends_with("sources.clines")
     };
     files(dir).filter(is_ours).collect()
 }

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use commtrace_settings::{
-    ClockChoice, DebugLevel, GpuDetail, RankSet, Storage,
+    ClockChoice, DebugLevel, GpuDetail, RankSet, Sampling, Storage,
     forward::{PRELOAD, preload},
     parse_choice, parse_layers, parse_max_size, parse_subsystems, parse_switch, variable,
 };
@@ -43,6 +43,12 @@ pub struct Flags {
     /// Give a Python script's lines as call sites: on or off [COMMTRACE_PYTHON_SITES]
     #[arg(long, value_name = "SWITCH")]
     python_sites: Option<OsString>,
+    /// Record the whole call path of each call, and not only its site: on or off [COMMTRACE_CALL_PATHS]
+    #[arg(long, value_name = "SWITCH")]
+    call_paths: Option<OsString>,
+    /// Sample what ranks do between their calls: auto, on or off [COMMTRACE_SAMPLES]
+    #[arg(long, value_name = "MODE")]
+    samples: Option<OsString>,
     /// How the trace reaches its directory: auto, local or network [COMMTRACE_STORAGE]
     #[arg(long, value_name = "MODE")]
     storage: Option<OsString>,
@@ -78,6 +84,8 @@ impl Flags {
             ("--gpu-detail", variable::GPU_DETAIL, self.gpu_detail),
             ("--nccl-log", variable::NCCL_LOG, self.nccl_log.then(|| "on".into())),
             ("--python-sites", variable::PYTHON_SITES, self.python_sites),
+            ("--call-paths", variable::CALL_PATHS, self.call_paths),
+            ("--samples", variable::SAMPLES, self.samples),
             ("--storage", variable::STORAGE, self.storage),
             ("--spool-dir", variable::SPOOL_DIR, self.spool_dir),
             ("--clock", variable::CLOCK, self.clock),
@@ -119,7 +127,10 @@ pub fn checked(name: &str, value: &OsStr) -> Result<OsString> {
         variable::STORAGE => parse_choice::<Storage>(&text).map(drop),
         variable::CLOCK => parse_choice::<ClockChoice>(&text).map(drop),
         variable::GPU_DETAIL => parse_choice::<GpuDetail>(&text).map(drop),
-        variable::DLSYM | variable::NCCL_LOG | variable::PYTHON_SITES => parse_switch(&text).map(drop),
+        variable::SAMPLES => parse_choice::<Sampling>(&text).map(drop),
+        variable::CALL_PATHS | variable::DLSYM | variable::NCCL_LOG | variable::PYTHON_SITES => {
+            parse_switch(&text).map(drop)
+        }
         variable::DEBUG => parse_choice::<DebugLevel>(&text).map(drop),
         variable::DEBUG_SUBSYS => parse_subsystems(&text).map(drop),
         _ => Ok(()),

@@ -1,21 +1,24 @@
-//! The report's sections on NCCL, RCCL and HCCL: what ran, how far each rank got, and what the runtime warned of.
+//! The report's sections on communicators: what ran, and for GPU libraries how far each rank got and what they warned of.
 
 use std::collections::BTreeMap;
 
 use commtrace_analyzer::{
     Report,
-    report::{CollectiveRow, CommunicatorRow, Ending, LastRank, LogRow, Position},
+    report::{CollectiveRow, CommunicatorRow, Ending, LastRank, LogRow, MpiCommunicatorRow, Position},
     units::{bandwidth, bytes, count, name_ranks, share, time},
 };
 
-use super::{shorten, table};
+use super::{Style, shorten, table};
 
 const MAX_ROWS: usize = 8;
+const MAX_COMMUNICATORS: usize = 4;
 const MAX_PLACES: usize = 8;
 const MAX_WARNINGS: usize = 4;
 
 fn and_more(number: usize, limit: usize, what: &str) -> String {
-    number.checked_sub(limit + 1).map_or(String::new(), |more| format!("  and {} more {what}, in --json\n", more + 1))
+    number
+        .checked_sub(limit.saturating_add(1))
+        .map_or(String::new(), |more| format!("  and {} more {what}, in --json\n", more + 1))
 }
 
 fn name(communicator: &CommunicatorRow) -> String {
@@ -58,13 +61,39 @@ pub fn section(report: &Report) -> String {
         + &and_more(report.collectives.len(), MAX_ROWS, "kinds and sizes")
 }
 
+/// Empty where all is on one communicator.
+pub fn mpi_communicators(communicators: &[MpiCommunicatorRow], style: Style) -> String {
+    if communicators.len() < 2 {
+        return String::new();
+    }
+    let row = |row: &MpiCommunicatorRow| {
+        let [calls, moved, time_ns] = row.operations.iter().fold([0u64; 3], |sums, it| {
+            [sums[0].saturating_add(it.count), sums[1].saturating_add(it.bytes), sums[2].saturating_add(it.time_ns)]
+        });
+        vec![
+            format!("  {}", style.name(row.name.as_ref().unwrap_or(&row.origin), 24)),
+            style.name(&name_ranks(&row.ranks), 20),
+            time(time_ns),
+            count(calls),
+            bytes(moved),
+            row.operations.first().map_or(String::new(), |it| it.function.clone()),
+        ]
+    };
+    let heading = ["Communicators", "", "time", "operations", "bytes", "most in"].map(String::from).to_vec();
+    let limit = style.rows_or(MAX_COMMUNICATORS);
+    table(
+        "{:<}  {:<}  {:>}  {:>}  {:>}  {:<}",
+        std::iter::once(heading).chain(communicators.iter().take(limit).map(row)),
+    ) + &and_more(communicators.len(), limit, "communicators")
+}
+
 /// Empty for a job that finished.
 pub fn progress(report: &Report) -> String {
     if report.per_rank.iter().all(|rank| rank.ending == Ending::Finished) {
         return String::new();
     }
     let describe = |position: &Position| {
-        let site = position.site.as_ref().map(|site| format!("at {}", shorten(site, 32)));
+        let site = position.site.as_ref().map(|site| format!("at {}", Style::default().site(site, 32)));
         let words = [Some(position.sequence.to_string()), position.collective.map(Into::into), site];
         words.into_iter().flatten().collect::<Vec<_>>().join(" ")
     };

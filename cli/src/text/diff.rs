@@ -1,5 +1,7 @@
 //! The largest changes between two runs.
 
+use std::collections::BTreeSet;
+
 use commtrace_analyzer::{
     Diff,
     diff::Change,
@@ -7,12 +9,16 @@ use commtrace_analyzer::{
     units::{bytes, count, percent, round_bytes, time},
 };
 
-use super::{paragraph, shorten, table};
+use super::{Style, paragraph, table};
 
 const MAX_ROWS: usize = 5;
 
 fn signed(change: i64, unit: fn(u64) -> String) -> String {
     format!("{}{}", if change < 0 { '-' } else { '+' }, unit(change.unsigned_abs()))
+}
+
+fn change_cell<K, V>(row: &Change<K, V>, unit: fn(u64) -> String) -> String {
+    format!("{}{}", signed(row.change, unit), if row.is_noise == Some(true) { " (noise)" } else { "" })
 }
 
 fn from_to(a: u64, b: u64, unit: fn(u64) -> String) -> String {
@@ -26,8 +32,8 @@ fn section<K, V>(heading: [&str; 4], rows: &[Change<K, V>], cells: impl Fn(&Chan
     if rows.is_empty() { String::new() } else { format!("\n{lines}{more}") }
 }
 
-fn cost_cells<K>(name: String, Change { a, b, change, .. }: &Change<K, Cost>) -> [String; 4] {
-    [name, signed(*change, time), from_to(a.time_ns, b.time_ns, time), from_to(a.calls, b.calls, count)]
+fn cost_cells<K>(name: String, row @ Change { a, b, .. }: &Change<K, Cost>) -> [String; 4] {
+    [name, change_cell(row, time), from_to(a.time_ns, b.time_ns, time), from_to(a.calls, b.calls, count)]
 }
 
 pub fn render(diff: &Diff) -> String {
@@ -40,34 +46,53 @@ pub fn render(diff: &Diff) -> String {
         None => "A does not communicate".into(),
     };
     let times = from_to(a.active_ns, b.active_ns, time);
-    let mut text = paragraph("", &format!("{pace}: {times}, start-up and shutdown aside."));
+    let noise = diff.noise.map_or(String::new(), |noise| {
+        let verdict = if diff.is_noise() { "That is within" } else { "That is beyond" };
+        format!(" {verdict} the noise of {} between these {} and {} runs.", percent(noise), a.runs, b.runs)
+    });
+    let mut text = paragraph("", &format!("{pace}: {times}, start-up and shutdown aside.{noise}"));
     text += &(paragraph("A: ", &a.verdict) + &paragraph("B: ", &b.verdict));
+    if !diff.settings.is_empty() {
+        let values = |values: &BTreeSet<String>| Vec::from_iter(values.iter().cloned()).join(" or ");
+        let rows = diff
+            .settings
+            .iter()
+            .map(|it| vec![format!("  {}", it.name), format!("{} → {}", values(&it.a), values(&it.b))]);
+        text += &format!("\nSettings that differ\n{}", table("{:<}  {:<}", rows));
+    }
     text += &section(["Functions, over all ranks", "change", "time", "calls"], &diff.functions, |row| {
         cost_cells(row.key.name.clone(), row)
     });
     text += &section(["Call sites", "change", "time", "calls"], &diff.sites, |row| {
-        cost_cells(format!("{} {}", row.key.function, shorten(&row.key.site, 30)), row)
+        cost_cells(format!("{} {}", row.key.function, Style::default().site(&row.key.site, 30)), row)
     });
-    text += &section(["Message sizes", "change", "bytes", "messages"], &diff.sizes, |Change { key, a, b, change }| {
-        let name = format!("{} from {}", key.layer.to_uppercase(), round_bytes(key.min_bytes));
-        [name, signed(*change, bytes), from_to(a.bytes, b.bytes, bytes), from_to(a.count, b.count, count)]
-    });
-    text += &section(["Ranks", "change", "computing", "waiting"], &diff.ranks, |Change { key, a, b, change }| {
+    if diff.paths.iter().take(MAX_ROWS).any(|row| row.key.caller.is_some()) {
+        text += &section(["Call paths", "change", "time", "calls"], &diff.paths, |row| {
+            let frame = row.key.caller.as_ref().or(row.key.path.first()).map(|it| Style::default().frame(it, 30));
+            cost_cells(format!("{} {}", row.key.function, frame.unwrap_or_default()), row)
+        });
+    }
+    text +=
+        &section(["Message sizes", "change", "bytes", "messages"], &diff.sizes, |row @ Change { key, a, b, .. }| {
+            let name = format!("{} from {}", key.layer.to_uppercase(), round_bytes(key.min_bytes));
+            [name, change_cell(row, bytes), from_to(a.bytes, b.bytes, bytes), from_to(a.count, b.count, count)]
+        });
+    text += &section(["Ranks", "change", "computing", "waiting"], &diff.ranks, |row @ Change { key, a, b, .. }| {
         let [computing, waiting] =
             [(a.computing_ns, b.computing_ns), (a.waiting_ns, b.waiting_ns)].map(|(a, b)| from_to(a, b, time));
-        [format!("rank {}", key.rank), signed(*change, time), computing, waiting]
+        [format!("rank {}", key.rank), change_cell(row, time), computing, waiting]
     });
     text += &section(
         ["Root causes of waiting", "change", "cost", ""],
         &diff.root_causes,
-        |Change { key, a, b, change }| {
+        |row @ Change { key, a, b, .. }| {
             let name = format!(
                 "rank {} {} {}",
                 key.rank,
                 if key.inside_call { "inside" } else { "before" },
-                shorten(&key.site, 40)
+                Style::default().site(&key.site, 40)
             );
-            [name, signed(*change, time), from_to(a.cost_ns, b.cost_ns, time), String::new()]
+            [name, change_cell(row, time), from_to(a.cost_ns, b.cost_ns, time), String::new()]
         },
     );
     let notes: String = diff.notes.iter().map(|note| paragraph("Note: ", note)).collect();

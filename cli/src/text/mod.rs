@@ -8,6 +8,7 @@ mod messages;
 mod protocols;
 mod ranks;
 pub mod status;
+mod style;
 mod waiting;
 
 use std::{
@@ -21,25 +22,31 @@ use commtrace_analyzer::{
     units::{bytes, count, counted, percent, share, time, whole_percent},
 };
 
+pub use style::Style;
+use style::shorten;
+
 const WIDTH: usize = 100;
 const MAX_FUNCTIONS: usize = 6;
 const MAX_SITES: usize = 5;
+const MAX_PATHS: usize = 5;
 const MAX_REGIONS: usize = 4;
 const MAX_ATTEMPTS: usize = 6;
 const MAX_NOTES: usize = 10;
 
-pub fn render(report: &Report) -> String {
+pub fn render(report: &Report, style: Style) -> String {
     let mut sections = vec![
         heading(report) + &waiting::verdict(report),
         attempts(report),
         ranks::last_calls(&report.per_rank),
         collectives::progress(report),
         collectives::warnings(&report.runtime_log),
-        waiting::section(report),
+        waiting::section(report, style),
+        ranks::roles(&report.roles, style),
         ranks::communication(report),
         collectives::section(report),
+        collectives::mpi_communicators(&report.mpi_communicators, style),
     ];
-    sections.extend([functions(report), sites(report), regions(report)]);
+    sections.extend([functions, sites, paths, regions].map(|section| section(report, style)));
     sections.extend(messages::sections(report));
     sections.push(protocols::section(&report.protocols));
     sections.push(notes(report));
@@ -65,18 +72,6 @@ fn paragraph(label: &str, text: &str) -> String {
     let indent = " ".repeat(label.len());
     let options = textwrap::Options::new(WIDTH).initial_indent(label).subsequent_indent(&indent).break_words(false);
     textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation)) + "\n"
-}
-
-/// Keeps the end, where a site has its line or its offset and module.
-fn shorten(text: &str, width: usize) -> String {
-    match text.chars().count().checked_sub(width + 1) {
-        Some(excess) => {
-            let end: String = text.chars().skip(excess + 2).collect();
-            // A C++ name reads better without a part of its namespace.
-            format!("…{}", end.find("::").map_or(&end[..], |at| &end[at..]))
-        }
-        None => text.into(),
-    }
 }
 
 fn table(format: &str, rows: impl Iterator<Item = Vec<String>>) -> String {
@@ -143,7 +138,7 @@ fn cost_table(title: &str, noun: &str, limit: usize, rows: Vec<(String, Cost)>) 
         return String::new();
     }
     let total = |rows: &[(String, Cost)]| rows.iter().fold(Cost::default(), |sum, (_, cost)| sum.plus(*cost));
-    let (shown, rest) = rows.split_at(if rows.len() > limit + 1 { limit } else { rows.len() });
+    let (shown, rest) = rows.split_at(if rows.len() - 1 > limit { limit } else { rows.len() });
     let rest = (!rest.is_empty()).then(|| (format!("{} more {noun}s", rest.len()), total(rest)));
     let whole = total(&rows).time_ns;
     let row = |(name, cost): &(String, Cost)| {
@@ -166,7 +161,7 @@ fn cost_table(title: &str, noun: &str, limit: usize, rows: Vec<(String, Cost)>) 
     )
 }
 
-fn functions(report: &Report) -> String {
+fn functions(report: &Report, style: Style) -> String {
     let own = report.functions.iter().filter(|row| !row.is_lifecycle && row.own.calls > 0);
     let mut rows: Vec<_> = own.map(|row| (row.name.clone(), row.own)).collect();
     rows.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.time_ns));
@@ -174,36 +169,58 @@ fn functions(report: &Report) -> String {
     cost_table(
         if enqueues { "Functions, on the host" } else { "Functions, over all ranks" },
         "function",
-        MAX_FUNCTIONS,
+        style.rows_or(MAX_FUNCTIONS),
         rows,
     )
 }
 
-fn sites(report: &Report) -> String {
+fn sites(report: &Report, style: Style) -> String {
     let sites = || report.sites.iter().filter(|row| !row.is_lifecycle);
-    let width = sites().take(MAX_SITES + 1).map(|row| row.function.len()).max().unwrap_or(0);
-    let rows = sites().map(|row| {
-        (format!("{:width$}  {}", row.function, shorten(&row.site, 54usize.saturating_sub(width).max(24))), row.cost)
+    let width =
+        sites().take(style.rows_or(MAX_SITES).saturating_add(1)).map(|row| row.function.len()).max().unwrap_or(0);
+    let rows = sites().enumerate().map(|(index, row)| {
+        let site = if index <= style.rows_or(MAX_SITES) { report.name_site(&row.site) } else { String::new() };
+        (format!("{:width$}  {}", row.function, style.site(&site, 54usize.saturating_sub(width).max(24))), row.cost)
     });
     cost_table(
         if report.functions.iter().any(|row| row.only_enqueues) { "Call sites, on the host" } else { "Call sites" },
         "site",
-        MAX_SITES,
+        style.rows_or(MAX_SITES),
         rows.collect(),
     )
 }
 
-fn regions(report: &Report) -> String {
+/// Only where they say more than the sites do.
+fn paths(report: &Report, style: Style) -> String {
+    let (paths, limit) = (|| report.paths.iter().filter(|row| !row.is_lifecycle), style.rows_or(MAX_PATHS));
+    if !paths().take(limit).any(|row| row.caller.is_some() || style.full_names && row.path.len() > 1) {
+        return String::new();
+    }
+    let width = paths().take(limit.saturating_add(1)).map(|row| row.function.len()).max().unwrap_or(0);
+    let rows = paths().map(|row| {
+        let frames = if style.full_names {
+            &row.path[..]
+        } else {
+            row.caller.as_ref().or(row.path.first()).map_or(&[][..], std::slice::from_ref)
+        };
+        let frames =
+            Vec::from_iter(frames.iter().map(|frame| style.frame(frame, 54usize.saturating_sub(width).max(24))));
+        (format!("{:width$}  {}", row.function, frames.join(" ← ")), row.cost)
+    });
+    cost_table("Call paths, by the caller that tells them apart", "path", limit, rows.collect())
+}
+
+fn regions(report: &Report, style: Style) -> String {
     if report.regions.is_empty() {
         return String::new();
     }
     let heading =
         ["Regions", "time", "entered", "calls", "in communication", "efficiency", "balance"].map(String::from).to_vec();
-    let rows = report.regions.iter().take(MAX_REGIONS).map(|region| {
+    let rows = report.regions.iter().take(style.rows_or(MAX_REGIONS)).map(|region| {
         let communication = percent(share(region.communication_ns, region.time_ns));
         let efficiency = |of: fn(Efficiency) -> f64| region.efficiency.map(of).map_or("·".into(), whole_percent);
         vec![
-            format!("  {}", shorten(&region.name, 28)),
+            format!("  {}", style.name(&region.name, 28)),
             time(region.time_ns),
             count(region.count),
             count(region.calls),
@@ -212,7 +229,7 @@ fn regions(report: &Report) -> String {
             efficiency(|it| it.load_balance),
         ]
     });
-    let more = report.regions.len().saturating_sub(MAX_REGIONS);
+    let more = report.regions.len().saturating_sub(style.rows_or(MAX_REGIONS));
     table("{:<}  {:>}  {:>}  {:>}  {:>}  {:>}  {:>}", std::iter::once(heading).chain(rows))
         + &if more > 0 { format!("  and {more} more\n") } else { String::new() }
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use commtrace_analyzer::{
     Report,
-    report::{Ending, RankRow},
-    units::{bar, name_ranks, percent, share, time},
+    report::{Ending, RankRow, Role},
+    units::{bar, name_ranks, percent, share, short_name, time, whole_percent},
 };
 
-use super::{shorten, table};
+use super::{Style, table};
 
 /// Beyond this many ranks, a few stand for all.
 const MAX_LISTED: usize = 6;
@@ -29,6 +29,23 @@ pub fn communication(report: &Report) -> String {
     let device = on_device
         .then(|| shares("Time in communication on the GPU, start-up and shutdown aside", ranks, |rank| rank.device_ns));
     host.map(|title| shares(title, ranks, in_calls)).into_iter().chain(device).collect::<Vec<_>>().join("\n")
+}
+
+pub fn roles(roles: &[Role], style: Style) -> String {
+    let row = |role: &Role| {
+        let times = [role.computing_ns, role.transfer_ns, role.waiting_ns];
+        let function = role
+            .function
+            .as_ref()
+            .map(|it| if style.full_names { it.clone() } else { style.name(&short_name(it), 40) });
+        let shares = times.map(|time_ns| whole_percent(share(time_ns, times.into_iter().fold(0, u64::saturating_add))));
+        Vec::from_iter(
+            [format!("  {}", name_ranks(&role.ranks)), function.unwrap_or_default()].into_iter().chain(shares),
+        )
+    };
+    let heading =
+        (!roles.is_empty()).then(|| ["Roles", "", "computing", "transfer", "waiting"].map(String::from).to_vec());
+    table("{:<}  {:<}  {:>}  {:>}  {:>}", heading.into_iter().chain(roles.iter().map(row)))
 }
 
 fn shares(title: &str, ranks: &[RankRow], busy_ns: fn(&RankRow) -> Option<u64>) -> String {
@@ -62,8 +79,11 @@ fn shares(title: &str, ranks: &[RankRow], busy_ns: fn(&RankRow) -> Option<u64>) 
 pub fn last_calls(ranks: &[RankRow]) -> String {
     let mut places: BTreeMap<String, Vec<u32>> = BTreeMap::new();
     for rank in ranks.iter().filter(|rank| rank.ending != Ending::Finished) {
-        let calls: Vec<_> =
-            rank.open_calls.iter().map(|call| format!("{} at {}", call.function, shorten(&call.site, 56))).collect();
+        let calls: Vec<_> = rank
+            .open_calls
+            .iter()
+            .map(|call| format!("{} at {}", call.function, Style::default().site(&call.site, 56)))
+            .collect();
         let place = if calls.is_empty() {
             "outside any call".into()
         } else {

@@ -3,15 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use commtrace_analyzer::{
+    Frame,
     check::{Activity, Outcome, RankStatus, State, Status},
     report::Ending,
-    units::{counted, name_ranks, time},
+    units::{counted, name_ranks, short_name, time},
 };
 use tabular::{Row, Table};
 
 use super::{findings::render_notes, paragraph, printable};
 
 const MAX_LINES: usize = 30;
+const MAX_FRAMES: usize = 8;
 
 fn doing(rank: &RankStatus) -> String {
     let at = rank.call.as_ref().zip(rank.site.as_ref()).map(|(call, site)| printable(&format!("{call} at {site}")));
@@ -28,6 +30,24 @@ fn doing(rank: &RankStatus) -> String {
         (_, Ending::Exited) => format!("exited{}", with("after")),
         _ => "finished".into(),
     }
+}
+
+/// The program's own frames, if they say more than the call's site does.
+fn stack(rank: &RankStatus) -> &[Frame] {
+    let own = &rank.stack[rank.system_frames..];
+    if rank.state == State::InCall && own.len() == 1 { &[] } else { own }
+}
+
+/// A frame has its line if all of these ranks are at that line.
+fn shared_stack(ranks: &[&RankStatus]) -> String {
+    let frames = stack(ranks[0]);
+    let name = |(depth, frame): (usize, &Frame)| match ranks.iter().all(|rank| stack(rank)[depth] == *frame) {
+        true => frame.to_string(),
+        false if frame.function.is_empty() => "an unnamed function".into(),
+        false => short_name(&frame.function),
+    };
+    let names = frames.iter().enumerate().take(MAX_FRAMES).map(name);
+    Vec::from_iter(names.chain((frames.len() > MAX_FRAMES).then(|| "…".into()))).join(" ← ")
 }
 
 pub fn render(status: &Status) -> String {
@@ -47,13 +67,16 @@ pub fn render_ranks(status: &Status) -> String {
         } else {
             ""
         };
-        groups.entry(format!("{life}{}", doing(rank))).or_default().push(rank);
+        // Ranks that compute in one function are seldom at one line of it.
+        let has_lines = rank.state == State::InCall;
+        let frames = Vec::from_iter(stack(rank).iter().map(|it| (&it.function, has_lines.then_some(&it.site))));
+        groups.entry((format!("{life}{}", doing(rank)), frames)).or_default().push(rank);
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_key(|(_, ranks)| (ranks.len(), ranks[0].rank));
 
     let mut table = Table::new("  {:<}  {:<}  {:<}  {:<}");
-    for (doing, ranks) in groups.iter().take(MAX_LINES) {
+    for ((doing, frames), ranks) in groups.iter().take(MAX_LINES) {
         let mut lists: Vec<_> = ranks.iter().map(|rank| &rank.waiting_for).collect();
         lists.dedup_by(|one, other| one.is_shared_with(other));
         let awaited = Vec::from_iter(lists.into_iter().flat_map(|list| list.ranks()).collect::<BTreeSet<_>>());
@@ -73,6 +96,9 @@ pub fn render_ranks(status: &Status) -> String {
             duration,
             whom,
         ]));
+        if !frames.is_empty() {
+            table.add_heading(paragraph("      in ", &shared_stack(ranks)).trim_end());
+        }
     }
     let (conclusion, stalled_ns) = (&status.conclusion, status.conclusion.stalled_ns);
     let attempt = conclusion.which_attempt().map_or(String::new(), |it| format!(" ({it})"));

@@ -8,9 +8,11 @@ use commtrace_analyzer::{
     units::{count, share, time, whole_percent},
 };
 
-use super::{paragraph, shorten, table};
+use super::{Style, paragraph, table};
 
 const MAX_CAUSES: usize = 3;
+/// Of one cause.
+const MAX_FUNCTIONS: usize = 2;
 const MAX_KINDS: usize = 3;
 /// Rows under this share of the waiting are left to the JSON.
 const MIN_SHARE: f64 = 0.02;
@@ -21,7 +23,7 @@ pub fn verdict(report: &Report) -> String {
     paragraph("", &report.verdict) + &others.map(|finding| paragraph("Also: ", &finding.message)).collect::<String>()
 }
 
-pub fn section(report: &Report) -> String {
+pub fn section(report: &Report, style: Style) -> String {
     let Some(efficiency) = report.efficiency.filter(|_| report.per_rank.len() > 1) else { return String::new() };
     let [parallel, balance, communication] =
         [efficiency.parallel, efficiency.load_balance, efficiency.communication].map(whole_percent);
@@ -29,16 +31,18 @@ pub fn section(report: &Report) -> String {
         "Efficiency".into(),
         format!("{parallel} parallel = {balance} load balance × {communication} communication"),
     ]];
-    lines.extend(report.critical_path.as_ref().and_then(path).map(|text| ["Critical path".into(), text]));
+    lines.extend(
+        report.critical_path.as_ref().and_then(|it| path(report, it, style)).map(|text| ["Critical path".into(), text]),
+    );
     lines.extend((report.waiting_ns > 0).then(|| ["Waiting".into(), kinds(report)]));
-    table("{:<}  {:<}", lines.into_iter().map(Vec::from)) + &causes(report)
+    table("{:<}  {:<}", lines.into_iter().map(Vec::from)) + &causes(report, style)
 }
 
-fn path(path: &CriticalPath) -> Option<String> {
+fn path(report: &Report, path: &CriticalPath, style: Style) -> Option<String> {
     let (rank, &most) = path.by_rank_ns.iter().enumerate().rev().max_by_key(|&(_, time_ns)| time_ns)?;
     let site = path.by_site.iter().max_by_key(|row| row.before_ns).filter(|row| row.before_ns > 0).map(|row| {
         let part = whole_percent(share(row.before_ns, path.time_ns));
-        format!("; {part} on rank {} before {}", row.rank, shorten(&row.site, 30))
+        format!("; {part} on rank {} before {}", row.rank, style.site(&report.name_site(&row.site), 40))
     });
     let part = whole_percent(share(most, path.time_ns));
     Some(format!("{}, {part} on rank {rank}{}", time(path.time_ns), site.unwrap_or_default()))
@@ -58,20 +62,37 @@ fn kinds(report: &Report) -> String {
     format!("{}: {}", time(report.waiting_ns), shown.join(", "))
 }
 
-fn causes(report: &Report) -> String {
-    let matters = |cause: &&RootCause| share(cause.cost_ns, report.waiting_ns) >= MIN_SHARE && !report.healthy;
-    let row = |cause: &RootCause| {
-        let place = if cause.inside_call { "inside" } else { "before" };
-        vec![
+fn causes(report: &Report, style: Style) -> String {
+    let matters = |cause: &&RootCause| {
+        style.has_all_rows() || share(cause.cost_ns, report.waiting_ns) >= MIN_SHARE && !report.healthy
+    };
+    let rows = |cause: &RootCause| {
+        let (place, width) =
+            (if cause.inside_call { "inside" } else { "before" }, 50usize.saturating_sub(cause.function.len()).max(20));
+        let site = match &cause.caller {
+            Some(frame) => format!("from {}", style.frame(frame, width - 5)),
+            None => style.site(&cause.site, width),
+        };
+        let own = vec![
             format!("  rank {}", cause.rank),
-            format!(
-                "{place} {} {}",
-                cause.function,
-                shorten(&cause.site, 44usize.saturating_sub(cause.function.len()).max(20))
-            ),
+            format!("{place} {} {site}", cause.function),
             format!("late {} × {}", count(cause.delays), time(cause.delay_ns)),
             format!("costs {}", time(cause.cost_ns)),
-        ]
+        ];
+        let reason = cause.reason.words();
+        let detail = |text: String, amount: String| {
+            vec![String::new(), format!("  {}", text.trim_start()), amount, String::new()]
+        };
+        let code = cause.code.iter().take(style.rows_or(MAX_FUNCTIONS));
+        let code = code.map(|row| {
+            detail(
+                format!("{reason} in {}", style.frame(&row.frame, 52 - reason.len())),
+                format!("{} more", time(row.time_ns)),
+            )
+        });
+        let only_reason = (cause.code.is_empty() && !reason.is_empty()).then(|| detail(reason.into(), String::new()));
+        Vec::from_iter([own].into_iter().chain(code).chain(only_reason))
     };
-    table("{:<}  {:<}  {:<}  {:<}", report.root_causes.iter().take(MAX_CAUSES).filter(matters).map(row))
+    let shown = report.root_causes.iter().take(style.rows_or(MAX_CAUSES)).filter(matters);
+    table("{:<}  {:<}  {:<}  {:<}", shown.flat_map(rows))
 }

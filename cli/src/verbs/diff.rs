@@ -3,17 +3,20 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::ensure;
-use commtrace_analyzer::{Diff, Report, report::Ending};
+use commtrace_analyzer::{Diff, Report, diff::named_runs, report::Ending};
 
 use crate::{input::Input, progress::with_bar, text};
 
-/// Show what changed between two runs
+/// Show what changed between two runs, or between two sets of runs
 #[derive(clap::Args)]
+#[command(override_usage = "commtrace diff [OPTIONS] <A> <B>\n       commtrace diff [OPTIONS] <A>... --to <B>...")]
 pub struct Args {
-    /// The trace to compare with: a directory, or a packed trace
-    a: PathBuf,
-    /// The new trace
-    b: PathBuf,
+    /// The trace to compare with and the new trace, each a directory or a packed trace. With --to, several runs to compare with
+    #[arg(required = true, value_name = "A")]
+    traces: Vec<PathBuf>,
+    /// The new runs. With several on each side, a change is told from the variation between runs
+    #[arg(long, num_args = 1.., value_name = "B")]
+    to: Vec<PathBuf>,
     /// Exit with 1 if B is slower than A by more than this, such as 10%
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     fail_above: Option<f64>,
@@ -36,17 +39,24 @@ fn read(path: PathBuf) -> anyhow::Result<Report> {
     Ok(with_bar("reading", |progress| Report::of(&job, progress)))
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (a, b) = (read(args.a)?, read(args.b)?);
-    let diff = Diff::between(&a, &b);
+pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
+    if args.to.is_empty() {
+        ensure!(args.traces.len() == 2, "diff takes two traces, or several with --to before the new ones");
+        args.to.extend(args.traces.pop());
+    }
+    let read_all = |paths: Vec<_>| paths.into_iter().map(read).collect::<anyhow::Result<Vec<_>>>();
+    let (a, b) = (read_all(args.traces)?, read_all(args.to)?);
+    let diff = Diff::between([&a, &b]);
     text::print(&if args.json { serde_json::to_string_pretty(&diff)? + "\n" } else { text::diff::render(&diff) })?;
     let Some(limit) = args.fail_above else { return Ok(ExitCode::SUCCESS) };
-    for (name, report) in [("A", &a), ("B", &b)] {
+    for (name, report) in named_runs([&a, &b]) {
         let has_finished = report.per_rank.iter().all(|rank| rank.ending == Ending::Finished);
         ensure!(has_finished, "--fail-above cannot judge these runs: {name} did not finish");
         ensure!(report.active_ns > 0, "--fail-above cannot judge these runs: {name} does not communicate");
     }
-    let Some(percent) = diff.change.map(|change| 100.0 * change).filter(|&percent| percent > limit + 1e-9) else {
+    let Some(percent) =
+        diff.change.map(|change| 100.0 * change).filter(|&percent| percent > limit + 1e-9 && !diff.is_noise())
+    else {
         return Ok(ExitCode::SUCCESS);
     };
     eprintln!("commtrace: B is {percent:.1}% slower than A, which is above {limit}%");

@@ -14,6 +14,8 @@ pub struct Args {
     /// Print everything, as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    style: text::Style,
     /// Write the viewer's summary to this file instead, as one page that needs nothing else
     #[arg(long, value_name = "FILE", conflicts_with = "json")]
     html: Option<PathBuf>,
@@ -39,6 +41,7 @@ fn report(args: Args, team: Team) -> anyhow::Result<ExitCode> {
     let Some(report) = with_bar("reading", |progress| Report::of_team(&job, progress)) else {
         return Ok(ExitCode::SUCCESS);
     };
-    let output = if args.json { serde_json::to_string_pretty(&report)? + "\n" } else { text::render(&report) };
+    let output =
+        if args.json { serde_json::to_string_pretty(&report)? + "\n" } else { text::render(&report, args.style) };
     text::print(&output)
 }

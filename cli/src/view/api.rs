@@ -25,6 +25,7 @@ use super::{
     catalogue::{Catalogue, Version},
 };
 use crate::{
+    input::with_index,
     time::parse_time,
     verbs::export::{DEFAULT_MAX_SLICES, parse_layer},
 };
@@ -147,7 +148,7 @@ impl Request {
         self.shelf.subjects.get_or_make(self.key.clone(), || {
             Ok(match &paths[..] {
                 [dir] if Dataset::is_at(dir) => Subject::Dataset(Arc::new(Dataset::read(dir)?)),
-                _ => Subject::Trace(Job::load(Trace::open(paths)?, *attempt, &|_, _| {})?.into()),
+                _ => Subject::Trace(Job::load(with_index(Trace::open(paths)?)?, *attempt, &|_, _| {})?.into()),
             })
         })
     }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use commtrace_analyzer::{Dataset, Trace, traces_under};
+use commtrace_analyzer::{Dataset, INDEX_EXTENSION, Trace, traces_under};
 
 pub struct Catalogue {
     given: Vec<PathBuf>,
@@ -88,8 +88,9 @@ impl Catalogue {
                 "{} is a link to a file outside the given paths; name that file's directory too",
                 file.display()
             );
-            // Reading a trace stores its source lines beside it.
-            if file.extension().is_none_or(|extension| extension != "clines") {
+            // Reading a trace stores its source lines and its index beside it, each first under a hidden name.
+            let is_hidden = file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".commtrace-"));
+            if !is_hidden && file.extension().is_none_or(|it| it != "clines" && it != INDEX_EXTENSION) {
                 (file, about.len(), about.modified().ok()).hash(stamp);
             }
         }

@@ -9,8 +9,12 @@ use crate::Definition;
 
 /// Each library's prefix, and the names that may follow it. A word that ends in `_` is a further prefix.
 ///
-/// The names are those in the configuration tables of UCX 1.12 to 1.22 and of UCC, and the parameters of NCCL since 2.18.
-const SETTINGS: [(&str, &str); 4] = [
+/// The names are those in the configuration tables of UCX 1.12 to 1.22 and of UCC, and the parameters of NCCL since 2.18. Of
+/// MPI's and OpenMP's variables there are only those that choose a transport, a threshold, an algorithm or the threads.
+const SETTINGS: [(&str, &str); 7] = [
+    ("OMPI_MCA_", include_str!("open_mpi.txt")),
+    ("MPIR_CVAR_", include_str!("mpich.txt")),
+    ("OMP_", "NUM_THREADS PLACES PROC_BIND SCHEDULE WAIT_POLICY"),
     ("UCX_", include_str!("ucx.txt")),
     ("UCC_", include_str!("ucc.txt")),
     ("NCCL_", include_str!("nccl.txt")),
@@ -19,7 +23,7 @@ const SETTINGS: [(&str, &str); 4] = [
 
 /// Whether a library is known to read this variable. Any other may hold a password, whatever its name starts with.
 pub fn is_setting(variable: &str) -> bool {
-    static WORDS: LazyLock<[FxHashSet<&str>; 4]> =
+    static WORDS: LazyLock<[FxHashSet<&str>; SETTINGS.len()]> =
         LazyLock::new(|| SETTINGS.map(|(_, words)| words.split_whitespace().collect()));
     fn is_made_of(words: &FxHashSet<&str>, name: &str, prefixes_left: u32) -> bool {
         let mut splits = name.match_indices('_').map(|(at, _)| name.split_at(at + 1));

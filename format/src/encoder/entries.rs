@@ -40,19 +40,32 @@ impl<S: ChunkSink> Encoder<S> {
         self.enter_slot(Slot(slot), true, now())
     }
 
-    /// Publishes the entry of a call that this chunk already has. The chunk must [have space](Self::has_space).
+    /// Publishes the entry of a call that this chunk already has. The chunk should [have space](Self::has_space).
     #[inline(always)]
     pub fn enter_slot(&mut self, Slot(slot): Slot, may_fail_as_poll: bool, now: Ticks) -> OpenCall {
-        let (clock_before, start) = (self.clock, self.used);
-        let ticks = now.0.wrapping_sub(clock_before.0);
-        if ticks < SHORT_ENTER_TICKS {
-            self.put(short_entry(slot, ticks));
-            self.clock = now;
-        } else {
+        self.enter_slot_soon(Slot(slot), may_fail_as_poll, now).unwrap_or_else(|| {
+            let (clock_before, start) = (self.clock, self.used);
             self.enter_long(slot, now);
-        }
+            self.count_entry(slot, may_fail_as_poll.then_some((start, clock_before)))
+        })
+    }
+
+    /// As [`Self::enter_slot`], if the chunk has space and the last record was a short time ago. It calls nothing.
+    #[inline(always)]
+    pub fn enter_slot_soon(&mut self, Slot(slot): Slot, may_fail_as_poll: bool, now: Ticks) -> Option<OpenCall> {
+        let start = Some(self.used).filter(|_| self.has_space())?;
+        let clock_before = self.clock;
+        let ticks = Some(now.0.wrapping_sub(clock_before.0)).filter(|&ticks| ticks < SHORT_ENTER_TICKS)?;
+        self.clock = now;
+        self.put(start, short_entry(slot, ticks));
+        Some(self.count_entry(slot, may_fail_as_poll.then_some((start, clock_before))))
+    }
+
+    /// For a call that may be a failed poll, `before` has the length of the records and the clock before its entry.
+    #[inline(always)]
+    fn count_entry(&mut self, slot: u16, before: Option<(usize, Ticks)>) -> OpenCall {
         self.header.calls += 1;
-        if may_fail_as_poll {
+        if let Some((start, clock_before)) = before {
             self.last_entry = LastEntry { start, end: self.used, clock_before };
         }
         OpenCall::new(self.header.sequence, slot)
@@ -72,7 +85,7 @@ impl<S: ChunkSink> Encoder<S> {
             // An entry, and an exit no tick later.
             Ok(slot) if self.has_space() && ticks < SHORT_ENTER_TICKS => {
                 let [a, b, c, d] = short_entry(slot, ticks);
-                self.put([a, b, c, d, 1, 0]);
+                self.put(self.used, [a, b, c, d, 1, 0]);
                 self.clock = now;
             }
             _ => self.mark_anew(function, address, args, now),
@@ -89,7 +102,7 @@ impl<S: ChunkSink> Encoder<S> {
     #[cold]
     fn enter_long(&mut self, slot: u16, now: Ticks) {
         self.start_clock(now);
-        let ticks = self.advance_clock(now);
+        let ticks = self.advance_clock(now, false);
         let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
         write_long_enter(&mut out, slot, ticks);
         let used = out.at;
@@ -99,7 +112,7 @@ impl<S: ChunkSink> Encoder<S> {
     #[cold]
     fn enter_oversized(&mut self, function: FunctionId, address: u64, args: &[u64], now: Ticks) -> OpenCall {
         self.start_clock(now);
-        let (site, thread, ticks) = (self.sink.locate(function, address), self.thread, self.advance_clock(now));
+        let (site, thread, ticks) = (self.sink.locate(function, address), self.thread, self.advance_clock(now, false));
         let sequence = self.header.sequence;
         self.header.calls += 1;
         self.append_own_chunk(args.len(), |out| {

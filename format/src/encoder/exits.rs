@@ -25,16 +25,24 @@ impl<S: ChunkSink> Encoder<S> {
         self.signatures.get(slot.0).results_version
     }
 
-    /// Publishes the exit of the call that was just entered, with the results of its slot's last call.
     #[inline(always)]
-    pub fn exit_as_before(&mut self, now: Ticks) {
-        let ticks = now.0.wrapping_sub(self.clock.0);
-        if ticks < SHORT_EXIT_TICKS {
-            self.put(((ticks as u16) << 1 | 1).to_le_bytes());
-            self.clock = now;
-        } else {
+    fn exit_as_before(&mut self, now: Ticks) {
+        if !self.exit_soon_as_before(now) {
             self.exit_long(now);
         }
+    }
+
+    /// Publishes the exit of the call that was just entered, with the results of its slot's last call. False if the call took
+    /// too long for a short record.
+    #[inline(always)]
+    pub fn exit_soon_as_before(&mut self, now: Ticks) -> bool {
+        let ticks = now.0.wrapping_sub(self.clock.0);
+        let is_short = ticks < SHORT_EXIT_TICKS && self.used < CAPACITY - 2;
+        if is_short {
+            self.clock = now;
+            self.put(self.used, ((ticks as u16) << 1 | 1).to_le_bytes());
+        }
+        is_short
     }
 
     /// Ends the innermost open call when its [`OpenCall`] is gone, as after a `longjmp`.
@@ -45,7 +53,7 @@ impl<S: ChunkSink> Encoder<S> {
 
     #[cold]
     fn exit_long(&mut self, now: Ticks) {
-        let ticks = self.advance_clock(now);
+        let ticks = self.advance_clock(now, true);
         let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
         out.byte(kind::LONG_EXIT);
         out.varint(ticks);
@@ -55,7 +63,7 @@ impl<S: ChunkSink> Encoder<S> {
 
     #[inline(always)]
     fn exit_with_results(&mut self, slot: u16, results: &[u64], now: Ticks) {
-        let ticks = self.advance_clock(now);
+        let ticks = self.advance_clock(now, true);
         let base = &mut self.sites[self.signatures.get(slot).site as usize];
         let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
         write_results(&mut out, ticks, results, self.signatures.words(base.results));
@@ -71,7 +79,7 @@ impl<S: ChunkSink> Encoder<S> {
         if entry_is_in_chunk || self.used + length > CAPACITY {
             self.seal();
         }
-        let ticks = self.advance_clock(now);
+        let ticks = self.advance_clock(now, true);
         if length > CAPACITY {
             return self.append_own_chunk(results.len(), |out| write_results(out, ticks, results, &[]));
         }

@@ -12,10 +12,10 @@ mod signatures;
 mod sink;
 
 use rustc_hash::FxHashMap;
-pub use sink::{ChunkSink, MemorySink};
+pub use sink::{ChunkSink, IntervalKind, MemorySink};
 
 use crate::{
-    Buffer, ChunkHeader, FunctionId, LocationId, ProcessId, Ticks,
+    Buffer, ChunkHeader, FunctionId, LocationId, MEASURED_INTERVAL, ProcessId, Ticks,
     record::{RecordWriter, Span, kind},
     signatures::Signatures,
 };
@@ -145,8 +145,7 @@ impl<S: ChunkSink> Encoder<S> {
     }
 
     #[inline(always)]
-    fn put<const N: usize>(&mut self, record: [u8; N]) {
-        let at = self.used;
+    fn put<const N: usize>(&mut self, at: usize, record: [u8; N]) {
         self.buffer.append(at, record);
         self.used = at + N;
     }
@@ -166,10 +165,25 @@ impl<S: ChunkSink> Encoder<S> {
     }
 
     /// Moves the clock to `now`, but never backwards: counters of different cores may disagree by a few ticks.
-    fn advance_clock(&mut self, now: Ticks) -> u64 {
+    #[inline(always)]
+    fn advance_clock(&mut self, now: Ticks, is_exit: bool) -> u64 {
         let ticks = now.since(self.clock);
+        if ticks >= MEASURED_INTERVAL {
+            self.end_long_interval(now, is_exit);
+        }
         self.clock = self.clock.max(now);
         ticks.0
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn end_long_interval(&mut self, now: Ticks, is_exit: bool) {
+        let kind = match () {
+            () if is_exit => IntervalKind::InCall,
+            () if self.last_poll_end > self.clock => IntervalKind::Polling,
+            () => IntervalKind::BetweenCalls,
+        };
+        self.sink.end_long_interval(self.clock..now, kind);
     }
 }
 

@@ -8,6 +8,8 @@ use crate::{
     signatures::Vacancy,
 };
 
+const MAX_SITES_SEARCHED: usize = 64;
+
 impl<S: ChunkSink> Encoder<S> {
     /// Writes a new signature and returns its slot, or `None` if no buffer could hold it.
     #[inline(always)]
@@ -60,18 +62,27 @@ impl<S: ChunkSink> Encoder<S> {
         if self.sites.is_empty() {
             write_thread(&mut out, self.thread);
         }
-        write_site(&mut out, function, site);
+        // Calls of one function mostly share a communicator and a datatype, whose ids are long.
+        let similar = self.sites.iter().enumerate().rev().take(MAX_SITES_SEARCHED).find(|(_, it)| it.key.1 == function);
+        match similar {
+            Some((number, _)) => write_place(&mut out, kind::SIMILAR_SITE, number as u64, site),
+            None => write_site(&mut out, function, site),
+        }
         self.used = out.at;
-        let number = self.sites.len() as u16;
-        self.sites.push(SiteBase { key: (address, function), ..SiteBase::default() });
+        let (number, args) = (self.sites.len() as u16, similar.map(|(_, it)| it.args).unwrap_or_default());
+        self.sites.push(SiteBase { key: (address, function), args, ..SiteBase::default() });
         self.site_numbers.insert((address, function), number);
         number
     }
 }
 
 pub(super) fn write_site(out: &mut RecordWriter, function: FunctionId, site: Site) {
-    out.byte(kind::SITE);
-    for number in [function.0.into(), site.module.0.into(), site.offset] {
+    write_place(out, kind::SITE, function.0.into(), site);
+}
+
+fn write_place(out: &mut RecordWriter, kind: u8, first: u64, site: Site) {
+    out.byte(kind);
+    for number in [first, site.module.0.into(), site.offset] {
         out.varint(number);
     }
 }

@@ -1,6 +1,15 @@
 //! What takes an encoder's finished chunks.
 
-use crate::{ChunkHeader, ClockSample, FunctionId, ModuleId, Site};
+use crate::{ChunkHeader, ClockSample, FunctionId, ModuleId, Site, Ticks};
+
+/// Where a thread was between two of its records.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum IntervalKind {
+    BetweenCalls,
+    InCall,
+    /// In a run of failed polls that are only counted. The interval begins with the run.
+    Polling,
+}
 
 /// Where an encoder's chunks go.
 pub trait ChunkSink {
@@ -11,6 +20,9 @@ pub trait ChunkSink {
     fn append(&mut self, header: &ChunkHeader, records: &[u8]);
 
     fn sample_clock(&mut self) -> Option<ClockSample>;
+
+    /// Called before a record that comes [`MEASURED_INTERVAL`](crate::MEASURED_INTERVAL) or more after the last.
+    fn end_long_interval(&mut self, _interval: std::ops::Range<Ticks>, _kind: IntervalKind) {}
 }
 
 /// Collects chunks in memory, with each address as its own site.

@@ -1,8 +1,12 @@
-//! Where a call comes from: the user's frame behind a binding, a script's line, and the file that holds an address.
+//! Where a call comes from and what a thread runs: native frames, a script's lines, and the file that holds an address.
 
-mod caller;
+mod call_paths;
 mod modules;
 pub mod python;
+mod rules;
+mod stack_words;
+mod unwind;
 
-pub use caller::{Callers, UserFrame};
-pub use modules::Modules;
+pub use call_paths::{CallPaths, KnownPath};
+pub use modules::{Modules, path_word};
+pub use unwind::{Registers, Stack, Unwinder};

@@ -18,7 +18,14 @@ use crate::sys::{
 };
 
 /// Keeps the ids of scripts apart from those of binaries.
-const FIRST_SCRIPT: u32 = 1 << 20;
+const FIRST_SCRIPT: u32 = ModuleId::PATH.0 + 1;
+/// Set in a word that is the number of a call path. No address has it.
+const IS_PATH: usize = 1 << 62;
+
+/// What the encoder takes in place of an address.
+pub fn path_word(number: u32) -> u64 {
+    IS_PATH as u64 | u64::from(number)
+}
 
 #[derive(Default)]
 pub struct Modules {
@@ -37,6 +44,9 @@ impl Modules {
             let new = self.scripts.insert(id).then(|| python::function(number)).flatten();
             let script = new.map(|(file, function)| Definition::Script(Script { id, file, function }));
             return (Site { module: id, offset: line.into() }, script);
+        }
+        if address & IS_PATH != 0 {
+            return (Site::of_path(address as u32), None);
         }
         let unload_count = unload_count();
         if std::mem::replace(&mut self.unload_count, unload_count) != unload_count {
@@ -75,7 +85,8 @@ impl Modules {
 
 /// The linker has no name for the program, and a relative one is void once the job changes directory.
 fn path_of(name: &[u8], segment: &std::ops::Range<usize>) -> Vec<u8> {
-    if name.starts_with(b"/") {
+    // The kernel's own library is in no file.
+    if name.starts_with(b"/") || name.starts_with(b"linux-vdso") {
         return name.to_vec();
     }
     let mappings = std::fs::read_dir("/proc/self/map_files").into_iter().flatten().flatten();

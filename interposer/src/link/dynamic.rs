@@ -49,7 +49,7 @@ impl<'a> Object<'a> {
     }
 
     /// The address of a function that the object exports, by its GNU hash table.
-    pub(super) fn function(&self, name: &CStr) -> Option<usize> {
+    pub fn function(&self, name: &CStr) -> Option<usize> {
         let (table, symbols) = (self.dynamic_table(DT_GNU_HASH)?.as_chunks().0, self.symbols()?);
         let word = |index: usize| table.get(index).map(|&bytes| u32::from_ne_bytes(bytes) as usize);
         let (bucket_count, first_symbol, buckets) = (word(0)?, word(1)?, 4 + 2 * word(2)?);

@@ -2,6 +2,7 @@
 
 pub mod ask;
 mod copies;
+mod dlclose;
 mod dlerror;
 pub mod dlsym;
 mod dynamic;
@@ -16,6 +17,7 @@ mod symbol;
 pub mod table;
 
 pub use copies::Copies;
+pub use dlclose::known_unloads;
 pub use entry::{Entry, Registers, SavedArguments};
 pub(crate) use entry::{detour, export};
 pub use launcher::restart_if_amended;

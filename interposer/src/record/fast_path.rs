@@ -1,6 +1,10 @@
 //! The fast path, for a call that repeats.
 
-use std::{marker::PhantomData, ptr::NonNull};
+use std::{
+    marker::PhantomData,
+    ptr::NonNull,
+    sync::atomic::{Ordering, compiler_fence},
+};
 
 use commtrace_format::{Layer, OpenCall, Ticks};
 
@@ -8,9 +12,10 @@ use super::{
     Exit,
     location::{LayerStates, Location, activity, layers_of},
     recording::{activity_of, forward, return_to},
-    repeats::{OUTPUTS, Repeat},
+    repeats::{CallKey, OUTPUTS, Repeat},
 };
 use crate::{
+    callsite::KnownPath,
     link::Entry,
     sys::{clock, panics::caught},
 };
@@ -29,7 +34,52 @@ pub struct FastPath<S> {
     activity: usize,
 }
 
+impl Location {
+    #[inline(always)]
+    fn enter_expected(&mut self, key: CallKey, may_fail_as_poll: bool) -> Option<(OpenCall, NonNull<Repeat>)> {
+        let next = self.repeats.next(key)?;
+        // Reading the counter waits for all earlier instructions. Those after it overlap with the real function's.
+        let now = caught(clock::counter)?;
+        let repeat = next.confirm(key)?;
+        // Safety: the repeat is this thread's.
+        let slot = unsafe { repeat.as_ref() }.slot;
+        Some((self.encoder.enter_slot_soon(slot, may_fail_as_poll, now)?, repeat))
+    }
+
+    #[inline(always)]
+    fn enter_repeat(&mut self, key: CallKey, may_fail_as_poll: bool) -> Option<(OpenCall, NonNull<Repeat>)> {
+        let repeat = match self.repeats.expected(key) {
+            Some(repeat) => repeat,
+            _ if !self.repeats.may_have(key) => return None,
+            _ if key.outer != activity::IDLE => self.repeats.find(key, &KnownPath::of_inner(key.entry))?,
+            _ => self.repeats.find(key, self.paths.find(key.entry)?)?,
+        };
+        // Safety: the repeat is this thread's.
+        let slot = unsafe { repeat.as_ref() }.slot;
+        Some((caught(|| self.encoder.enter_slot(slot, may_fail_as_poll, clock::counter()))?, repeat))
+    }
+}
+
 impl<S: LayerStates> FastPath<S> {
+    /// For the call that is expected next, if it comes soon. This calls nothing, so a wrapper can leave its arguments in
+    /// their registers.
+    #[inline(always)]
+    pub fn enter_expected(entry: Entry, words: &[usize], may_fail_as_poll: bool) -> Option<Self> {
+        let mut pointer = Location::attached().filter(|&location| activity_of(location) == activity::IDLE)?;
+        // Safety: the location is this thread's, and no call is open on it.
+        let location = unsafe { pointer.as_mut() };
+        location.activity = activity::RECORDING;
+        compiler_fence(Ordering::SeqCst);
+        let key = CallKey { stamp: location.stamp(), entry: &entry, outer: activity::IDLE, words };
+        let Some((call, repeat)) = location.enter_expected(key, may_fail_as_poll) else {
+            location.activity = activity::IDLE;
+            return None;
+        };
+        location.repeats.set_last(repeat);
+        let (outer, forwarding) = (activity::IDLE, entry.stack_pointer);
+        Some(Self { location: pointer, layers: PhantomData, repeat, call, outer, forwarding, activity: 0 })
+    }
+
     #[inline(always)]
     pub fn enter(entry: Entry, key: &[usize], may_fail_as_poll: bool) -> Option<Self> {
         let pointer = Location::attached().filter(|&location| activity_of(location) == activity::IDLE)?;
@@ -59,12 +109,13 @@ impl<S: LayerStates> FastPath<S> {
         // Safety: the location is this thread's, and an outer call holds no reference to it while it is forwarded.
         let location = unsafe { pointer.as_mut() };
         let (stamp, is_inner) = (location.encoder.has_space().then(|| location.stamp())?, outer != activity::IDLE);
-        let repeat = location.repeats.find(&entry, outer, key, stamp)?;
         location.activity = activity::RECORDING;
-        let Some(call) = caught(|| location.encoder.enter_slot(repeat.slot, may_fail_as_poll, clock::counter())) else {
+        let key = CallKey { stamp, entry: &entry, outer, words: key };
+        let Some((call, repeat)) = location.enter_repeat(key, may_fail_as_poll) else {
             location.activity = outer;
             return None;
         };
+        location.repeats.set_last(repeat);
         if is_inner {
             location.nested += 1;
             location.encoder.disown();
@@ -72,7 +123,7 @@ impl<S: LayerStates> FastPath<S> {
         Some(Self {
             location: pointer,
             layers: PhantomData,
-            repeat: repeat.into(),
+            repeat,
             call,
             outer,
             forwarding: entry.stack_pointer | marks,
@@ -112,18 +163,23 @@ impl<S: LayerStates> FastPath<S> {
         self.activity == self.forwarding
     }
 
-    /// Writes the exit if the call's raw outputs are as they were last time, since then so are its results.
+    /// Ends a short call of the program's own whose raw outputs are as they were last time, since then so are its results.
     #[inline(always)]
-    pub fn exit_as_before(&mut self, outputs: &[u64], now: Ticks) -> bool {
+    pub fn end_as_before(self, outputs: &[u64], now: Ticks) -> Result<(), Self> {
         // Safety: both are this thread's, and nothing else refers to them.
-        let (repeat, encoder) = unsafe { (self.repeat.as_ref(), &mut (*self.location.as_ptr()).encoder) };
-        let is_as_before = self.is_undisturbed()
+        let (repeat, location) = unsafe { (self.repeat.as_ref(), &mut *self.location.as_ptr()) };
+        let has_ended = self.is_undisturbed()
+            && self.outer == activity::IDLE
             && outputs.iter().zip(&repeat.words[OUTPUTS..]).all(|(new, known)| *new == *known as u64)
-            && repeat.results_version == encoder.results_version(repeat.slot);
-        if is_as_before {
-            encoder.exit_as_before(now);
+            && repeat.results_version == location.encoder.results_version(repeat.slot)
+            && location.encoder.exit_soon_as_before(now);
+        if !has_ended {
+            return Err(self);
         }
-        is_as_before
+        compiler_fence(Ordering::SeqCst);
+        location.activity = activity::IDLE;
+        std::mem::forget(self);
+        Ok(())
     }
 
     #[inline(always)]
@@ -136,7 +192,7 @@ impl<S: LayerStates> FastPath<S> {
     #[inline(always)]
     pub fn remember(&mut self, outputs: &[u64]) {
         if self.is_undisturbed() {
-            // Safety: as in `exit_as_before`.
+            // Safety: as in `end_as_before`.
             let (repeat, encoder) = unsafe { (self.repeat.as_mut(), &(*self.location.as_ptr()).encoder) };
             repeat.words[OUTPUTS..].iter_mut().zip(outputs).for_each(|(known, new)| *known = *new as usize);
             repeat.results_version = encoder.results_version(repeat.slot);

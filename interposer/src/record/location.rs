@@ -6,7 +6,8 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
-use commtrace_format::{ChunkHeader, ChunkSink, ClockSample, Encoder, FunctionId, Site};
+use commtrace_format::{ChunkHeader, ChunkSink, ClockSample, Encoder, FunctionId, IntervalKind, Site, Ticks};
+use commtrace_settings::Sampling;
 
 use super::{
     process::{self, Process},
@@ -15,15 +16,16 @@ use super::{
     recording::activity_of,
     repeats::Repeats,
     suspended,
+    time_use::TimeMeter,
 };
 use crate::{
-    callsite::{Callers, python::Frames},
-    link::Symbol,
+    callsite::{CallPaths, python::Frames},
+    link::{Entry, Symbol},
     sys::{
         HandleCache, clock,
         config::config,
         generation,
-        guard::guarded,
+        guard::{guarded, keeping_errno},
         identity,
         panics::injection_point,
         stack::ThreadStack,
@@ -45,6 +47,10 @@ pub fn set_paused(paused: bool) {
     if PAUSED.swap(paused, Ordering::Relaxed) != paused {
         generation::advance();
     }
+}
+
+pub(super) fn is_paused() -> bool {
+    PAUSED.load(Ordering::Relaxed)
 }
 
 /// Whether the calling thread has a location.
@@ -134,13 +140,18 @@ pub(super) struct Location {
     pub(super) is_half_released: AtomicBool,
     pub(super) encoder: Encoder<Sink>,
     shared: &'static LocationState,
-    pub(super) callers: Callers,
+    pub(super) paths: CallPaths,
     pub(super) repeats: Repeats,
     /// `None` unless the process runs a Python that is known.
     pub(super) python: Option<Box<Frames>>,
 }
 
-pub(super) struct Sink(&'static Process);
+pub(super) struct Sink {
+    process: &'static Process,
+    shared: &'static LocationState,
+    /// `None` without samples.
+    meter: Option<TimeMeter>,
+}
 
 /// After a panic the encoder must not go on, or it would reuse a buffer whose records are nowhere else.
 const PASSED_ON: &str = "the sink has panicked";
@@ -148,16 +159,21 @@ const PASSED_ON: &str = "the sink has panicked";
 impl ChunkSink for Sink {
     fn locate(&mut self, function: FunctionId, address: u64) -> Site {
         injection_point("site");
-        guarded(|| self.0.locate(function, address as usize)).expect(PASSED_ON)
+        guarded(|| self.process.locate(function, address as usize)).expect(PASSED_ON)
     }
 
     fn append(&mut self, header: &ChunkHeader, records: &[u8]) {
         injection_point("chunk");
-        guarded(|| self.0.append_chunk(header, records)).expect(PASSED_ON);
+        guarded(|| self.process.append_chunk(header, records)).expect(PASSED_ON);
     }
 
     fn sample_clock(&mut self) -> Option<ClockSample> {
         Some(clock::sample())
+    }
+
+    fn end_long_interval(&mut self, interval: std::ops::Range<Ticks>, kind: IntervalKind) {
+        let reading = self.meter.as_mut().and_then(|meter| keeping_errno(|| meter.read(interval, kind)));
+        reading.into_iter().for_each(|reading| self.shared.add_reading(reading));
     }
 }
 
@@ -209,7 +225,7 @@ impl Location {
             // Safety: locations are never freed, and the caller vouches that this is its only user.
             let location = unsafe { pointer.as_mut() };
             location.shared.detach();
-            location.encoder.sink().0.idle_locations.push(IdleLocation(pointer));
+            location.encoder.sink().process.idle_locations.push(IdleLocation(pointer));
         });
     }
 
@@ -234,8 +250,8 @@ impl Location {
             location.encoder.set_thread(identity::thread_id());
             location.shared.attach();
             threads::start_pulse();
-            // Repeats point into the last thread's stack.
-            location.repeats.clear();
+            location.forget_stacks();
+            location.encoder.sink().meter = (config().samples != Sampling::Off).then(TimeMeter::start);
             location.stack = ThreadStack::find();
             release_at_thread_exit(pointer);
             thread_slot::set(pointer.as_ptr().expose_provenance());
@@ -246,21 +262,45 @@ impl Location {
     /// It is never freed.
     fn allocate<S: LayerStates>(process: &'static Process) -> Option<NonNull<Self>> {
         let buffer = process.new_buffer()?;
+        // Safety: a process's buffers are never unmapped.
+        let shared = unsafe { process.pulses.add_location(&buffer) };
         let location = Self {
-            // Safety: a process's buffers are never unmapped.
-            shared: unsafe { process.pulses.add_location(buffer.location(), buffer.trailer()) },
+            shared,
             activity: activity::IDLE,
             nested: 0,
             generation: 0,
             stack: ThreadStack::default(),
             nestings: HandleCache::default(),
             is_half_released: AtomicBool::new(false),
-            encoder: Encoder::new(buffer, Sink(process)),
-            callers: Callers::default(),
+            encoder: Encoder::new(buffer, Sink { process, shared, meter: None }),
+            paths: CallPaths::default(),
             repeats: Repeats::default(),
             python: Frames::new().inspect(|it| _ = it.is_initialized().then(python_exception::watch)).map(Box::new),
         };
         Some(NonNull::from(Box::leak(Box::new(WithLayers { location, layers: S::default() }))).cast())
+    }
+
+    /// The word that stands for the path of a call that the program makes.
+    #[inline(always)]
+    pub(super) fn site(&mut self, entry: &Entry) -> u64 {
+        let process = self.encoder.sink().process;
+        let define = |addresses: &[usize]| process.define_path(addresses);
+        if let Some((thread, frames)) = self.python.as_mut().and_then(|python| python.of_this_thread()) {
+            self.shared.set_script_thread(thread);
+            return self.paths.of_script(frames, define);
+        }
+        self.paths.find(entry).map(|path| path.site).unwrap_or_else(|| {
+            match !self.paths.is_full() || guarded(|| self.forget_stacks()).is_some() {
+                true => self.paths.learn(*entry, self.stack, define),
+                false => entry.return_address as u64,
+            }
+        })
+    }
+
+    #[cold]
+    fn forget_stacks(&mut self) {
+        self.paths.forget_stacks();
+        self.repeats.clear();
     }
 
     #[inline(always)]
@@ -296,7 +336,10 @@ impl Location {
             return false;
         }
         layers.forget_handles();
-        let paused = PAUSED.load(Ordering::Relaxed);
+        if self.paths.forget_unloaded_code() {
+            guarded(|| self.forget_stacks());
+        }
+        let paused = is_paused();
         // A call must not be half paused.
         if outermost && self.encoder.is_paused() != paused {
             self.encoder.set_paused(paused, clock::now());

@@ -10,8 +10,10 @@ mod python_exception;
 mod recording;
 mod repeats;
 mod runtime;
+mod sampler;
 mod suspended;
 pub mod termination;
+mod time_use;
 
 pub use callback_scope::{CallbackScope, as_program};
 pub use fast_path::FastPath;
@@ -21,4 +23,4 @@ pub use process::{
     admit, admit_by_launcher, admit_by_launcher_or, awaiting_rank, define, define_once, mark_milestone, on_load,
 };
 pub use recording::{Exit, Recording};
-pub use runtime::Runtime;
+pub use runtime::{Runtime, settings};

@@ -14,25 +14,27 @@ use std::{
 };
 
 use commtrace_format::{
-    BlockKind, Buffer, ChunkHeader, Definition, FunctionId, FunctionTable, LocationId, Milestone, ProcessId, Site,
-    StorageEvent, Termination, TerminationCause, frame_head,
+    BlockKind, Buffer, ChunkHeader, Definition, FunctionId, FunctionTable, LocationId, Milestone, PathTree, ProcessId,
+    Samples, SamplesHeader, SamplingRefusal, Site, StorageEvent, Termination, TerminationCause, frame_head,
 };
-use commtrace_settings::{SpoolReason, Storage, launcher_rank};
+use commtrace_settings::{Sampling, SpoolReason, Storage, launcher_rank};
 use crossbeam_queue::SegQueue;
 use rustc_hash::FxHashSet;
 
 use super::{
     location::{IdleLocation, Location},
     pulse::{self, Pulses},
+    sampler::SampleSink,
     termination,
 };
 use crate::{
-    callsite::Modules,
+    callsite::{Modules, path_word},
     link::Symbol,
     store::{self, Buffers, Mover, Spool, Store, blocks},
     sys::{
         clock,
         config::config,
+        fork_lock,
         guard::{guarded, lock},
         hash, identity,
         log::{warn, warn_of_storage},
@@ -43,6 +45,9 @@ use crate::{
     },
 };
 
+/// Of call paths. Each segment of the trace repeats them. A call on a later path gets only its site.
+const MAX_PATH_FRAMES: usize = 1 << 15;
+
 static PROCESS: AtomicPtr<Process> = AtomicPtr::new(null_mut());
 static STARTING: Mutex<()> = Mutex::new(());
 static AWAITS_RANK: AtomicBool = AtomicBool::new(false);
@@ -52,6 +57,13 @@ enum Output {
     Network(Box<Spool>, Box<Mutex<Mover>>),
 }
 
+#[derive(Default)]
+struct Defined {
+    modules: Modules,
+    functions: FunctionTable,
+    paths: PathTree,
+}
+
 pub struct Process {
     id: ProcessId,
     /// Differs from the running process's after a fork, also one that ran no handlers.
@@ -59,7 +71,7 @@ pub struct Process {
     buffers: Buffers,
     output: Output,
     /// Held while a definition is written, so that no other thread publishes a record that needs it meanwhile.
-    defined: Mutex<(Modules, FunctionTable)>,
+    defined: Mutex<Defined>,
     defined_keys: Mutex<FxHashSet<u64>>,
     location_count: AtomicU32,
     pub pulses: Pulses,
@@ -81,6 +93,7 @@ pub fn on_load() {
         guarded(|| running().filter(|process| process.is_own()).map(|process| process.finish(status)));
     }
     extern "C" fn in_child() {
+        fork_lock::in_child();
         store::detach_buffers();
         thread_slot::set(thread_slot::NO_LOCATION_YET);
         threads::reset();
@@ -95,7 +108,7 @@ pub fn on_load() {
     // and for no library, runs after every destructor, so an `MPI_Finalize` in one of them is still recorded.
     unsafe {
         on_exit(at_exit, null_mut());
-        libc::pthread_atfork(None, None, Some(in_child));
+        libc::pthread_atfork(Some(fork_lock::before_fork), Some(fork_lock::in_parent), Some(in_child));
     }
 }
 
@@ -183,10 +196,11 @@ pub fn note_termination(cause: impl FnOnce() -> Option<TerminationCause>) {
 /// The pulse thread's chore.
 fn pulse(is_last: bool) -> Next {
     let Some(process) = running() else { return Next::HalfSecond };
+    let for_samples = process.sample(is_last);
     let is_new_second = is_last || process.pulses.beat();
     is_last.then(|| process.pulses.beat_last());
     if !is_new_second && !process.tends_soon.load(Ordering::Relaxed) {
-        return Next::HalfSecond;
+        return for_samples;
     }
     let next = match &process.output {
         Output::Local(store) => lock(store).tend(),
@@ -196,7 +210,7 @@ fn pulse(is_last: bool) -> Next {
         }
     };
     process.tends_soon.store(next < Next::Second, Ordering::Relaxed);
-    next.min(Next::HalfSecond)
+    next.min(for_samples)
 }
 
 /// The mover thread's chore.
@@ -332,16 +346,44 @@ impl Process {
     }
 
     pub fn locate(&self, function: FunctionId, address: usize) -> Site {
-        let (modules, functions) = &mut *lock(&self.defined);
+        let Defined { modules, functions, .. } = &mut *lock(&self.defined);
         if functions.get(function).is_none()
             && let Some(definition) = Symbol::definition(function)
         {
             functions.insert(function, Arc::new((&definition).into()));
             self.define(&Definition::Function(definition));
         }
+        self.locate_in(modules, address)
+    }
+
+    fn locate_in(&self, modules: &mut Modules, address: usize) -> Site {
         let (site, new_module) = modules.locate(address);
         new_module.inspect(|module| _ = self.define(module));
         site
+    }
+
+    /// The word that stands for these frames, unless there are too many paths.
+    pub fn define_path(&self, addresses: &[usize]) -> Option<u64> {
+        let Defined { modules, paths, .. } = &mut *lock(&self.defined);
+        let frames = Vec::from_iter(addresses.iter().map(|&address| self.locate_in(modules, address)));
+        let known = paths.nodes.len();
+        let number = if known < MAX_PATH_FRAMES { paths.add(&frames) } else { paths.find(&frames)? };
+        if paths.nodes.len() > known {
+            self.define(&Definition::Paths(known as u32 + 1, paths.nodes[known..].into()));
+        }
+        Some(path_word(number))
+    }
+
+    /// For the pulse thread. Returns when it is to come back.
+    fn sample(&self, is_last: bool) -> Next {
+        if config().samples == Sampling::Off || stop::has_stopped() {
+            return Next::HalfSecond;
+        }
+        // The thread that holds the lock may be waiting for this one.
+        let Ok(mut defined) = self.defined.try_lock() else { return Next::Sample };
+        let mut sink = SampleWriter { process: self, modules: &mut defined.modules };
+        let step = || lock(&self.pulses.sampler).step(self.pulses.locations(), &mut sink, is_last);
+        fork_lock::between_forks(step).unwrap_or(Next::Sample)
     }
 
     /// In a file if there is space for one, and else in memory.
@@ -384,12 +426,13 @@ impl Process {
         if let Some(cause) = termination::of_exit(status) {
             self.define(&Definition::Termination(Termination { cause, at: clock::now() }));
         }
+        with_own_descriptors(|| self.sample(true));
         // The pulses of a short life say nothing.
         if clock::sample().monotonic_ns.saturating_sub(self.started_ns) > 2 * pulse::PERIOD_NS {
             let pulses = with_own_descriptors(|| self.pulses.beat_last());
             pulses.into_iter().for_each(|pulse| _ = self.define(&Definition::Pulse(pulse)));
         }
-        let functions = lock(&self.defined).1.clone();
+        let functions = lock(&self.defined).functions.clone();
         for mut snapshot in self.buffers.snapshots() {
             snapshot.complete_header(&functions);
             if snapshot.records.is_empty() || self.append_chunk(&snapshot.header, &snapshot.records) {
@@ -409,5 +452,26 @@ impl Process {
                 threads::write_deferred();
             }
         }
+    }
+}
+
+struct SampleWriter<'a> {
+    process: &'a Process,
+    modules: &'a mut Modules,
+}
+
+impl SampleSink for SampleWriter<'_> {
+    fn locate(&mut self, address: usize) -> Site {
+        self.process.locate_in(self.modules, address)
+    }
+
+    fn append(&mut self, header: SamplesHeader, samples: Samples) {
+        let mut block = Vec::new();
+        samples.write(self.process.id, header, &mut block);
+        blocks(&block).for_each(|(head, payload)| _ = self.process.append(head, payload));
+    }
+
+    fn note_refusal(&mut self, refusal: SamplingRefusal) {
+        self.process.define(&Definition::SamplingRefusal(refusal));
     }
 }

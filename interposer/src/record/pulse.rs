@@ -5,15 +5,19 @@
 
 use std::{
     iter::successors,
-    ptr::NonNull,
     sync::{
         Mutex,
-        atomic::{AtomicPtr, AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering},
     },
 };
 
-use commtrace_format::{ClockSample, LocationId, Pulse, Termination, ThreadSample, ThreadState, Ticks, Trailer};
+use commtrace_format::{
+    Buffer, BufferPosition, ClockSample, LocationId, Pulse, Termination, ThreadSample, ThreadState, Ticks, Trailer,
+};
 
+use crossbeam_queue::ArrayQueue;
+
+use super::{sampler::Sampler, time_use::Reading};
 use crate::sys::{
     clock,
     guard::lock,
@@ -30,17 +34,60 @@ const HISTORY: usize = 8;
 /// What a location and the pulse thread share.
 #[repr(align(128))]
 pub struct LocationState {
-    id: LocationId,
+    pub id: LocationId,
     trailer: &'static Trailer,
+    position: &'static BufferPosition,
     task: AtomicU64,
+    attached_at: AtomicU64,
+    /// Python's state of the thread, or 0 if no script has made a call on it.
+    script_thread: AtomicUsize,
     progress_calls: AtomicU64,
+    readings: ArrayQueue<Reading>,
+    has_lost_readings: AtomicBool,
     next: Option<&'static LocationState>,
 }
 
 impl LocationState {
+    pub const MAX_READINGS: usize = 1024;
+
     /// For the thread that takes the location.
     pub fn attach(&self) {
-        self.task.store(Task::current().to_bits(), Ordering::Relaxed);
+        self.attached_at.store(clock::now().0, Ordering::Relaxed);
+        self.set_script_thread(0);
+        self.task.store(Task::current().to_bits(), Ordering::Release);
+    }
+
+    pub fn task(&self) -> Option<Task> {
+        Task::from_bits(self.task.load(Ordering::Acquire))
+    }
+
+    pub fn attached_at(&self) -> Ticks {
+        Ticks(self.attached_at.load(Ordering::Relaxed))
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position.get()
+    }
+
+    #[inline(always)]
+    pub fn set_script_thread(&self, state: usize) {
+        self.script_thread.store(state, Ordering::Relaxed);
+    }
+
+    pub fn script_thread(&self) -> Option<usize> {
+        Some(self.script_thread.load(Ordering::Relaxed)).filter(|&state| state != 0)
+    }
+
+    pub fn add_reading(&self, reading: Reading) {
+        if self.readings.push(reading).is_err() {
+            self.has_lost_readings.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// With whether those are all since the last time.
+    pub fn take_readings(&self) -> (Vec<Reading>, bool) {
+        let readings = (0..self.readings.len()).map_while(|_| self.readings.pop()).collect();
+        (readings, !self.has_lost_readings.swap(false, Ordering::Relaxed))
     }
 
     pub fn detach(&self) {
@@ -58,8 +105,9 @@ impl LocationState {
 pub struct Pulses {
     /// A list with no lock, since the job's threads add to it and their signal handlers walk it.
     locations: AtomicPtr<LocationState>,
-    /// Only the pulse thread uses it.
+    /// Only the pulse thread uses these two.
     history: Mutex<History>,
+    pub sampler: Mutex<Sampler>,
 }
 
 #[derive(Default)]
@@ -87,11 +135,24 @@ struct ThreadHistory {
 
 impl Pulses {
     /// # Safety
-    /// The trailer's memory is never unmapped.
-    pub unsafe fn add_location(&self, id: LocationId, trailer: NonNull<Trailer>) -> &'static LocationState {
-        let (task, progress_calls) = Default::default();
+    /// The buffer's memory is never unmapped.
+    pub unsafe fn add_location(&self, buffer: &Buffer) -> &'static LocationState {
+        let (task, attached_at, script_thread, progress_calls, has_lost_readings) = Default::default();
         // Safety: the caller vouches for it.
-        let state = LocationState { id, trailer: unsafe { trailer.as_ref() }, task, progress_calls, next: None };
+        let (trailer, position) = unsafe { (buffer.trailer().as_ref(), buffer.position().as_ref()) };
+        let (id, readings) = (buffer.location(), ArrayQueue::new(LocationState::MAX_READINGS));
+        let state = LocationState {
+            id,
+            trailer,
+            position,
+            task,
+            attached_at,
+            script_thread,
+            progress_calls,
+            readings,
+            has_lost_readings,
+            next: None,
+        };
         let state = Box::into_raw(Box::new(state));
         // Safety: the list's nodes are leaked, and no other thread has this one until it is the first.
         unsafe {
@@ -103,7 +164,7 @@ impl Pulses {
         }
     }
 
-    fn locations(&self) -> impl Iterator<Item = &'static LocationState> {
+    pub fn locations(&self) -> impl Iterator<Item = &'static LocationState> {
         // Safety: the pointer is null or to a leaked node.
         successors(unsafe { self.locations.load(Ordering::Acquire).as_ref() }, |location| location.next)
     }
@@ -149,7 +210,20 @@ impl Pulses {
             samples.sort_by_key(|sample| sample.ticks);
             samples.dedup();
             let (&ThreadHistory { state, asleep_ns, last_busy, .. }, stop) = (thread, history.stop);
-            let pulse = Pulse { location: location.id, at: now, period_ns, stop, state, asleep_ns, last_busy, samples };
+            let (stack_at, stack) = lock(&self.sampler).newest_stack(location.id);
+            let mut pulse = Pulse {
+                location: location.id,
+                at: now,
+                period_ns,
+                stop,
+                state,
+                asleep_ns,
+                last_busy,
+                samples,
+                stack_at,
+                stack,
+            };
+            pulse.fit_into_trailer();
             location.trailer.store_pulse(history.count, &pulse);
             pulse
         };
@@ -160,7 +234,7 @@ impl Pulses {
 impl History {
     fn sample(&mut self, locations: &[&LocationState], now: ClockSample) {
         let read = |location: &&LocationState| {
-            let task = Task::from_bits(location.task.load(Ordering::Relaxed))?;
+            let task = location.task()?;
             Some((task, task.cpu_ns()?))
         };
         let tasks = Vec::from_iter(locations.iter().map(read));

@@ -6,10 +6,10 @@ use commtrace_format::{FunctionId, Layer, ListEdit, OpenCall, Ticks, UNWOUND};
 
 use super::{
     location::{LayerStates, Location, activity, layers_of},
+    repeats::CallKey,
     suspended::{self, Relation},
 };
 use crate::{
-    callsite::UserFrame,
     link::{Entry, Symbol},
     sys::{clock, stop},
 };
@@ -19,7 +19,6 @@ pub struct Recording<S> {
     location: NonNull<Location>,
     layers: PhantomData<S>,
     entry: Entry,
-    user_frame: Option<UserFrame>,
     /// The location's activity before this call.
     outer: usize,
     /// What is added to the stack pointer while the call is forwarded.
@@ -56,9 +55,7 @@ impl<S: LayerStates> Recording<S> {
         if activity_of(pointer) != activity::IDLE {
             pointer = Self::location_while_busy(pointer, entry)?;
         }
-        let mut recording = Self::start(pointer, entry, 0)?;
-        recording.user_frame = recording.location().callers.user_frame(&entry);
-        Some(recording)
+        Self::start(pointer, entry, 0)
     }
 
     /// Decides about a call that arrives while another is open. Runtimes and other tools call through the profiling
@@ -72,7 +69,7 @@ impl<S: LayerStates> Recording<S> {
         }
         // Safety: the location is this thread's, and an outer call holds no reference to it while it is forwarded.
         let location = unsafe { pointer.as_mut() };
-        let is_users = !entry.symbol.is_profiling_name() || location.callers.user_frame(&entry).is_some();
+        let is_users = !entry.symbol.is_profiling_name() || location.paths.comes_from_binding(&entry);
         if relation == Relation::Above && is_users {
             location.close_abandoned_calls();
             return Some(pointer);
@@ -110,7 +107,7 @@ impl<S: LayerStates> Recording<S> {
     fn start(mut pointer: NonNull<Location>, entry: Entry, marks: usize) -> Option<Self> {
         // Safety: as in `location_while_busy`.
         let outer = std::mem::replace(&mut unsafe { pointer.as_mut() }.activity, activity::RECORDING);
-        let mut recording = Self { location: pointer, layers: PhantomData, entry, user_frame: None, outer, marks };
+        let mut recording = Self { location: pointer, layers: PhantomData, entry, outer, marks };
         // Safety: as above.
         let (location, layers) = (recording.location(), unsafe { layers_of::<S>(pointer) });
         (location.is_current() || location.refresh(layers, Some(entry.symbol), outer == activity::IDLE))
@@ -133,20 +130,15 @@ impl<S: LayerStates> Recording<S> {
         self.entry.symbol
     }
 
-    pub fn comes_from_binding(&self) -> bool {
-        self.user_frame.is_some()
+    pub fn comes_from_binding(&mut self) -> bool {
+        let entry = self.entry;
+        self.location().paths.comes_from_binding(&entry)
     }
 
     #[inline(always)]
     fn origin(&mut self) -> (FunctionId, u64) {
-        let (function, is_inner) = (self.symbol().id(self.is_inner()), self.is_inner());
-        let native = self.user_frame.map_or(self.entry.return_address, |frame| frame.return_address);
-        let site = match &mut self.location().python {
-            _ if is_inner => 0,
-            Some(frames) => frames.site().unwrap_or(native),
-            None => native,
-        };
-        (function, site as u64)
+        let (entry, is_inner) = (self.entry, self.is_inner());
+        (entry.symbol.id(is_inner), if is_inner { 0 } else { self.location().site(&entry) })
     }
 
     #[inline(always)]
@@ -176,7 +168,7 @@ impl<S: LayerStates> Recording<S> {
     /// As `enter`. The second time that it sees a call, it remembers it under `key` for [`FastPath`](super::FastPath).
     #[inline(always)]
     pub fn enter_noting_repeat(&mut self, args: &[u64], key: &[usize], note: u8) -> OpenCall {
-        let ((function, site), entry, user_frame) = (self.origin(), self.entry, self.user_frame);
+        let ((function, site), entry) = (self.origin(), self.entry);
         let (is_inner, outer, location) = (self.is_inner(), self.outer, self.location());
         // Under Python, one return address stands for many sites.
         let has_fixed_site = is_inner || location.python.is_none();
@@ -185,8 +177,9 @@ impl<S: LayerStates> Recording<S> {
         let repeats = &mut location.repeats;
         let on_repeat = |slot| {
             if may_skip_checks {
-                let outer = if is_inner { outer } else { activity::IDLE };
-                repeats.insert(&entry, outer, (key, note), stamp, slot, user_frame);
+                let (site, outer) =
+                    if is_inner { (entry.return_address as u64, outer) } else { (site, activity::IDLE) };
+                repeats.insert(CallKey { stamp, entry: &entry, outer, words: key }, site, note, slot);
             }
         };
         let call = location.encoder.enter_noting_repeat(function, site, args, on_repeat, clock::now);
@@ -311,8 +304,8 @@ fn resume(mut location: NonNull<Location>) -> usize {
 #[cold]
 fn resume_elsewhere(location: NonNull<Location>) -> usize {
     let open = suspended::take_back(location);
-    // After a panic the location may lack an exit.
-    if stop::has_stopped() { activity::IDLE } else { open }
+    // After a panic the location may lack an exit. The mark keeps the fast path from ending the call as if nothing had happened.
+    if stop::has_stopped() || open == activity::IDLE { activity::IDLE } else { open | activity::HAD_NESTED }
 }
 
 /// Runs the real function, and returns with its result what the location's activity had become.

@@ -30,7 +30,6 @@ impl Runtime {
     /// Its settings are the environment variables that start with `prefix`, and that it is known to read.
     pub fn define(&self, layer: Layer, is_known: bool, prefix: &str) {
         define_once(layer, || {
-            let variables = std::env::vars_os().map(|pair| <[_; 2]>::from(pair).map(|text| text.display().to_string()));
             Definition::Library(Library {
                 layer,
                 version: if self.version == [0; 3] {
@@ -40,11 +39,15 @@ impl Runtime {
                 },
                 path: self.path.clone(),
                 is_known,
-                settings: variables
-                    .filter(|[name, _]| name.starts_with(prefix) && is_setting(name))
-                    .map(Into::into)
-                    .collect(),
+                settings: settings(&[prefix]),
             })
         });
     }
+}
+
+/// The environment variables that have one of these prefixes, and that a library is known to read.
+pub fn settings(prefixes: &[&str]) -> Vec<(String, String)> {
+    let variables = std::env::vars_os().map(|pair| <[_; 2]>::from(pair).map(|text| text.display().to_string()));
+    let is_chosen = |name: &str| prefixes.iter().any(|prefix| name.starts_with(prefix)) && is_setting(name);
+    variables.filter(|[name, _]| is_chosen(name)).map(Into::into).collect()
 }

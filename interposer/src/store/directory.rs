@@ -13,7 +13,10 @@ use commtrace_format::{
 };
 use commtrace_settings::Usage;
 
-use super::{blocks::blocks, budget::Budget, runtime_log::RuntimeLog, segments::Segments, summary::Summary};
+use super::{
+    blocks::blocks, budget::Budget, essentials::Essentials, runtime_log::RuntimeLog, segments::Segments,
+    summary::Summary,
+};
 use crate::sys::{config::config, files::is_out_of_space, log::warn_of_storage, sleeper::Next};
 
 const SEGMENTS: u64 = 4;
@@ -34,8 +37,7 @@ pub struct Store {
     /// The buffers in the directory, or their copies.
     buffers: Usage,
     log: Option<RuntimeLog>,
-    /// The definitions without which no chunk can be read. Every segment starts with them, and the last ends with them.
-    essentials: Vec<u8>,
+    essentials: Essentials,
     /// What the last summary added to them.
     summary_length: u64,
     /// The bytes that have been summed up, and that no file holds or has a summary of.
@@ -59,7 +61,7 @@ impl Store {
             segments: Segments::new(stem),
             buffers: Usage::default(),
             log: None,
-            essentials: Vec::new(),
+            essentials: Essentials::default(),
             summary_length: 0,
             unsaved: 0,
             unwritten: Vec::new(),
@@ -75,6 +77,10 @@ impl Store {
     /// Appends one block, or sums it up. False, with a warning, if no file holds it.
     pub fn append(&mut self, head: &[u8], payload: &[u8]) -> bool {
         let Ok(block) = Block::parse(head) else { return false };
+        if block.kind == Some(BlockKind::Samples) {
+            self.append_samples(head, payload);
+            return true;
+        }
         let header = ChunkHeader::from_label(block.label);
         let written = match header {
             None => self.append_definition(head, payload),
@@ -120,8 +126,8 @@ impl Store {
         self.watch();
         let _ = self.shrink(u64::MAX);
         if self.segments.iter().len() == 1
-            && self.has_space(self.essentials.len() as u64)
-            && self.segments.newest().file.append(&[&self.unwritten, &self.essentials]).is_ok()
+            && self.has_space(self.essentials.length())
+            && self.segments.newest().file.append(&[&self.unwritten, &self.essentials.to_blocks(self.process)]).is_ok()
         {
             self.unwritten.clear();
         }
@@ -140,7 +146,8 @@ impl Store {
             self.tails.values_mut().for_each(|(_, is_lost)| *is_lost |= is_cut);
             self.unwritten.clear();
             self.mark_lost_tails();
-            if self.segments.newest().file.append(&[&self.unwritten, &self.essentials]).is_ok() {
+            if self.segments.newest().file.append(&[&self.unwritten, &self.essentials.to_blocks(self.process)]).is_ok()
+            {
                 break;
             }
         }
@@ -162,9 +169,10 @@ impl Store {
     /// Puts `event` in the trace with the next block, unless it is there.
     pub fn note(&mut self, event: StorageEvent) {
         if !self.events.contains(&event) {
-            for out in [&mut self.essentials, &mut self.unwritten] {
-                Definition::Storage(event.clone()).write(self.process, out);
-            }
+            let mut block = Vec::new();
+            Definition::Storage(event.clone()).write(self.process, &mut block);
+            self.essentials.add(None, &block, &[]);
+            self.unwritten.extend(block);
             self.events.push(event);
         }
     }
@@ -173,6 +181,16 @@ impl Store {
         let directory = config().dir.display();
         warn_of_storage(format_args!("cannot write the trace in {directory}, so calls are being lost: {error}"));
         self.note(StorageEvent::Failed(error.raw_os_error().unwrap_or(libc::EIO)));
+    }
+
+    /// They never make older calls go, and nothing is lost without them. They are dropped with their segment.
+    fn append_samples(&mut self, head: &[u8], payload: &[u8]) {
+        let length = (head.len() + payload.len()) as u64;
+        self.budget.before_writing(length, self.held());
+        let fits_file = self.segments.newest().file.length + length <= self.budget.max_length;
+        if fits_file && self.has_space(length) && self.unsaved == 0 && self.unwritten.is_empty() && !self.is_finished {
+            let _ = self.segments.newest().append(&[head, payload]);
+        }
     }
 
     fn append_definition(&mut self, head: &[u8], payload: &[u8]) -> io::Result<()> {
@@ -187,7 +205,7 @@ impl Store {
             self.log = RuntimeLog::of(library);
         }
         if !definition.as_ref().is_some_and(Summary::carries) {
-            self.essentials.extend([head, payload].concat());
+            self.essentials.add(definition.as_ref(), head, payload);
         }
         if let Some(Definition::Milestone(Milestone::Exited, _)) = definition {
             if self.unsaved > 0
@@ -311,10 +329,11 @@ impl Store {
     }
 
     fn start_segment(&mut self) -> io::Result<()> {
-        let (mut preamble, summed_up) = (self.essentials.clone(), self.segments.summed_up().count());
+        let (mut preamble, summed_up) = (self.essentials.to_blocks(self.process), self.segments.summed_up().count());
         if summed_up > 0 || self.unsaved > 0 {
+            let start = preamble.len();
             self.summary.write(self.process, &mut preamble);
-            self.summary_length = (preamble.len() - self.essentials.len()) as u64;
+            self.summary_length = (preamble.len() - start) as u64;
             // A failure may come after some of the summed-up segments are gone.
             self.unsaved = 1;
         }
@@ -367,7 +386,7 @@ impl Store {
     }
 
     fn preamble_length(&self) -> u64 {
-        self.essentials.len() as u64 + self.summary_length
+        self.essentials.length() + self.summary_length
     }
 
     /// The space that makes a new segment for `length` bytes worth its preamble.

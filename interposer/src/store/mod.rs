@@ -3,6 +3,7 @@
 mod blocks;
 mod budget;
 mod directory;
+mod essentials;
 mod mapping;
 mod mover;
 mod runtime_log;

@@ -93,8 +93,8 @@ impl State {
     }
 }
 
-fn is_definition(head: &[u8]) -> bool {
-    Block::parse(head).is_ok_and(|block| block.kind == Some(BlockKind::Definition))
+fn is_of_kind(head: &[u8], kind: BlockKind) -> bool {
+    Block::parse(head).is_ok_and(|block| block.kind == Some(kind))
 }
 
 impl Spool {
@@ -135,10 +135,14 @@ impl Spool {
 
     pub fn append(&self, head: &[u8], payload: &[u8]) -> bool {
         let length = (head.len() + payload.len()) as u64;
-        let extra = if is_definition(head) { EXTRA_FOR_DEFINITIONS } else { 0 };
+        let extra = if is_of_kind(head, BlockKind::Definition) { EXTRA_FOR_DEFINITIONS } else { 0 };
         let mut state = lock(&self.state);
         let held = state.held();
         state.budget.before_writing(length, held);
+        // Samples give way to calls.
+        if is_of_kind(head, BlockKind::Samples) && state.backlog + length > state.max_backlog() / 2 {
+            return true;
+        }
         while state.backlog > 0 && state.backlog + length > state.max_backlog() + extra {
             let may_wait;
             (state, may_wait) = self.wait_for_mover(state);
@@ -173,8 +177,11 @@ impl Spool {
 
     fn push(&self, state: &mut State, head: &[u8], payload: &[u8]) {
         let length = (head.len() + payload.len()) as u64;
-        let space =
-            if is_definition(head) { state.budget.allowance.bytes_for_totals } else { state.space_for_journals() };
+        let space = if is_of_kind(head, BlockKind::Definition) {
+            state.budget.allowance.bytes_for_totals
+        } else {
+            state.space_for_journals()
+        };
         let batches_before = state.batches.len();
         if state.backlog + length > space || self.write_journal(state, head, payload).is_err() {
             match state.batches.back_mut() {
@@ -231,7 +238,7 @@ impl Spool {
                 && state.backlog > max_backlog
                 && let Ok(bytes) = fs::read(&journal.path)
             {
-                let definitions = blocks(&bytes).filter(|(head, _)| is_definition(head));
+                let definitions = blocks(&bytes).filter(|(head, _)| is_of_kind(head, BlockKind::Definition));
                 let definitions = definitions.flat_map(<[_; 2]>::from).collect::<Vec<_>>().concat();
                 let length = journal.length;
                 if journal.overwrite(&definitions).is_ok() {

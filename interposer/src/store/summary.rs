@@ -43,6 +43,9 @@ impl Summary {
     /// Takes in the next block of the trace. The ledgers count chunks that never come as lost, from their numbers.
     pub fn absorb(&mut self, head: &[u8], payload: Vec<u8>, functions: &FunctionTable) {
         let Ok(block) = Block::parse(head) else { return };
+        if block.kind == Some(BlockKind::Samples) {
+            return;
+        }
         let Some(header) = ChunkHeader::from_label(block.label) else { return self.absorb_definition(head, &payload) };
         let (next_sequence, ledger) = self.ledgers.entry(header.location).or_default();
         // A thread that goes on while the process exits writes its last chunk a second time.

@@ -55,6 +55,10 @@ fn nanoseconds(clock: libc::clockid_t) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+pub fn monotonic_ns() -> u64 {
+    nanoseconds(libc::CLOCK_MONOTONIC)
+}
+
 /// The tightest of a few tries, since the thread may be preempted between the clocks.
 pub fn sample() -> ClockSample {
     let attempt = || {

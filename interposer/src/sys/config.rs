@@ -3,7 +3,9 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use commtrace_format::Layers;
-use commtrace_settings::{self as settings, ClockChoice, DebugLevel, GpuDetail, RankSet, Storage, Subsystem, variable};
+use commtrace_settings::{
+    self as settings, ClockChoice, DebugLevel, GpuDetail, RankSet, Sampling, Storage, Subsystem, variable,
+};
 use once_cell::race::OnceBox;
 
 pub struct Config {
@@ -20,6 +22,8 @@ pub struct Config {
     pub gpu_detail: GpuDetail,
     pub keeps_runtime_log: bool,
     pub python_sites: bool,
+    pub call_paths: bool,
+    pub samples: Sampling,
     pub debug: Option<DebugLevel>,
     pub subsystems: Vec<Subsystem>,
     /// Values that could not be read. Only a process that records says so.
@@ -57,6 +61,8 @@ impl Config {
             gpu_detail: read(variable::GPU_DETAIL, settings::parse_choice, &mut problems).unwrap_or(GpuDetail::Auto),
             keeps_runtime_log: read(variable::NCCL_LOG, settings::parse_switch, &mut problems).unwrap_or(false),
             python_sites: read(variable::PYTHON_SITES, settings::parse_switch, &mut problems).unwrap_or(true),
+            call_paths: read(variable::CALL_PATHS, settings::parse_switch, &mut problems).unwrap_or(true),
+            samples: read(variable::SAMPLES, settings::parse_choice, &mut problems).unwrap_or(Sampling::Auto),
             debug: read(variable::DEBUG, settings::parse_choice, &mut problems),
             subsystems: read(variable::DEBUG_SUBSYS, settings::parse_subsystems, &mut problems)
                 .unwrap_or_else(|| settings::parse_subsystems("all").unwrap_or_default()),

@@ -40,6 +40,10 @@ pub fn is_ours() -> bool {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Next {
     Now,
+    /// 47 times a second, which no program's steps are likely to keep in step with.
+    Sample,
+    /// The same at 11 times a second.
+    SlowSample,
     /// At the next tenth of a second.
     Soon,
     HalfSecond,
@@ -51,12 +55,16 @@ impl Next {
     fn time(self) -> Instant {
         let period = match self {
             Self::Now => return Instant::now(),
+            Self::Sample => 21_277_000,
+            Self::SlowSample => 90_907_000,
             Self::Soon => 100_000_000,
-            Self::HalfSecond => HALF_SECOND_NS as u32,
+            Self::HalfSecond => HALF_SECOND_NS,
             Self::Second => 1_000_000_000,
         };
-        let past = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos() % period;
-        Instant::now() + Duration::from_nanos((period - past).into())
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        let until = |period| period - now % period;
+        // A pulse has promised the next one for the half second.
+        Instant::now() + Duration::from_nanos(until(period).min(until(period.max(HALF_SECOND_NS))))
     }
 }
 

@@ -48,6 +48,11 @@ impl ThreadStack {
         found
     }
 
+    /// The part from `address` up, which is empty if that lies elsewhere.
+    pub fn above(self, address: usize) -> std::ops::Range<usize> {
+        address..if address.wrapping_sub(self.low) < self.size { self.low + self.size } else { address }
+    }
+
     /// Whether a frame at `address` is certainly the thread's own.
     #[inline(always)]
     pub fn holds(self, address: usize) -> bool {

@@ -43,7 +43,19 @@ fn address() -> *mut usize {
 #[inline(always)]
 pub fn get() -> usize {
     // Safety: the slot is this thread's own, and lives as long as the thread.
-    unsafe { *address() }
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        {
+            let value;
+            asm!(
+                "mov {0}, [rip + commtrace_thread_slot@GOTTPOFF]; mov {0}, fs:[{0}]",
+                out(reg) value, options(nostack, pure, readonly, preserves_flags),
+            );
+            value
+        }
+        #[cfg(target_arch = "aarch64")]
+        *address()
+    }
 }
 
 pub fn set(value: usize) {

@@ -16,6 +16,7 @@ fn order_that_the_graph_has_no_edge_for_is_no_conflict() {
             ("flag", &[], true),
             ("meetings", &[], true),
             ("race", &["memory_conflict"], false),
+            ("types", &[], false),
         ] {
             let trace = Trace::at(dir.path().join(name));
             trace.record(mpi.launch(3, &program).arg(name)).succeeded();
@@ -28,6 +29,14 @@ fn order_that_the_graph_has_no_edge_for_is_no_conflict() {
             );
         }
     }
+}
+
+#[test]
+fn a_receive_that_stays_posted_conflicts_with_a_much_later_send() {
+    let (dir, mpi) = (scratch(), runtimes()[0]);
+    let trace = Trace::at(dir.path().join("trace"));
+    trace.record(mpi.launch(3, mpi.compile(LEGAL, &[], dir.path())).arg("overlap")).succeeded();
+    assert_eq!(Findings::of(&trace.dir).kinds(), ["memory_conflict"]);
 }
 
 #[test]

@@ -19,7 +19,7 @@ fn programs_that_fork_wait_for_signals_or_end_their_first_thread_behave_as_untra
 }
 
 #[test]
-fn an_idle_jobs_trace_does_not_grow() {
+fn an_idle_jobs_trace_hardly_grows() {
     let (dir, mpi) = (scratch(), runtimes()[0]);
     let program = mpi.compile(ENDINGS, &[], dir.path());
     for storage in ["local", "network"] {
@@ -33,7 +33,8 @@ fn an_idle_jobs_trace_does_not_grow() {
             });
             files(&trace, &["ctrace", "cbuf"]).iter().map(|it| it.metadata().unwrap().len()).sum::<u64>()
         });
-        assert_eq!(sizes[0], sizes[1], "{storage}");
+        // The sample of its sleep is written each time that the sleep has doubled, which is at most twice here.
+        assert!(sizes[1] - sizes[0] < 400, "{storage}: {sizes:?}");
         job.kill();
     }
 }

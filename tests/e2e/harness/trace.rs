@@ -88,11 +88,9 @@ impl Report {
         }
         let by_rank = rows("/critical_path/by_rank_ns").map(|time| time.as_u64().unwrap()).sum();
         let by_site = sum("/critical_path/by_site", "time_ns") + self.number("/critical_path/other_ns");
-        assert_eq!(
-            [self.number("/critical_path/time_ns"), by_rank, by_site],
-            [self.number("/duration_ns"); 3],
-            "{label}"
-        );
+        assert_eq!([by_rank, by_site], [self.number("/critical_path/time_ns"); 2], "{label}");
+        assert!(by_rank <= self.number("/duration_ns"), "{label}");
+        assert_eq!(sum("/paths", "calls"), sum("/sites", "calls"), "{label}");
     }
 
     /// A function's calls and bytes over all ranks; zeros if it was never called.

@@ -1,8 +1,9 @@
 //! What must not get from the job's environment into a trace or a pack.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, io::Read, path::Path, process::Command};
 
-use commtrace_format::{Definition, Layer, Library, Process, ProcessId, World, is_setting};
+use commtrace_format::{Block, BlockKind, Definition, Layer, Library, Process, ProcessId, World, is_setting};
+use flate2::read::DeflateDecoder;
 
 use super::{RING, assert_ring};
 use crate::harness::{
@@ -13,9 +14,18 @@ use crate::harness::{
 
 const KEY: &str = "OMPI_MCA_orte_precondition_transports";
 
-/// Definitions are not compressed in a pack.
+/// With a pack's definitions unpacked.
 fn text_of(file: &Path) -> String {
-    String::from_utf8_lossy(&fs::read(file).unwrap()).into()
+    let bytes = fs::read(file).unwrap();
+    let (mut rest, mut text) = (&bytes[..], bytes.clone());
+    while let Ok(block) = Block::parse(rest) {
+        let payload;
+        (payload, rest) = rest[block.head_length()..].split_at(block.payload_length as usize);
+        if block.kind == Some(BlockKind::PackedDefinitions) {
+            DeflateDecoder::new(payload).read_to_end(&mut text).unwrap();
+        }
+    }
+    String::from_utf8_lossy(&text).into()
 }
 
 #[track_caller]
@@ -66,7 +76,7 @@ fn an_older_traces_secrets_stay_out_of_its_pack() {
         let mut bytes = Vec::new();
         for definition in [
             Definition::Process(process),
-            Definition::World(World { rank, size: 2, runtime: String::new() }),
+            Definition::World(World { rank, size: 2, runtime: String::new(), settings: Vec::new() }),
             library(Layer::Ucx, ["UCX_TLS", "UCX_TOKEN"]),
             library(Layer::Ucc, ["UCC_TL_UCP_TUNE", "UCC_TOKEN"]),
             library(Layer::Nccl, ["NCCL_ALGO", "NCCL_TOKEN"]),

@@ -1,12 +1,15 @@
 //! LAMMPS, against Open MPI's own count of its messages.
 
 use super::monitoring::{monitor, monitored_pairs};
-use crate::harness::{Mpi, Recording, runtimes_with};
+use crate::harness::{Mpi, Recording, Trace, commtrace, run, runtimes_with};
 
 fn lammps(mpi: Mpi, ranks: usize, example: &str) -> Recording {
-    let job = Recording::of_job(format!("{example} with {ranks} ranks on {mpi:?}"), |_| {
+    let job = Recording::of_job(format!("{example} with {ranks} ranks on {mpi:?}"), |dir| {
+        // Later steps of in.balance are chaotic, and now and then an atom leaves the box, which is an error.
+        let input = std::fs::read_to_string(format!("/usr/share/lammps/examples/{example}")).unwrap();
+        std::fs::write(dir.join("input"), input.replace("run\t\t10000", "run 1000")).unwrap();
         let mut job = mpi.launch_packaged(ranks, "lmp");
-        job.args(["-in", &format!("/usr/share/lammps/examples/{example}")]).env("OMP_NUM_THREADS", "1");
+        job.arg("-in").arg(dir.join("input")).env("OMP_NUM_THREADS", "1");
         monitor(&mut job);
         job
     });
@@ -20,6 +23,14 @@ fn melt_on_two_ranks_has_an_arrow_for_each_of_its_2112_messages() {
         let job = lammps(mpi, 2, "melt/in.melt");
         let sent = [30_074_996, 30_072_412];
         job.assert_pairs(&[[0, 1, 1056, sent[0]], [1, 0, 1056, sent[1]]]);
+
+        // Compressing each chunk as it is gives over 6 bytes for each call.
+        let pack = Trace::at(job.trace.dir.with_extension("ctpack"));
+        run(commtrace().arg("pack").arg(&job.trace.dir).arg("-o").arg(&pack.dir)).succeeded();
+        assert!(
+            pack.dir.metadata().unwrap().len() < 11 * job.report.number("/calls") / 2
+                && pack.report().0 == job.report.0
+        );
 
         let timeline = job.timeline();
         assert_eq!(timeline.arrows.len(), 2112);

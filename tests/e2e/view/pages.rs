@@ -71,6 +71,8 @@ fn every_page_works_in_a_browser() {
     record_jobs(work.path(), &shelf);
     write_wide(&shelf.join("wide"));
     write_datasets(&shelf);
+    let solver = repository().join("tests/fixtures/version-2-samples");
+    run(Command::new("cp").arg("-r").arg(solver).arg(shelf.join("solver"))).succeeded();
     fs::create_dir(&empty).unwrap();
     run(commtrace().arg("report").arg(shelf.join("my runs/nested")).arg("--html").arg(&page)).succeeded();
 

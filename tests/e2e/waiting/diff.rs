@@ -47,8 +47,7 @@ fn changes_are_listed_largest_first() {
 
     let text = run(&mut diff(&a, &b)).succeeded().stdout;
     assert!(
-        text.starts_with("B takes 20.0% longer than A: 100 ms → 120 ms")
-            && text.contains("B: Rank 1 is late by 2.00 ms"),
+        text.starts_with("B takes 20.0% longer than A: 100 ms → 120 ms") && text.contains("B: Rank 1 is 2.00 ms late"),
         "{text}"
     );
     assert!(text.lines().all(|line| line.chars().count() <= 100), "{text}");
@@ -97,4 +96,65 @@ fn of_several_attempts_the_last_is_compared_and_named() {
     }
     let text = run(diff(&trace.dir, &trace.dir).args(["--fail-above", "10%"])).succeeded().stdout;
     assert!(text.contains("B is attempt 2 of 2"), "{text}");
+}
+
+#[test]
+fn several_runs_on_a_side_tell_a_change_from_noise() {
+    let compare = |a: [u64; 3], b: [u64; 3], option: &[&str]| {
+        let [a, b] = [a, b].map(|runs| runs.map(|more_us| write(1000 * more_us, 8)));
+        let [a, b] = [&a, &b].map(|runs| runs.each_ref().map(|run| run.path()));
+        run(commtrace().arg("diff").args(option).args(a).arg("--to").args(b))
+    };
+    // The means are 12 and 13 ms a step in both cases.
+    let (steady, scattered) = ([[1900, 2000, 2100], [2900, 3000, 3100]], [[0, 2000, 4000], [1000, 3000, 5000]]);
+    for ([a, b], is_noise) in [(steady, false), (scattered, true)] {
+        let found: Value = serde_json::from_str(&compare(a, b, &["--json"]).succeeded().stdout).unwrap();
+        assert!((found["change"].as_f64().unwrap() - 1.0 / 12.0).abs() < 1e-3 && found["a"]["runs"] == 3, "{found:#}");
+        assert_eq!([&found["ranks"][0]["change"], &found["root_causes"][0]["change"]], [10_000_000, 20_000_000]);
+        assert_eq!(found["root_causes"][0]["is_noise"], is_noise, "{found:#}");
+        let ran = compare(a, b, &["--fail-above", "5%"]);
+        assert_eq!((ran.code, ran.stdout.contains("That is within")), (i32::from(!is_noise), is_noise), "{ran:?}");
+    }
+    assert_refused(commtrace().args(["diff", "a", "b", "c"]), "--to");
+}
+
+#[test]
+fn settings_that_differ_are_shown() {
+    let dir = scratch();
+    let program = Library::Nccl.compile("steps.c", dir.path());
+    let [a, b] = ["Ring", "Tree"].map(|algorithm| {
+        let trace = Trace::at(dir.path().join(algorithm));
+        trace
+            .record(launch(&program, 0..2).args(["late", "2"]).envs([
+                ("NCCL_ALGO", algorithm),
+                ("NCCL_PROTO", "LL"),
+                ("ROUND", algorithm),
+            ]))
+            .succeeded();
+        trace.dir
+    });
+    let found: Value = serde_json::from_str(&run(diff(&a, &b).arg("--json")).succeeded().stdout).unwrap();
+    assert_eq!(found["settings"], json!([{"name": "NCCL_ALGO", "a": ["Ring"], "b": ["Tree"]}]));
+    assert!(run(&mut diff(&a, &b)).stdout.contains("NCCL_ALGO  Ring → Tree"));
+}
+
+#[test]
+fn mpis_settings_and_the_number_of_threads_are_among_them() {
+    for mpi in crate::harness::runtimes() {
+        let dir = scratch();
+        let program = mpi.compile("paths/teams.c", &[], dir.path());
+        let names = [
+            "MPIR_CVAR_BCAST_INTRA_ALGORITHM",
+            "OMPI_MCA_btl_vader_eager_limit",
+            "OMP_NUM_THREADS",
+            "OMPI_MCA_own_key",
+        ];
+        let [a, b] = [["auto", "4096", "1", "one"], ["binomial", "8192", "2", "two"]].map(|values| {
+            let trace = Trace::at(dir.path().join(values[3]));
+            trace.record(mpi.launch(3, &program).envs(names.into_iter().zip(values))).succeeded();
+            trace.dir
+        });
+        let found: Value = serde_json::from_str(&run(diff(&a, &b).arg("--json")).succeeded().stdout).unwrap();
+        assert_eq!(Vec::from_iter(found["settings"].as_array().unwrap().iter().map(|it| &it["name"])), names[..3]);
+    }
 }

@@ -3,8 +3,10 @@
 mod diff;
 mod hidden;
 mod planted;
+mod real_codes;
 mod simulated;
 mod simulator;
+mod slow_code;
 mod stragglers;
 mod verdicts;
 

@@ -88,8 +88,9 @@ fn a_job_far_longer_than_what_is_held_in_memory_is_as_exact_on_any_number_of_thr
     let dir = scratch();
     let mut job = random_job(dir.path(), 3, 200_000);
     job.finish();
-    let [one, five] =
-        ["1", "5"].map(|threads| read_report(report_command(&[dir.path()]).env("RAYON_NUM_THREADS", threads)));
+    let [one, five] = ["1", "5"].map(|threads| {
+        read_report(report_command(&[dir.path()]).envs([("RAYON_NUM_THREADS", threads), ("COMMTRACE_INDEX", "off")]))
+    });
     assert!(one.number("/calls") > 1_500_000 && one.0 == five.0);
     assert_waits_are_exact(&one, &job, "long");
 }
@@ -119,7 +120,7 @@ fn a_delay_is_followed_round_a_ring_to_the_code_that_began_it() {
     assert_eq!(
         verdict(&report),
         format!(
-            "Rank 3 is late by 12.0 ms per step, in the code before {site}. That costs the other ranks 27% of the run."
+            "Rank 3 is 12.0 ms late in each step, which costs the other ranks 27% of the run. The delay is in the code before {site}."
         )
     );
     let path = &report.0["critical_path"]["by_site"];

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{number, total, verdict};
+use super::{kinds, number, total, verdict};
 use crate::harness::{
     Mpi, Recording, Report, Timeline, commtrace,
     evidence::{rows, site_of},
@@ -18,7 +18,7 @@ fn assert_only_rank_1_is_blamed(report: &Report, site: &str) {
     for rank in (0..report.number("/ranks")).filter(|&rank| rank != 1) {
         assert!(total(report, "root_causes", "cost_ns", |row| row["rank"] == rank) < waiting / 10, "{causes}");
     }
-    assert!(verdict(report).starts_with("Rank 1 is late by ") && verdict(report).contains(site), "{}", verdict(report));
+    assert!(verdict(report).starts_with("Rank 1 is ") && kinds(report)[0] == "straggler", "{}", verdict(report));
     assert!(
         report.number("/critical_path/by_rank_ns/1") > report.number("/active_ns") / 2,
         "{}",
@@ -38,7 +38,7 @@ fn a_pipeline_blames_its_slow_stage_and_not_those_that_pass_the_delay_on() {
             assert!(total(&job.report, "waits", "time_ns", from_before) > 300_000_000, "{}", job.report.0["waits"]);
         }
         let text = run(commtrace().arg("report").arg(&job.trace.dir)).succeeded().stdout;
-        assert!(text.lines().nth(1).unwrap().starts_with("Rank 1 is late by "), "{text}");
+        assert!(text.lines().nth(1).unwrap().starts_with("Rank 1 is "), "{text}");
         assert!(text.lines().all(|line| line.chars().count() <= 100), "{text}");
     }
 }
@@ -98,9 +98,19 @@ fn an_unbalanced_lammps_run_names_the_rank_with_the_atoms() {
         });
         let report = &unbalanced.report;
         assert!(
-            verdict(report).starts_with("Rank 1 is late by ") && report.0["root_causes"][0]["rank"] == 1,
+            verdict(report).starts_with("Rank 1 is ") && report.0["root_causes"][0]["rank"] == 1,
             "{}",
             verdict(report)
+        );
+
+        // LAMMPS's own table has most of the work under "Pair".
+        let code = &report.0["root_causes"][0]["code"][0];
+        assert_eq!(code["function"], "LAMMPS_NS::PairLJCut::compute", "{}", report.0["root_causes"][0]);
+        let pair = timing(&unbalanced, "Pair");
+        assert!(
+            (number(code, "time_ns") as f64 / 1e9 / (pair[2] - pair[0]) - 1.0).abs() < 0.35,
+            "{code} against\n{}",
+            unbalanced.stdout
         );
 
         let work =

@@ -52,11 +52,7 @@ fn one_hiccup_is_no_straggler() {
         job.allreduce();
     });
     assert_eq!(kinds(&report), ["passing_delay"]);
-    assert!(
-        verdict(&report).starts_with("Rank 2 was late once, by 500 ms, in the code before "),
-        "{}",
-        verdict(&report)
-    );
+    assert!(verdict(&report).starts_with("Rank 2 was late once, by 500 ms, but not steadily."), "{}", verdict(&report));
 }
 
 #[test]
@@ -118,10 +114,10 @@ fn each_finding_has_the_cost_and_the_pace_of_its_own_delays() {
         assert!(report.0["findings"][finding]["message"].as_str().unwrap().contains(part), "{}", report.0["findings"]);
     }
     let report = report_of(4, 30, |job, step| late(job, 0x100 * (1 + step as u64 % 3), 40 * MS));
-    assert!(verdict(&report).contains(", and also at 2 other sites. That costs"), "{}", verdict(&report));
+    assert!(verdict(&report).contains(", and also at 2 other sites."), "{}", verdict(&report));
     let report = report_of(4, 30, |job, step| late(job, 0x100, if step % 10 == 9 { 300 * MS } else { 0 }));
     assert!(
-        verdict(&report).starts_with("Rank 1 is late by 300 ms at intervals, 3 times in all,"),
+        verdict(&report).starts_with("Rank 1 is 300 ms late at intervals, 3 times in all,"),
         "{}",
         verdict(&report)
     );
@@ -168,7 +164,20 @@ fn sends_that_block_are_found_though_no_rank_is_slower() {
         }
         job.allreduce();
     });
-    let finding = &report.0["findings"][kinds(&report).iter().position(|&kind| kind == "blocked_sends").unwrap()];
-    assert_eq!((&finding["time_ns"], &finding["ranks"]), (&(2000 * MS).into(), &serde_json::json!([0, 2])));
+    // The receivers then wait as long for the senders, which is the same loss.
+    assert_eq!(kinds(&report), ["blocked_sends"], "{:#}", report.0["findings"]);
+    let finding = &report.0["findings"][0];
+    assert_eq!((super::number(finding, "time_ns").div_ceil(MS), &finding["ranks"]), (4000, &serde_json::json!([0, 2])));
     assert!(finding["message"].as_str().unwrap().contains("by rendezvous; these have up to 1.00 MiB"), "{finding}");
+}
+
+#[test]
+fn a_receiver_that_is_slow_anyway_gets_no_advice_to_post_earlier() {
+    let report = report_of(2, 100, |job, _| {
+        job.bytes = 1 << 20;
+        job.compute(0x100, |rank| if rank == 1 { 4 * MS } else { MS });
+        job.message(0, 1);
+    });
+    assert_eq!((kinds(&report), report.number("/findings/0/ranks/0")), (vec!["straggler"], 1));
+    assert_eq!(report.number("/findings/0/time_ns"), report.number("/waiting_ns"));
 }

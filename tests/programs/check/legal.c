@@ -120,6 +120,22 @@ static void crowd(void) {
     rank == 0 ? MPI_Waitall(2, requests, MPI_STATUSES_IGNORE) : pause();
 }
 
+/* One buffer under 1,500 types, one after the other, while a receive stays posted. If `overlaps`, the last type reaches that. */
+static void many_types(int overlaps) {
+    static int cells[1503];
+    if (rank == 0) MPI_Irecv(cells + 1502 - overlaps, 1, MPI_INT, 2, 0, WORLD, requests);
+    for (int stride = 2; stride < 1502 && rank < 2; stride++) {
+        MPI_Datatype type;
+        MPI_Type_vector(2, 1, stride, MPI_INT, &type);
+        MPI_Type_commit(&type);
+        rank ? MPI_Recv(cells, 1, type, 0, 0, WORLD, IGNORE) : MPI_Send(cells, 1, type, 1, 0, WORLD);
+        MPI_Type_free(&type);
+    }
+    if (!overlaps) MPI_Barrier(WORLD);
+    if (rank == 2) usleep(200000), MPI_Send(one, 1, MPI_INT, 0, 0, WORLD);
+    if (rank == 0) MPI_Wait(requests, IGNORE);
+}
+
 int main(int argc, char **argv) {
 #define IS(name) (!strcmp(argv[1], #name))
     int provided;
@@ -132,11 +148,13 @@ int main(int argc, char **argv) {
         hand_over(by_persistent_send), hand_over(by_synchronous_send), hand_over(by_split), mutex(), hand_over(by_probe);
         if (rank == 1) MPI_Recv(other, 1, MPI_INT, 0, 0, WORLD, IGNORE);
     }
+    if (IS(types)) many_types(0);
     if (IS(glances)) glances();
     if (IS(listener)) listener(MPI_ANY_SOURCE, 1500000);
     if (IS(receiver)) listener(before, 30000000);
     /* Their likes that are at fault. */
     if (IS(race)) hand_over(by_nothing);
+    if (IS(overlap)) many_types(1);
     if (IS(delegate)) delegate();
     if (IS(crowd)) crowd();
     return MPI_Finalize();

@@ -190,6 +190,8 @@ impl Rank<'_> {
         let times = [now_ns / SECOND + 1, 32, 16, 8, 4, 2, 1, 0].map(|age| now_ns.saturating_sub(age * SECOND));
         let at = |time: u64| ThreadSample { ticks: host.ticks(time), cpu_ns: time.min(busy_ns), ..Default::default() };
         self.writer.define(Definition::Pulse(Pulse {
+            stack_at: Default::default(),
+            stack: Vec::new(),
             at: sample(self.writer.epoch_ns, host.ticks(now_ns)),
             period_ns: SECOND / 2,
             state: asleep_from_ns.map_or(ThreadState::Running, |_| ThreadState::Sleeping),

@@ -155,7 +155,7 @@ impl RankWriter {
             launch_id: "synthetic".into(),
             ..Process::default()
         }));
-        sink.define(Definition::World(World { rank, size, runtime: String::new() }));
+        sink.define(Definition::World(World { rank, size, runtime: String::new(), settings: Vec::new() }));
         sink.define(Definition::Milestone(Milestone::Initialized, sample(epoch_ns, start)));
         sink.define(Definition::Datatype(Datatype {
             id: BYTE,

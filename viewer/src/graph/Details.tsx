@@ -51,6 +51,7 @@ function measures(own: NonNullable<NodeRecord['commtrace']>): Fact[] {
   const exact = (nanos: number) => `${(nanos / 1e9).toFixed(6)} s`;
   const isOpen = own.state === 'unfinished';
   return [
+    ['Called from', own.callers],
     ['Within', own.within],
     ['State', own.state],
     ['Runs', runs && count(runs.count)],

@@ -20,6 +20,7 @@ export interface NodeRecord {
   ccu_trace?: Record<string, unknown>;
   commtrace?: {
     file?: string;
+    callers?: string;
     within?: string;
     reduction?: string;
     peer?: number;

@@ -3,6 +3,7 @@ import type { Finding, Summary } from '../api';
 import { Findings, type PlaceOf } from '../Findings';
 import { Pending, type Loaded } from '../loading';
 import { bytes, count, counted, percent, time } from '../units';
+import { CallTree } from './CallTree';
 import { HeatMap } from './HeatMap';
 import { Histogram } from './Histogram';
 import { RankBars } from './RankBars';
@@ -72,8 +73,10 @@ function RootCauses({ summary: { root_causes, waiting_ns } }: { summary: Summary
               <tr key={index}>
                 <td class="number">{cause.rank}</td>
                 <td class="wraps">
+                  <div>{cause.activity}</div>
                   <span class="faint">{cause.inside_call ? 'inside' : 'before'}</span> {cause.function}{' '}
                   <code>{cause.site}</code>
+                  {cause.caller && <span class="faint"> under {cause.caller}</span>}
                 </td>
                 <td class="number">{time(cause.cost_ns)}</td>
                 <td class="number">{percent(cause.cost_ns / waiting_ns)}</td>
@@ -176,6 +179,7 @@ export function SummaryView({ summary, findings, placeOf }: Props) {
       </section>
       <RankBars summary={summary} />
       <RootCauses summary={summary} />
+      {summary.call_tree.length > 0 && <CallTree rows={summary.call_tree} />}
       {traffic.flatMap((it) => [
         <HeatMap key={`map ${it.layer}`} traffic={it} ranks={summary.ranks} ranksPerCell={summary.ranks_per_cell} />,
         <Histogram

@@ -10,7 +10,12 @@ use commtrace_format::{Call, CollectiveKind, Field, Layout, Pattern, Property, R
 use itertools::Itertools;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Inspector, blocks::Blocks, datatypes::Classes};
+use super::{
+    Inspector,
+    blocks::Blocks,
+    datatypes::Classes,
+    uneven_calls::{self, Camp},
+};
 use crate::{
     check::{Check, Finding, Kind, Place, subject},
     job::{GroupIndex, Job, Member, Nanos, Rank},
@@ -21,6 +26,9 @@ use crate::{
 const SHARDS: usize = 64;
 /// Collectives that some rank has yet to make are no longer kept beyond these, in each shard.
 const MAX_OPEN: usize = 1 << 14;
+
+/// The groups of each shard for which an extra or a skipped call is looked for.
+const MAX_EXPLAINED: usize = 4;
 
 /// What all ranks must agree on.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -165,16 +173,44 @@ impl<'a> CollectiveChecker<'a> {
         for shard in &self.shards {
             let mut shard = std::mem::take(&mut *shard.lock().unwrap_or_else(PoisonError::into_inner));
             let is_full = shard.skipped > 0;
+            let first_open = shard.open.keys().copied().into_grouping_map().min().into_iter().sorted();
+            let is_first = |key: &(GroupIndex, u64)| !is_full && !shard.wrong.contains_key(&(key.0, false));
+            let uneven =
+                first_open.filter(is_first).filter_map(|key| self.explain(key.0, &shard.open[&key], inspectors));
+            check.uneven_calls.extend(uneven.take(MAX_EXPLAINED));
             for (key, entry) in std::mem::take(&mut shard.open) {
                 *(if all_whole { &mut shard.checked } else { &mut shard.skipped }) += 1;
                 let is_left_out = !is_full && self.members[&key.0].iter().all(|rank| over.contains(rank));
                 shard.keep_if_wrong(key, entry, is_left_out);
             }
             check.cover(Kind::CollectiveMismatch, shard.checked, shard.skipped);
-            let findings =
-                shard.wrong.into_iter().filter_map(|(key, (number, entry))| self.describe(key, number, entry));
-            check.findings.extend(findings);
+            for (index, (key @ (group, is_of_types), (number, entry))) in shard.wrong.into_iter().enumerate() {
+                let uneven =
+                    (!is_of_types && index < MAX_EXPLAINED).then(|| self.explain(group, &entry, inspectors)).flatten();
+                check.uneven_calls.extend(uneven.clone());
+                check.findings.extend(uneven.or_else(|| self.describe(key, number, entry)));
+            }
         }
+    }
+
+    /// The earlier call that has led to this collective being wrong or left out, if the ranks fall into two camps.
+    fn explain(&self, group: GroupIndex, entry: &Entry, inspectors: &[Inspector]) -> Option<Finding> {
+        let calls = FxHashMap::from_iter(entry.calls.iter().map(|&(terms, rank, origin, _)| (rank, (terms, origin))));
+        let mut camps = BTreeMap::new();
+        for rank in self.members[&group].iter() {
+            let (inspector, call) = (inspectors.get(self.job.member_index(*rank)?)?, calls.get(rank));
+            let new = || Camp { ranks: BTreeSet::new(), inspector, call: call.map(|&(_, origin)| origin) };
+            camps.entry(call.map(|&(terms, _)| terms)).or_insert_with(new).ranks.insert(rank.0);
+        }
+        uneven_calls::explain(group, &self.name_of(group, entry.calls[0].1)?, camps.values().collect_array()?)
+    }
+
+    fn name_of(&self, group: GroupIndex, rank: Rank) -> Option<String> {
+        let member = self.job.member(rank)?;
+        let (id, own) = member.trace.groups.iter().find(|(id, _)| member.group_index(**id) == Some(group))?;
+        Some(member.trace.group_names.get(id).cloned().unwrap_or_else(|| {
+            if own.origin.contains("_WORLD") { own.origin.clone() } else { format!("a group from {}", own.origin) }
+        }))
     }
 
     fn describe(&self, (group, is_of_types): (GroupIndex, bool), number: u64, mut entry: Entry) -> Option<Finding> {
@@ -222,12 +258,7 @@ impl<'a> CollectiveChecker<'a> {
             }
             _ => majority.map_or_else(|| present.clone(), |majority| &present - majority),
         };
-        let member = self.job.member(entry.calls[0].1)?;
-        let (id, own) = member.trace.groups.iter().find(|(id, _)| member.group_index(**id) == Some(group))?;
-        let name = member.trace.group_names.get(id).cloned();
-        let name = name.unwrap_or_else(|| {
-            if own.origin.contains("_WORLD") { own.origin.clone() } else { format!("a group from {}", own.origin) }
-        });
+        let name = self.name_of(group, entry.calls[0].1)?;
         let message = format!("ranks disagree on collective {number} of {name}: {}.", parts.join("; "));
         let (time, places) =
             (entry.calls.iter().map(|&(.., time)| time).max()?, camps.iter().map(|((place, _), _)| place));

@@ -3,6 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use commtrace_format::Datatype;
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use crate::{
@@ -150,16 +151,20 @@ impl Classes {
 
 /// The first byte at which two signatures differ, with the two basic types there.
 pub(crate) fn first_difference<'a>(signatures: [&Signature<'a>; 2]) -> Option<(u64, [&'a Datatype; 2])> {
-    let mut runs = signatures.map(|signature| signature.iter().copied().cycle());
+    let classes = signatures.map(|it| Vec::from_iter(it.iter().map(|&(basic, bytes)| (basic, bytes, class(basic)))));
+    if classes.iter().flatten().map(|it| it.2).all_equal() {
+        return None;
+    }
+    let mut runs = classes.each_ref().map(|signature| signature.iter().copied().cycle());
     let (mut current, mut offset) = ([runs[0].next()?, runs[1].next()?], 0u64);
     for _ in 0..4 * MAX_RUNS {
-        if class(current[0].0) != class(current[1].0) {
-            return Some((offset, current.map(|(basic, _)| basic)));
+        if current[0].2 != current[1].2 {
+            return Some((offset, current.map(|(basic, ..)| basic)));
         }
         let step = current[0].1.min(current[1].1);
         offset = offset.checked_add(step)?;
         for (current, runs) in current.iter_mut().zip(&mut runs) {
-            *current = if current.1 == step { runs.next()? } else { (current.0, current.1 - step) };
+            *current = if current.1 == step { runs.next()? } else { (current.0, current.1 - step, current.2) };
         }
     }
     None

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     CollectiveChecker, Inside, LastProgress, OpenCollective, Thread, arguments::Arguments, datatypes::Classes,
-    operations::Operations, progress::RankProgress,
+    operations::Operations, progress::RankProgress, uneven_calls::CallCount,
 };
 use crate::{
     check::Place,
@@ -35,6 +35,8 @@ pub(crate) struct Inspector<'a> {
     pub progress: RankProgress,
     /// On each group, the last collective that it got through and that needs every member.
     pub passed: FxHashMap<GroupId, u64>,
+    /// By their group and the number of their origin.
+    pub collective_counts: FxHashMap<(GroupIndex, usize), CallCount>,
     /// When it was told to end. What it does then is not followed.
     pub interruption: Option<Nanos>,
     epochs_at_interruption: Option<Epochs>,
@@ -85,6 +87,7 @@ impl<'a> Inspector<'a> {
             files: Files::default(),
             progress: RankProgress::new(member.span().0),
             passed: FxHashMap::default(),
+            collective_counts: FxHashMap::default(),
             interruption: member.trace.interruption().map(|ticks| member.clock.time(ticks)),
             epochs_at_interruption: None,
             abort: None,
@@ -139,7 +142,11 @@ impl<'a> Inspector<'a> {
     fn join_collective(&mut self, by: &Poster, part: &CollectivePart, has_ended: bool) -> OpenCollective {
         let (Poster { call, layout, .. }, group, number) = (by, part.group, part.id.map(|id| id.number));
         match part.id {
-            Some(id) => self.collectives.add(self.member, id, by, &mut self.classes),
+            Some(id) => {
+                self.collectives.add(self.member, id, by, &mut self.classes);
+                let new = CallCount { origin: *by.origin, count: 0, first: by.span.begin };
+                self.collective_counts.entry((id.group, by.origin.number)).or_insert(new).count += 1;
+            }
             None => self.unnumbered += 1,
         }
         self.passed.extend(number.filter(|_| has_ended && part.needs_every_member).map(|number| (group, number)));

@@ -9,6 +9,7 @@ mod messages;
 mod operations;
 mod progress;
 mod threads;
+mod uneven_calls;
 
 pub(crate) use arguments::conclude as conclude_arguments;
 pub(crate) use collectives::CollectiveChecker;

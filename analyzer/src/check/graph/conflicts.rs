@@ -1,10 +1,19 @@
 //! Finds two accesses to the same bytes, one of them a write, that nothing orders.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BinaryHeap, VecDeque},
+    ops::Range,
+};
 
 use rustc_hash::FxHashMap;
 
-use super::{Tasks, precedence::Precedence, strides::Elements};
+use super::{
+    Tasks,
+    intervals::{Interval, intervals},
+    precedence::Precedence,
+    strides::Elements,
+};
 use crate::{
     check::{Check, Kind, Occurrence, Occurrences, Place, calls::datatypes},
     graph::{Annotation, List, Lock, Memory, NodeId, Slice, State, Symmetric, UNKNOWN_HOLES, shmem},
@@ -13,6 +22,8 @@ use crate::{
 
 /// An access is compared with at most so many earlier ones that overlap it and are still of interest.
 const MAX_COMPARISONS: usize = 512;
+/// With more accesses than this in flight beside it, an access is kept until another stands in for it.
+const MAX_IN_FLIGHT: usize = 64;
 
 #[derive(Clone, Copy)]
 struct Access {
@@ -34,9 +45,25 @@ enum Space {
     Memory(Rank, Memory),
 }
 
-/// By the size class of their lengths, which bounds how far before an address an access that covers it can begin.
+/// An access's offset and its serial number.
+type Key = (u64, u32);
+
 #[derive(Default)]
-struct Earlier(BTreeMap<u32, BTreeMap<(u64, u32), Access>>);
+struct Earlier {
+    /// By the size class of their lengths, which bounds how far before an address an access that covers it can begin.
+    by_class: BTreeMap<u32, BTreeMap<Key, Access>>,
+    /// The last access that each must be compared with, if that is known, and its class and key.
+    expiries: BinaryHeap<Reverse<(u32, u32, Key)>>,
+}
+
+impl Earlier {
+    fn forget_before(&mut self, serial: u32) {
+        while let Some(&Reverse((_, class, key))) = self.expiries.peek().filter(|it| it.0.0 < serial) {
+            self.expiries.pop();
+            self.by_class.get_mut(&class).map(|accesses| accesses.remove(&key));
+        }
+    }
+}
 
 struct Search<'a> {
     tasks: &'a Tasks<'a>,
@@ -86,11 +113,15 @@ impl Search<'_> {
         let (mut precedence, mut spaces) =
             (Precedence::new(self.tasks, across_ranks), FxHashMap::<Space, Earlier>::default());
         let (mut accesses, mut overlapping, mut serial) = (Vec::new(), Vec::new(), 0u32);
+        let mut lifetimes = self.lifetimes(&intervals(self.tasks, &precedence.successors));
         for &id in &self.tasks.order {
             precedence.visit(id);
-            self.accesses_of(id, &mut accesses);
+            self.skipped += self.accesses_of(id, &mut accesses);
             for (space, access) in accesses.drain(..) {
-                let (Earlier(earlier), slice) = (spaces.entry(space).or_default(), access.slice);
+                let (earlier, slice) = (spaces.entry(space).or_default(), access.slice);
+                serial += 1;
+                earlier.forget_before(serial);
+                let Earlier { by_class: earlier, expiries } = earlier;
                 for (&class, accesses) in earlier.iter() {
                     let near =
                         accesses.range((slice.offset.saturating_sub(u64::MAX >> (63 - class)), 0)..(slice.end(), 0));
@@ -108,10 +139,42 @@ impl Search<'_> {
                     }
                 }
                 *(if is_known { &mut self.checked } else { &mut self.skipped }) += 1;
-                serial += 1;
-                earlier.entry(slice.length.ilog2()).or_default().insert((slice.offset, serial), access);
+                let (class, key) = (slice.length.ilog2(), (slice.offset, serial));
+                match lifetimes.pop().flatten() {
+                    Some(0) => continue,
+                    Some(lifetime) => expiries.push(Reverse((serial + lifetime, class, key))),
+                    None => {}
+                }
+                earlier.entry(class).or_default().insert(key, access);
             }
         }
+    }
+
+    /// For each access, from the last to the first: how many accesses later comes the last one that may conflict with it.
+    fn lifetimes(&self, intervals: &[Interval]) -> Vec<Option<u32>> {
+        let (mut lifetimes, mut accesses) = (Vec::new(), Vec::new());
+        // Of the later accesses of each thread, those that begin first.
+        let mut spaces = FxHashMap::<Space, VecDeque<(u32, usize, Range<u64>)>>::default();
+        for &id in self.tasks.order.iter().rev() {
+            self.accesses_of(id, &mut accesses);
+            for (space, Access { slice, .. }) in accesses.drain(..).rev() {
+                let Space::Thread(rank, _) = space else {
+                    lifetimes.push(None);
+                    continue;
+                };
+                let is_own = rank == self.tasks.graph.rank_of(id);
+                let Interval { begin, end } = if is_own { intervals[id as usize] } else { Interval::UNORDERED };
+                let (later, own) = (spaces.entry(space).or_default(), lifetimes.len());
+                let concurrent = later.partition_point(|it| it.0 < end);
+                let overlapping =
+                    later.range(..concurrent).filter(|it| it.2.start < slice.end() && slice.offset < it.2.end);
+                let lifetime = || overlapping.map(|it| (own - it.1) as u32).max().unwrap_or(0);
+                lifetimes.push((concurrent <= MAX_IN_FLIGHT).then(lifetime));
+                later.insert(later.partition_point(|it| it.0 < begin), (begin, own, slice.offset..slice.end()));
+                later.truncate(MAX_IN_FLIGHT + 1);
+            }
+        }
+        lifetimes
     }
 
     /// Whether whatever conflicts with the old access from now on also conflicts with the new.
@@ -129,13 +192,15 @@ impl Search<'_> {
             || is_after && (is_alike || covers) && (new.writes || !old.writes) && kind(new) == kind(old)
     }
 
-    fn accesses_of(&mut self, id: NodeId, found: &mut Vec<(Space, Access)>) {
+    /// Returns the number of those that cannot be checked.
+    fn accesses_of(&self, id: NodeId, found: &mut Vec<(Space, Access)>) -> u64 {
         let (graph, node) = (self.tasks.graph, self.tasks.graph.node(id));
         // A collective's hub repeats what the other ranks' own nodes say.
         let is_hub = node.slice(List::Sources).is_some();
         if self.tasks.job.is_some() && (!node.label.rules().accesses_program_memory || node.state != State::Done) {
-            return;
+            return 0;
         }
+        let mut skipped = 0;
         let annotation = self.tasks.annotations.get(&id).copied();
         let read = if let Some(Annotation::Reads(slice)) = annotation { Some(slice) } else { None };
         for (position, slice) in node.slices.iter().chain(read).enumerate() {
@@ -143,7 +208,7 @@ impl Search<'_> {
             let is_unknown = slice.memory == Memory::Unknown;
             let is_at_target = matches!(annotation, Some(Annotation::Symmetric(it)) if it.slice == position);
             if is_at_target && (is_unknown || !self.knows_targets) {
-                self.skipped += 1;
+                skipped += 1;
                 continue;
             }
             if slice.list >= List::MergedSources || slice.length == 0 || is_unknown {
@@ -169,6 +234,7 @@ impl Search<'_> {
             };
             found.push((space, access));
         }
+        skipped
     }
 
     /// `None` if it cannot be told.

@@ -3,6 +3,7 @@
 mod buffering;
 mod conflicts;
 mod contracts;
+mod intervals;
 mod precedence;
 mod results;
 mod strides;

@@ -17,7 +17,7 @@ const NO_STAMP: Stamp = (0, 0);
 
 pub(crate) struct Precedence<'a> {
     tasks: &'a Tasks<'a>,
-    successors: Successors<()>,
+    pub successors: Successors<()>,
     /// What each node that is yet to come has been handed.
     clocks: Vec<Option<Clock>>,
     stamps: Vec<Stamp>,

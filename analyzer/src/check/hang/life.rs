@@ -98,6 +98,35 @@ fn seems_to_run(member: &Member, now: Nanos, is_near: bool, has_launcher_ended: 
     is_starting || is_leaving || is_fresh && !has_ended
 }
 
+/// All that depends on when and where the trace is read.
+struct Signs {
+    is_here: bool,
+    is_alive: bool,
+    is_running: bool,
+}
+
+impl Signs {
+    fn of(job: &Job, member: &Member, boot_id: &str, launcher: Option<&LauncherExit>) -> Self {
+        let process = &member.trace;
+        let (is_open, is_near) = (process.ending() == Ending::Unfinished, process.description.boot_id == boot_id);
+        let is_here = is_open && is_near && is_running_here(member);
+        let is_alive = is_here || is_open && process.holds_its_buffers();
+        let now = || member.time_at(job.opened_at).unwrap_or_default();
+        let is_running = is_alive || is_open && seems_to_run(member, now(), is_near, launcher.is_some());
+        Self { is_here, is_alive, is_running }
+    }
+}
+
+fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
+}
+
+/// Whether no rank runs any more, so that the same trace gives the same answers from now on.
+pub(crate) fn is_over(job: &Job) -> bool {
+    let (boot_id, launcher) = (boot_id(), launcher_exit(job));
+    !job.members.iter().any(|member| Signs::of(job, member, &boot_id, launcher).is_running)
+}
+
 /// The last time in which it did not run, if that is over.
 fn last_stop(inspector: &Inspector) -> Option<Span> {
     let member = inspector.member;
@@ -115,11 +144,10 @@ impl Life {
         let (process, last_sign) = (&member.trace, member.span().1);
         let (is_open, is_near) = (process.ending() == Ending::Unfinished, process.description.boot_id == boot_id);
         let (due, now) = (next_pulse(member), member.time_at(job.opened_at).unwrap_or_default());
-        let is_here = is_open && is_near && is_running_here(member);
-        let is_alive = is_here || is_open && process.holds_its_buffers();
+        let Signs { is_here, is_alive, is_running } = Signs::of(job, member, boot_id, launcher);
         let is_overdue = due.is_some_and(|due| now.since(due) >= LIVE_HEAD_START) && !process.has_stopped_recording();
         let mut life = Self {
-            is_running: is_alive || is_open && seems_to_run(member, now, is_near, launcher.is_some()),
+            is_running,
             is_here,
             known_until: if is_alive && is_near && !is_overdue { now.max(last_sign) } else { last_sign },
             last_sign,
@@ -143,10 +171,9 @@ impl Life {
 
 impl<'a> Lives<'a> {
     pub(crate) fn of(inspectors: &'a Inspectors<'a>) -> Self {
-        let (job, boot_id) =
-            (inspectors.job, fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
+        let (job, boot_id) = (inspectors.job, boot_id());
         let launcher = launcher_exit(job);
-        let mut all = Vec::from_iter(inspectors.all.iter().map(|it| Life::of(job, it, boot_id.trim(), launcher)));
+        let mut all = Vec::from_iter(inspectors.all.iter().map(|it| Life::of(job, it, &boot_id, launcher)));
         let interruption = inspectors.all.iter().filter_map(|it| it.interruption).min();
         let newest = all.iter().map(|it| it.known_until).max().unwrap_or_default();
         let head_start = if all.iter().any(|it| it.is_running) { LIVE_HEAD_START } else { HEAD_START };

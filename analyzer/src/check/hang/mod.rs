@@ -21,13 +21,14 @@ use conditions::{Circumstances, Condition};
 use culprits::Cause;
 use failures::Failures;
 use gates::{Gate, Gates};
+pub(crate) use life::is_over;
 pub(crate) use rank_states::JobState;
 use rank_states::RankState;
 use standstill::StandstillRule;
 pub use status::{Awaited, RankStatus, State, Status};
 use waits::{Dependency, Wait};
 
-use super::Check;
+use super::{Check, Finding, Kind};
 use crate::{job::Conclusion, trace::SIGABRT};
 
 const SECOND: u64 = 1_000_000_000;
@@ -61,11 +62,25 @@ pub(crate) fn conclude(job_state: &JobState, is_hung: bool, check: &mut Check) -
     if !case.blames_wait_before_failure(&mut check.notes) {
         case.causes = culprits::find(job_state, &case.failures, circumstances);
     }
+    case.blame_uneven_calls(check);
     let unexplained = unexplained::examine(&case, check);
     outcome::conclude(case, unexplained, check)
 }
 
 impl Case<'_> {
+    /// After an extra or a skipped collective, the ranks that finish first or wait elsewhere need not be at fault.
+    fn blame_uneven_calls(&mut self, check: &mut Check) {
+        for cause in self.causes.iter_mut().filter(|it| matches!(it.condition, None | Some(Condition::Finished))) {
+            let involves = |it: &&Finding| cause.finding.ranks.is_superset(&it.ranks);
+            let Some(uneven) = check.uneven_calls.iter().find(involves) else { continue };
+            let follows = std::mem::replace(&mut cause.finding, uneven.clone());
+            check.findings.retain(|it| it.message != uneven.message);
+            if follows.kind == Kind::Deadlock || follows.culprits == uneven.culprits {
+                check.findings.push(Finding { culprits: uneven.culprits.clone(), ..follows });
+            }
+        }
+    }
+
     /// A rank that gives up after it has long waited, as by a watchdog, is a victim. What it waited for is the cause.
     fn blames_wait_before_failure(&mut self, notes: &mut Vec<String>) -> bool {
         let (job_state, first) = (self.job_state, &self.failures.first);

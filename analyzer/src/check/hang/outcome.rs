@@ -12,8 +12,9 @@ use super::{
     unexplained::Unexplained,
     wording,
 };
+use crate::units::sentence;
 use crate::{
-    check::{Check, Finding, Kind, finding::sentence, subject},
+    check::{Check, Finding, Kind, subject},
     job::{Blame, Conclusion, Job, Nanos, Outcome, Rank},
     units::time,
 };

@@ -8,7 +8,7 @@ use super::{Activity, Dependency, JobState, RankState, Wait};
 use crate::{
     check::{Check, hang, inspect},
     error::Error,
-    job::{Conclusion, Job, Rank},
+    job::{CallPath, Conclusion, Job, Rank},
     trace::{Ending, Trace},
 };
 
@@ -34,6 +34,11 @@ pub struct RankStatus {
     /// The one that it is in, or else its last.
     pub call: Option<String>,
     pub site: Option<String>,
+    /// Where it is now. Empty if it is outside calls, and was not sampled since its last.
+    pub stack: CallPath,
+    /// How many of those frames lie inside the innermost one of the program.
+    #[serde(skip)]
+    pub system_frames: usize,
     pub for_ns: u64,
     pub waiting_for: Awaited,
     /// One of those will do.
@@ -115,7 +120,14 @@ impl RankStatus {
         let is_any = |wait: &Wait| {
             wait.is_any && wait.operations.len() > 1 || wait.dependencies().any(|dependency| dependency.is_any)
         };
+        let (stack, system_frames) = match (state, at) {
+            (State::InCall, Some((origin, _))) => (inspector.job.path(inspector.member, origin.site), 0),
+            (State::Computing, _) => sampled_stack(rank_state).unwrap_or_default(),
+            _ => Default::default(),
+        };
         Self {
+            stack,
+            system_frames,
             rank: rank_state.rank().0,
             state,
             activity: rank_state.activity().filter(|_| state == State::Computing),
@@ -134,6 +146,18 @@ impl RankStatus {
             is_starting: !inspector.has_started,
         }
     }
+}
+
+/// Of the first thread that was sampled since its last call, with the number of its innermost frames that are the system's.
+fn sampled_stack(RankState { inspector, .. }: &RankState) -> Option<(CallPath, usize)> {
+    let member = inspector.member;
+    let pulse = inspector.threads.iter().find_map(|(location, thread)| {
+        let pulse = member.trace.pulses.get(location).filter(|pulse| !pulse.stack.is_empty())?;
+        (member.clock.time(pulse.stack_at) > thread.last?.1).then_some(pulse)
+    })?;
+    let frames = inspector.job.stack(member, pulse.stack.iter().copied());
+    let system_frames = frames.iter().take_while(|it| it.is_system).count();
+    Some((frames.into_iter().map(|it| it.frame).collect(), system_frames))
 }
 
 impl Status {

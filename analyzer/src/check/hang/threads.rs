@@ -127,7 +127,7 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn iteration_ns(&self, poll: &Inside, least_ns: f64) -> f64 {
-        let is_script = self.inspector.member.trace.scripts.contains_key(&poll.origin.site.module);
+        let is_script = self.inspector.member.trace.is_in_script(poll.origin.site);
         let requests_ns =
             self.inspector.layout(poll.origin).map_or(0.0, |layout| match layout.request_list(&poll.args) {
                 Some(list) => list.length as f64 * LISTED_REQUEST_NS,

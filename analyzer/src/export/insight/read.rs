@@ -198,10 +198,21 @@ impl Reader {
             let pairing = runs.into_owned();
             self.graph.carried.push(Carried { from: self.nodes.number(&src), to: id, kind, distance, pairing });
         }
-        let [call, layer, site, file, within, reduction] =
-            [own.call, own.layer, own.site, own.file, own.within, own.reduction].map(|text| text.map(Cow::into_owned));
-        let label =
-            Label { task: record.task_type.into(), is_own, call, layer, site, file, within, reduction, function: None };
+        let [call, layer, site, file, callers, within, reduction] =
+            [own.call, own.layer, own.site, own.file, own.callers, own.within, own.reduction]
+                .map(|text| text.map(Cow::into_owned));
+        let label = Label {
+            task: record.task_type.into(),
+            is_own,
+            call,
+            layer,
+            site,
+            file,
+            callers,
+            within,
+            reduction,
+            function: None,
+        };
         let label = self.labels.get(&label).cloned().unwrap_or_else(|| {
             let label = Arc::new(label);
             self.labels.insert(label.clone());

@@ -186,6 +186,7 @@ pub(crate) struct OwnOfNode<'a> {
     pub layer: Option<Text<'a>>,
     pub site: Option<Text<'a>>,
     pub file: Option<Text<'a>>,
+    pub callers: Option<Text<'a>>,
     pub within: Option<Text<'a>>,
     pub reduction: Option<Text<'a>>,
     pub peer: Option<u32>,

@@ -148,8 +148,8 @@ fn derived(graph: &Graph, id: NodeId, is_boundary: bool) -> Derived<'_> {
 
 fn own_of(graph: &Graph, id: NodeId) -> OwnOfNode<'_> {
     let Node { label, peer, tag, bytes, span, state, opens_call, rare, .. } = graph.node(id);
-    let [call, layer, site, file, within, reduction] =
-        [&label.call, &label.layer, &label.site, &label.file, &label.within, &label.reduction]
+    let [call, layer, site, file, callers, within, reduction] =
+        [&label.call, &label.layer, &label.site, &label.file, &label.callers, &label.within, &label.reduction]
             .map(|text| text.as_ref().map(Cow::from));
     let first = graph.carried.partition_point(|carried| carried.to < id);
     let carried = graph.carried[first..].iter().take_while(|carried| carried.to == id);
@@ -164,6 +164,7 @@ fn own_of(graph: &Graph, id: NodeId) -> OwnOfNode<'_> {
         layer,
         site,
         file,
+        callers,
         within,
         reduction,
         peer: peer.map(|peer| peer.0),

@@ -1,6 +1,7 @@
 //! What the viewer's pages show, as the JSON that `viewer/src/api.ts` declares.
 
 mod about;
+mod call_tree;
 mod drawing;
 mod findings;
 mod path;

@@ -18,7 +18,7 @@ pub(crate) fn nodes_on_path(job: &Job, graph: &Graph) -> std::io::Result<Vec<Nod
     let end = graph.nodes.iter().map(|node| node.span.end).max().unwrap_or_default();
     // Each rank's legs, latest first.
     let (mut legs, mut places) = (FxHashMap::<Rank, Vec<Span>>::default(), FxHashMap::<_, u64>::default());
-    log.walk(&summaries, job.end(), |step| match step {
+    log.walk(&summaries, |step| match step {
         PathStep::Leg(location, span) if span.begin <= end => {
             legs.entry(waiting.locations[location].rank).or_default().push(span)
         }

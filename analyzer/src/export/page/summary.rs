@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::Finding;
+use super::{
+    Finding,
+    call_tree::{TreeRow, call_tree},
+};
 use crate::{
     check::Check,
     job::{Job, Outcome, Progress},
     report::{Efficiency, ProtocolRow, RegionRow, Report, RootCause, SiteRow, SizeClass, Split},
+    units::short_site,
 };
 
 const MAX_CELLS_ACROSS: u32 = 256;
@@ -34,7 +38,8 @@ pub struct Summary {
     /// At first only the report's, since `check` takes several times as long.
     pub findings: Vec<Finding>,
     waiting_ns: u64,
-    root_causes: Vec<RootCause>,
+    root_causes: Vec<Cause>,
+    call_tree: Vec<TreeRow>,
     sites: Vec<SiteRow>,
     regions: Vec<RegionRow>,
     /// Of each so many ranks, the one that computes most.
@@ -45,6 +50,27 @@ pub struct Summary {
     /// Of the transport and mode that most messages had.
     protocols: Vec<ProtocolRow>,
     notes: Vec<String>,
+}
+
+/// A root cause, with its frames as they read in a sentence.
+#[derive(Serialize)]
+struct Cause {
+    rank: u32,
+    site: String,
+    function: String,
+    caller: Option<String>,
+    /// Empty where the trace does not tell.
+    activity: String,
+    cost_ns: u64,
+    inside_call: bool,
+}
+
+impl From<RootCause> for Cause {
+    fn from(RootCause { rank, site, function, caller, reason, code, cost_ns, inside_call, .. }: RootCause) -> Self {
+        let place = code.first().map_or(String::new(), |it| format!(" in {}", it.frame));
+        let (caller, activity) = (caller.map(|it| it.to_string()), format!("{}{place}", reason.words()).trim().into());
+        Self { rank, site: short_site(&site), function, caller, activity, cost_ns, inside_call }
+    }
 }
 
 #[derive(Serialize)]
@@ -130,7 +156,8 @@ impl Summary {
             efficiency: report.efficiency,
             findings: report.findings.into_iter().map(Finding::of_report).collect(),
             waiting_ns: report.waiting_ns,
-            root_causes: report.root_causes.into_iter().take(MAX_CAUSES).collect(),
+            root_causes: report.root_causes.into_iter().take(MAX_CAUSES).map(Cause::from).collect(),
+            call_tree: call_tree(&report.paths),
             sites: report.sites.into_iter().filter(|row| !row.is_lifecycle).take(MAX_ROWS).collect(),
             regions: report.regions.into_iter().take(MAX_ROWS).collect(),
             ranks_per_column,

@@ -6,7 +6,7 @@ use commtrace_format::{Action, Call, Digest, FunctionId, GroupId, LocationId, Po
 
 use super::{CallRow, Caller, CollectiveRow, RankRow, schema::State};
 use crate::{
-    job::{Job, Member, Span},
+    job::{Job, Member, Span, path_text},
     ops::{CallView, Execution, Finished, Observer, Origin, Poster},
     trace::Gap,
 };
@@ -68,9 +68,10 @@ impl<'a> RowBuilder<'a> {
 
     fn new_caller(&self, function: FunctionId, site: Site) -> Option<Arc<Caller>> {
         let layout = self.member.trace.functions.get(function)?;
+        let path = (!layout.is_inner).then(|| path_text(&self.job.path(self.member, site)).as_str().into());
         let site = (!layout.is_inner).then(|| self.job.line(self.member, site).to_string().as_str().into());
         let (layer, function) = (layout.layer.name().into(), layout.name.as_str().into());
-        Some(Arc::new(Caller { rank: self.member.rank, layer, function, site }))
+        Some(Arc::new(Caller { rank: self.member.rank, layer, function, site, path }))
     }
 
     fn caller(&mut self, origin: &Origin) -> Option<Arc<Caller>> {
@@ -165,7 +166,7 @@ impl Observer for RowBuilder<'_> {
         let Some(span) = started.or(call.map(|call| call.span)) else { return };
         let rank = self.member.rank;
         let without_call =
-            || Caller { rank, layer: work.layer.name().into(), function: work.name().into(), site: None };
+            || Caller { rank, layer: work.layer.name().into(), function: work.name().into(), site: None, path: None };
         let caller = call.and_then(|call| self.caller(&call.origin)).unwrap_or_else(|| without_call().into());
         self.collectives.push(CollectiveRow {
             caller,

@@ -25,6 +25,7 @@ pub(crate) struct Caller {
     pub function: Text,
     /// `None` for a call that a library made.
     pub site: Option<Text>,
+    pub path: Option<Text>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -61,6 +62,7 @@ impl Row for CallRow {
         ("errors", Integer(|row| signed(row.errors))),
         ("is_inner", Flag(|row| row.caller.site.is_none())),
         ("is_dropped", Flag(|row| row.state == State::Dropped)),
+        ("path", Words(|row| row.caller.path.as_ref())),
     ];
 }
 
@@ -126,6 +128,7 @@ impl Row for CollectiveRow {
         ("end_ns", Integer(|row| Some(row.end?.0))),
         ("bytes", Integer(|row| signed(row.bytes))),
         ("is_on_device", Flag(|row| row.is_on_device)),
+        ("path", Words(|row| row.caller.path.as_ref())),
     ];
 }
 

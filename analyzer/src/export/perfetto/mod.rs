@@ -3,6 +3,7 @@
 mod arguments;
 mod proto;
 mod rows;
+mod samples;
 mod selection;
 mod sequence;
 mod streams;
@@ -105,6 +106,7 @@ pub fn write_perfetto(
         let Waited { replay: mut replayed, summaries, .. } =
             waiting.replay(progress, new_timeline, || Arrows::new(selection, &output), &mut waits);
         waits.finish(&summaries)?;
+        samples::write_samples(job, selection, &output);
         replayed.sinks.iter_mut().for_each(|arrows| arrows.out.flush());
         let timelines = || replayed.observers.iter().flatten();
         let arrows = replayed.sinks.iter().map(|arrows| arrows.count).chain(timelines().map(Timeline::arrows)).sum();

@@ -53,6 +53,14 @@ pub(crate) enum EventType {
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct TracePacket {
+    #[prost(message, optional, tag = "2")]
+    pub process_tree: Option<ProcessTree>,
+    #[prost(uint64, optional, tag = "8")]
+    pub timestamp: Option<u64>,
+    #[prost(uint32, optional, tag = "58")]
+    pub clock_id: Option<u32>,
+    #[prost(message, optional, tag = "66")]
+    pub perf_sample: Option<PerfSample>,
     #[prost(message, optional, tag = "6")]
     pub clock_snapshot: Option<ClockSnapshot>,
     #[prost(uint32, optional, tag = "10")]
@@ -129,6 +137,16 @@ pub(crate) struct InternedData {
     pub annotation_names: Vec<InternedString>,
     #[prost(message, repeated, tag = "4")]
     pub source_locations: Vec<SourceLocation>,
+    #[prost(message, repeated, tag = "5")]
+    pub function_names: Vec<InternedString>,
+    #[prost(message, repeated, tag = "6")]
+    pub frames: Vec<StackFrame>,
+    #[prost(message, repeated, tag = "7")]
+    pub callstacks: Vec<Callstack>,
+    #[prost(message, repeated, tag = "17")]
+    pub mapping_paths: Vec<InternedString>,
+    #[prost(message, repeated, tag = "19")]
+    pub mappings: Vec<Mapping>,
     #[prost(message, repeated, tag = "29")]
     pub annotation_values: Vec<InternedString>,
 }
@@ -151,4 +169,54 @@ pub(crate) struct SourceLocation {
     pub function: Option<String>,
     #[prost(uint32, optional, tag = "4")]
     pub line: Option<u32>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct StackFrame {
+    #[prost(uint64, required, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, required, tag = "2")]
+    pub function_name: u64,
+    #[prost(uint64, required, tag = "3")]
+    pub mapping: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Callstack {
+    #[prost(uint64, required, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, repeated, packed = "false", tag = "2")]
+    pub frames_from_outermost: Vec<u64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Mapping {
+    #[prost(uint64, required, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, repeated, packed = "false", tag = "7")]
+    pub path: Vec<u64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct PerfSample {
+    #[prost(uint32, required, tag = "2")]
+    pub pid: u32,
+    #[prost(uint32, required, tag = "3")]
+    pub tid: u32,
+    #[prost(uint64, required, tag = "4")]
+    pub callstack: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct ProcessTree {
+    #[prost(message, repeated, tag = "1")]
+    pub processes: Vec<Process>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Process {
+    #[prost(uint32, required, tag = "1")]
+    pub pid: u32,
+    #[prost(string, repeated, tag = "3")]
+    pub command_line: Vec<String>,
 }

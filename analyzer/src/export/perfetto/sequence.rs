@@ -14,7 +14,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::{proto::*, wire::Fields};
-use crate::job::{Nanos, Source};
+use crate::job::{self, Nanos, Source};
 
 pub(crate) struct Output<'a> {
     /// The first error ends the writing.
@@ -54,6 +54,8 @@ pub(crate) enum Table {
     Name,
     Key,
     Text,
+    Function,
+    Binary,
 }
 
 /// What a slice is called, as interned ids.
@@ -62,6 +64,8 @@ pub(crate) struct Label {
     pub category: u64,
     pub name: u64,
     pub source: Option<u64>,
+    /// The key and the text of the annotation that holds the rest of its call path.
+    pub callers: Option<[u64; 2]>,
 }
 
 pub(crate) struct Sequence<'a> {
@@ -74,8 +78,11 @@ pub(crate) struct Sequence<'a> {
     new_strings: Option<Box<InternedData>>,
     /// The next event's annotations and flows, encoded.
     parts: Vec<u8>,
-    tables: [FxHashMap<String, u64>; 4],
+    tables: [FxHashMap<String, u64>; 6],
     source_locations: u64,
+    /// By their function and their binary.
+    frames: FxHashMap<[u64; 2], u64>,
+    callstacks: u64,
     slices: u64,
 }
 
@@ -91,6 +98,8 @@ impl<'a> Sequence<'a> {
             parts: Vec::new(),
             tables: Default::default(),
             source_locations: 0,
+            frames: FxHashMap::default(),
+            callstacks: 0,
             slices: 0,
         };
         let clock = |id, is_incremental| Clock { id: Some(id), timestamp: Some(0), is_incremental };
@@ -133,6 +142,11 @@ impl<'a> Sequence<'a> {
             Table::Name => &mut data.event_names,
             Table::Key => &mut data.annotation_names,
             Table::Text => &mut data.annotation_values,
+            Table::Function => &mut data.function_names,
+            Table::Binary => {
+                data.mappings.push(Mapping { id, path: vec![id] });
+                &mut data.mapping_paths
+            }
         };
         list.push(InternedString { id, text: text.into() });
         id
@@ -150,8 +164,62 @@ impl<'a> Sequence<'a> {
         id
     }
 
+    /// The frames come from the innermost.
+    pub(crate) fn intern_callstack(&mut self, frames: &[job::StackFrame]) -> u64 {
+        let intern = |job::StackFrame { frame, module: binary, .. }: &job::StackFrame| {
+            let name = if frame.function.is_empty() { &frame.site } else { &frame.function };
+            let (key, id) = (
+                [self.intern(Table::Function, name), self.intern(Table::Binary, binary)],
+                self.frames.len() as u64 + 1,
+            );
+            *self.frames.entry(key).or_insert_with(|| {
+                self.new_strings.get_or_insert_default().frames.push(StackFrame {
+                    id,
+                    function_name: key[0],
+                    mapping: key[1],
+                });
+                id
+            })
+        };
+        let frames_from_outermost = frames.iter().rev().map(intern).collect();
+        self.callstacks += 1;
+        self.new_strings
+            .get_or_insert_default()
+            .callstacks
+            .push(Callstack { id: self.callstacks, frames_from_outermost });
+        self.callstacks
+    }
+
+    pub(crate) fn name_process(&mut self, pid: u32, name: String) {
+        let process_tree = Some(ProcessTree { processes: vec![Process { pid, command_line: vec![name] }] });
+        self.write_own(TracePacket {
+            process_tree,
+            timestamp: Some(0),
+            clock_id: Some(BOOT_CLOCK),
+            ..TracePacket::default()
+        });
+    }
+
+    pub(crate) fn sample(&mut self, time: Nanos, pid: u32, tid: u32, callstack: u64) {
+        let (timestamp, perf_sample) = (Some(time.since(Nanos(0))), Some(PerfSample { pid, tid, callstack }));
+        let interned_data = self.new_strings.take();
+        self.write_own(TracePacket {
+            timestamp,
+            clock_id: Some(BOOT_CLOCK),
+            perf_sample,
+            interned_data,
+            ..TracePacket::default()
+        });
+        self.write_if_full();
+    }
+
     pub(crate) fn label(&mut self, category: &str, name: &str) -> Label {
-        Label { category: self.intern(Table::Category, category), name: self.intern(Table::Name, name), source: None }
+        Label {
+            category: self.intern(Table::Category, category),
+            name: self.intern(Table::Name, name),
+            source: None,
+            callers: None,
+        }
     }
 
     /// Adds an argument to the next event.
@@ -205,6 +273,9 @@ impl<'a> Sequence<'a> {
         if let Some(source) = label.source {
             event.number(field::SOURCE_LOCATION, source);
         }
+        if let Some([key, text]) = label.callers {
+            self.annotate(key, Value::Text(text));
+        }
         self.event(event_type, track, time, event);
     }
 
@@ -243,6 +314,11 @@ impl<'a> Sequence<'a> {
         if !self.parts.is_empty() {
             self.packets.append(&mut self.parts);
         }
+        self.write_if_full();
+    }
+
+    #[inline(always)]
+    fn write_if_full(&mut self) {
         if self.packets.len() >= self.output.member_length {
             self.output.write(&self.packets);
             self.packets.clear();

@@ -145,7 +145,8 @@ impl<'a> Streams<'a> {
         arrow.filter(|_| is_send).inspect(|&arrow| out.add_flow(arrow, false));
         let category = out.intern(Table::Category, if timed.is_some() { "device" } else { "enqueued" });
         let name = out.intern(Table::Name, work.name());
-        out.slice(track, Label { category, name, source: label.and_then(|label| label.source) }, span.begin, span.end);
+        let (source, callers) = label.map_or((None, None), |label| (label.source, label.callers));
+        out.slice(track, Label { category, name, source, callers }, span.begin, span.end);
         if let Some((arrow, (from, _))) = arrow.zip(ends).filter(|_| !is_send && execution.finished_span().is_some()) {
             let label = out.label("device_message", "message");
             out.annotate_number("from", from.0.into());

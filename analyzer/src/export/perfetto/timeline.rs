@@ -119,7 +119,9 @@ impl<'a> Timeline<'a> {
         }
         let layout = self.member.trace.functions.get(function)?;
         let source = (!layout.is_inner).then(|| self.out.intern_source(self.job.source(self.member, site)));
-        let label = Label { source, ..self.out.label(layout.layer.name(), &layout.name) };
+        let callers = self.job.callers(self.member, site).filter(|_| !layout.is_inner);
+        let callers = callers.map(|text| [self.out.intern(Table::Key, "callers"), self.out.intern(Table::Text, &text)]);
+        let label = Label { source, callers, ..self.out.label(layout.layer.name(), &layout.name) };
         self.labels.resize(self.labels.len().max(number + 1), None);
         self.labels[number] = Some(label);
         Some(label)

@@ -55,7 +55,7 @@ impl<'a> Waits<'a> {
         let shortest_ns = window.length() / self.selection.max_legs;
         // From the end to the start. Short legs in a row become one that has no rank.
         let mut legs: Vec<(Option<Rank>, Span)> = Vec::new();
-        self.path.walk(summaries, self.job.end(), |step| {
+        self.path.walk(summaries, |step| {
             let PathStep::Leg(location, span) = step else { return };
             let span = Span { begin: span.begin.max(window.begin), end: span.end.min(window.end) };
             let rank = Some(self.waiting.locations[location].rank).filter(|_| span.length() >= shortest_ns);

@@ -1,5 +1,6 @@
 //! Work on a device's stream, as an analysis sees it.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use commtrace_format::{CollectiveKind, GroupId, Layer, size_class};
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
@@ -44,7 +45,22 @@ pub(crate) struct Enqueue {
 }
 
 /// Whose clock a time comes from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    BorshSerialize,
+    BorshDeserialize,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Timing {

@@ -5,7 +5,7 @@ mod storage;
 
 use std::collections::BTreeSet;
 
-use commtrace_format::{Layers, Milestone};
+use commtrace_format::{Layers, Milestone, SamplingRefusal};
 
 use super::{Profile, Report};
 use crate::{
@@ -107,5 +107,21 @@ pub(crate) fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<Str
         notes.push(note.into());
     }
     notes.extend(job.sources.notes());
+    notes.extend(job.members.iter().filter_map(|member| member.trace.sampling_refusal).min().map(lack_of_samples));
     notes
+}
+
+fn lack_of_samples(refusal: SamplingRefusal) -> String {
+    let why = match refusal {
+        SamplingRefusal::Paranoid(level) => {
+            format!("kernel.perf_event_paranoid is {level}. An administrator can allow samples by setting it to 2")
+        }
+        SamplingRefusal::Seccomp => "a seccomp filter might have ended the job for asking. If it allows perf_event_open or only refuses it, use --samples on".into(),
+        SamplingRefusal::LockedMemory => "no locked memory was left. Raise `ulimit -l` or kernel.perf_event_mlock_kb".into(),
+        SamplingRefusal::Failed(errno) => {
+            let error = std::io::Error::from_raw_os_error(errno);
+            format!("perf_event_open failed: {error}. It needs kernel.perf_event_paranoid at 2 or less, and in a container CAP_PERFMON")
+        }
+    };
+    format!("Running code was not sampled, so slow functions are not named: {why}.")
 }

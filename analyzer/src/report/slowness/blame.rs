@@ -6,10 +6,16 @@
 
 use std::{cmp::Reverse, collections::VecDeque, iter::zip};
 
+use commtrace_format::Reason;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::RootCause;
+use super::{
+    RootCause,
+    code::CodeNames,
+    reasons::{Explanation, Work},
+    samples::JobSamples,
+};
 use crate::{
     job::{GroupIndex, Job, Nanos, Rank, Span},
     waits::{CauseIndex, DelayCosts, LocationIndex, PlaceId, Segment, Shares, Wait, Waiting},
@@ -60,12 +66,27 @@ struct Cause {
     /// Of the delays before that.
     sum_ns: f64,
     sum_of_squares: f64,
+    /// What the late location and its most punctual waiter did in the latest delay.
+    latest_work: Option<Box<[Work; 2]>>,
+    explanation: Option<Box<Explanation>>,
+}
+
+impl Cause {
+    fn end_latest_delay(&mut self) {
+        let delay_ns = std::mem::take(&mut self.latest.waited_ns);
+        (self.sum_ns, self.sum_of_squares) =
+            (self.sum_ns + delay_ns as f64, self.sum_of_squares + (delay_ns as f64).powi(2));
+        if let Some(work) = self.latest_work.take() {
+            self.explanation.get_or_insert_default().add(delay_ns, &work);
+        }
+    }
 }
 
 pub(crate) struct Blame<'a> {
     job: &'a Job,
     waiting: &'a Waiting<'a>,
     ledgers: Vec<Ledger>,
+    samples: JobSamples<'a>,
     history: usize,
     /// The lower location's mark comes first.
     pairs: FxHashMap<(LocationIndex, LocationIndex), [Mark; 2]>,
@@ -104,6 +125,7 @@ impl<'a> Blame<'a> {
             job,
             waiting,
             ledgers: waiting.locations.table(),
+            samples: JobSamples::new(job, &waiting.locations),
             history: (MAX_HISTORIES / waiting.locations.count().max(1)).clamp(2 * MIN_LOOKS, MAX_HISTORY),
             pairs: FxHashMap::default(),
             indices: FxHashMap::default(),
@@ -202,17 +224,33 @@ impl<'a> Blame<'a> {
                 break;
             };
             let (place, is_in_call, end, excess_ns) = (most.0, most.1, most.2, std::mem::take(&mut most.3) as u64);
-            self.charge(wait.cause.location, place, is_in_call, Mark { time: end, waited_ns: excess_ns.min(time_ns) });
+            self.charge(wait, begin, place, is_in_call, Mark { time: end, waited_ns: excess_ns.min(time_ns) });
             time_ns = time_ns.saturating_sub(excess_ns);
         }
         if time_ns > 0 {
-            let delay = Mark { time: wait.cause.time, waited_ns: time_ns };
-            self.charge(wait.cause.location, wait.cause.place, false, delay);
+            self.charge(
+                wait,
+                wait.span.end,
+                wait.cause.place,
+                false,
+                Mark { time: wait.cause.time, waited_ns: time_ns },
+            );
         }
     }
 
-    fn charge(&mut self, location: LocationIndex, place: PlaceId, inside_call: bool, delay: Mark) {
-        let location = &self.waiting.locations[location];
+    /// What a location did at a place within a span.
+    fn work(&mut self, location: LocationIndex, Span { begin, end }: Span, place: PlaceId, is_in_call: bool) -> Work {
+        let ledger = &self.ledgers[location.index()];
+        let oldest = ledger.segments.front().map_or(begin, |it| it.span.begin);
+        let recent = ledger.before(end).take_while(|it| it.span.end > begin && begin < end);
+        let spans = recent.filter(|it| (it.place, it.is_in_call) == (place, is_in_call));
+        let spans = spans.map(|it| Span { begin: it.span.begin.max(begin), end: it.span.end.min(end) });
+        Work::of(self.samples.over(location, Span { begin: oldest, end }), spans)
+    }
+
+    /// The two locations of the wait were compared from `begin` on.
+    fn charge(&mut self, wait: &Wait, begin: Nanos, place: PlaceId, inside_call: bool, delay: Mark) {
+        let location = &self.waiting.locations[wait.cause.location];
         let key = Key { rank: location.rank, place, inside_call, on_device: location.thread.is_none() };
         let index = *self.indices.entry(key).or_insert_with(|| {
             let member = self.job.member_index(key.rank).unwrap_or(0);
@@ -220,23 +258,62 @@ impl<'a> Blame<'a> {
             self.causes.len() as u32 - 1
         });
         let cause = &mut self.causes[index as usize];
-        if cause.latest.time == delay.time {
-            cause.latest.waited_ns = cause.latest.waited_ns.max(delay.waited_ns);
-        } else {
-            let last = std::mem::replace(&mut cause.latest, delay).waited_ns as f64;
-            (cause.sum_ns, cause.sum_of_squares) = (cause.sum_ns + last, cause.sum_of_squares + last * last);
+        if cause.latest.time != delay.time {
+            cause.end_latest_delay();
+        }
+        if delay.waited_ns > cause.latest.waited_ns {
+            cause.latest = delay;
+            if self.samples.has(wait.cause.location) {
+                let sides = [(wait.cause.location, wait.span.end), (wait.interval.location, wait.span.begin)];
+                let work = sides.map(|(location, end)| self.work(location, Span { begin, end }, place, inside_call));
+                self.causes[index as usize].latest_work = Some(work.into());
+            }
         }
         self.shares.add(index, delay.waited_ns);
     }
 
-    pub(crate) fn rows(&self) -> Vec<RootCause> {
-        let row = |cause: &Cause| {
-            let (Key { rank, place, inside_call, on_device }, last) = (cause.key, cause.latest.waited_ns as f64);
-            let (site, function) = self.waiting.places.names(place);
+    /// The few CPUs to which a rank that has waited for one is confined, or none.
+    pub(crate) fn cpus_of(&self, rank: Rank) -> &[u32] {
+        let locations =
+            self.waiting.locations.first_of(rank).index()..self.waiting.locations.first_of(Rank(rank.0 + 1)).index();
+        self.samples.by_location[locations]
+            .iter()
+            .flatten()
+            .map(|it| &it.cpus[..])
+            .find(|it| !it.is_empty())
+            .unwrap_or_default()
+    }
+
+    /// Their callers are still to be chosen.
+    pub(crate) fn rows(&mut self) -> Vec<RootCause> {
+        self.causes.iter_mut().for_each(Cause::end_latest_delay);
+        let names = CodeNames::new(&self.samples.stacks);
+        let row = |&Cause { key, cost_ns, sum_ns, sum_of_squares, ref explanation, .. }: &Cause| {
+            let (Key { rank, inside_call, on_device, .. }, place) = (key, self.waiting.places.get(key.place));
             // Each delay weighs as much as it is long, so that many tiny ones do not hide the ones that matter.
-            let typical = (cause.sum_of_squares + last * last) / (cause.sum_ns + last);
-            let (delays, delay_ns) = (((cause.sum_ns + last) / typical).round() as u64, typical.round() as u64);
-            RootCause { rank: rank.0, site, function, cost_ns: cause.cost_ns, delays, delay_ns, inside_call, on_device }
+            let typical = sum_of_squares / sum_ns;
+            // A call that is on its core may be copying, or spinning for the network.
+            let reason =
+                explanation.as_ref().map(|it| it.reason()).filter(|&it| !inside_call || it != Reason::Computing);
+            RootCause {
+                rank: rank.0,
+                site: place.source.to_string(),
+                function: place.function.clone(),
+                path: place.path.clone(),
+                caller: None,
+                reason: reason.unwrap_or_default(),
+                code: explanation
+                    .iter()
+                    .filter(|_| !inside_call)
+                    .flat_map(|it| names.rows(&it.by_stack, sum_ns))
+                    .collect(),
+                cost_ns,
+                delays: (sum_ns / typical).round() as u64,
+                delay_ns: typical.round() as u64,
+                inside_call,
+                on_device,
+                is_start_up: inside_call && place.is_lifecycle,
+            }
         };
         self.causes.iter().filter(|it| it.cost_ns > 0).map(row).sorted_by_key(|row| Reverse(row.cost_ns)).collect()
     }

@@ -5,12 +5,10 @@ use std::collections::BTreeMap;
 use super::{Blame, RootCause, blame::PERIODS};
 use crate::{
     report::Report,
-    units::{counted, share, sum},
+    units::{share, sum},
 };
 
 const MIN_STEADY_DELAYS: u64 = 3;
-/// A site with less of the cost is not worth a word.
-const MINOR_SITE: f64 = 0.1;
 
 pub(crate) struct Lateness<'a> {
     /// Each rank's delays in its own code, costliest first, and their cost in each period.
@@ -22,20 +20,14 @@ pub(crate) struct Lateness<'a> {
 /// Some of one rank's delays.
 pub(crate) struct Delays<'a> {
     pub first: &'a RootCause,
+    /// Costliest first.
+    pub causes: &'a [&'a RootCause],
     pub cost_ns: u64,
-    /// Where they arose, as the end of a sentence.
-    pub place: String,
 }
 
 impl<'a> Delays<'a> {
-    pub(crate) fn of(causes: &[&'a RootCause]) -> Option<Self> {
-        let ((first, rest), cost_ns) = (causes.split_first()?, sum(causes.iter().map(|cause| cause.cost_ns)));
-        let place = match rest.iter().filter(|cause| share(cause.cost_ns, cost_ns) >= MINOR_SITE).count() {
-            0 if share(first.cost_ns, cost_ns) >= 0.5 => first.place(),
-            0 => format!("{}, and a little at many other sites", first.place()),
-            more => format!("{}, and also at {}", first.place(), counted(more as u64, "other site")),
-        };
-        Some(Self { first, cost_ns, place })
+    pub(crate) fn of(causes: &'a [&'a RootCause]) -> Option<Self> {
+        Some(Self { first: causes.first()?, causes, cost_ns: sum(causes.iter().map(|cause| cause.cost_ns)) })
     }
 }
 
@@ -43,7 +35,7 @@ impl<'a> Lateness<'a> {
     pub(crate) fn new(report: &'a Report, blame: &'a Blame, ranks: u64) -> Self {
         let rows = report.per_rank.iter().zip(&blame.periods);
         let mut by_rank: BTreeMap<_, _> = rows.map(|(row, costs)| (row.rank, (Vec::new(), costs))).collect();
-        for cause in report.root_causes.iter().filter(|cause| !cause.inside_call) {
+        for cause in report.root_causes.iter().filter(|cause| !cause.inside_call && !cause.has_own_finding()) {
             by_rank.entry(cause.rank).and_modify(|(causes, _)| causes.push(cause));
         }
         let totals = std::array::from_fn(|period| sum(blame.periods.iter().map(|costs| costs[period])));

@@ -2,15 +2,19 @@
 
 mod blame;
 mod bursts;
+mod code;
 mod efficiency;
 mod lateness;
 mod links;
 mod path;
+mod reasons;
+mod roles;
 pub(crate) mod rows;
+mod samples;
 mod tally;
 mod verdict;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use blame::Blame;
 pub(crate) use bursts::Bursts;
@@ -19,7 +23,7 @@ use rows::RootCause;
 pub(crate) use rows::Split;
 use tally::Tally;
 
-use super::{Profile, Report};
+use super::{Profile, Report, callers::Callers};
 use crate::{
     job::Job,
     units::time,
@@ -77,12 +81,14 @@ impl<'a> Slowness<'a> {
         summaries: &[RankSummary],
         unblamed: Unblamed,
     ) {
-        let Self { job, waiting, tally, blame, links, path } = self;
+        let Self { job, waiting, tally, mut blame, links, path } = self;
         report.waits = tally.rows(&waiting.places);
         report.waiting_ns = report.waits.iter().fold(0, |sum, row| sum.saturating_add(row.time_ns));
         report.unblamed_ns = unblamed.uncertain_ns.saturating_add(unblamed.overtaken_ns);
         report.root_causes = blame.rows();
+        join_paths(report);
         let seen_ns = efficiency::fill_in(report, summaries, &tally);
+        report.roles = roles::roles(job, profiles, &report.per_rank);
         match path::summarise(job, waiting, path, summaries) {
             Ok(path) => report.critical_path = Some(path),
             Err(error) => report.notes.push(format!(
@@ -106,5 +112,20 @@ impl<'a> Slowness<'a> {
         }
         let evidence = verdict::Evidence { job, profiles, summaries, blame: &blame, links: &links, seen_ns };
         verdict::give(report, &evidence);
+    }
+}
+
+/// Gives each path its delay cost, and paths and root causes the frame by which they are shown.
+fn join_paths(report: &mut Report) {
+    let callers = Callers::of(report.paths.iter().map(|row| (row.function.clone(), row.path.clone())));
+    let mut costs = BTreeMap::<_, u64>::new();
+    for cause in &mut report.root_causes {
+        cause.caller = callers.find(&cause.function, &cause.path);
+        let cost_ns = costs.entry((cause.function.clone(), cause.path.clone())).or_default();
+        *cost_ns = cost_ns.saturating_add(cause.cost_ns);
+    }
+    for row in &mut report.paths {
+        row.caller = callers.find(&row.function, &row.path);
+        row.cost_ns = costs.remove(&(row.function.clone(), row.path.clone())).unwrap_or(0);
     }
 }

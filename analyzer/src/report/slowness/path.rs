@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::rows::{CriticalPath, PathSite};
 use crate::{
-    job::{Job, Nanos},
+    job::Job,
     waits::{PathLog, PathStep, RankSummary, Waiting},
 };
 
@@ -17,18 +17,27 @@ pub(crate) fn summarise(
     summaries: &[RankSummary],
 ) -> std::io::Result<CriticalPath> {
     let (mut by_rank_ns, mut places) = (vec![0; job.size as usize], FxHashMap::<_, [u64; 2]>::default());
-    log.walk(summaries, job.end().max(Nanos(0)), |step| match step {
+    log.walk(summaries, |step| match step {
         PathStep::Leg(location, span) => by_rank_ns[waiting.locations[location].rank.0 as usize] += span.length(),
         PathStep::Work(it) => {
             places.entry((waiting.locations[it.location].rank.0, it.place)).or_default()[usize::from(it.is_in_call)] +=
                 it.span.length()
         }
     })?;
-    let row = |((rank, place), [before_ns, inside_ns]): (_, [u64; 2])| {
-        let (site, function) = waiting.places.names(place);
-        PathSite { rank, site, function, time_ns: before_ns + inside_ns, before_ns, inside_ns }
+    let mut sites = FxHashMap::<_, [u64; 2]>::default();
+    for ((rank, place), [before_ns, inside_ns]) in places {
+        let sums = sites.entry((rank, waiting.places.names(place))).or_default();
+        *sums = [sums[0] + before_ns, sums[1] + inside_ns];
+    }
+    let row = |((rank, (site, function)), [before_ns, inside_ns]): (_, [u64; 2])| PathSite {
+        rank,
+        site,
+        function,
+        time_ns: before_ns + inside_ns,
+        before_ns,
+        inside_ns,
     };
-    let mut by_site: Vec<_> = places.into_iter().map(row).collect();
+    let mut by_site: Vec<_> = sites.into_iter().map(row).collect();
     by_site.sort_by_cached_key(|row| (Reverse(row.time_ns), row.rank, row.site.clone(), row.function.clone()));
     let time_ns = by_rank_ns.iter().sum();
     let other_ns = time_ns - by_site.iter().map(|row| row.time_ns).sum::<u64>();

@@ -1,15 +1,21 @@
 //! The part of the report's JSON that `docs/waiting.md` describes.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
+pub use commtrace_format::Reason;
+
+use crate::job::{CallPath, Frame};
 pub use crate::waits::WaitKind;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct WaitRow {
     pub kind: WaitKind,
     pub rank: u32,
     pub site: String,
     pub function: String,
+    #[borsh(skip)]
+    pub path: CallPath,
     pub time_ns: u64,
     pub count: u64,
     pub caused_by: Option<u32>,
@@ -17,21 +23,53 @@ pub struct WaitRow {
     /// Of the largest message or collective.
     #[serde(skip)]
     pub(super) bytes: u64,
+    /// The part in which the receive had been posted, and the partner had only to enter a call.
+    #[serde(skip)]
+    pub(super) for_progress_ns: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct RootCause {
     pub rank: u32,
     pub site: String,
     pub function: String,
+    #[borsh(skip)]
+    pub path: CallPath,
+    /// As in a row of `paths`.
+    pub caller: Option<Frame>,
+    #[borsh(skip)]
+    pub reason: Reason,
+    pub code: Vec<CodeRow>,
     pub cost_ns: u64,
     pub delays: u64,
     pub delay_ns: u64,
     pub inside_call: bool,
     pub on_device: bool,
+    #[serde(skip)]
+    pub(super) is_start_up: bool,
 }
 
-#[derive(Debug, Serialize)]
+/// A function in which a late rank spent more time than a punctual one.
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
+pub struct CodeRow {
+    #[serde(flatten)]
+    pub frame: Frame,
+    pub time_ns: u64,
+    pub caller: Option<Frame>,
+}
+
+/// Ranks that run the same code. The times are means over them.
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
+pub struct Role {
+    pub ranks: Vec<u32>,
+    /// The outermost one that only these ranks communicate from.
+    pub function: Option<String>,
+    pub computing_ns: u64,
+    pub transfer_ns: u64,
+    pub waiting_ns: u64,
+}
+
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct CriticalPath {
     pub time_ns: u64,
     pub by_rank_ns: Vec<u64>,
@@ -39,7 +77,7 @@ pub struct CriticalPath {
     pub other_ns: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct PathSite {
     pub rank: u32,
     pub site: String,
@@ -49,7 +87,7 @@ pub struct PathSite {
     pub inside_ns: u64,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Efficiency {
     pub parallel: f64,
     pub load_balance: f64,
@@ -57,7 +95,7 @@ pub struct Efficiency {
 }
 
 /// A rank's time between its start-up and its shutdown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Split {
     pub computing_ns: u64,
     pub transfer_ns: u64,
@@ -70,14 +108,24 @@ impl Split {
     }
 }
 
+impl WaitRow {
+    pub(super) fn is_blocked_send(&self) -> bool {
+        self.kind == WaitKind::LateReceiver && !self.on_device
+    }
+
+    /// The part of a blocked send's waiting that came before its receive was posted.
+    pub(super) fn unposted_ns(&self) -> u64 {
+        self.time_ns - self.for_progress_ns
+    }
+}
+
 impl RootCause {
-    /// Where the delay arose, as the end of a sentence.
-    pub fn place(&self) -> String {
-        let Self { site, function, .. } = self;
-        match (self.inside_call, self.on_device) {
-            (true, _) => format!("inside {function} at {site}"),
-            (false, true) => format!("in the work before {function} at {site}"),
-            (false, false) => format!("in the code before {site}"),
-        }
+    pub(super) fn total_delay_ns(&self) -> u64 {
+        self.delay_ns.saturating_mul(self.delays)
+    }
+
+    /// Whether it is no fault of the rank's code.
+    pub(super) fn has_own_finding(&self) -> bool {
+        self.is_start_up || self.reason == Reason::Descheduled
     }
 }

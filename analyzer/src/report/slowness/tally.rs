@@ -27,6 +27,7 @@ struct Sum {
     time_ns: u64,
     count: u64,
     bytes: u64,
+    for_progress_ns: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -54,7 +55,7 @@ impl<'a> Tally<'a> {
     }
 
     #[inline]
-    pub(crate) fn add(&mut self, Wait { kind, span, interval, cause, bytes, .. }: &Wait) {
+    pub(crate) fn add(&mut self, Wait { kind, span, interval, cause, bytes, is_for_progress, .. }: &Wait) {
         let (location, cause, time_ns) =
             (&self.locations[interval.location], self.locations[cause.location].rank, span.length());
         let (rank, on_device) = (location.rank, location.thread.is_none());
@@ -63,7 +64,9 @@ impl<'a> Tally<'a> {
             key.cause = None;
         }
         let sum = self.sums.entry(key).or_default();
-        *sum = Sum { time_ns: sum.time_ns.saturating_add(time_ns), count: sum.count + 1, bytes: sum.bytes.max(*bytes) };
+        (sum.time_ns, sum.count, sum.bytes) =
+            (sum.time_ns.saturating_add(time_ns), sum.count + 1, sum.bytes.max(*bytes));
+        sum.for_progress_ns = sum.for_progress_ns.saturating_add(if *is_for_progress { time_ns } else { 0 });
         let waited = &mut self.by_location[interval.location.index()];
         if interval.shape == Shape::Assumed {
             waited.between_calls_ns += time_ns;
@@ -95,13 +98,26 @@ impl<'a> Tally<'a> {
     }
 
     pub(crate) fn rows(&self, places: &Places) -> Vec<WaitRow> {
-        let row = |(&Key { rank, place, cause, kind, on_device }, &Sum { time_ns, count, bytes })| {
+        let row = |(&Key { rank, place, cause, kind, on_device }, &Sum { time_ns, count, bytes, for_progress_ns })| {
             let ((site, function), caused_by) = (places.names(place), cause.map(|cause: Rank| cause.0));
-            WaitRow { kind, rank: rank.0, site, function, time_ns, count, caused_by, on_device, bytes }
+            let path = places.get(place).path.clone();
+            WaitRow {
+                kind,
+                rank: rank.0,
+                site,
+                function,
+                path,
+                time_ns,
+                count,
+                caused_by,
+                on_device,
+                bytes,
+                for_progress_ns,
+            }
         };
         let mut rows: Vec<_> = self.sums.iter().map(row).collect();
         rows.sort_by_cached_key(|it| {
-            (Reverse(it.time_ns), it.rank, it.kind, it.caused_by, it.site.clone(), it.function.clone())
+            (Reverse(it.time_ns), it.rank, it.kind, it.caused_by, it.site.clone(), it.function.clone(), it.path.clone())
         });
         rows
     }

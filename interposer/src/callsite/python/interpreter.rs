@@ -1,12 +1,16 @@
 //! Where each CPython keeps a thread's frames. The end-to-end tests run each of these versions.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::{
+    borrow::Cow,
+    ffi::{CStr, c_char, c_int},
+};
 
 use once_cell::race::OnceBox;
 
+use super::lines::{self, LineDecoder};
 use crate::{
     link::{find_global, table::read},
-    sys::config::config,
+    sys::{config::config, memory::CheckedMemory},
 };
 
 /// Offsets into `PyThreadState`, a frame, `PyCodeObject` and `str`.
@@ -25,6 +29,7 @@ struct Offsets {
     file: usize,
     first_line: usize,
     line_table: usize,
+    line_of: LineDecoder,
     /// Of a string in ASCII. Others have two more words before theirs, or three before 3.12.
     characters: [usize; 2],
 }
@@ -40,6 +45,7 @@ const V3_11: Offsets = Offsets {
     file: 112,
     first_line: 72,
     line_table: 136,
+    line_of: lines::in_locations,
     characters: [48, 72],
 };
 const V3_10: Offsets = Offsets {
@@ -51,6 +57,7 @@ const V3_10: Offsets = Offsets {
     file: 104,
     first_line: 40,
     line_table: 120,
+    line_of: lines::in_pairs,
     ..V3_11
 };
 const V3_12: Offsets = Offsets {
@@ -71,8 +78,60 @@ const TYPE: usize = 8;
 /// Of a string or of bytes.
 const LENGTH: usize = 16;
 const STRING_STATE: usize = 32;
+const BYTES_CONTENT: usize = 32;
 /// From 3.14 on, a frame's reference to its code has flags in these bits.
 const REFERENCE_FLAGS: usize = 3;
+
+const MAX_READ_FRAMES: usize = 256;
+/// No name and no table of lines is longer, so such a length is one of memory that has been freed.
+const MAX_BYTES: usize = 1 << 20;
+
+/// Where frames are read from.
+pub trait Memory: Copy {
+    fn read<const N: usize>(self, address: usize) -> Option<[u8; N]>;
+    fn bytes(&self, address: usize, length: usize) -> Option<Cow<'_, [u8]>>;
+
+    #[inline(always)]
+    fn word(self, address: usize) -> Option<usize> {
+        self.read(address).map(usize::from_ne_bytes)
+    }
+
+    #[inline(always)]
+    fn pointer(self, address: usize) -> Option<usize> {
+        self.word(address).filter(|&to| to != 0)
+    }
+}
+
+/// For the calling thread's frames, which it cannot leave meanwhile. Only [`Interpreter::own_frames`] makes one.
+#[derive(Clone, Copy)]
+pub struct OwnFrames(());
+
+impl Memory for OwnFrames {
+    #[inline(always)]
+    fn read<const N: usize>(self, address: usize) -> Option<[u8; N]> {
+        // Safety: this module reads only fields of the thread's state, of its frames, and of what those keep alive.
+        Some(unsafe { read(address) })
+    }
+
+    #[inline(always)]
+    fn bytes(&self, address: usize, length: usize) -> Option<Cow<'_, [u8]>> {
+        // Safety: as above, and the length is the object's own.
+        Some(unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(address), length) }.into())
+    }
+}
+
+/// For another thread's frames, which it may change and free at any moment.
+impl Memory for &CheckedMemory {
+    fn read<const N: usize>(self, address: usize) -> Option<[u8; N]> {
+        let mut bytes = [0; N];
+        self.read_into(address, &mut bytes).map(|()| bytes)
+    }
+
+    fn bytes(&self, address: usize, length: usize) -> Option<Cow<'_, [u8]>> {
+        let mut bytes = (length <= MAX_BYTES).then(|| vec![0; length])?;
+        self.read_into(address, &mut bytes).map(|()| bytes.into())
+    }
+}
 
 /// None of its functions needs the GIL.
 pub struct Interpreter {
@@ -80,7 +139,6 @@ pub struct Interpreter {
     code_type: usize,
     is_initialized: unsafe extern "C" fn() -> c_int,
     thread_state: unsafe extern "C" fn() -> usize,
-    line_of: unsafe extern "C" fn(usize, c_int) -> c_int,
 }
 
 impl Interpreter {
@@ -106,7 +164,6 @@ impl Interpreter {
                 code_type: find_global(c"PyCode_Type")?,
                 is_initialized: std::mem::transmute(find_global(c"Py_IsInitialized")?),
                 thread_state: std::mem::transmute(find_global(c"PyGILState_GetThisThreadState")?),
-                line_of: std::mem::transmute(find_global(c"PyCode_Addr2Line")?),
             })
         }
     }
@@ -117,96 +174,98 @@ impl Interpreter {
         unsafe { (self.is_initialized)() != 0 }
     }
 
-    /// The calling thread's frames, from the innermost. They are valid until it returns to Python.
+    /// The calling thread's.
     #[inline(always)]
-    pub fn frames(&self) -> impl Iterator<Item = Frame<'_>> {
-        let offsets = &self.offsets;
-        // Safety: it is called only with the thread's state or one of its frames, and the offset of a pointer in it.
-        let pointer_at =
-            |object: usize, offset: usize| Some(unsafe { read::<usize>(object + offset) }).filter(|&to| to != 0);
+    pub fn thread_state(&self) -> Option<usize> {
         // Safety: it has no preconditions. Once Python shuts down, it frees the states of daemon threads.
-        let state = self.is_initialized().then(|| unsafe { (self.thread_state)() }).filter(|&state| state != 0);
-        let innermost =
-            state.and_then(|state| offsets.innermost.iter().try_fold(state, |object, &at| pointer_at(object, at)));
-        std::iter::successors(innermost, move |&frame| pointer_at(frame, offsets.previous)).filter_map(move |frame| {
-            // Safety: the frame is live, and one that runs Python code refers to an object.
-            unsafe {
-                offsets.owner.is_none_or(|at| read::<u8>(frame + at) < 3).then_some(())?;
-                let code = pointer_at(frame, offsets.code)? & !REFERENCE_FLAGS;
-                let offset = match offsets.instructions {
-                    Some(start) => read::<usize>(frame + offsets.instruction).wrapping_sub(code + start) as c_int,
-                    None => read::<c_int>(frame + offsets.instruction).wrapping_mul(2),
-                };
-                (code != 0 && read::<usize>(code + TYPE) == self.code_type).then_some(Frame {
-                    python: self,
-                    code,
-                    offset,
-                })
-            }
+        self.is_initialized().then(|| unsafe { (self.thread_state)() }).filter(|&state| state != 0)
+    }
+
+    /// The calling thread's state and its frames, which are valid until it returns to Python.
+    #[inline(always)]
+    pub fn own_frames(&self) -> Option<(usize, impl Iterator<Item = Frame<'_, OwnFrames>>)> {
+        self.thread_state().map(|state| (state, self.frames(state, OwnFrames(()))))
+    }
+
+    /// From the innermost.
+    #[inline(always)]
+    pub fn frames<M: Memory>(&self, state: usize, memory: M) -> impl Iterator<Item = Frame<'_, M>> {
+        let offsets = &self.offsets;
+        let field = move |object: usize, offset: usize| memory.pointer(object.wrapping_add(offset));
+        let innermost = offsets.innermost.iter().try_fold(state, |object, &at| field(object, at));
+        let frames = std::iter::successors(innermost, move |&frame| field(frame, offsets.previous));
+        frames.take(MAX_READ_FRAMES).filter_map(move |frame| {
+            let at = |offset| frame.wrapping_add(offset);
+            offsets.owner.is_none_or(|offset| memory.read(at(offset)).is_some_and(|[owner]| owner < 3)).then_some(())?;
+            let code = Some(field(frame, offsets.code)? & !REFERENCE_FLAGS).filter(|&code| code != 0)?;
+            let offset = match offsets.instructions {
+                Some(start) => memory.word(at(offsets.instruction))?.wrapping_sub(code).wrapping_sub(start) as c_int,
+                None => c_int::from_ne_bytes(memory.read(at(offsets.instruction))?).wrapping_mul(2),
+            };
+            (field(code, TYPE)? == self.code_type).then_some(Frame { offsets, memory, code, offset })
         })
     }
 }
 
 #[derive(Clone, Copy)]
-pub struct Frame<'a> {
-    python: &'a Interpreter,
+pub struct Frame<'a, M> {
+    offsets: &'a Offsets,
+    memory: M,
     code: usize,
     /// Of the running instruction, in bytes.
     offset: c_int,
 }
 
-impl Frame<'_> {
+impl<M: Memory> Frame<'_, M> {
     /// Code that is freed leaves its address to other code, so more than that has to agree.
     #[inline(always)]
-    pub fn identity(self) -> impl std::hash::Hash {
-        let offsets = &self.python.offsets;
-        // Safety: the code is alive, and so are its name and its table of lines.
-        unsafe {
-            let [file, lines] = [offsets.file, offsets.line_table].map(|at| read::<usize>(self.code + at));
-            let place = (read::<u32>(self.code + offsets.first_line) as usize) << 32 | self.offset as u32 as usize;
-            let [file, lines] = [file, lines].map(|object| object ^ read::<usize>(object + LENGTH) << 48);
-            (self.code, place, file, lines)
-        }
+    pub fn identity(self) -> Option<impl std::hash::Hash> {
+        let place = (self.first_line()? as usize) << 32 | self.offset as u32 as usize;
+        let [file, lines] = [self.offsets.file, self.offsets.line_table].map(|at| {
+            let object = self.memory.word(self.code + at)?;
+            Some(object ^ self.memory.word(object.wrapping_add(LENGTH))? << 48)
+        });
+        Some((self.code, place, file?, lines?))
     }
 
     /// As it lies in memory.
     #[inline(always)]
-    pub fn raw_file(&self) -> &[u8] {
-        self.characters(self.python.offsets.file).unwrap_or_default().0
+    pub fn raw_file(&self) -> Cow<'_, [u8]> {
+        self.characters(self.offsets.file).unwrap_or_default().0
     }
 
-    pub fn line(self) -> u32 {
-        // Safety: the code is alive, and the offset is its frame's.
-        unsafe { (self.python.line_of)(self.code, self.offset) }.max(0) as u32
+    #[inline(always)]
+    fn first_line(self) -> Option<u32> {
+        self.memory.read(self.code + self.offsets.first_line).map(u32::from_ne_bytes)
+    }
+
+    /// 0 for an instruction that has none.
+    pub fn line(self) -> Option<u32> {
+        let (table, first) = (self.memory.word(self.code + self.offsets.line_table)?, self.first_line()?);
+        let table =
+            self.memory.bytes(table.wrapping_add(BYTES_CONTENT), self.memory.word(table.wrapping_add(LENGTH))?)?;
+        let from_first = if self.offset < 0 { Some(0) } else { (self.offsets.line_of)(&table, self.offset.into()) };
+        Some(from_first.and_then(|lines| (i64::from(first) + lines).try_into().ok()).unwrap_or(0))
     }
 
     pub fn file_and_function(self) -> Option<(String, String)> {
-        Some((self.string(self.python.offsets.file)?, self.string(self.python.offsets.file + 8)?))
+        Some((self.string(self.offsets.file)?, self.string(self.offsets.file + 8)?))
     }
 
     fn string(self, at: usize) -> Option<String> {
         let (bytes, width) = self.characters(at)?;
-        let code_point = |bytes: &[u8]| bytes.iter().rfold(0, |number, &byte| number << 8 | u32::from(byte));
-        Some(
-            bytes
-                .chunks(width.max(1))
-                .map(|it| char::from_u32(code_point(it)).unwrap_or(char::REPLACEMENT_CHARACTER))
-                .collect(),
-        )
+        let code_point = |bytes: &[u8]| bytes.iter().rfold(0, |number: u32, &byte| number << 8 | u32::from(byte));
+        let character = |bytes| char::from_u32(code_point(bytes)).unwrap_or(char::REPLACEMENT_CHARACTER);
+        Some(bytes.chunks(width.max(1)).map(character).collect())
     }
 
     /// With the width of each. `None` for an instance of a subclass, whose characters are elsewhere.
     #[inline(always)]
-    fn characters(&self, at: usize) -> Option<(&[u8], usize)> {
-        // Safety: the field is a string, which the code keeps alive. Its state says how wide its characters are and
-        // where.
-        unsafe {
-            let string = read::<usize>(self.code + at);
-            let state = read::<u8>(string + STRING_STATE);
-            let (width, is_compact, is_ascii) = (usize::from(state >> 2 & 7), state & 32 != 0, state & 64 != 0);
-            let start =
-                std::ptr::with_exposed_provenance(string + self.python.offsets.characters[usize::from(!is_ascii)]);
-            is_compact.then(|| (std::slice::from_raw_parts(start, width * read::<usize>(string + LENGTH)), width))
-        }
+    fn characters(&self, at: usize) -> Option<(Cow<'_, [u8]>, usize)> {
+        let string = self.memory.word(self.code + at)?;
+        let [state] = self.memory.read(string.wrapping_add(STRING_STATE))?;
+        let (width, is_compact, is_ascii) = (usize::from(state >> 2 & 7), state & 32 != 0, state & 64 != 0);
+        let length = is_compact.then_some(self.memory.word(string + LENGTH)?.checked_mul(width)?)?;
+        Some((self.memory.bytes(string + self.offsets.characters[usize::from(!is_ascii)], length)?, width))
     }
 }

@@ -1,8 +1,9 @@
-//! Python call sites: the first frame of the calling thread that lies outside installed packages.
+//! Python call paths, which start at the first frame that lies outside installed packages.
 //!
-//! Only that thread changes its frames, and they keep their code alive, so they are read without the GIL.
+//! Only a thread itself changes its frames, and they keep their code alive, so it reads them without the GIL.
 
 mod interpreter;
+mod lines;
 
 use std::{
     collections::BTreeMap,
@@ -10,14 +11,14 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use interpreter::{Frame, Interpreter};
+use commtrace_format::MAX_FRAMES;
+use interpreter::{Frame, Interpreter, Memory};
 use rustc_hash::FxBuildHasher;
 
-use crate::sys::{HandleCache, guard::lock, hash};
+use crate::sys::{HandleCache, config::config, guard::lock, hash, memory::CheckedMemory};
 
 /// Set in a site that is a function's number above a line. No address has it.
 const IS_SCRIPT: usize = 1 << 63;
-const MAX_FRAMES: usize = 256;
 /// A program that compiles code without end must not fill the memory.
 const MAX_CACHED: usize = 1 << 16;
 const MAX_FUNCTIONS: usize = 1 << 16;
@@ -56,44 +57,67 @@ pub struct Frames {
     interpreter: &'static Interpreter,
     places: HandleCache<Place>,
     cached: usize,
+    path: Vec<usize>,
 }
 
 impl Frames {
     pub fn new() -> Option<Self> {
-        Some(Self { interpreter: Interpreter::running()?, places: HandleCache::default(), cached: 0 })
+        Some(Self {
+            interpreter: Interpreter::running()?,
+            places: HandleCache::default(),
+            cached: 0,
+            path: Vec::with_capacity(MAX_FRAMES),
+        })
     }
 
     pub fn is_initialized(&self) -> bool {
         self.interpreter.is_initialized()
     }
 
-    /// Where the whole program is installed, it is the first frame outside the package that made the call.
+    /// The calling thread's state and its path, unless it runs no script.
     #[inline(never)]
-    pub fn site(&mut self) -> Option<usize> {
+    pub fn of_this_thread(&mut self) -> Option<(usize, &[usize])> {
+        let (state, frames) = self.interpreter.own_frames()?;
+        let path = self.path(frames, if config().call_paths { MAX_FRAMES } else { 1 });
+        (!path.is_empty()).then_some((state, path))
+    }
+
+    pub fn of_other_thread(&mut self, state: usize, memory: &CheckedMemory) -> &[usize] {
+        self.path(self.interpreter.frames(state, memory), MAX_FRAMES)
+    }
+
+    /// Where the whole program is installed, it starts at the first frame outside the innermost package.
+    #[inline(always)]
+    fn path<'a>(&mut self, frames: impl Iterator<Item = Frame<'a, impl Memory>>, most: usize) -> &[usize] {
         if self.cached >= MAX_CACHED {
             self.places.clear();
             self.cached = 0;
         }
-        let (mut innermost, mut in_another_package) = (None, None);
-        for frame in self.interpreter.frames().take(MAX_FRAMES) {
-            let identity = FxBuildHasher.hash_one(frame.identity());
+        self.path.clear();
+        let (mut innermost, mut is_users) = (None, false);
+        for frame in frames {
+            let Some(identity) = frame.identity().map(|it| FxBuildHasher.hash_one(it)) else { break };
             let Place { owner, site } = self.place(identity, frame);
             match owner {
-                // It is the user's code that is compiled over and over, under names that differ in a letter.
-                Owner::User => {
-                    return Some(self.place(FxBuildHasher.hash_one((identity, frame.raw_file())), frame).site);
+                Owner::Interpreter => {}
+                Owner::User if !is_users => {
+                    // It is the user's code that is compiled over and over, under names that differ in a letter.
+                    let site = self.place(FxBuildHasher.hash_one((identity, frame.raw_file())), frame).site;
+                    self.path.clear();
+                    self.path.push(site);
+                    is_users = true;
                 }
-                Owner::Package(name) if *innermost.get_or_insert(name) != name => {
-                    in_another_package.get_or_insert(site);
-                }
+                Owner::Package(name) if self.path.is_empty() && *innermost.get_or_insert(name) == name => {}
+                _ if self.path.len() < most => self.path.push(site),
+                _ if is_users => break,
                 _ => {}
             }
         }
-        in_another_package
+        &self.path
     }
 
     #[inline(always)]
-    fn place(&mut self, key: u64, frame: Frame) -> Place {
+    fn place(&mut self, key: u64, frame: Frame<impl Memory>) -> Place {
         // Without its top bit it cannot be the key of an empty entry.
         *self.places.get(key as usize >> 1, || {
             self.cached += 1;
@@ -102,7 +126,7 @@ impl Frames {
     }
 }
 
-fn place_of(frame: Frame) -> Option<Place> {
+fn place_of(frame: Frame<impl Memory>) -> Option<Place> {
     let (file, name) = frame.file_and_function()?;
     let owner = Some(owner_of(&file)).filter(|&owner| owner != Owner::Interpreter)?;
     let ((by_number, numbers), function) = (&mut *lock(&FUNCTIONS), Arc::new((file, name)));
@@ -110,7 +134,7 @@ fn place_of(frame: Frame) -> Option<Place> {
         numbers.insert(function.clone(), by_number.len() as u32);
         by_number.push(function.clone());
     }
-    Some(Place { owner, site: IS_SCRIPT | (*numbers.get(&function)? as usize) << 32 | frame.line() as usize })
+    Some(Place { owner, site: IS_SCRIPT | (*numbers.get(&function)? as usize) << 32 | frame.line()? as usize })
 }
 
 /// Whether the file is neither the interpreter's nor an installed package's.

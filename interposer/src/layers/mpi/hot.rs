@@ -40,32 +40,45 @@ pub trait Hot: Copy {
     fn exit(self, abi: &Abi, key: &[usize], returned: Returned, status: Statuses) -> c_int;
 }
 
-/// Records the call if it is a repeat. `real` is given the real function's address.
+/// Records the call if it is a repeat, or with `IS_EXPECTED` only if it is the expected one. `real` is given the real function's
+/// address.
 #[inline(always)]
-pub fn fast_path(entry: Entry, real: impl FnOnce(usize, Statuses) -> c_int, call: impl Hot) -> Option<c_int> {
+pub fn fast_path<const IS_EXPECTED: bool>(
+    entry: Entry,
+    real: impl FnOnce(usize, Statuses) -> c_int,
+    call: impl Hot,
+) -> Option<c_int> {
     let abi = super::runtime::detected_abi()?;
     let key = call.key(abi);
-    let mut fast = FastPath::enter(entry, key.as_ref(), call.may_fail_as_poll())?;
+    let mut fast = match IS_EXPECTED {
+        true => FastPath::enter_expected(entry, key.as_ref(), call.may_fail_as_poll())?,
+        false => FastPath::enter(entry, key.as_ref(), call.may_fail_as_poll())?,
+    };
     let mut own = BLANK;
     let status = call.status().map_or(Statuses::NONE, |given| abi.statuses_or(given, &mut own));
     let code = fast.forward(|| real(entry.symbol.resolved_real(), status));
     caught(|| {
         let end = clock::counter();
-        if code == 0
-            && !call.may_fail_as_poll()
-            // Safety: the call succeeded.
-            && let Some(outputs) = unsafe { call.outputs(abi, status) }
-        {
-            if !fast.exit_as_before(outputs.as_ref(), end) {
-                call.exit(abi, key.as_ref(), Returned { code: 0, end, exit: fast.exit() }, status);
-                fast.remember(outputs.as_ref());
-            }
-        } else {
-            call.exit(abi, key.as_ref(), Returned { code, end, exit: fast.exit() }, status);
+        // Safety: the call succeeded.
+        let outputs = (code == 0 && !call.may_fail_as_poll()).then(|| unsafe { call.outputs(abi, status) }).flatten();
+        let ended = match &outputs {
+            Some(outputs) => fast.end_as_before(outputs.as_ref(), end),
+            None => Err(fast),
+        };
+        let Err(mut fast) = ended else { return 0 };
+        if !call.may_fail_as_poll() {
+            rarely();
         }
-    });
-    Some(code)
+        call.exit(abi, key.as_ref(), Returned { code, end, exit: fast.exit() }, status);
+        outputs.inspect(|outputs| fast.remember(outputs.as_ref()));
+        code
+    })
+    .or(Some(code))
 }
+
+/// Tells the compiler to keep a branch out of the way.
+#[cold]
+fn rarely() {}
 
 /// The handler for a call that is not known to repeat.
 #[inline(always)]

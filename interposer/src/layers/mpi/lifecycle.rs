@@ -110,7 +110,12 @@ fn join_world(abi: &Abi, session: Option<SessionPtr>) -> Option<World> {
         // Safety: the group is valid, and the output is an `int`.
         unsafe { ask!(Group_rank(group, &raw mut rank)) }?;
         admit(rank);
-        Some(World { rank, size, runtime: runtime::describe(abi) })
+        Some(World {
+            rank,
+            size,
+            runtime: runtime::describe(abi),
+            settings: crate::record::settings(&["OMPI_MCA_", "MPIR_CVAR_", "OMP_"]),
+        })
     })
 }
 

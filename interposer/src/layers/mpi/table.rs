@@ -52,9 +52,14 @@ macro_rules! wrappers {
         };
     };
 
-    // A hot call first tries the fast path, in a function of its own that is small enough to keep all in registers.
-    (@entry hot $wrapper:ident ($($parameter:ident: $type:ty),*) ($call:expr)) => {
-        unsafe extern "C-unwind" fn first(
+    // A hot call tries the expected repeat and then any repeat, each in a function that is small enough to keep all in registers.
+    (@entry hot $wrapper:ident $parameters:tt $call:tt) => {
+        wrappers!(@attempt first true second $parameters $call);
+        wrappers!(@attempt second false $wrapper $parameters $call);
+    };
+    (@attempt $name:ident $is_expected:literal $next:ident ($($parameter:ident: $type:ty),*) ($call:expr)) => {
+        #[inline(never)]
+        unsafe extern "C-unwind" fn $name(
             a: Registers, b: Registers, c: Registers, d: Registers, $($parameter: $type),*
         ) -> std::ffi::c_int {
             // Safety: as in the wrapper, which has found the function before any call can be a repeat.
@@ -62,10 +67,10 @@ macro_rules! wrappers {
                 let real = std::mem::transmute::<usize, unsafe extern "C-unwind" fn($($type),*) -> std::ffi::c_int>(real);
                 real($($crate::layers::mpi::parameters::Parameter::with_statuses($parameter, _statuses)),*)
             };
-            match $crate::layers::mpi::hot::fast_path($crate::link::Entry::new([a, b, c, d]), real, $call) {
+            match $crate::layers::mpi::hot::fast_path::<$is_expected>($crate::link::Entry::new([a, b, c, d]), real, $call) {
                 Some(code) => code,
                 // Safety: the same call, handed on.
-                None => unsafe { $wrapper(a, b, c, d, $($parameter),*) },
+                None => unsafe { $next(a, b, c, d, $($parameter),*) },
             }
         }
     };

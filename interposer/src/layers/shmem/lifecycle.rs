@@ -164,7 +164,9 @@ fn join_world() -> Option<()> {
     admit(rank);
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
     let runtime = format!("OpenSHMEM {}.{} ({name})", version[0], version[1]);
-    define_once(Layer::Shmem, || Definition::World(commtrace_format::World { rank, size, runtime }));
+    define_once(Layer::Shmem, || {
+        Definition::World(commtrace_format::World { rank, size, runtime, settings: Vec::new() })
+    });
     define_symmetric_memory(None);
     // Safety: Open MPI's variable and Sandia's both hold the handle.
     let team =

@@ -3,12 +3,15 @@
 //! It reads chunks back with the ordinary decoder, and only those that are about to be given up, so a job that keeps
 //! its whole trace pays nothing for it.
 
+mod repeats;
+
+use repeats::Repeats;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     Call, CallReader, ChannelSum, ChunkHeader, Completion, Digest, Direction, Effect, Envelope, FunctionId,
-    FunctionTable, GroupId, Layer, Layers, OpenRequest, Outcome, RegionMark, RequestTable, Site, SiteTotal,
-    SpanningCall, Status, Tally, Ticks, Total, size_class,
+    FunctionTable, GroupId, Layer, Layers, Layout, OpenRequest, Outcome, Posting, RegionMark, RequestTable, Site,
+    SiteTotal, SpanningCall, Status, Tally, Ticks, Total, size_class,
 };
 
 /// The most requests or regions that may cross a digest's edge. It keeps a digest small when a program leaks them.
@@ -50,13 +53,21 @@ impl Ledger {
             self.sums.paused_calls = self.sums.paused_calls.saturating_add(header.calls);
         }
         self.reader.load(header.start, records);
+        let (Self { reader, sums, .. }, mut repeats) = (self, Repeats::default());
         loop {
-            match self.reader.advance() {
-                Ok(true) => self.sums.add_call(&self.reader.call(), header.paused, functions),
+            if sums.cancelling.is_empty() {
+                reader.skim(usize::MAX, |call| repeats.count(sums, call));
+            }
+            match reader.advance() {
+                Ok(true) => {
+                    repeats.prepare_for(sums, &reader.call(), header.paused, functions);
+                    sums.add_call(&reader.call(), header.paused, functions)
+                }
                 Ok(false) => break,
-                Err(_) => return self.sums.inexact = Layers::ALL,
+                Err(_) => break sums.inexact = Layers::ALL,
             }
         }
+        repeats.add_to(sums);
     }
 
     /// Takes in the digest of a pause, when that is dropped in its turn.
@@ -159,51 +170,21 @@ impl Ledger {
     }
 }
 
+/// What all of a call's requests have in common.
+fn request_of(call: &Call, layout: &Layout, paused: bool) -> OpenRequest {
+    let (handle, &Call { function, site, begin, .. }) = (layout.layer.qualify(0), call);
+    OpenRequest { handle, function, site, begin, receive: None, assumed_bytes: None, paused }
+}
+
 impl Sums {
     fn add_call(&mut self, call: &Call, paused: bool, functions: &FunctionTable) {
         let Some(layout) = functions.get(call.function) else { return self.inexact = Layers::ALL };
-        let mut bytes = 0u64;
-        let request = |receive| OpenRequest {
-            handle: layout.layer.qualify(0),
-            function: call.function,
-            site: call.site,
-            begin: call.begin,
-            receive,
-            assumed_bytes: None,
-            paused,
-        };
-        layout.effects(call, |effect| match effect {
-            Effect::Post(posting) => {
+        let (mut bytes, request) = (0u64, request_of(call, layout, paused));
+        layout.effects(call, |effect| {
+            if let Effect::Post(posting) = &effect {
                 bytes = bytes.saturating_add(posting.bytes);
-                if let Some(send) = posting.send {
-                    self.add_message(Direction::Send, send, (!paused).then_some(posting.bytes));
-                }
-                if let Some(group) = posting.collective {
-                    *self.collectives.entry(group).or_default() += 1;
-                }
-                self.settle(
-                    OpenRequest { assumed_bytes: posting.assumed_bytes, ..request(posting.receive) },
-                    posting.completion,
-                );
             }
-            Effect::Complete { handle, status } => self.complete(handle, status),
-            Effect::Adopt { handle, completion } => match (self.take(handle), completion) {
-                (Some(OpenRequest { receive, assumed_bytes, .. }), _) => {
-                    self.settle(OpenRequest { assumed_bytes, ..request(receive) }, completion)
-                }
-                // A claim knows its message already, so an earlier one can be completed without this call's status.
-                (None, _) => {
-                    self.add_completion(handle, Status::UNOBSERVED);
-                    self.settle(request(None), completion);
-                }
-            },
-            Effect::Cancel { handle } => self.cancelling.extend([handle]),
-            Effect::Access { direction, group, peer, bytes } if !paused => {
-                self.add_to_channel((layout.layer, Some(group), direction, peer), Tally::default(), Total::one(bytes));
-            }
-            Effect::Access { .. } => {}
-            Effect::FreeGroup(group) => self.freed_groups.push(group),
-            Effect::Region { name, begins } => self.add_region_mark(RegionMark { name, begins, time: call.begin }),
+            self.add_effect(effect, layout.layer, &request, 1);
         });
         if !paused && !layout.action.is_mark() {
             let errors = (layout.error(call) != 0).into();
@@ -211,13 +192,53 @@ impl Sums {
         }
     }
 
+    /// Only an effect that leaves the open requests alone can be added several `times` at once.
+    #[inline(always)]
+    fn add_effect(&mut self, effect: Effect, layer: Layer, request: &OpenRequest, times: u64) {
+        match effect {
+            Effect::Post(Posting { send, receive, collective, bytes, assumed_bytes, completion }) => {
+                if let Some(send) = send {
+                    self.add_message(Direction::Send, send, (!request.paused).then_some(bytes), times);
+                }
+                if let Some(group) = collective {
+                    *self.collectives.entry(group).or_default() += times;
+                }
+                self.settle(OpenRequest { receive, assumed_bytes, ..*request }, completion, times);
+            }
+            Effect::Complete { handle, status } => self.complete(handle, status),
+            Effect::Adopt { handle, completion } => match self.take(handle) {
+                Some(OpenRequest { receive, assumed_bytes, .. }) => {
+                    self.settle(OpenRequest { receive, assumed_bytes, ..*request }, completion, 1)
+                }
+                // A claim knows its message already, so an earlier one can be completed without this call's status.
+                None => {
+                    self.add_completion(handle, Status::UNOBSERVED);
+                    self.settle(*request, completion, 1);
+                }
+            },
+            Effect::Cancel { handle } => self.cancelling.extend([handle]),
+            Effect::Access { direction, group, peer, bytes } if !request.paused => {
+                let total = Total::one(bytes).times(times);
+                self.add_to_channel((layer, Some(group), direction, peer), Tally::default(), total);
+            }
+            Effect::Access { .. } => {}
+            Effect::FreeGroup(group) => self.freed_groups.push(group),
+            Effect::Region { name, begins } => self.add_region_mark(RegionMark { name, begins, time: request.begin }),
+        }
+    }
+
+    #[inline(always)]
+    fn holds(&self, handle: u64) -> bool {
+        self.open_count > 0 && self.open.oldest(handle).is_some()
+    }
+
     fn site(&mut self, function: FunctionId, site: Site) -> &mut SiteTotal {
         self.sites.entry((function, site)).or_insert(SiteTotal { function, site, ..SiteTotal::default() })
     }
 
-    fn settle(&mut self, request: OpenRequest, completion: Completion) {
+    fn settle(&mut self, request: OpenRequest, completion: Completion, times: u64) {
         match completion {
-            Completion::Now(status) => self.finish(request, status),
+            Completion::Now(status) => self.finish(request, status, times),
             Completion::Later(handle) => self.hold(OpenRequest { handle, ..request }),
             Completion::Never => {}
         }
@@ -228,7 +249,7 @@ impl Sums {
         if Layer::of_handle(request.handle) != Layer::Mpi
             && let Some(stale) = self.take(request.handle)
         {
-            self.finish(stale, Status::UNOBSERVED);
+            self.finish(stale, Status::UNOBSERVED, 1);
         }
         if self.open_count == MAX_CROSSING {
             self.open.drain().for_each(|(_, lost)| self.inexact.insert_if(true, Layer::of_handle(lost.handle)));
@@ -249,7 +270,7 @@ impl Sums {
         let is_in_doubt = self.cancelling.remove(&handle) && status.outcome == Outcome::Unobserved;
         self.inexact.insert_if(is_in_doubt, Layer::of_handle(handle));
         match self.take(handle) {
-            Some(request) => self.finish(request, status),
+            Some(request) => self.finish(request, status, 1),
             None => self.add_completion(handle, status),
         }
     }
@@ -263,25 +284,29 @@ impl Sums {
         }
     }
 
-    fn finish(&mut self, request: OpenRequest, status: Status) {
+    fn finish(&mut self, request: OpenRequest, status: Status, times: u64) {
         let status = status.or_assumed(request.receive, request.assumed_bytes);
         let Some(posted) = request.receive else {
             return self.inexact.insert_if(status.outcome == Outcome::Cancelled, Layer::of_handle(request.handle));
         };
         let Some(message) = status.resolve(posted) else { return };
         self.inexact.insert_if(message.has_wildcard(), message.layer);
-        self.add_message(Direction::Receive, message, (!request.paused).then_some(status.moved_bytes()));
+        self.add_message(Direction::Receive, message, (!request.paused).then_some(status.moved_bytes()), times);
         if !request.paused {
-            self.site(request.function, request.site).add(Total { count: 0, bytes: status.moved_bytes() }, Ticks(0), 0);
+            self.site(request.function, request.site).add(
+                Total { count: 0, bytes: status.moved_bytes() }.times(times),
+                Ticks(0),
+                0,
+            );
         }
     }
 
     /// `bytes` is `None` for a message that belongs in no total.
-    fn add_message(&mut self, direction: Direction, message: Envelope, bytes: Option<u64>) {
-        let total = bytes.map_or(Total::default(), Total::one);
+    fn add_message(&mut self, direction: Direction, message: Envelope, bytes: Option<u64>, times: u64) {
+        let total = bytes.map_or(Total::default(), Total::one).times(times);
         self.add_to_channel(
             (message.layer, Some(message.group), direction, message.peer),
-            Tally::of(message.tag),
+            Tally::of(message.tag).times(times),
             total,
         );
         if let (Direction::Send, Some(bytes)) = (direction, bytes) {

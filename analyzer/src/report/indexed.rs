@@ -1,0 +1,70 @@
+//! The report as the index keeps it.
+
+use borsh::{BorshDeserialize, BorshSerialize};
+use rustc_hash::FxHashMap;
+
+use super::{CallPath, Reason, Report};
+use crate::{
+    check::is_over,
+    job::{Job, Progress},
+};
+
+/// Each rank has rows of waits and root causes for the same few paths, so those rows give them by number.
+#[derive(BorshSerialize, BorshDeserialize)]
+struct Kept {
+    report: Report,
+    paths: Vec<CallPath>,
+    path_numbers: Vec<u32>,
+    reasons: Vec<u8>,
+}
+
+fn paths_of_rows(report: &mut Report) -> impl Iterator<Item = &mut CallPath> {
+    let of_causes = report.root_causes.iter_mut().map(|row| &mut row.path);
+    report.waits.iter_mut().map(|row| &mut row.path).chain(of_causes)
+}
+
+impl Kept {
+    fn of(mut report: Report) -> Self {
+        let (mut paths, mut numbers) = (Vec::new(), FxHashMap::default());
+        let number = |path: &mut CallPath| {
+            *numbers.entry(path.as_ptr()).or_insert_with(|| {
+                paths.push(path.clone());
+                paths.len() as u32 - 1
+            })
+        };
+        let path_numbers = paths_of_rows(&mut report).map(number).collect();
+        let reasons = report.root_causes.iter().map(|row| row.reason as u8).collect();
+        Self { report, paths, path_numbers, reasons }
+    }
+
+    fn into_report(self) -> Report {
+        let Self { mut report, paths, path_numbers, reasons } = self;
+        for (path, number) in paths_of_rows(&mut report).zip(path_numbers) {
+            *path = paths.get(number as usize).cloned().unwrap_or_default();
+        }
+        for (row, reason) in report.root_causes.iter_mut().zip(reasons) {
+            row.reason = Reason::from_repr(reason.into()).unwrap_or_default();
+        }
+        report
+    }
+}
+
+impl Report {
+    pub fn of(job: &Job, progress: Progress) -> Self {
+        Self::of_team(job, progress).expect("a job that has a team is reported by it")
+    }
+
+    /// Only the first worker gets it.
+    pub fn of_team(job: &Job, progress: Progress) -> Option<Self> {
+        if !job.has_index() || !is_over(job) {
+            return Self::work_out(job, progress);
+        }
+        let kept = job.indexed("report", || {
+            let report = Self::work_out(job, progress);
+            // The critical path's scratch file may have failed.
+            let is_whole = report.as_ref().is_some_and(|it| it.critical_path.is_some());
+            (report.map(Kept::of), is_whole)
+        });
+        kept.map(Kept::into_report)
+    }
+}

@@ -1,0 +1,41 @@
+//! Reads this process's memory through the kernel, so that a bad address gives nothing where a load would crash.
+
+use std::{cell::RefCell, ffi::c_void};
+
+use rustc_hash::FxHashMap;
+
+/// A part of a page, which is thus readable whole or not at all.
+const BLOCK: usize = 512;
+
+/// Each block is read once, so a value is for one look at memory that others may change.
+#[derive(Default)]
+pub struct CheckedMemory(RefCell<FxHashMap<usize, Option<Box<[u8; BLOCK]>>>>);
+
+impl CheckedMemory {
+    pub fn read_into(&self, mut address: usize, mut out: &mut [u8]) -> Option<()> {
+        let blocks = &mut *self.0.borrow_mut();
+        while !out.is_empty() {
+            let start = address - address % BLOCK;
+            let bytes = &blocks.entry(start).or_insert_with(|| read_block(start)).as_ref()?[address - start..];
+            let part = out.split_off_mut(..out.len().min(bytes.len()))?;
+            part.copy_from_slice(&bytes[..part.len()]);
+            address += part.len();
+        }
+        Some(())
+    }
+
+    pub fn word(&self, address: usize) -> Option<usize> {
+        let mut bytes = [0; _];
+        self.read_into(address, &mut bytes).map(|()| usize::from_ne_bytes(bytes))
+    }
+}
+
+fn read_block(start: usize) -> Option<Box<[u8; BLOCK]>> {
+    let mut block = Box::new([0; BLOCK]);
+    let local = libc::iovec { iov_base: block.as_mut_ptr().cast(), iov_len: BLOCK };
+    let remote = libc::iovec { iov_base: start as *mut c_void, iov_len: BLOCK };
+    // Safety: the local range is the block, and the kernel checks the other. The thread's id also works once the main
+    // thread has ended.
+    let length = unsafe { libc::process_vm_readv(super::identity::thread_id() as _, &local, 1, &remote, 1, 0) };
+    (length == BLOCK as isize).then_some(block)
+}

@@ -1,0 +1,56 @@
+/* exchange BYTES WAY: a halo exchange whose receives are posted first. Rank 0 has four times the work of rank 1. WAY says how the
+ * requests are completed. It prints the nanoseconds that rank 1 spent on completing them, by its own clock. */
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define WAY(name) if (!strcmp(argv[2], name))
+
+enum { STEPS = 60 };
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + 1e-9 * time.tv_nsec;
+}
+
+int main(int argc, char **argv) {
+    static char out[1 << 20], in[1 << 20];
+    static double times[2][STEPS], all[2][2][STEPS];
+    int rank, bytes = atoi(argv[1]), index, count, indices[2];
+    MPI_Request requests[2];
+    MPI_Status statuses[2];
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    WAY("persistent") {
+        MPI_Recv_init(in, bytes, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, &requests[0]);
+        MPI_Send_init(out, bytes, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, &requests[1]);
+    }
+    for (int step = 0; step < STEPS; step++) {
+        WAY("persistent") MPI_Startall(2, requests);
+        else {
+            MPI_Irecv(in, bytes, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, &requests[0]);
+            MPI_Isend(out, bytes, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, &requests[1]);
+        }
+        for (double end = now() + (rank ? 0.002 : 0.008); (times[0][step] = now()) < end;) {}
+        WAY("all") MPI_Waitall(2, requests, statuses);
+        WAY("receives") MPI_Wait(&requests[0], statuses), MPI_Wait(&requests[1], statuses);
+        if (!strcmp(argv[2], "sends") || !strcmp(argv[2], "persistent")) {
+            MPI_Wait(&requests[1], statuses);
+            MPI_Wait(&requests[0], statuses);
+        }
+        WAY("any") for (int left = 2; left > 0; left--) MPI_Waitany(2, requests, &index, statuses);
+        WAY("some") for (int left = 2; left > 0; left -= count) MPI_Waitsome(2, requests, &count, indices, statuses);
+        WAY("testall") for (int done = 0; !done;) MPI_Testall(2, requests, &done, statuses);
+        WAY("tests") for (int i = 1; i >= 0; i--) for (int done = 0; !done;) MPI_Test(&requests[i], &done, statuses);
+        times[1][step] = now();
+    }
+    MPI_Gather(times, 2 * STEPS, MPI_DOUBLE, all, 2 * STEPS, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    double blocked = 0;
+    for (int step = 0; step < STEPS; step++) blocked += all[1][1][step] - all[1][0][step];
+    if (rank == 0) printf("%.0f\n", 1e9 * blocked);
+    MPI_Finalize();
+    return 0;
+}
