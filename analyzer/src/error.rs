@@ -31,6 +31,8 @@ pub enum Error {
     BadDataset(PathBuf, String),
     #[error("{0}")]
     EmptySelection(String),
+    #[error("the running job dropped a part of its trace while that was read; try again")]
+    Changed,
     #[error("{} has other files here than on the first worker's node; all workers must see one file system", .0.display())]
     NotShared(PathBuf),
     #[error("worker {0}: {1}")]

@@ -25,6 +25,7 @@ mod job;
 mod ops;
 mod replay;
 pub mod report;
+mod saved;
 mod search;
 mod team;
 mod trace;
@@ -37,7 +38,7 @@ mod matching_test;
 pub use commtrace_format::LOG_SUFFIX;
 pub use error::Error;
 pub use export::{
-    PerfettoOptions, PerfettoSummary, insight::Dataset, pack, page, parquet, write_export, write_perfetto,
+    Answers, PerfettoOptions, PerfettoSummary, insight::Dataset, pack, page, parquet, write_export, write_perfetto,
 };
 pub use job::{CallPath, Frame, INDEX_EXTENSION, Job, Newcomer, OverwriteNote, Progress, Window};
 pub use ops::{LAYERS_FROM_TOP, Rules, transport_in_line};

@@ -3,9 +3,8 @@
 use std::{io::ErrorKind, path::Path};
 
 use commtrace_analyzer::{
-    Error, Job, PerfettoOptions, Report, Trace, Window,
-    check::{Check, Finding},
-    units::bytes,
+    Answers, Error, Job, PerfettoOptions, PerfettoSummary, Report, Trace, Window, check::Check, units::bytes,
+    write_perfetto,
 };
 use commtrace_settings::FreeSpace;
 
@@ -13,7 +12,7 @@ use crate::{
     input,
     progress::with_bar,
     text,
-    verbs::export::{DEFAULT_MAX_SLICES, export_perfetto},
+    verbs::export::{DEFAULT_MAX_SLICES, describe_timeline},
 };
 
 /// More than most timelines take, compressed.
@@ -26,21 +25,38 @@ pub fn print_and_export(dir: &Path) -> anyhow::Result<()> {
     let trace = Trace::open(&[dir.into()])?;
     let newest = trace.attempt_count();
     let job = input::load(trace, Some(newest))?;
-    let check = with_bar("checking", |progress| Check::for_export(&job, progress));
-    let mut report = with_bar("reading", |progress| Report::of(&job, progress));
+    // Nobody asked for this file, so it takes only a small part of what is free.
+    let (path, max_bytes) = (dir.join(crate::launch::directory::TIMELINE), FreeSpace::of(dir).for_output());
+    let mut answers = Answers { wants_report: true, ..Answers::default() };
+    let timeline = write_timeline(&job, &mut answers, &path, max_bytes);
+
+    let check = answers.check.unwrap_or_else(|| with_bar("checking", |progress| Check::for_export(&job, progress)));
+    let mut report = answers.report.unwrap_or_else(|| with_bar("reading", |progress| Report::of(&job, progress)));
     report.heed(&check);
     report.notes.extend(Check::left_out_of_export(&job).map(String::from));
     eprint!("\n{}\n", text::render(&report, text::Style::default()));
     if !check.findings.is_empty() {
         eprintln!("{}", text::findings::render_findings(&check));
     }
-    write_timeline(&job, &check.findings, dir)
+    match timeline? {
+        Some((written, options)) => describe_timeline(&written, &options, &path),
+        None => eprintln!(
+            "commtrace: wrote no timeline, since the disk has only {} to spare for it; `commtrace export {} -o FILE` writes \
+             one elsewhere",
+            bytes(max_bytes),
+            dir.display()
+        ),
+    }
+    Ok(())
 }
 
-/// Nobody asked for this file, so it takes only a small part of what is free.
-fn write_timeline(job: &Job, findings: &[Finding], dir: &Path) -> anyhow::Result<()> {
-    let (path, max_bytes) = (dir.join(crate::launch::directory::TIMELINE), FreeSpace::of(dir).for_output());
-    let elsewhere = format!("`commtrace export {} -o FILE` writes one elsewhere", dir.display());
+/// `None` if no timeline worth having fits.
+fn write_timeline(
+    job: &Job,
+    answers: &mut Answers,
+    path: &Path,
+    max_bytes: u64,
+) -> Result<Option<(PerfettoSummary, PerfettoOptions<'static>)>, Error> {
     let mut max_slices = DEFAULT_MAX_SLICES.min(max_bytes / BYTES_PER_SLICE);
     while max_slices >= MIN_SLICES {
         let options = PerfettoOptions {
@@ -48,22 +64,13 @@ fn write_timeline(job: &Job, findings: &[Finding], dir: &Path) -> anyhow::Result
             window: Window::Between(None, None),
             max_slices: Some(max_slices),
             max_bytes: Some(max_bytes),
-            findings,
         };
-        match export_perfetto(job, &options, &path) {
-            Err(error) if is_too_large(&error) => max_slices /= 4,
-            result => return result,
+        match with_bar("reading", |progress| write_perfetto(job, &options, answers, path, progress)) {
+            Err(Error::Unwritable(_, error)) if error.kind() == ErrorKind::FileTooLarge => max_slices /= 4,
+            written => return Ok(Some((written?, options))),
         }
     }
-    eprintln!(
-        "commtrace: wrote no timeline, since the disk has only {} to spare for it; {elsewhere}",
-        bytes(max_bytes)
-    );
-    Ok(())
-}
-
-fn is_too_large(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(Error::Unwritable(_, error)) if error.kind() == ErrorKind::FileTooLarge)
+    Ok(None)
 }
 
 /// Opening a trace fetches what its killed processes left on this node.

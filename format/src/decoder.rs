@@ -1,6 +1,7 @@
 //! Reads one location's calls back, chunk by chunk. Any bytes at all give calls or an error, never a panic.
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Call, FunctionId, Malformed, ModuleId, Outline, RequestLists, Site, SpanningCall, Ticks,
@@ -57,6 +58,14 @@ pub struct RepeatedCall {
     pub busy: Ticks,
 }
 
+/// What a reader takes from one chunk into the next.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct CarriedOver {
+    spanning: Vec<SpanningCall>,
+    request_lists: RequestLists,
+    thread: u32,
+}
+
 /// Yields calls in the order of their exits, so a nested call comes before the one around it.
 #[derive(Default)]
 pub struct CallReader {
@@ -82,6 +91,17 @@ impl CallReader {
         self.request_lists = request_lists;
         self.input = RecordReader { bytes: records, at: 0 };
         (self.clock, self.last_poll_end) = (start, start);
+    }
+
+    pub fn carried_over(&self) -> CarriedOver {
+        CarriedOver { spanning: self.spanning_calls(), request_lists: self.request_lists.clone(), thread: self.thread }
+    }
+
+    /// A reader that is about to load the same chunk as the one that gave `carried`.
+    pub fn after(CarriedOver { spanning, request_lists, thread }: CarriedOver) -> Self {
+        let mut reader = Self::default();
+        reader.resume(&spanning);
+        Self { request_lists, thread, ..reader }
     }
 
     /// Goes on with the next part of a chunk whose first part was loaded, and forgets what the rest does not need.

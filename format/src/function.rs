@@ -199,7 +199,7 @@ pub const IN_PLACE: u64 = u64::MAX;
 pub const UNWOUND: u64 = 1 << 63;
 
 /// The meaning of one word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, EnumCount, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, EnumCount, IntoStaticStr, Serialize, Deserialize)]
 #[strum(serialize_all = "snake_case")]
 pub enum Field {
     Comm,

@@ -54,7 +54,7 @@ pub use block::{Block, BlockKind, BlockProblem, HEAD_MAX, MAGIC, frame_head, wri
 pub use buffer::{BUFFER_FILE_SIZE, Buffer, BufferPosition, BufferSnapshot};
 pub use call::{Call, Site};
 pub use chunk::{ChunkHeader, ClockSample, LocationId, Ticks};
-pub use decoder::{CallReader, RepeatedCall};
+pub use decoder::{CallReader, CarriedOver, RepeatedCall};
 pub use definition::{
     Datatype, Definition, Group, GroupId, Library, Lineage, Link, LinkRole, Milestone, Module, ModuleId, Process,
     ProcessId, Script, Spool, World,

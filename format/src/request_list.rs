@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Malformed,
@@ -45,7 +46,7 @@ impl ListReference {
 }
 
 /// How often each handle is in a list.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RequestList(FxHashMap<u64, u32>);
 
 impl RequestList {
@@ -56,7 +57,7 @@ impl RequestList {
 }
 
 /// The lists that a reader knows. One whose start was dropped or lost is unknown until it is next written whole.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RequestLists(Vec<Option<Arc<RequestList>>>);
 
 impl RequestLists {

@@ -6,13 +6,16 @@
 use std::collections::{VecDeque, hash_map::Entry};
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 /// The oldest is kept apart because there is rarely a second, and an empty `VecDeque` allocates nothing.
+#[derive(Serialize, Deserialize)]
 struct Queue<T> {
     oldest: T,
     rest: VecDeque<T>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct RequestTable<T>(FxHashMap<u64, Queue<T>>);
 
 impl<T> Default for RequestTable<T> {

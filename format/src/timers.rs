@@ -39,7 +39,7 @@ impl TimersOff {
 
 /// The host and the device each count a communicator's operations, and the count says whose timers are whose. These make the
 /// two counts differ for good, so that each later kernel gets the timers of another.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct TimerFaults {
     pub after_send_to_self: bool,
     /// The replay of a graph, if the communicator has had an ordinary call since the capture.

@@ -8,18 +8,18 @@ mod finding;
 mod graph;
 mod hang;
 
-use calls::{CollectiveChecker, Inspector, Inspectors, LastProgress, Messages};
+pub(crate) use calls::{CollectiveChecker, Inspector, Messages};
+use calls::{Inspectors, LastProgress};
 pub use finding::{Check, Coverage, Finding, Kind, Severity};
 use finding::{Occurrence, Occurrences, Place, named, subject};
 use hang::JobState;
-pub(crate) use hang::is_over;
 pub use hang::{Activity, Awaited, RankStatus, State, Status};
 
 pub use crate::job::{Conclusion, Outcome};
 use crate::{
-    job::{Job, Progress, Rank},
-    replay::replay_alone,
-    units::{name_ranks, sum},
+    job::{Job, Parts, Progress, Rank},
+    replay::{Replay, replay_alone},
+    units::name_ranks,
 };
 
 const MAX_EXPORTED_CALLS: u64 = 1_000_000;
@@ -36,6 +36,12 @@ pub enum Depth {
     Hung,
 }
 
+/// While a rank runs, an answer depends on when it is asked for.
+pub(crate) fn may_be_indexed(job: &Job) -> bool {
+    // A job that ends meanwhile may have been seen running.
+    job.has_index() && *job.was_over.get_or_init(|| hang::is_over(job))
+}
+
 fn inspect<T>(
     job: &Job,
     progress: Progress,
@@ -48,9 +54,17 @@ fn inspect<T>(
 
 impl Depth {
     /// As far as an export can look without taking much longer.
-    fn for_export(job: &Job) -> Self {
-        let calls = sum(job.members.iter().flat_map(|member| member.trace.headers()).map(|it| it.calls));
-        if calls <= MAX_EXPORTED_CALLS { Self::Everything } else { Self::Calls }
+    pub(crate) fn for_export(job: &Job) -> Self {
+        if job.calls() <= MAX_EXPORTED_CALLS { Self::Everything } else { Self::Calls }
+    }
+
+    /// `None` where the answer may be another the next time.
+    fn index_name(self, job: &Job) -> Option<&'static str> {
+        (self != Self::Hung && may_be_indexed(job)).then_some(if self == Self::Everything {
+            "check"
+        } else {
+            "check-calls"
+        })
     }
 }
 
@@ -78,18 +92,32 @@ impl Check {
     }
 
     pub fn of(job: &Job, depth: Depth, progress: Progress) -> Self {
-        if depth == Depth::Hung || !job.has_index() || !is_over(job) {
-            return Self::work_out(job, depth, progress);
-        }
-        let name = if depth == Depth::Everything { "check" } else { "check-calls" };
-        let check = job.indexed(name, || (Self::work_out(job, depth, progress), true));
-        check.conclusion.iter().for_each(|conclusion| _ = job.conclusion.set(conclusion.clone()));
-        check
+        Self::from_index(job, depth).unwrap_or_else(|| {
+            let collectives = CollectiveChecker::new(job);
+            let new_inspector = |member| Inspector::new(job, &collectives, member);
+            let Replay { observers, sinks, .. } = replay_alone(job, progress, new_inspector, Messages::default);
+            Self::from_replay(job, depth, &collectives, observers, sinks, progress)
+        })
     }
 
-    fn work_out(job: &Job, depth: Depth, progress: Progress) -> Self {
-        let mut check = Self::new();
-        let partial = inspect(job, progress, |inspectors, messages, collectives| {
+    pub(crate) fn from_index(job: &Job, depth: Depth) -> Option<Self> {
+        let check: Self = job.read_index(depth.index_name(job)?)?;
+        check.conclusion.iter().for_each(|conclusion| _ = job.conclusion.set(conclusion.clone()));
+        Some(check)
+    }
+
+    /// From a replay of the whole job, which other analyses may have shared. The task graph takes another.
+    pub(crate) fn from_replay<'a>(
+        job: &'a Job,
+        depth: Depth,
+        collectives: &CollectiveChecker,
+        inspectors: Vec<Inspector<'a>>,
+        sinks: Vec<Messages>,
+        progress: Progress,
+    ) -> Self {
+        let (mut check, index_name) = (Self::new(), depth.index_name(job));
+        let partial = {
+            let (inspectors, messages) = (&Inspectors { job, all: inspectors }, &mut Messages::merge(sinks));
             collectives.conclude(&inspectors.all, &mut check);
             calls::conclude_arguments(inspectors, &mut check);
             messages.conclude(inspectors, &mut check);
@@ -97,7 +125,7 @@ impl Check {
             check.conclusion = Some(job.conclusion.get_or_init(|| conclusion).clone());
             let is_partial = |&rank: &u32| inspectors.of(Rank(rank)).is_none_or(|it| !it.is_whole);
             (0..job.size).filter(is_partial).collect::<Vec<_>>()
-        });
+        };
         match depth {
             Depth::Everything => graph::check_trace(job, partial.is_empty(), progress, &mut check),
             Depth::Calls => check.notes.push(TASKS_LEFT_OUT.into()),
@@ -113,6 +141,8 @@ impl Check {
             check.notes.push("The inside of an NCCL, RCCL or HCCL collective is opaque to a trace, so its memory and its result are not checked.".into());
         }
         job.sources.store();
-        check.sorted()
+        let check = check.sorted();
+        index_name.inspect(|name| job.write_index(name, &check, &mut Parts::default()));
+        check
     }
 }

@@ -10,7 +10,7 @@ use std::{fs::File, io, path::Path};
 
 pub(crate) use insight::Dataset;
 pub use pack::pack;
-pub use perfetto::{PerfettoOptions, PerfettoSummary, write_perfetto};
+pub use perfetto::{Answers, PerfettoOptions, PerfettoSummary, write_perfetto};
 
 use crate::{error::Error, files::write_whole, trace::is_trace_file};
 

@@ -5,6 +5,7 @@ use commtrace_format::{Call, CollectiveKind, Field, Layout};
 use super::Slice;
 use crate::job::GroupIndex;
 
+#[derive(Clone)]
 pub enum Annotation {
     /// Its receive took any sender or any tag.
     Wildcard,

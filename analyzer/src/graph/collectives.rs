@@ -6,7 +6,7 @@
 use commtrace_format::{Call, CollectiveKind, Field, GroupId, IN_PLACE, Layout, Pattern};
 use itertools::Itertools;
 
-use super::{Buffer, Graph, List, NodeId, Role, Slice, shmem};
+use super::{Buffer, List, NodeId, Role, Slice, links::Joined, shmem};
 use crate::{
     job::Member,
     ops::{CollectiveId, Rules, own_root},
@@ -50,6 +50,7 @@ pub(crate) struct Plan {
     slices: [Option<Slice>; 2],
 }
 
+#[derive(Clone)]
 pub(crate) struct Part {
     pub id: CollectiveId,
     pub flow: Flow,
@@ -207,21 +208,25 @@ fn slices(layout: &Layout, call: &Call, sides: [(Buffer, u64); 2], is_root: bool
 }
 
 /// Gives each part of a collect the length of what all of them give. Returns how many are left without.
-pub(crate) fn place_collected(graph: &mut Graph, parts: &[Part]) -> u64 {
+pub(crate) fn place_collected(graph: &mut impl Joined, parts: &[Part]) -> u64 {
     let collecting = || parts.iter().filter_map(|part| Some((part, *part.flow.collects.as_deref()?)));
     let count = collecting().count();
     if collecting().any(|(_, (_, members))| members as usize != count) {
         return count as u64;
     }
-    let total = collecting().fold(0, |total, (part, _)| graph.node(part.first).bytes.saturating_add(total));
+    let given = collecting().filter_map(|(part, _)| graph.get(part.first));
+    let total = given.fold(0, |total, node| node.bytes.saturating_add(total));
     for (part, (output, _)) in collecting() {
-        graph.node_mut(part.last).slices = [output.slice(List::Destination, total)].into();
+        graph
+            .get_mut(part.last)
+            .into_iter()
+            .for_each(|node| node.slices = [output.slice(List::Destination, total)].into());
     }
     0
 }
 
 /// Joins the parts of one collective, which are in the order of their ranks. False if some dependency is left out.
-pub(crate) fn join(graph: &mut Graph, parts: &mut [Part]) -> bool {
+pub(crate) fn join(graph: &mut impl Joined, parts: &mut [Part]) -> bool {
     let pattern = parts[0].flow.pattern;
     if parts.iter().any(|part| part.flow.pattern != pattern) {
         return false;
@@ -262,7 +267,7 @@ fn lists_all(getter: &Part, givers: &[&Part]) -> bool {
     listed.len() + 1 >= givers.len() && givers.iter().all(is_listed)
 }
 
-fn join_directly(graph: &mut Graph, getter: &Part, givers: &[&Part]) -> bool {
+fn join_directly(graph: &mut impl Joined, getter: &Part, givers: &[&Part]) -> bool {
     let is_other = |giver: &&&Part| {
         giver.first != getter.first && (giver.flow.half.is_none() || giver.flow.half != getter.flow.half)
     };
@@ -277,7 +282,7 @@ fn join_directly(graph: &mut Graph, getter: &Part, givers: &[&Part]) -> bool {
     };
     let is_whole = sources.len() <= MAX_SOURCES || getter.flow.pattern == Pattern::AllToOne;
     if !is_whole {
-        sources.select_nth_unstable_by_key(MAX_SOURCES, |&id| (std::cmp::Reverse(graph.node(id).span.begin), id));
+        sources.select_nth_unstable_by_key(MAX_SOURCES, |&id| (std::cmp::Reverse(graph.begin_of(id)), id));
         sources.truncate(MAX_SOURCES);
     }
     gather(graph, getter.last, sources);
@@ -285,12 +290,14 @@ fn join_directly(graph: &mut Graph, getter: &Part, givers: &[&Part]) -> bool {
 }
 
 /// A reduction also gets its sources' slices.
-fn gather(graph: &mut Graph, node: NodeId, sources: Vec<NodeId>) {
+fn gather(graph: &mut impl Joined, node: NodeId, sources: Vec<NodeId>) {
     sources.iter().for_each(|&source| graph.depend(source, node));
-    if graph.node(node).label.task == super::task::REDUCE && !sources.is_empty() {
-        let inputs = [node].into_iter().chain(sources).filter_map(|id| graph.node(id).slice(List::Source));
+    if let Some(own) = graph.get(node).filter(|own| own.label.task == super::task::REDUCE && !sources.is_empty()) {
+        let inputs = [node].into_iter().chain(sources).filter_map(|id| graph.get(id)?.slice(List::Source));
         let inputs = inputs.map(|slice| Slice { list: List::Sources, ..slice });
-        let slices: Vec<_> = graph.node(node).slice(List::Destination).into_iter().chain(inputs).collect();
-        graph.node_mut(node).slices = slices.into();
+        let slices: Vec<_> = own.slice(List::Destination).into_iter().chain(inputs).collect();
+        if let Some(own) = graph.get_mut(node) {
+            own.slices = slices.into();
+        }
     }
 }

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use commtrace_format::{Field, GroupId, Layer, Pattern, Property};
 use rustc_hash::FxHashMap;
 
-use super::{Graph, Lock, Memory, NodeId};
+use super::{
+    Lock, Memory, NodeId,
+    links::{Joined, take_leaving},
+};
 use crate::{
     job::{GroupIndex, Job, Member, Rank},
     ops::{self, CallView, Epoch, window_and_target},
@@ -18,6 +21,7 @@ enum Side {
 }
 
 /// A slice in another rank's window, whose offset still lacks the displacement.
+#[derive(Clone)]
 struct Displaced {
     node: NodeId,
     slice: usize,
@@ -39,6 +43,26 @@ pub(crate) struct Epochs {
 }
 
 impl Epochs {
+    /// Takes what is to be joined, and leaves that of the nodes from `kept` on.
+    pub(crate) fn take(&mut self, kept: NodeId) -> Self {
+        Self {
+            uncounted: self.uncounted,
+            unflushed: BTreeMap::new(),
+            bases: self.bases.clone(),
+            gates: take_leaving(&mut self.gates, |&(.., node)| node >= kept),
+            passages: take_leaving(&mut self.passages, |&(.., node)| node >= kept),
+            displaced: take_leaving(&mut self.displaced, |it| it.node >= kept),
+        }
+    }
+
+    pub(crate) fn unflushed(&self) -> impl Iterator<Item = NodeId> {
+        self.unflushed.values().flatten().copied()
+    }
+
+    pub(crate) fn forget_unflushed(&mut self) {
+        self.unflushed.clear();
+    }
+
     /// For every call on a window. `node` is the call's, if it is in the graph.
     pub(crate) fn observe(&mut self, job: &Job, member: &Member, view: &CallView, node: Option<NodeId>) {
         let CallView { call, layout, state, .. } = view;
@@ -121,22 +145,28 @@ pub(crate) fn lock_on(state: &ops::Epochs, window: GroupIndex, target: Rank) -> 
     })
 }
 
-/// Joins the ranks' epochs, each with its rank and its first node's id. `partners` gets the nodes that loops must agree on.
-pub(crate) fn join(graph: &mut Graph, all: &[(Rank, NodeId, Epochs)], partners: &mut Vec<[NodeId; 2]>) {
+/// Joins the ranks' epochs, each with its rank and the offset of its ids. `partners` gets the nodes that loops must agree on.
+pub(crate) fn join(graph: &mut impl Joined, all: &[(Rank, NodeId, Epochs)], partners: &mut Vec<[NodeId; 2]>) {
     let (mut gates, mut bases) = (FxHashMap::default(), FxHashMap::default());
     for (rank, offset, epochs) in all {
-        gates.extend(epochs.gates.iter().map(|&(epoch, side, node)| ((epoch, side), offset + node)));
+        gates.extend(epochs.gates.iter().map(|&(epoch, side, node)| ((epoch, side), offset.wrapping_add(node))));
         bases.extend(epochs.bases.iter().map(|&(window, base, unit)| ((window, *rank), (base, unit))));
     }
     for (rank, offset, epochs) in all {
         for &(epoch, side, node) in &epochs.passages {
             let Some(&gate) = gates.get(&(epoch, side)) else { continue };
-            let [from, to] = if side == Side::Opening { [gate, offset + node] } else { [offset + node, gate] };
+            let [from, to] = if side == Side::Opening {
+                [gate, offset.wrapping_add(node)]
+            } else {
+                [offset.wrapping_add(node), gate]
+            };
             graph.depend(from, to);
             partners.extend((epoch.origin.is_some() && side == Side::Closing).then_some([from, to]));
         }
         for &Displaced { node, slice, window, displacement } in &epochs.displaced {
-            let slice = &mut graph.node_mut(offset + node).slices[slice];
+            let Some(slice) = graph.get_mut(offset.wrapping_add(node)).and_then(|it| it.slices.get_mut(slice)) else {
+                continue;
+            };
             let (base, unit) = bases.get(&(window, slice.rank)).copied().unwrap_or_else(|| {
                 slice.memory = Memory::Window(window.0);
                 (0, bases.get(&(window, *rank)).map_or(1, |&(_, unit)| unit))

@@ -1,27 +1,34 @@
 //! Folds the task graph so that each loop is shown once. A node sums up its iterations, and an edge says which it joins.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Carried, Edge, EdgeKind, Graph, Label, Loop, Node, NodeId, Pairing, Runs, Strength,
-    agreement::{Folding, Thread},
+    Carried, Edge, EdgeKind, Graph, Label, Loop, Node, NodeId, Pairing, Strength,
+    agreement::Folding,
+    extract::Extract,
+    outline::{Calls, Outline, Thread},
     positions,
     repeats::Step,
+    sums::{FoldedEdges, NO_NODE, Placement, RunPairs, Sums},
     task,
 };
-use crate::job::Span;
+use crate::{
+    error::Error,
+    job::{Nanos, Progress, Span},
+};
 
 /// A message's pairing is always kept whole.
 const MAX_OTHER_PAIRS: usize = 16;
 
-struct Folder<'a> {
-    unfolded: &'a Graph,
-    folding: &'a Folding,
+struct Folder {
     graph: Graph,
-    /// For the first run of each node.
-    folded_ids: Vec<NodeId>,
+    /// Each folded node's first run, unless it is the start or the end of a loop.
+    first_runs: Vec<Option<NodeId>>,
+    /// Each thread's location and nodes.
+    threads: Vec<(u32, Range<NodeId>)>,
     /// The nodes that lie off their threads' locations.
     in_flight: Vec<NodeId>,
     boundaries: [Arc<Label>; 2],
@@ -32,30 +39,77 @@ struct Candidate {
     strength: Strength,
 }
 
-pub(crate) fn fold(unfolded: &Graph, partners: &[[NodeId; 2]]) -> Graph {
-    let folding = Folding::of(unfolded, partners);
+fn first_runs<'a>(thread: &'a Thread, folding: &'a Folding) -> impl Iterator<Item = u32> {
+    thread.calls.iter().copied().filter(|&call| folding.is_first_run(call))
+}
+
+/// When each node of the folded graph first begins. A loop's start goes with the call after it, and its end with the one before.
+pub(crate) fn times_of_nodes(outline: &Outline, folding: &Folding) -> Vec<Nanos> {
+    let (mut times, calls) = (Vec::new(), &outline.calls);
+    for (thread, steps) in outline.threads.iter().zip(&folding.steps) {
+        let (mut firsts, mut starts) = (first_runs(thread, folding), 0);
+        for step in steps {
+            match step {
+                Step::Open(_) => starts += 1,
+                Step::Close => times.extend(times.last().copied()),
+                Step::Item => firsts.next().into_iter().for_each(|call| {
+                    let count = std::mem::take(&mut starts) + calls.nodes_of(call).len();
+                    times.extend(std::iter::repeat_n(calls.begins[call as usize], count));
+                }),
+            }
+        }
+    }
+    times
+}
+
+pub(crate) fn fold(
+    extract: &Extract,
+    mut outline: Outline,
+    folding: Folding,
+    progress: Progress,
+) -> Result<Graph, Error> {
     let mut folder = Folder {
-        unfolded,
-        folding: &folding,
-        graph: Graph { ranks: unfolded.ranks, locations: unfolded.locations.clone(), ..Graph::default() },
-        folded_ids: vec![0; unfolded.nodes.len()],
+        graph: Graph { ranks: extract.job.size, locations: std::mem::take(&mut outline.locations), ..Graph::default() },
+        first_runs: Vec::new(),
+        threads: Vec::new(),
         in_flight: Vec::new(),
         boundaries: [task::START, task::END]
             .map(|task| Arc::new(Label { task: task.into(), is_own: true, ..Label::default() })),
     };
-    folding.threads.iter().for_each(|thread| folder.add_thread(thread));
-    folder.sum_up_runs();
-    let candidates = folder.candidates();
+    let (mut folded_ids, mut ties) = (FxHashMap::default(), Vec::new());
+    for (thread, steps) in std::mem::take(&mut outline.threads).into_iter().zip(&folding.steps) {
+        folder.add_thread(thread.location, steps, first_runs(&thread, &folding), &outline.calls, &mut folded_ids);
+        ties.push(thread.ties);
+    }
+    let runs = folding.into_runs(|first| first.map_or(NO_NODE, |call| folded_ids[&call]));
+    let placement = Placement { calls: &outline.calls, runs };
+    let Sums { mut nodes, sums, edges, .. } = Sums::read(extract, &outline, ties, &placement, progress)?;
+    for ((id, node), first) in (0..).zip(&mut folder.graph.nodes).zip(&folder.first_runs) {
+        let Some(first) = first else { continue };
+        *node = Node { in_loop: node.in_loop, ..nodes.remove(first).ok_or(Error::Changed)? };
+        sums.get(&id).inspect(|sum| sum.apply_to(node));
+    }
+    folder.join_threads();
+    folder.time_loops();
+    let candidates = folder.candidates(edges, &outline.calls);
+    folder.tag_wildcards(&candidates);
     folder.add_edges(candidates);
-    folder.graph
+    Ok(folder.graph)
 }
 
-impl Folder<'_> {
-    fn add_thread(&mut self, thread: &Thread) {
-        let mut firsts = thread.calls.iter().filter(|&&call| self.folding.place_of_call(call).run == 0);
-        let (mut open, mut previous) = (Vec::<NodeId>::new(), None);
-        for (instruction, step) in (0..).zip(&thread.steps) {
-            let (location, in_loop, added) = (thread.location, open.last().copied(), self.graph.nodes.len() as NodeId);
+impl Folder {
+    /// Adds the starts and the ends of its loops, and blank nodes for its calls.
+    fn add_thread(
+        &mut self,
+        location: u32,
+        steps: &[Step],
+        mut firsts: impl Iterator<Item = u32>,
+        calls: &Calls,
+        folded_ids: &mut FxHashMap<u32, NodeId>,
+    ) {
+        let (mut open, first) = (Vec::<NodeId>::new(), self.graph.nodes.len() as NodeId);
+        for (instruction, step) in (0..).zip(steps) {
+            let (in_loop, added) = (open.last().copied(), self.graph.nodes.len() as NodeId);
             let boundary = |label: &Arc<Label>| Node { label: label.clone(), location, in_loop, ..Node::default() };
             match *step {
                 Step::Open(count) => {
@@ -74,14 +128,22 @@ impl Folder<'_> {
                     }
                 }
                 Step::Item => {
-                    for id in firsts.next().into_iter().flat_map(|&call| self.folding.nodes_of(call)) {
-                        self.folded_ids[id as usize] = self.graph.nodes.len() as NodeId;
-                        self.graph.nodes.push(Node { in_loop, ..self.unfolded.node(id).clone() });
-                    }
+                    let Some(call) = firsts.next() else { continue };
+                    folded_ids.insert(call, added);
+                    self.first_runs.extend(calls.nodes_of(call).map(Some));
+                    self.graph.nodes.resize(self.first_runs.len(), boundary(&self.boundaries[0]));
                 }
             }
-            for id in added..self.graph.nodes.len() as NodeId {
-                if self.graph.node(id).location == thread.location {
+            self.first_runs.resize(self.graph.nodes.len(), None);
+        }
+        self.threads.push((location, first..self.graph.nodes.len() as NodeId));
+    }
+
+    fn join_threads(&mut self) {
+        for (location, nodes) in &self.threads {
+            let mut previous = None;
+            for id in nodes.clone() {
+                if self.graph.node(id).location == *location {
                     let edge = previous.replace(id).map(|from| Edge::new(from, id, EdgeKind::LocationOrder));
                     self.graph.edges.extend(edge);
                 } else {
@@ -91,33 +153,21 @@ impl Folder<'_> {
         }
     }
 
-    fn sum_up_runs(&mut self) {
-        for (id, run) in (0..).zip(&self.unfolded.nodes) {
-            let (first, place) = self.folding.locate(id);
-            let (node, time_ns) =
-                (self.graph.node_mut(self.folded_ids[first as usize]), run.span.end.since(run.span.begin));
-            if place.run == 0 {
-                if place.runs > 1 {
-                    let (count, [min_bytes, max_bytes]) = (place.runs.into(), [run.bytes; 2]);
-                    let [min_time_ns, max_time_ns] = [time_ns; 2];
-                    node.rare_mut().runs =
-                        Some(Runs { count, min_bytes, max_bytes, time_ns, min_time_ns, max_time_ns });
-                }
-                continue;
-            }
-            (node.bytes, node.span.end) = (node.bytes.saturating_add(run.bytes), node.span.end.max(run.span.end));
-            node.tag = node.tag.filter(|_| node.tag == run.tag);
-            let rare = node.rare_mut();
-            if let Some(more) = &run.rare {
-                rare.failed_polls = rare.failed_polls.saturating_add(more.failed_polls);
-                rare.missing_calls = rare.missing_calls.saturating_add(more.missing_calls);
-            }
-            if let Some(runs) = &mut rare.runs {
-                (runs.min_bytes, runs.max_bytes) = (runs.min_bytes.min(run.bytes), runs.max_bytes.max(run.bytes));
-                (runs.min_time_ns, runs.max_time_ns) = (runs.min_time_ns.min(time_ns), runs.max_time_ns.max(time_ns));
-                runs.time_ns = runs.time_ns.saturating_add(time_ns);
+    /// A receive of any tag has the tag that all of its messages have.
+    fn tag_wildcards(&mut self, candidates: &[Candidate]) {
+        let messages = Vec::from_iter(candidates.iter().map(|it| &it.edge).filter(|it| it.kind == EdgeKind::Notify));
+        for messages in messages.chunk_by(|one, other| one.to == other.to) {
+            let (tag, count) =
+                (self.graph.node(messages[0].from).tag, messages.iter().map(|it| it.pairing.count).sum::<u64>());
+            let agree = messages.iter().all(|it| self.graph.node(it.from).tag == tag);
+            let wait = self.graph.node_mut(messages[0].to);
+            if agree && wait.rare.as_ref().and_then(|it| it.runs).is_some_and(|runs| runs.count == count) {
+                wait.tag = wait.tag.or(tag);
             }
         }
+    }
+
+    fn time_loops(&mut self) {
         // From the last, so that an inner loop has its span before the outer one asks.
         for start in (0..self.graph.nodes.len()).rev() {
             let Some(end) = self.graph.nodes[start].starts_loop().map(|it| it.end as usize) else { continue };
@@ -149,27 +199,34 @@ impl Folder<'_> {
         to.saturating_sub(from)
     }
 
-    fn candidates(&self) -> Vec<Candidate> {
-        let mut is_thread = vec![false; self.graph.locations.len()];
-        self.folding.threads.iter().for_each(|thread| is_thread[thread.location as usize] = true);
-        let mut classes: FxHashMap<_, Vec<[u32; 2]>> = FxHashMap::default();
-        for edge in &self.unfolded.edges {
-            if edge.kind != EdgeKind::LocationOrder || !is_thread[self.unfolded.node(edge.to).location as usize] {
-                let ((from, before), (to, after)) = (self.folding.locate(edge.from), self.folding.locate(edge.to));
-                classes.entry((to, from, edge.kind)).or_default().push([before.run, after.run]);
-            }
+    /// Of an edge between two first runs. A rank's calls are in an order that has no cycle.
+    fn strength(&self, ends: [NodeId; 2], calls: &Calls) -> Strength {
+        let [from, to] = ends.map(|end| self.first_runs[end as usize].map(|run| calls.order_of(run)));
+        if from < to && self.graph.rank_of(ends[0]) == self.graph.rank_of(ends[1]) {
+            Strength::Certain
+        } else {
+            Strength::Remote
         }
-        let candidate = |((to, from, kind), mut pairs): ((NodeId, NodeId, EdgeKind), Vec<[u32; 2]>)| {
+    }
+
+    fn candidates(&self, mut edges: FoldedEdges, calls: &Calls) -> Vec<Candidate> {
+        let mut is_thread = vec![false; self.graph.locations.len()];
+        self.threads.iter().for_each(|&(location, _)| is_thread[location as usize] = true);
+        edges.retain(|&(to, _, kind), _| {
+            kind != EdgeKind::LocationOrder || !is_thread[self.graph.node(to).location as usize]
+        });
+        let candidate = |((to, from, kind), pairs): (_, RunPairs)| {
+            let mut pairs = Vec::from_iter(pairs.iter());
             pairs.sort_unstable_by_key(|&[from, to]| (to, from));
-            let strength = if pairs[0] == [0, 0] { self.unfolded.strength(from, to) } else { Strength::Partial };
-            let ([from, to], mut pairing) = ([from, to].map(|end| self.folded_ids[end as usize]), Pairing::of(&pairs));
+            let strength = if pairs[0] == [0, 0] { self.strength([from, to], calls) } else { Strength::Partial };
+            let mut pairing = Pairing::of(&pairs);
             if kind != EdgeKind::Notify && pairing.pairs.len() > MAX_OTHER_PAIRS {
                 pairing.pairs = Vec::new();
             }
             let distance = self.distance([from, to], pairs[0]);
             Candidate { edge: Carried { from, to, kind, distance, pairing }, strength }
         };
-        let mut candidates: Vec<_> = classes.into_iter().map(candidate).collect();
+        let mut candidates: Vec<_> = edges.into_par_iter().map(candidate).collect();
         candidates.sort_unstable_by_key(|Candidate { edge, .. }| (edge.to, edge.from, edge.kind));
         candidates
     }
@@ -203,12 +260,5 @@ impl Folder<'_> {
             }
             self.graph.edges.push(drawn);
         }
-    }
-}
-
-impl Graph {
-    /// Of an edge of a graph that is not folded. A rank's nodes are in the order of its calls, which has no cycle.
-    pub(super) fn strength(&self, from: NodeId, to: NodeId) -> Strength {
-        if from < to && self.rank_of(from) == self.rank_of(to) { Strength::Certain } else { Strength::Remote }
     }
 }

@@ -3,7 +3,7 @@
 use commtrace_format::{Action, Completion, Field, Layout, Posting, Properties, Property, raw_handle};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::NodeId;
+use super::{NodeId, links::take_leaving};
 use crate::{
     job::Nanos,
     ops::{CallView, Finished, Rules},
@@ -17,19 +17,38 @@ pub struct Hints {
     pub contacts: Vec<Nanos>,
     /// Some rank calls `MPI_Win_sync`, as one does to watch its own window.
     pub loads_from_windows: bool,
+    /// Where the graph is a segment of the trace: the times of the edges that come from outside it, in order.
+    pub lost_edges: Vec<Nanos>,
 }
 
 impl Hints {
-    pub(super) fn append(&mut self, other: Self, offset: NodeId) {
-        self.completions.extend(other.completions.into_iter().map(|ends| ends.map(|id| id + offset)));
+    /// The other's ids begin at `first`, and `offset` turns them into the graph's.
+    pub(super) fn append(&mut self, other: Self, first: NodeId, offset: NodeId) {
+        let completions = other.completions.into_iter().filter(|&[last, _]| last >= first);
+        self.completions.extend(completions.map(|ends| ends.map(|id| id.wrapping_add(offset))));
         self.contacts.extend(other.contacts);
         self.loads_from_windows |= other.loads_from_windows;
     }
 
-    pub fn has_contact_between(&self, [one, other]: [Nanos; 2]) -> bool {
-        let next = self.contacts.get(self.contacts.partition_point(|&time| time < one.min(other)));
-        next.is_some_and(|&time| time <= one.max(other))
+    /// Leaves those of the nodes from `node` on, and the contacts from `contact` on.
+    pub(super) fn take(&mut self, node: NodeId, contact: usize) -> Self {
+        let kept = self.contacts[contact..].to_vec();
+        let contacts = std::mem::replace(&mut self.contacts, kept);
+        let completions = take_leaving(&mut self.completions, |&[last, _]| last >= node);
+        Self { completions, contacts, lost_edges: Vec::new(), ..*self }
     }
+
+    pub fn has_contact_between(&self, times: [Nanos; 2]) -> bool {
+        has_time_between(&self.contacts, times)
+    }
+
+    pub fn has_lost_edge_between(&self, times: [Nanos; 2]) -> bool {
+        has_time_between(&self.lost_edges, times)
+    }
+}
+
+fn has_time_between(sorted: &[Nanos], [one, other]: [Nanos; 2]) -> bool {
+    sorted.get(sorted.partition_point(|&time| time < one.min(other))).is_some_and(|&time| time <= one.max(other))
 }
 
 /// Gathers one rank's hints.

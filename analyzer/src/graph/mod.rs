@@ -5,10 +5,12 @@ mod annotation;
 mod build;
 mod collectives;
 mod epochs;
+mod extract;
 mod fold;
 mod hints;
 mod labels;
 mod layout;
+mod links;
 mod locations;
 mod memory;
 mod model;
@@ -16,20 +18,25 @@ mod names;
 mod nesting;
 mod operations;
 mod order;
+mod outline;
 mod pairing;
 mod repeats;
+mod segments;
 pub(crate) mod shmem;
 mod streams;
+mod sums;
 mod tasks;
 
 use std::time::Duration;
 
+use agreement::Folding;
 pub use annotation::{Annotation, Declaration, Lock, Symmetric};
-pub(crate) use build::build as build_unfolded;
 pub use commtrace_format::Layer;
+use extract::Extract;
 pub use hints::Hints;
 use labels::Role;
 pub(crate) use layout::lay_out;
+use links::Omissions;
 use locations::{Cursor, Locations, Owner};
 pub use memory::{Buffer, Stride, UNKNOWN_HOLES};
 pub use model::{
@@ -39,7 +46,9 @@ pub use model::{
 pub(crate) use names::{BUFFER_PREFIX, UNKNOWN_MEMORY, WINDOW_PREFIX, memory_name, node_name};
 pub use order::{Strength, Successors, positions};
 pub(crate) use order::{components, node_on_cycle};
+use outline::Outline;
 pub use pairing::Pairing;
+pub(crate) use segments::{Segment, read_segments};
 
 use crate::{
     error::Error,
@@ -51,6 +60,8 @@ use crate::{
 const FOLDING_ALLOWANCE: u64 = 100;
 /// Ids have 32 bits, and a rank may take twice its share.
 const MAX_NODES: u64 = 1 << 29;
+/// Where a trace is read in segments, each rank has its own ids.
+const MAX_NODES_OF_RANK: usize = 4_000_000_000;
 
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
@@ -80,32 +91,22 @@ impl TaskGraph {
         let budget = options.max_nodes.unwrap_or(MAX_NODES).min(MAX_NODES);
         let allowance =
             (budget * if options.folds { FOLDING_ALLOWANCE } else { 4 }).min(options.max_tasks.unwrap_or(u64::MAX));
-        let mut unfolded = build::build(job, options, allowance.clamp(1 << 20, MAX_NODES) as usize, progress)?;
-        // An iteration that is cut in two is written out, so each try cuts a little earlier.
-        let mut capacity = budget as usize;
-        let folded = loop {
-            let folded = options.folds.then(|| fold::fold(&unfolded.graph, &unfolded.partners));
-            let graph = folded.as_ref().unwrap_or(&unfolded.graph);
-            if graph.nodes.len() <= budget as usize {
-                break folded;
-            }
-            unfolded.cut_at(first_time_beyond(graph, capacity));
-            capacity -= capacity.div_ceil(16);
-        };
-        let tasks = unfolded.graph.nodes.len() as u64;
+        let extract = Extract::new(job, options, allowance.clamp(1 << 20, MAX_NODES) as usize)?;
+        let Built { mut graph, tasks, cut, omissions } =
+            if options.folds { folded } else { unfolded }(&extract, budget as usize, progress)?;
         if tasks == 0 {
-            return Err(Error::EmptySelection(match unfolded.cut {
+            return Err(Error::EmptySelection(match cut {
                 Some(_) => format!(
                     "not even the first calls fit in {budget} nodes; raise --max-nodes, or choose fewer --ranks"
                 ),
                 None => "there is no call in the chosen ranks, window, region and layer".into(),
             }));
         }
-        let mut notes = Vec::from_iter((unfolded.loose_operations > 0).then(|| {
+        let mut notes = Vec::from_iter((omissions.loose_operations > 0).then(|| {
             format!(
                 "{} collectives or one-sided accesses lack edges to other ranks: they follow a gap, their ranks disagree, \
                  the trace does not say who exchanges data, or a rank has more than {} separate sources.",
-                unfolded.loose_operations,
+                omissions.loose_operations,
                 collectives::MAX_SOURCES
             )
         }));
@@ -115,41 +116,74 @@ impl TaskGraph {
                  which for a static variable is not where that rank has it.",
                 shmem::OLD_TRACE_NOTE
             ));
-        } else if unfolded.unplaced_calls > 0 {
+        } else if omissions.unplaced_calls > 0 {
             notes.push(format!(
                 "{} OpenSHMEM calls have an UNKNOWN slice: the trace lacks their target's symmetric memory, or the graph \
                  lacks a member of their collect.",
-                unfolded.unplaced_calls
+                omissions.unplaced_calls
             ));
         }
-        let mut graph = folded.unwrap_or_else(|| {
-            let mut graph = std::mem::take(&mut unfolded.graph);
+        if !options.folds {
             let dropped = break_cycles(&mut graph);
             notes.extend((dropped > 0).then(|| {
                 format!("{dropped} edges between ranks are left out, since they would close a cycle: the trace is damaged, or its calls are mismatched.")
             }));
-            graph
-        });
+        }
         graph.drop_empty_locations();
         graph.number_notifies();
         memory::compact(&mut graph);
         lay_out(&mut graph);
-        Ok(Self { graph, tasks, cut: unfolded.cut.map(|time| Duration::from_nanos(time.since(Nanos(0)))), notes })
+        Ok(Self { graph, tasks, cut: cut.map(|time| Duration::from_nanos(time.since(Nanos(0)))), notes })
     }
 }
 
-/// The time of the first call that is not among the earliest `count` nodes. The graph has more.
-fn first_time_beyond(graph: &Graph, count: usize) -> Nanos {
-    let of_call = |time: &mut Nanos, node: &Node| {
-        *time = if node.opens_call || node.starts_loop().is_some() { node.span.begin } else { *time };
-        Some(*time)
+struct Built {
+    graph: Graph,
+    tasks: u64,
+    cut: Option<Nanos>,
+    omissions: Omissions,
+}
+
+fn unfolded(extract: &Extract, budget: usize, progress: Progress) -> Result<Built, Error> {
+    let mut unfolded = build::build(extract, progress)?;
+    if unfolded.graph.nodes.len() > budget {
+        let of_call = |time: &mut Nanos, node: &Node| {
+            *time = if node.opens_call { node.span.begin } else { *time };
+            Some(*time)
+        };
+        let mut times = Vec::from_iter(unfolded.graph.nodes.iter().scan(Nanos(0), of_call));
+        unfolded.cut_at(*times.select_nth_unstable(budget).1);
+    }
+    let build::Unfolded { graph, cut, omissions, .. } = unfolded;
+    Ok(Built { tasks: graph.nodes.len() as u64, graph, cut, omissions })
+}
+
+/// It reads the trace twice, to find the loops and to sum them up, and so never holds the unfolded graph.
+fn folded(extract: &Extract, budget: usize, progress: Progress) -> Result<Built, Error> {
+    let mut outline = Outline::read(extract, &|done, total| progress(done / 2, total))?;
+    // An iteration that is cut in two is written out, so each try cuts a little earlier.
+    let mut capacity = budget;
+    let folding = loop {
+        let folding = Folding::of(&outline);
+        let mut times = fold::times_of_nodes(&outline, &folding);
+        if times.len() <= budget {
+            break folding;
+        }
+        outline.cut_at(*times.select_nth_unstable(capacity).1);
+        capacity -= capacity.div_ceil(16);
     };
-    *graph.nodes.iter().scan(Nanos(0), of_call).collect::<Vec<_>>().select_nth_unstable(count).1
+    let (tasks, cut, omissions) = (outline.tasks(), outline.cut, outline.omissions);
+    let graph = fold::fold(extract, outline, folding, &|done, total| progress(done / 2 + total / 2, total))?;
+    Ok(Built { graph, tasks, cut, omissions })
 }
 
 /// Gives the number of edges that had to go.
 pub(crate) fn break_cycles(graph: &mut Graph) -> usize {
-    let strengths: Vec<_> = graph.edges.iter().map(|edge| graph.strength(edge.from, edge.to)).collect();
+    // A rank's nodes are in the order of its calls, which has no cycle.
+    let is_certain = |edge: &Edge| edge.from < edge.to && graph.rank_of(edge.from) == graph.rank_of(edge.to);
+    let strengths = Vec::from_iter(
+        graph.edges.iter().map(|edge| if is_certain(edge) { Strength::Certain } else { Strength::Remote }),
+    );
     let constraints = graph.edges.iter().zip(&strengths).map(|(edge, &strength)| (edge.from, edge.to, strength));
     let positions = order::positions(graph, constraints);
     graph.edges.retain(|edge| positions[edge.from as usize] < positions[edge.to as usize]);

@@ -288,10 +288,6 @@ impl Graph {
         self.locations[self.node(id).location as usize].rank
     }
 
-    pub fn depend(&mut self, from: NodeId, to: NodeId) {
-        self.edges.push(Edge::new(from, to, EdgeKind::Dependency));
-    }
-
     /// The starts of the loops around a node, from the innermost out.
     pub(crate) fn loops_around(&self, id: NodeId) -> impl Iterator<Item = NodeId> + Clone {
         std::iter::successors(self.node(id).in_loop, |&start| self.node(start).in_loop)

@@ -31,6 +31,7 @@ struct Inside {
 }
 
 /// The nodes of a call that belong before `anchor`.
+#[derive(Clone)]
 pub(crate) struct Moved {
     pub nodes: Range<NodeId>,
     pub anchor: NodeId,
@@ -46,6 +47,11 @@ pub(crate) struct Nesting {
 }
 
 impl Nesting {
+    /// Whether its thread is inside a call, whose nodes may yet be put before others.
+    pub(crate) fn is_open(&self) -> bool {
+        !self.open.is_empty()
+    }
+
     /// For each call and notice, before it gets nodes. Gives its beginning if anything was read inside it.
     #[inline]
     pub(crate) fn enter_depth(&mut self, depth: u32) -> Option<Beginning> {
@@ -60,7 +66,7 @@ impl Nesting {
     /// For each call whose nodes are about to be added after `previous`, and to take `joins`.
     #[inline]
     pub(crate) fn add(&mut self, locations: &Locations, previous: Option<NodeId>, joins: &[NodeId]) {
-        let (node, edge) = (locations.next_id(), locations.edges.len());
+        let (node, edge) = (locations.next_id(), locations.next_edge());
         for beginning in self.open.iter_mut().rev().take_while(|it| it.inside.is_none()) {
             let joins = joins.iter().take(beginning.join_count).copied().collect();
             beginning.inside = Some(Inside { node, previous, edge, joins, anchor: node });
@@ -80,7 +86,7 @@ impl Nesting {
         let Some(inside) = beginning.inside else { return };
         let Some(own_last) = std::mem::replace(&mut cursor.previous, last) else { return };
         match inside.previous {
-            Some(_) => locations.edges[inside.edge].from = own_last,
+            Some(_) => locations.edge_mut(inside.edge).into_iter().for_each(|edge| edge.from = own_last),
             None => locations.add_edge(own_last, inside.node),
         }
         let nodes = first..locations.next_id();
@@ -110,7 +116,7 @@ impl Beginning {
             ),
             None => (joins.split_off(self.join_count.min(joins.len())), None),
         };
-        Rewound { beginning: self, later_joins, last, first: locations.next_id(), first_edge: locations.edges.len() }
+        Rewound { beginning: self, later_joins, last, first: locations.next_id(), first_edge: locations.next_edge() }
     }
 }
 

@@ -7,8 +7,8 @@ use super::{
     Annotation, Buffer, Cursor, Declaration, List, Locations, Node, NodeId, Role, Slice, Symmetric,
     collectives::{Part, Plan},
     epochs,
-    epochs::Epochs,
     labels::{Labels, Subject},
+    links::Ends,
     memory::Move,
     shmem,
     shmem::Flags,
@@ -48,38 +48,16 @@ pub(crate) struct Operations<'a> {
     lowest: &'a FxHashMap<GroupIndex, Rank>,
     pub labels: Labels<'a>,
     pub locations: Locations,
-    pub epochs: Epochs,
     prepared: FxHashMap<u64, Prepared>,
-    /// The records by their sends' serial numbers, and the waits by their operations.
-    pub records: Vec<(u64, NodeId)>,
-    pub waits: Vec<(u64, NodeId)>,
-    pub parts: Vec<Part>,
+    pub ends: Ends,
     pub annotations: Vec<(NodeId, Annotation)>,
-    flags: Flags,
-    pub unnumbered: u64,
-    /// OpenSHMEM's accesses whose place at their target is not known.
-    pub unplaced: u64,
+    pub flags: Flags,
 }
 
 impl<'a> Operations<'a> {
     pub(crate) fn new(job: &'a Job, member: &'a Member, lowest: &'a FxHashMap<GroupIndex, Rank>) -> Self {
-        let (locations, epochs, prepared, records, waits, parts) = Default::default();
-        Self {
-            job,
-            member,
-            lowest,
-            labels: Labels::new(job, member),
-            locations,
-            epochs,
-            prepared,
-            records,
-            waits,
-            parts,
-            annotations: Vec::new(),
-            flags: Flags::default(),
-            unnumbered: 0,
-            unplaced: 0,
-        }
+        let (locations, prepared, ends, annotations, flags) = Default::default();
+        Self { job, member, lowest, labels: Labels::new(job, member), locations, prepared, ends, annotations, flags }
     }
 
     /// For every call, in the graph or not.
@@ -111,7 +89,7 @@ impl<'a> Operations<'a> {
     #[inline]
     pub(crate) fn observe_epochs(&mut self, view: &CallView, node: Option<NodeId>) {
         if view.layout.args.has(Field::Window) || view.layout.results.has(Field::Window) {
-            self.epochs.observe(self.job, self.member, view, node);
+            self.ends.epochs.observe(self.job, self.member, view, node);
         } else if Rules::of(view.layout.layer).has_symmetric_memory {
             self.flags.observe(self.job, self.member, view, &mut self.annotations);
         }
@@ -225,7 +203,7 @@ impl<'a> Operations<'a> {
                     self.locations.push(cursor, transfer);
                     let record =
                         Node { peer, tag, notify: Some(0), ..self.node(view, subject, Role::Record, bytes, &[]) };
-                    self.records.push((serial, self.locations.push(cursor, record)));
+                    self.ends.records.push((serial as u32, self.locations.push(cursor, record)));
                 }
                 let (envelope, buffer, capacity) = receive?;
                 let ((peer, tag), slice) = (self.far_end(envelope), buffer.slice(List::Destination, capacity));
@@ -233,7 +211,7 @@ impl<'a> Operations<'a> {
                 let wait =
                     Node { peer, tag, notify: Some(0), ..self.node(view, subject, Role::Wait, bytes, &[Some(slice)]) };
                 let id = self.locations.push(cursor, wait);
-                self.waits.push((operation, id));
+                self.ends.waits.push((operation as u32, id));
                 self.annotations.extend(envelope.has_wildcard().then_some((id, Annotation::Wildcard)));
                 return Some(buffer);
             }
@@ -277,8 +255,8 @@ impl<'a> Operations<'a> {
     }
 
     fn add_part(&mut self, plan: &Plan, id: Option<CollectiveId>, first: NodeId) {
-        let Some(id) = id else { return self.unnumbered += 1 };
-        self.parts.push(Part { id, flow: plan.flow.clone(), first, last: self.locations.next_id() - 1 });
+        let Some(id) = id else { return self.ends.unnumbered += 1 };
+        self.ends.parts.push(Part { id, flow: plan.flow.clone(), first, last: self.locations.next_id() - 1 });
     }
 
     fn add_access(&mut self, cursor: &mut Cursor, view: &CallView, subject: &Subject) {
@@ -306,14 +284,14 @@ impl<'a> Operations<'a> {
             ]
         };
         let is_unplaced = |it: &Move| !it.buffers[it.far].is_known();
-        self.unplaced += u64::from(is_shmem && moves.iter().flatten().any(is_unplaced));
+        self.ends.unplaced += u64::from(is_shmem && moves.iter().flatten().any(is_unplaced));
         for Move { role, buffers: [from, to], far, bytes } in moves.into_iter().flatten() {
             let slices = [from.slice(List::Source, bytes), to.slice(List::Destination, bytes)];
             let node = Node { peer, ..self.node(view, subject, role, bytes, &slices.map(Some)) };
             let id = self.locations.push(cursor, node);
             let is_atomic = layout.action == Action::Atomic || role == Role::Reduce;
             if let Some(window) = window.filter(|_| peer.is_some()) {
-                self.epochs.displace(id, far, window, arg(Field::Displacement));
+                self.ends.epochs.displace(id, far, window, arg(Field::Displacement));
                 let lock = peer.and_then(|peer| epochs::lock_on(&view.state.epochs, window, peer));
                 self.annotations.push((id, Annotation::Remote { slice: far, window, is_atomic, lock }));
             } else if is_shmem {
@@ -326,10 +304,10 @@ impl<'a> Operations<'a> {
         }
         let last = self.locations.next_id() - 1;
         if let Some(window) = window {
-            self.epochs.access(&view.state.epochs, (window, member.rank), peer, [first, last]);
+            self.ends.epochs.access(&view.state.epochs, (window, member.rank), peer, [first, last]);
         }
         if layout.pattern != Pattern::Blocking && !layout.is(Property::Enqueues) {
-            self.epochs.await_flush(layout.layer, group, target, last);
+            self.ends.epochs.await_flush(layout.layer, group, target, last);
         }
     }
 }

@@ -90,7 +90,7 @@ pub(crate) fn sides(member: &Member, layout: &Layout, call: &Call, members: u32,
 /// Finds the accesses of one rank that the program may have ordered with flags or locks, which no edge shows.
 ///
 /// It keeps places in the rank's annotations, and starts afresh at each barrier of all ranks.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Flags {
     has_read_flag: bool,
     seen: usize,
@@ -100,7 +100,27 @@ pub(crate) struct Flags {
     announced: usize,
 }
 
+fn mark_as_ordered(annotations: &mut [(NodeId, Annotation)]) {
+    for (_, annotation) in annotations {
+        if let Annotation::Symmetric(Symmetric { may_be_ordered, .. }) = annotation {
+            *may_be_ordered = true;
+        }
+    }
+}
+
 impl Flags {
+    /// The first `count` annotations have been taken away.
+    pub(crate) fn forget(&mut self, count: usize) {
+        [&mut self.seen, &mut self.ordered, &mut self.announced]
+            .into_iter()
+            .for_each(|it| *it = it.saturating_sub(count));
+    }
+
+    /// For a copy of the annotations, made before the trace's end: a flag may yet be written.
+    pub(crate) fn mark_unannounced(&self, annotations: &mut [(NodeId, Annotation)]) {
+        mark_as_ordered(&mut annotations[self.announced..]);
+    }
+
     /// For each of OpenSHMEM's calls, once it has its annotations.
     pub(crate) fn observe(
         &mut self,
@@ -110,13 +130,7 @@ impl Flags {
         annotations: &mut [(NodeId, Annotation)],
     ) {
         let (CallView { call, layout, .. }, end) = (view, annotations.len());
-        let mut mark = |places: std::ops::Range<usize>| {
-            for (_, annotation) in &mut annotations[places] {
-                if let Annotation::Symmetric(Symmetric { may_be_ordered, .. }) = annotation {
-                    *may_be_ordered = true;
-                }
-            }
-        };
+        let mut mark = |places: std::ops::Range<usize>| mark_as_ordered(&mut annotations[places]);
         let (is_small, is_blocking) = (layout.given_bytes(call) <= MAX_FLAG_BYTES, layout.pattern == Pattern::Blocking);
         let (is_lock, has_signal) = (layout.is(Property::Locks), layout.args.has(Field::SignalAddress));
         let (reads_flag, writes_flag, orders) = match layout.action {

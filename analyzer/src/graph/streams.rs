@@ -18,7 +18,7 @@ pub(crate) struct Streams {
     awaiting_times: FxHashMap<(GroupId, bool, u64), Range<NodeId>>,
 }
 
-fn key_of(work: &Work) -> (GroupId, bool, u64) {
+pub(crate) fn key_of(work: &Work) -> (GroupId, bool, u64) {
     (work.group, work.collective().is_some(), work.sequence)
 }
 
@@ -64,8 +64,8 @@ impl Streams {
         work: Option<&Work>,
     ) {
         let Some(cursor) = self.cursors.get_mut(&stream) else { return };
-        let end =
-            Cursor { location: locations.nodes[first as usize].location, previous: Some(locations.next_id() - 1) };
+        let Some(location) = locations.location_of(first) else { return };
+        let end = Cursor { location, previous: Some(locations.next_id() - 1) };
         cursor.previous.inspect(|&before| locations.add_edge(before, first));
         if end.location == cursor.location {
             *cursor = end;
@@ -76,13 +76,16 @@ impl Streams {
     }
 
     pub(crate) fn executed(&mut self, execution: &Execution, locations: &mut Locations, has_process_finished: bool) {
-        for id in self.awaiting_times.remove(&key_of(&execution.work)).into_iter().flatten() {
-            let node = &mut locations.nodes[id as usize];
-            match execution.finished_span() {
-                Some(span) => node.span = span,
-                None if !has_process_finished => node.state = State::Unfinished,
-                None => {}
-            }
-        }
+        let nodes = self.awaiting_times.remove(&key_of(&execution.work)).unwrap_or_default();
+        locations.update(nodes, |node| match execution.finished_span() {
+            Some(span) => node.span = span,
+            None if !has_process_finished => node.state = State::Unfinished,
+            None => {}
+        });
+    }
+
+    pub(crate) fn nodes_in_use(&self) -> impl Iterator<Item = NodeId> {
+        let cursors = self.cursors.values().chain(self.groups.values().flat_map(BTreeMap::values).flatten());
+        cursors.filter_map(|cursor| cursor.previous).chain(self.awaiting_times.values().cloned().flatten())
     }
 }

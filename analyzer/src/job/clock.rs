@@ -86,13 +86,27 @@ impl Clock {
 }
 
 /// When a call began and ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Span {
     pub begin: Nanos,
     pub end: Nanos,
 }
 
 impl Span {
+    pub const ALL: Self = Self { begin: Nanos(-Nanos::LIMIT), end: Nanos(Nanos::LIMIT) };
+    /// It overlaps nothing but [`Self::ALL`].
+    pub const EMPTY: Self = Self { begin: Self::ALL.end, end: Self::ALL.begin };
+
+    /// Grows until it holds the other too.
+    #[inline(always)]
+    pub fn extend(&mut self, other: Self) {
+        *self = Self { begin: self.begin.min(other.begin), end: self.end.max(other.end) };
+    }
+
+    pub fn contains(self, time: Nanos) -> bool {
+        (self.begin..self.end).contains(&time)
+    }
+
     #[inline(always)]
     pub fn length(self) -> u64 {
         self.end.since(self.begin)

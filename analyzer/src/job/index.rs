@@ -7,7 +7,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, DirBuilder, Permissions},
     hash::{DefaultHasher, Hash, Hasher},
-    io::{self, Read, Write},
+    io::{self, Read, Seek, SeekFrom, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
@@ -19,6 +19,8 @@ use commtrace_format::Block;
 use commtrace_settings::FreeSpace;
 use itertools::Itertools;
 use rayon::prelude::*;
+use smart_default::SmartDefault;
+use tempfile::SpooledTempFile;
 
 use super::{Job, sources::LinesUsed, symbols};
 use crate::{files::write_whole, trace::ProcessTrace};
@@ -27,6 +29,7 @@ pub const INDEX_EXTENSION: &str = "cindex";
 const MAGIC: &[u8; 16] = b"commtrace index\n";
 /// In the user's cache, which has no owner to remove them with their traces.
 const MAX_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
+const MAX_PARTS_IN_MEMORY: usize = 64 << 20;
 
 pub(crate) struct Index {
     /// Of all that the answers depend on, but for source lines.
@@ -35,6 +38,53 @@ pub(crate) struct Index {
     places: Vec<(PathBuf, String)>,
     /// An answer is as private as its trace.
     mode: u32,
+}
+
+/// The magic, and the length and the checksum of the answer that follows.
+type Preamble = ([u8; 16], u64, u32);
+
+/// Long data that goes with an answer, and of which a reader needs only some.
+#[derive(SmartDefault)]
+pub(crate) struct Parts {
+    #[default(tempfile::spooled_tempfile(MAX_PARTS_IN_MEMORY))]
+    file: SpooledTempFile,
+    length: u64,
+}
+
+#[derive(Clone, Copy, BorshSerialize, BorshDeserialize)]
+pub(crate) struct Part {
+    offset: u64,
+    length: u64,
+    checksum: u32,
+}
+
+/// Gives `None` for a part that is damaged.
+pub(crate) type PartReader<'a> = dyn FnMut(Part) -> Option<Vec<u8>> + 'a;
+
+fn read_checked(file: impl Read, length: u64, checksum: u32) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(length).read_to_end(&mut bytes).ok()?;
+    (bytes.len() as u64 == length && Block::checksum(&bytes) == checksum).then_some(bytes)
+}
+
+impl Part {
+    fn read(self, file: &mut (impl Read + Seek), start: u64) -> Option<Vec<u8>> {
+        file.seek(SeekFrom::Start(start.checked_add(self.offset)?)).ok()?;
+        read_checked(file, self.length, self.checksum)
+    }
+}
+
+impl Parts {
+    /// Before any is read.
+    pub(crate) fn add(&mut self, bytes: &[u8]) -> io::Result<Part> {
+        let part = Part { offset: self.length, length: bytes.len() as u64, checksum: Block::checksum(bytes) };
+        self.length += part.length;
+        self.file.write_all(bytes).map(|()| part)
+    }
+
+    pub(crate) fn read(&mut self, part: Part) -> Option<Vec<u8>> {
+        part.read(&mut self.file, 0)
+    }
 }
 
 fn hash_of(value: impl Hash) -> u64 {
@@ -92,15 +142,17 @@ impl Index {
         Some(Self { stamp, places: places.collect(), mode })
     }
 
-    fn read<T: BorshDeserialize>(&self, job: &Job, file: &Path) -> Option<T> {
-        let bytes = file.is_file().then(|| fs::read(file).ok())??;
-        let (checksum, body) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
+    /// The answer, and the file at the start of its parts.
+    fn read<T: BorshDeserialize>(&self, job: &Job, path: &Path) -> Option<(T, fs::File)> {
+        let mut file = path.is_file().then(|| fs::File::open(path).ok())??;
+        let (magic, length, checksum) = Preamble::deserialize_reader(&mut file).ok()?;
+        let body = read_checked(&mut file, length, checksum).filter(|_| magic == *MAGIC)?;
         let mut rest = body.strip_prefix(&self.stamp.to_le_bytes())?;
-        (Block::checksum(body).to_le_bytes() == *checksum).then_some(())?;
-        job.sources.would_give(&LinesUsed::deserialize(&mut rest).ok()?).then(|| T::try_from_slice(rest).ok())?
+        job.sources.would_give(&LinesUsed::deserialize(&mut rest).ok()?).then_some(())?;
+        Some((T::try_from_slice(rest).ok()?, file))
     }
 
-    fn write(&self, file: &Path, body: &[u8]) -> Option<()> {
+    fn write(&self, file: &Path, body: &[u8], parts: &mut Parts) -> Option<()> {
         let directory = file.parent()?;
         let is_users = Some(directory) == user_cache().as_deref();
         if is_users {
@@ -108,38 +160,52 @@ impl Index {
             remove_old_files(directory);
         }
         let is_replaceable = !file.symlink_metadata().is_ok_and(|it| !it.is_file());
-        (is_replaceable && body.len() as u64 <= FreeSpace::of(directory).for_output()).then_some(())?;
+        (is_replaceable && body.len() as u64 + parts.length <= FreeSpace::of(directory).for_output()).then_some(())?;
         let write = |file: &mut fs::File| {
             let _ = file.set_permissions(Permissions::from_mode(self.mode));
-            [&MAGIC[..], &Block::checksum(body).to_le_bytes(), body].iter().try_for_each(|part| file.write_all(part))
+            let preamble: Preamble = (*MAGIC, body.len() as u64, Block::checksum(body));
+            file.write_all(&[&borsh::to_vec(&preamble)?, body].concat())?;
+            parts.file.rewind().and_then(|()| io::copy(&mut parts.file, file)).map(drop)
         };
         write_whole(file, write).ok()
     }
 }
 
 impl Job {
-    /// What the index has under `name`, or else what `work_out` gives, which also says whether that may be kept.
-    pub(crate) fn indexed<T: BorshSerialize + BorshDeserialize>(
-        &self,
-        name: &str,
-        work_out: impl FnOnce() -> (T, bool),
-    ) -> T {
+    /// The files that may have the answer of this name, the better first.
+    fn index_files(&self, name: &str) -> Option<(&Index, Vec<PathBuf>)> {
         // A note on damage names files as the user did, and the damage may be a passing fault of the disk.
-        let is_sound = || self.members.iter().all(|member| member.trace.damage().is_empty());
-        let Some(index) = self.index.as_ref().filter(|_| is_sound()) else { return work_out().0 };
+        let index =
+            self.index.as_ref().filter(|_| self.members.iter().all(|member| member.trace.damage().is_empty()))?;
         let file = |(directory, start): &(PathBuf, String)| {
             directory.join(format!("{start}{name}-{}.{INDEX_EXTENSION}", self.attempt))
         };
-        index.places.iter().find_map(|place| index.read(self, &file(place))).unwrap_or_else(|| {
-            let (answer, may_be_kept) = work_out();
-            if may_be_kept
-                && is_sound()
-                && let Ok(body) = borsh::to_vec(&(index.stamp, self.sources.used(), &answer))
-            {
-                index.places.iter().find_map(|place| index.write(&file(place), &body));
-            }
-            answer
+        Some((index, index.places.iter().map(file).collect()))
+    }
+
+    pub(crate) fn read_index<T: BorshDeserialize>(&self, name: &str) -> Option<T> {
+        self.read_index_with(name, |answer, _| Some(answer))
+    }
+
+    /// `take` gets the answer, and reads those of its parts that it needs.
+    pub(crate) fn read_index_with<T: BorshDeserialize, U>(
+        &self,
+        name: &str,
+        take: impl Fn(T, &mut PartReader) -> Option<U>,
+    ) -> Option<U> {
+        let (index, files) = self.index_files(name)?;
+        files.iter().filter_map(|file| index.read(self, file)).find_map(|(answer, mut file)| {
+            let start = file.stream_position().ok()?;
+            take(answer, &mut |part| part.read(&mut file, start))
         })
+    }
+
+    pub(crate) fn write_index(&self, name: &str, answer: &impl BorshSerialize, parts: &mut Parts) {
+        if let Some((index, files)) = self.index_files(name)
+            && let Ok(body) = borsh::to_vec(&(index.stamp, self.sources.used(), answer))
+        {
+            files.iter().find_map(|file| index.write(file, &body, parts));
+        }
     }
 }
 

@@ -32,7 +32,7 @@ pub(crate) use groups::GroupIndex;
 use groups::Groups;
 pub use index::INDEX_EXTENSION;
 use index::Index;
-pub(crate) use index::named;
+pub(crate) use index::{Part, PartReader, Parts, named};
 use itertools::Itertools;
 pub(crate) use outcome::Blame;
 pub use outcome::{Conclusion, Outcome};
@@ -53,6 +53,7 @@ use crate::{
     error::Error,
     team::Team,
     trace::{LauncherExit, ProcessTrace, Trace},
+    units::sum,
 };
 
 const MAX_RANKS: u32 = 1 << 24;
@@ -150,6 +151,7 @@ pub struct Job {
     pub(crate) notes: Vec<String>,
     pub(crate) team: Team,
     pub(crate) conclusion: OnceLock<Conclusion>,
+    pub(crate) was_over: OnceLock<bool>,
     index: Option<Index>,
 }
 
@@ -223,6 +225,7 @@ impl Job {
             notes,
             team,
             conclusion: OnceLock::new(),
+            was_over: OnceLock::new(),
             index: None,
         };
         // Workers could disagree on whether the index has an answer, and then wait for each other.
@@ -275,6 +278,12 @@ impl Job {
     /// Of UCX's contexts for tagged messages, by rank, with none twice. A trace of format version 1 has none.
     pub fn ucx_settings(&self) -> Vec<&[(String, String)]> {
         self.members.iter().flat_map(|member| &member.trace.ucx_settings).map(Vec::as_slice).unique().collect()
+    }
+
+    /// By the headers of the chunks, so with those that are no longer in the trace.
+    pub(crate) fn calls(&self) -> u64 {
+        let processes = self.members.iter().filter(|member| member.is_first());
+        sum(processes.flat_map(|member| member.trace.headers()).map(|header| header.calls))
     }
 
     pub(crate) fn end(&self) -> Nanos {

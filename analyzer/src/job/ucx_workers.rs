@@ -23,7 +23,7 @@ pub(crate) struct Destination {
 }
 
 /// What is known about who sends to a UCX worker.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Senders {
     pub are_named_by_tags: bool,
     /// Some may be missing from the trace.

@@ -34,7 +34,7 @@ pub(crate) struct CollectivePart {
     pub needs_every_member: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Group {
     id: GroupId,
     index: Option<GroupIndex>,
@@ -47,7 +47,7 @@ struct Group {
     persistent_count: u32,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Numbering {
     groups: FxHashMap<GroupId, Group>,
     has_lost_calls: bool,

@@ -4,25 +4,29 @@
 use commtrace_format::{
     Direction, Envelope, GroupId, Layer, Layers, LocationId, Outcome, PerLayer, Status, raw_handle,
 };
+use serde::{Deserialize, Serialize};
 
 use super::{
-    End, Finished, Observer, Origin, Outgoing, Released,
+    End, Finished, Notes, Observer, Origin, Outgoing, Released,
     observer::Transfer,
     ordering::{Ordering, Ticket},
     router::Router,
     ucx::UcxRouter,
 };
-use crate::job::{Job, Member, Span};
+use crate::{
+    job::{Job, Member, Span},
+    saved::{Saved, saved_fields},
+};
 
 /// One end of a message, with its place in the order unless it needs none.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Placed {
     pub posted: Envelope,
     pub ticket: Option<Ticket>,
 }
 
 /// Operations that were posted together.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Request {
     pub origin: usize,
     pub layer: Layer,
@@ -31,7 +35,7 @@ pub(crate) struct Request {
     pub bytes: u64,
     pub operation: u64,
     pub serial: u64,
-    pub note: u32,
+    pub notes: Notes,
     pub send: Option<Placed>,
     pub receive: Option<Placed>,
     /// The group and the number of a collective that every member must enter before any leaves.
@@ -43,7 +47,7 @@ pub(crate) struct Request {
 }
 
 /// Where and when a call was made.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Moment {
     pub location: LocationId,
     pub span: Span,
@@ -64,6 +68,22 @@ pub(crate) struct CompletionHandler<'a, O> {
     pub arrivals: u16,
     /// Locations that are in a gap. Meanwhile the others' operations cannot be placed either.
     pub open_gaps: u32,
+}
+
+impl Saved for Routers<'_> {
+    saved_fields! {
+        values:;
+        parts: router, ucx_router;
+        unsaved:;
+    }
+}
+
+impl<O> Saved for CompletionHandler<'_, O> {
+    saved_fields! {
+        values: origins, orderings, arrivals, open_gaps;
+        parts: routers;
+        unsaved: observer;
+    }
 }
 
 impl Routers<'_> {
@@ -138,7 +158,7 @@ impl<'a, O: Observer> CompletionHandler<'a, O> {
                 arrival: self.arrivals,
                 is_observed: now.is_some(),
                 is_truncated: status.outcome == Outcome::Truncated,
-                note: request.note,
+                notes: request.notes,
             };
             self.arrivals = self.arrivals.wrapping_add(1);
             match (receive.ticket, message) {
@@ -158,12 +178,12 @@ impl<'a, O: Observer> CompletionHandler<'a, O> {
         if !request.is_paused {
             let bytes = (if took_place { request.bytes } else { 0 })
                 .saturating_add(received.map_or(0, |received| received.bytes));
-            let (operation, note, outcome, location) =
-                (request.operation, request.note, status.outcome, now.map(|now| now.location));
+            let (operation, notes, outcome, location) =
+                (request.operation, request.notes, status.outcome, now.map(|now| now.location));
             let (origin, request) = (&self.origins[request.origin], request.handle.map(raw_handle));
             self.observer.finished(&Finished {
                 operation,
-                note,
+                notes,
                 origin,
                 layer,
                 posted,
@@ -209,7 +229,7 @@ impl<'a, O: Observer> CompletionHandler<'a, O> {
 impl Request {
     #[inline(always)]
     pub(crate) fn sending_end(&self) -> End {
-        let Self { bytes, serial, note, posted: Moment { location, span }, .. } = *self;
-        End { bytes, call: span, location, serial, is_observed: true, note, ..End::default() }
+        let Self { bytes, serial, notes, posted: Moment { location, span }, .. } = *self;
+        End { bytes, call: span, location, serial, is_observed: true, notes, ..End::default() }
     }
 }

@@ -19,7 +19,7 @@ pub(crate) struct Epoch {
     pub number: u64,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Window {
     pub fences: u64,
     /// By target, or for all: whether the lock is exclusive.
@@ -31,7 +31,7 @@ pub(crate) struct Window {
     counts: FxHashMap<Rank, [u64; 2]>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Epochs {
     pub windows: FxHashMap<GroupIndex, Window>,
     /// After a gap, no epoch can be numbered.

@@ -3,7 +3,7 @@
 use commtrace_format::{Direction, Layer, LocationId, Tally};
 use serde::{Deserialize, Serialize};
 
-use super::{CollectiveId, Variety};
+use super::{CollectiveId, Notes, Variety};
 use crate::job::{Address, GroupIndex, Nanos, Rank, Span};
 
 /// One end of a message.
@@ -23,8 +23,7 @@ pub(crate) struct End {
     /// False for a receive that was never seen to finish.
     pub is_observed: bool,
     pub is_truncated: bool,
-    /// What the observer gave when it was posted.
-    pub note: u32,
+    pub notes: Notes,
 }
 
 /// Messages in one channel with one tag arrive in the order they were sent.

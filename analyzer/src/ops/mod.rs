@@ -23,7 +23,9 @@ pub use gpu::Timing;
 pub(crate) use gpu::{Doubt, Enqueue, Execution, Kind, Pending, Series, Step, Streams, Variety, Work};
 pub(crate) use layers::{Class, class, is_predefined, operation_name, short_name, started_name};
 pub use layers::{LAYERS_FROM_TOP, Rules};
-pub(crate) use observer::{Access, CallState, CallView, Finished, Observer, Origin, Poster, Region, tell_both};
+pub(crate) use observer::{
+    Access, CallState, CallView, Finished, Notes, Observer, Origin, Poster, Region, tell_both, tell_some,
+};
 use ordering::Released;
 pub(crate) use tracker::Tracker;
 pub(crate) use ucx::{Choice, Chosen, Protocols};

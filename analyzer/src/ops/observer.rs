@@ -22,7 +22,7 @@ pub(crate) struct Origin {
 }
 
 /// What a rank's calls so far have left open or counted.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct CallState {
     pub collectives: Numbering,
     pub epochs: Epochs,
@@ -67,6 +67,15 @@ pub(crate) struct Poster<'a> {
     pub collective: Option<&'a CollectivePart>,
 }
 
+/// What observers note of an operation as it is posted. It goes with the operation to its end, and to the matcher's sink.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Notes {
+    /// The wait recorder's.
+    pub wait: u32,
+    /// A replay has at most one other observer that takes notes.
+    pub other: u32,
+}
+
 /// A message, from one end.
 #[derive(Clone, Copy)]
 pub(crate) struct Transfer {
@@ -78,8 +87,7 @@ pub(crate) struct Transfer {
 pub(crate) struct Finished<'a> {
     /// Its number among its process's operations, from 1; 0 if it was posted in a gap.
     pub operation: u64,
-    /// What the observer gave when it was posted.
-    pub note: u32,
+    pub notes: Notes,
     /// The call that its bytes count under.
     pub origin: &'a Origin,
     pub layer: Layer,
@@ -115,22 +123,16 @@ pub(crate) struct Region<'a> {
 
 /// Watches one process. A call is shown after the operations that it posted or completed.
 pub(crate) trait Observer: Send {
-    /// In a process of several ranks, it is shown the edges of every group of calls, not only of its own rank's.
-    const WANTS_ALL_GROUPS: bool = false;
-
     fn call(&mut self, _call: &CallView) {}
+    /// In a process of several ranks, the start or the end of a group that counts as another rank's call.
+    fn shared_group_edge(&mut self, _call: &CallView) {}
     /// A call to a function whose definition was lost.
     fn unknown_call(&mut self, _call: &Call) {}
     /// A receive finished, but the runtime did not say what arrived.
     fn assumed_size(&mut self) {}
-    /// Gives a note of its own, which the operation's ends take to the sink.
-    fn posted(&mut self, _by: &Poster, _serial: u64, _posting: &Posting) -> u32 {
-        0
-    }
+    fn posted(&mut self, _by: &Poster, _serial: u64, _posting: &Posting, _notes: &mut Notes) {}
     /// The call takes over a receive that a probe posted.
-    fn adopted(&mut self, _by: &Poster) -> u32 {
-        0
-    }
+    fn adopted(&mut self, _by: &Poster, _notes: &mut Notes) {}
     /// A mark by which the program declares what it does itself.
     fn declared(&mut self, _mark: &CallView) {}
     /// A mark for operations that completed outside any call that waits for them.
@@ -163,36 +165,48 @@ macro_rules! tell_both {
 }
 pub(crate) use tell_both;
 
-/// Two observers watch one replay. The notes are the second's.
+/// Implements methods for an option by calling them on its value, if it has one.
+macro_rules! tell_some {
+    ($($method:ident($($argument:ident: $type:ty),*);)*) => {$(
+        #[inline(always)]
+        fn $method(&mut self, $($argument: $type),*) {
+            if let Some(it) = self {
+                it.$method($($argument),*);
+            }
+        }
+    )*};
+}
+pub(crate) use tell_some;
+
+macro_rules! observer_methods {
+    ($tell:ident) => {
+        $tell! {
+            call(call: &CallView);
+            shared_group_edge(call: &CallView);
+            unknown_call(call: &Call);
+            assumed_size();
+            posted(by: &Poster, serial: u64, posting: &Posting, notes: &mut Notes);
+            adopted(by: &Poster, notes: &mut Notes);
+            declared(mark: &CallView);
+            noticed(mark: &CallView);
+            posted_send(layer: Layer, time: Nanos, bytes: u64);
+            access(access: &Access);
+            finished(operations: &Finished);
+            enqueued(work: &Work, call: &Enqueue);
+            executed(execution: &Execution);
+            step(step: &Step);
+            region_begins(location: LocationId, name: &str);
+            region(region: &Region);
+            gap(location: LocationId, span: Span, gap: &Gap);
+            end(state: &CallState);
+        }
+    };
+}
+
 impl<A: Observer, B: Observer> Observer for (A, B) {
-    const WANTS_ALL_GROUPS: bool = A::WANTS_ALL_GROUPS || B::WANTS_ALL_GROUPS;
+    observer_methods!(tell_both);
+}
 
-    #[inline(always)]
-    fn posted(&mut self, by: &Poster, serial: u64, posting: &Posting) -> u32 {
-        self.0.posted(by, serial, posting);
-        self.1.posted(by, serial, posting)
-    }
-
-    fn adopted(&mut self, by: &Poster) -> u32 {
-        self.0.adopted(by);
-        self.1.adopted(by)
-    }
-
-    tell_both! {
-        call(call: &CallView);
-        unknown_call(call: &Call);
-        assumed_size();
-        declared(mark: &CallView);
-        noticed(mark: &CallView);
-        posted_send(layer: Layer, time: Nanos, bytes: u64);
-        access(access: &Access);
-        finished(operations: &Finished);
-        enqueued(work: &Work, call: &Enqueue);
-        executed(execution: &Execution);
-        step(step: &Step);
-        region_begins(location: LocationId, name: &str);
-        region(region: &Region);
-        gap(location: LocationId, span: Span, gap: &Gap);
-        end(state: &CallState);
-    }
+impl<O: Observer> Observer for Option<O> {
+    observer_methods!(tell_some);
 }

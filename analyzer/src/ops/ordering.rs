@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use commtrace_format::{Direction, Envelope, peer};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::End;
 
@@ -16,7 +17,7 @@ const MAX_HELD_BACK: usize = 1 << 17;
 /// Empty queues are kept for the next operation like theirs, until there are this many more queues than operations.
 const MAX_IDLE_QUEUES: usize = 256;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Ticket {
     queue: usize,
     number: u64,
@@ -34,6 +35,7 @@ pub(crate) struct Released<'a> {
     pub casts_doubt: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Held {
     number: u64,
     is_blind: bool,
@@ -42,6 +44,7 @@ struct Held {
 }
 
 /// The operations that were posted alike, wildcards included.
+#[derive(Serialize, Deserialize)]
 struct Queue {
     direction: Direction,
     posted: Envelope,
@@ -50,7 +53,7 @@ struct Queue {
     waiters: Vec<usize>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Ordering {
     queues: Vec<Queue>,
     by_pattern: FxHashMap<(Direction, Envelope), usize>,

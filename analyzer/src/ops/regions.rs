@@ -2,6 +2,7 @@
 
 use commtrace_format::LocationId;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{Observer, Region};
 use crate::job::{Nanos, Span};
@@ -9,6 +10,7 @@ use crate::job::{Nanos, Span};
 /// Deeper regions are taken for ones whose end the program forgot.
 const MAX_DEPTH: usize = 256;
 
+#[derive(Serialize, Deserialize)]
 struct Open {
     name: String,
     begin: Nanos,
@@ -17,7 +19,7 @@ struct Open {
 }
 
 /// The locations that have a region open, with their regions from the outermost in.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Regions(FxHashMap<LocationId, Vec<Open>>);
 
 impl Regions {

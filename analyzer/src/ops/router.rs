@@ -4,7 +4,10 @@ use commtrace_format::{Direction, Envelope, GroupId, Layer, Tally};
 use rustc_hash::FxHashMap;
 
 use super::{Channel, End, Item, MatchEvent, Outgoing, Released, Rendezvous};
-use crate::job::{GroupIndex, Job, Member, Rank, Span};
+use crate::{
+    job::{GroupIndex, Job, Member, Rank, Span},
+    saved::{Saved, saved_fields},
+};
 
 /// Routes are looked up again beyond this many, so that a job which makes groups for ever does not pile them up.
 const MAX_ROUTES: usize = 1 << 16;
@@ -26,6 +29,14 @@ pub(crate) struct Router<'a> {
     last_route: (u64, Option<Route>),
     /// False once the process's places in its channels are no longer known.
     pub is_in_step: bool,
+}
+
+impl Saved for Router<'_> {
+    saved_fields! {
+        values: is_in_step;
+        parts:;
+        unsaved: job, member, routes, last_route;
+    }
 }
 
 impl<'a> Router<'a> {

@@ -5,20 +5,22 @@ use commtrace_format::{
     Pattern, Posting, Properties, Property, RequestTable, Site, Status, peer,
 };
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    Access, CallState, CallView, Contents, Item, Observer, Origin, Outgoing, Poster,
+    Access, CallState, CallView, Contents, Item, Notes, Observer, Origin, Outgoing, Poster,
     completion::{CompletionHandler, Moment, Placed, Request},
     gpu::{Devices, Out, Steps},
     regions::Regions,
 };
 use crate::{
     job::{Job, Member, Span},
+    saved::{Saved, saved_fields},
     trace::{Event, Gap},
 };
 
 /// Requests stay in one place from their posting to their completion, since they are too large to move about.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct InFlight {
     requests: Vec<Request>,
     unused: Vec<usize>,
@@ -78,6 +80,15 @@ pub(crate) struct Tracker<'a, O> {
     has_gaps: bool,
 }
 
+impl<O> Saved for Tracker<'_, O> {
+    saved_fields! {
+        values: origin_numbers, in_flight, regions, steps, own_locations, state, started, sends, operations, calls_read,
+            has_gaps;
+        parts: handler, devices;
+        unsaved: job, member, aligns_clocks, may_cancel;
+    }
+}
+
 impl<'a, O: Observer> Tracker<'a, O> {
     pub(crate) fn new(job: &'a Job, member: &'a Member, observer: O, messages: bool, aligns_clocks: bool) -> Self {
         let cancelling = member.trace.functions.iter().filter(|layout| layout.action == Action::Cancel);
@@ -124,7 +135,10 @@ impl<'a, O: Observer> Tracker<'a, O> {
         match event {
             Event::Call { location, call, is_last } => match self.member.trace.functions.get(call.function) {
                 Some(layout)
-                    if self.member.binding.communicators.is_some() && !self.is_own(location, &call, layout) => {}
+                    if self.member.binding.communicators.is_some() && !self.is_own(location, &call, layout) =>
+                {
+                    self.call_of_other_rank(location, call, layout, is_last)
+                }
                 Some(layout) => self.call(location, call, layout, is_last, outgoing),
                 None => {
                     self.handler.routers.lose_step(Layers::ALL, outgoing);
@@ -152,10 +166,22 @@ impl<'a, O: Observer> Tracker<'a, O> {
         match layout.action {
             // These name only a launch, which the other ranks will not know.
             Action::DeviceStart | Action::DeviceStop => true,
-            _ if O::WANTS_ALL_GROUPS && matches!(layout.pattern, Pattern::OpenGroup | Pattern::CloseGroup) => true,
             action if action.is_mark() || !layout.is(Property::Enqueues) => binding.holds(trace, group),
             _ if group == GroupId::UNKNOWN => self.own_locations.get(&location).copied().unwrap_or(binding.is_first),
             _ => *self.own_locations.entry(location).insert_entry(binding.holds(trace, group)).get(),
+        }
+    }
+
+    /// A group may hold the calls of several ranks, so its edges count for all of them.
+    #[inline(never)]
+    fn call_of_other_rank(&mut self, location: LocationId, call: Call, layout: &Layout, is_last: bool) {
+        if matches!(layout.pattern, Pattern::OpenGroup | Pattern::CloseGroup) {
+            self.state.stream_groups.observe(location, layout);
+            let (clock, origin) = (&self.member.clock, self.origin(call.function, call.site));
+            let span = Span { begin: clock.time(call.begin), end: clock.time(call.end) };
+            let (state, origin) = (&self.state, &self.handler.origins[origin]);
+            let view = CallView { state, origin, call, layout, location, span, sends: 0..0, receives: 0, is_last };
+            self.handler.observer.shared_group_edge(&view);
         }
     }
 
@@ -233,9 +259,10 @@ impl<'a, O: Observer> Tracker<'a, O> {
                             item: &[],
                             collective: None,
                         };
-                        let note = self.handler.observer.adopted(&by);
+                        let mut notes = Notes::default();
+                        self.handler.observer.adopted(&by, &mut notes);
                         self.dispose(
-                            Request { origin, note, posted: now, handle: None, is_paused: false, ..claim },
+                            Request { origin, notes, posted: now, handle: None, is_paused: false, ..claim },
                             completion,
                             outgoing,
                         );
@@ -328,7 +355,8 @@ impl<'a, O: Observer> Tracker<'a, O> {
             item,
             collective: collective.as_ref(),
         };
-        let note = self.handler.observer.posted(&by, self.sends, &posting);
+        let mut notes = Notes::default();
+        self.handler.observer.posted(&by, self.sends, &posting, &mut notes);
         let Posting { send, receive, bytes, assumed_bytes, completion, .. } = posting;
         let (is_blind, ordering) = (self.handler.open_gaps > 0, &mut self.handler.orderings[layout.layer]);
         let may_cancel = self.may_cancel.contains(layout.layer);
@@ -348,7 +376,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
             bytes,
             operation: self.operations,
             serial: self.sends,
-            note,
+            notes,
             send: send.map(|send| place(Direction::Send, send, may_cancel)),
             receive: receive.map(|receive| place(Direction::Receive, receive, may_be_overtaken)),
             rendezvous,
@@ -424,7 +452,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
                 bytes: 0,
                 operation: 0,
                 serial: 0,
-                note: 0,
+                notes: Notes::default(),
                 send: None,
                 receive: open.receive.map(|posted| Placed {
                     posted,

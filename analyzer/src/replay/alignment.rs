@@ -6,11 +6,12 @@ use rustc_hash::FxHashMap;
 use super::{MessageSink, replay};
 use crate::{
     error::Error,
-    job::{Alignment, Evidence, GroupIndex, Job, Nanos, Progress, Rank, solve},
+    job::{Alignment, Evidence, GroupIndex, Job, Nanos, Parts, Progress, Rank, solve},
     ops::{End, Rendezvous},
     trace::Trace,
 };
 
+const INDEX_NAME: &str = "clocks";
 /// Collectives that wait for a member that is not in the trace are forgotten at this many.
 const MAX_OPEN_RENDEZVOUS: usize = 1 << 18;
 
@@ -59,8 +60,8 @@ impl Job {
     pub fn load(trace: Trace, attempt: Option<usize>, progress: Progress) -> Result<Self, Error> {
         let mut job = Self::assemble(trace, attempt)?;
         let domains = job.members.iter().map(|member| member.domain + 1).max().unwrap_or(0);
-        let align = || align(&job, domains, progress);
-        job.correct_clocks(if domains > 1 { job.indexed("clocks", || (align(), true)) } else { align() });
+        let alignment = (domains > 1).then(|| job.read_index(INDEX_NAME)).flatten();
+        job.correct_clocks(alignment.unwrap_or_else(|| align(&job, domains, progress)));
         Ok(job)
     }
 }
@@ -73,5 +74,7 @@ fn align(job: &Job, domains: usize, progress: Progress) -> Alignment {
         job.team.allgather(std::mem::take(&mut evidence)).into_iter().for_each(|part| evidence.merge(part));
     }
     let (corrections, uncertainty) = solve(evidence, domains);
-    Alignment { corrections, uncertainty_ns: uncertainty.map(|nanos| nanos.ceil() as u64) }
+    let alignment = Alignment { corrections, uncertainty_ns: uncertainty.map(|nanos| nanos.ceil() as u64) };
+    (domains > 1).then(|| job.write_index(INDEX_NAME, &alignment, &mut Parts::default()));
+    alignment
 }

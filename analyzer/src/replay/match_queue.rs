@@ -10,6 +10,7 @@ use std::collections::{VecDeque, hash_map::Entry};
 
 use commtrace_format::{Direction, Tally, port};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{Leftovers, MessageSink};
 use crate::{
@@ -27,7 +28,7 @@ const CORE_SKEW_NS: i64 = 1000;
 type Class = (i64, i64, u64);
 
 /// Messages that a receive cannot tell apart. It holds sends or receives, never both.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Alike {
     sends: VecDeque<End>,
     receives: VecDeque<End>,
@@ -37,7 +38,7 @@ struct Alike {
     is_in_doubt: bool,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Stream {
     /// Each with the offset of its end.
     sends: VecDeque<(Address, End, u64)>,
@@ -46,7 +47,7 @@ struct Stream {
     received: u64,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct MatchQueue {
     address: Address,
     senders: Senders,

@@ -13,6 +13,7 @@ use super::{MessageSink, match_queue::MatchQueue};
 use crate::{
     job::{Address, GroupIndex, Job, Nanos, Rank},
     ops::{Channel, End, Item, MatchEvent, UcxEvent},
+    saved::{Saved, saved_fields},
 };
 
 const SEND: usize = Direction::Send as usize;
@@ -42,7 +43,7 @@ impl Leftovers {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Lockstep {
     queues: [VecDeque<Item>; 2],
     tallies: [Tally; 2],
@@ -69,6 +70,22 @@ pub(crate) struct Matcher<'a, S> {
     outcomes: Outcomes<S>,
 }
 
+impl<S> Saved for Outcomes<S> {
+    saved_fields! {
+        values: leftovers, wildcards;
+        parts:;
+        unsaved: sink;
+    }
+}
+
+impl<S> Saved for Matcher<'_, S> {
+    saved_fields! {
+        values: channels, queues, unsettled;
+        parts: outcomes;
+        unsaved: job;
+    }
+}
+
 impl<'a, S: MessageSink> Matcher<'a, S> {
     pub(crate) fn new(job: &'a Job, sink: S) -> Self {
         let outcomes = Outcomes { sink, leftovers: PerLayer::default(), wildcards: Wildcards::default() };
@@ -77,6 +94,10 @@ impl<'a, S: MessageSink> Matcher<'a, S> {
 
     pub(crate) fn sink(&mut self) -> &mut S {
         &mut self.outcomes.sink
+    }
+
+    pub(crate) fn into_sink(self) -> S {
+        self.outcomes.sink
     }
 
     #[cold]

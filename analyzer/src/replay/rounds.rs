@@ -9,10 +9,11 @@ use crate::{
 };
 
 /// Enough to outweigh the cost of a round, and few enough that its events stay in the processor's cache.
-const EVENTS_PER_ROUND: usize = 1 << 16;
+/// In this crate's tests, a small trace is to have many rounds.
+const EVENTS_PER_ROUND: usize = if cfg!(test) { 16 } else { 1 << 16 };
 /// Each round brings a process's state back into the cache, and each event of a round takes some 500 bytes.
 /// So a process reads so many events in a round, and the fewer only where the round would otherwise have too many.
-const EVENTS_PER_PROCESS: [usize; 2] = [20, 80];
+const EVENTS_PER_PROCESS: [usize; 2] = if cfg!(test) { [4, 8] } else { [20, 80] };
 const MAX_EVENTS_PER_ROUND: usize = 1 << 21;
 
 /// Where some processes stand after a round.
@@ -29,18 +30,24 @@ pub(crate) struct RoundTotals {
 }
 
 impl RoundTotals {
+    pub(crate) fn plus(mut self, other: Self) -> Self {
+        self.closed.extend(other.closed);
+        Self {
+            events: self.events + other.events,
+            most_events: self.most_events.max(other.most_events),
+            next: self.next.into_iter().chain(other.next).min(),
+            calls_read: self.calls_read.saturating_add(other.calls_read),
+            closed: self.closed,
+        }
+    }
+
     /// Of the whole job.
     pub(crate) fn allgathered(self, team: &Team) -> Self {
-        team.allgather(self).into_iter().fold(Self::default(), |sum, part| Self {
-            events: sum.events + part.events,
-            most_events: sum.most_events.max(part.most_events),
-            next: sum.next.into_iter().chain(part.next).min(),
-            calls_read: sum.calls_read.saturating_add(part.calls_read),
-            closed: [sum.closed, part.closed].concat(),
-        })
+        team.allgather(self).into_iter().fold(Self::default(), Self::plus)
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct RoundSize {
     target: usize,
     most: usize,

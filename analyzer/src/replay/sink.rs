@@ -4,7 +4,7 @@ use commtrace_format::{Direction, Layer};
 
 use crate::{
     job::Rank,
-    ops::{Arrival, Channel, End, Rendezvous, tell_both},
+    ops::{Arrival, Channel, End, Rendezvous, tell_both, tell_some},
 };
 
 /// Watches a share of the job's messages.
@@ -28,15 +28,28 @@ impl MessageSink for () {
     const WANTS_MESSAGES: bool = false;
 }
 
+macro_rules! sink_methods {
+    ($tell:ident) => {
+        $tell! {
+            message(layer: Layer, from: Rank, to: Rank, send: &End, receive: &End);
+            unobserved(channel: Channel, send: &End, receive: &End);
+            leftover(channel: Channel, direction: Direction, end: &End, is_certain: bool);
+            rendezvous(part: &Rendezvous);
+            arrival(arrival: &Arrival);
+        }
+    };
+}
+
 impl<A: MessageSink, B: MessageSink> MessageSink for (A, B) {
     const WANTS_MESSAGES: bool = A::WANTS_MESSAGES || B::WANTS_MESSAGES;
     const ALIGNS_CLOCKS: bool = A::ALIGNS_CLOCKS || B::ALIGNS_CLOCKS;
 
-    tell_both! {
-        message(layer: Layer, from: Rank, to: Rank, send: &End, receive: &End);
-        unobserved(channel: Channel, send: &End, receive: &End);
-        leftover(channel: Channel, direction: Direction, end: &End, is_certain: bool);
-        rendezvous(part: &Rendezvous);
-        arrival(arrival: &Arrival);
-    }
+    sink_methods!(tell_both);
+}
+
+impl<S: MessageSink> MessageSink for Option<S> {
+    const WANTS_MESSAGES: bool = S::WANTS_MESSAGES;
+    const ALIGNS_CLOCKS: bool = S::ALIGNS_CLOCKS;
+
+    sink_methods!(tell_some);
 }

@@ -5,9 +5,11 @@ use rustc_hash::FxHashMap;
 
 use super::{CallPath, Reason, Report};
 use crate::{
-    check::is_over,
-    job::{Job, Progress},
+    check::may_be_indexed,
+    job::{Job, Parts, Progress},
 };
+
+const INDEX_NAME: &str = "report";
 
 /// Each rank has rows of waits and root causes for the same few paths, so those rows give them by number.
 #[derive(BorshSerialize, BorshDeserialize)]
@@ -56,15 +58,20 @@ impl Report {
 
     /// Only the first worker gets it.
     pub fn of_team(job: &Job, progress: Progress) -> Option<Self> {
-        if !job.has_index() || !is_over(job) {
-            return Self::work_out(job, progress);
+        Self::from_index(job).or_else(|| Some(Self::work_out(job, progress)?.written_to_index(job)))
+    }
+
+    pub(crate) fn from_index(job: &Job) -> Option<Self> {
+        may_be_indexed(job).then(|| job.read_index(INDEX_NAME))?.map(Kept::into_report)
+    }
+
+    pub(super) fn written_to_index(self, job: &Job) -> Self {
+        // The critical path's scratch file may have failed.
+        if self.critical_path.is_none() || !may_be_indexed(job) {
+            return self;
         }
-        let kept = job.indexed("report", || {
-            let report = Self::work_out(job, progress);
-            // The critical path's scratch file may have failed.
-            let is_whole = report.as_ref().is_some_and(|it| it.critical_path.is_some());
-            (report.map(Kept::of), is_whole)
-        });
-        kept.map(Kept::into_report)
+        let kept = Kept::of(self);
+        job.write_index(INDEX_NAME, &kept, &mut Parts::default());
+        kept.into_report()
     }
 }

@@ -19,5 +19,7 @@ mod slowness;
 mod summing;
 mod traffic;
 
-use profile::{Profile, Totals};
+pub(crate) use profile::{Profile, Totals};
 pub use rows::*;
+pub(crate) use slowness::Slowness;
+pub(crate) use traffic::Matches;

@@ -13,7 +13,8 @@ use super::{
 use crate::{
     job::{Job, Member, Rank, Span},
     ops::{
-        Access, CallState, CallView, Enqueue, Execution, Finished, Observer, Origin, Poster, Protocols, Region, Work,
+        Access, CallState, CallView, Enqueue, Execution, Finished, Notes, Observer, Origin, Poster, Protocols, Region,
+        Work,
     },
     trace::Gap,
 };
@@ -141,10 +142,9 @@ impl Observer for Profile<'_> {
     }
 
     #[inline(always)]
-    fn posted(&mut self, by: &Poster, _: u64, posting: &Posting) -> u32 {
+    fn posted(&mut self, by: &Poster, _: u64, posting: &Posting, _: &mut Notes) {
         self.totals.bursts.posted(by, posting);
         self.totals.operations.posted(by, posting);
-        0
     }
 
     #[inline]

@@ -6,15 +6,8 @@ use commtrace_format::{Action, Layer};
 use itertools::Itertools;
 
 use super::{
-    Profile, Totals, collectives, communicators,
-    costs::Costs,
-    findings::findings,
-    notes::notes,
-    protocols,
-    slowness::Slowness,
-    traffic,
-    traffic::{Matches, MessageCounts},
-    *,
+    Profile, Totals, collectives, communicators, costs::Costs, findings::findings, notes::notes, protocols, traffic,
+    traffic::MessageCounts, *,
 };
 use crate::{
     job::{Conclusion, Job, Progress, Rank},
@@ -30,8 +23,29 @@ impl Report {
         let waiting = Waiting::new(job);
         let mut slowness = Slowness::new(job, &waiting);
         let new_profile = |member| Profile::new(job, member, Totals::default());
-        let Waited { replay: Replay { observers, sinks, leftovers }, summaries, unblamed } =
-            waiting.replay(progress, new_profile, || Matches::new(job), &mut slowness);
+        let waited = waiting.replay(progress, new_profile, || Matches::new(job), &mut slowness);
+        Self::sum_up(job, &waiting, waited, slowness, progress)
+    }
+
+    /// From a replay of the whole job that other analyses have shared.
+    pub(crate) fn from_replay(
+        job: &Job,
+        waiting: &Waiting,
+        waited: Waited<Profile, Matches>,
+        slowness: Slowness,
+        progress: Progress,
+    ) -> Option<Self> {
+        Some(Self::sum_up(job, waiting, waited, slowness, progress)?.written_to_index(job))
+    }
+
+    fn sum_up(
+        job: &Job,
+        waiting: &Waiting,
+        waited: Waited<Profile, Matches>,
+        slowness: Slowness,
+        progress: Progress,
+    ) -> Option<Self> {
+        let Waited { replay: Replay { observers, sinks, leftovers }, summaries, unblamed, .. } = waited;
         let (profiles, counts) = gather(job, observers, MessageCounts::of(sinks, leftovers))?;
         let conclusion = Conclusion::of(job, progress);
         let mut costs = Costs::of(job, &profiles);

@@ -29,7 +29,7 @@ use rayon::prelude::*;
 pub(crate) use samples::SampleBlock;
 pub(crate) use scan::is_trace_file;
 use scan::{Contents, Scanned};
-pub(crate) use stream::{Event, Gap, ProcessStream, part_length};
+pub(crate) use stream::{Event, Gap, ProcessStream, Sampling, part_length};
 
 use crate::{error::Error, team::Team};
 

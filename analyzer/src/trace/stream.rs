@@ -1,11 +1,17 @@
 //! Merges the calls of a process's threads into one stream, in the order in which they began, with gaps in their places.
 //! A call with others nested in it comes after those.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::{
+    cmp::Reverse,
+    collections::BinaryHeap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
 
-use commtrace_format::{Call, CallReader, Digest, Ledger, LocationId, Outline, Ticks};
+use commtrace_format::{Call, CallReader, CarriedOver, Digest, Ledger, LocationId, Outline, Ticks};
+use serde::{Deserialize, Serialize};
 
 use super::{ProcessTrace, process::Location};
+use crate::saved::{self, Saved, saved_fields};
 
 /// Of records, over all locations that are read at once. Each part of a chunk costs opening its file.
 const MAX_BYTES_HELD: usize = 96 << 20;
@@ -42,6 +48,31 @@ enum State {
     GapEnds(Box<Gap>),
 }
 
+/// A place in a location: the start of a chunk, and how many events on from there.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Position {
+    piece: usize,
+    sequence: u64,
+    calls_before: u64,
+    carried: CarriedOver,
+    events: u64,
+}
+
+/// About one chunk in `period` is read, and the others are gaps.
+#[derive(Clone, Copy)]
+pub(crate) struct Sampling {
+    pub period: u64,
+    pub seed: u64,
+}
+
+impl Sampling {
+    /// By a hash, since both ranks and chunks come in regular patterns.
+    fn takes(self, location: LocationId, piece: usize) -> bool {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one((self.seed, location, piece));
+        hash.is_multiple_of(self.period)
+    }
+}
+
 struct LocationStream<'a> {
     process: &'a ProcessTrace,
     location: &'a Location,
@@ -59,6 +90,25 @@ struct LocationStream<'a> {
     /// A gap that follows the calls that are still open.
     gap_ahead: Option<Box<Gap>>,
     is_at_end: bool,
+    position: Position,
+    sampling: Option<Sampling>,
+}
+
+impl Saved for LocationStream<'_> {
+    fn save(&self, out: &mut Vec<u8>) {
+        saved::save(&self.position, out);
+    }
+
+    fn restore(&mut self, input: &mut &[u8]) -> Option<()> {
+        let Position { piece, sequence, calls_before, carried, events } = saved::restore(input)?;
+        *self = Self::new(self.process, self.location, self.part_length);
+        if piece > 0 {
+            (self.next_piece, self.next_sequence, self.calls_before) = (piece, sequence, calls_before);
+            self.reader = CallReader::after(carried);
+        }
+        (0..events).for_each(|_| _ = self.advance());
+        Some(())
+    }
 }
 
 impl<'a> LocationStream<'a> {
@@ -77,12 +127,15 @@ impl<'a> LocationStream<'a> {
             time: process.description.samples[1].ticks,
             gap_ahead: None,
             is_at_end: false,
+            position: Position::default(),
+            sampling: None,
         }
     }
 
     /// Moves to the next event, and returns its time.
     #[inline]
     fn advance(&mut self) -> Option<Ticks> {
+        self.position.events += 1;
         if let (State::Call, None) = (&self.state, &self.gap_ahead) {
             match self.reader.advance() {
                 Ok(true) => {
@@ -169,6 +222,8 @@ impl<'a> LocationStream<'a> {
     fn load_next_piece(&mut self) {
         let gap =
             |begin: Ticks, end: Ticks, calls, digest| Some(Box::new(Gap { begin, end: end.max(begin), calls, digest }));
+        let is_left_out = |piece: &usize| self.sampling.is_some_and(|it| !it.takes(self.location.id, *piece));
+        self.next_piece += (self.next_piece..self.location.pieces.len()).take_while(is_left_out).count();
         let Some(piece) = self.location.pieces.get(self.next_piece) else {
             self.is_at_end = true;
             // The process's other threads go on, and could be paired with messages that this one's tail took.
@@ -183,6 +238,10 @@ impl<'a> LocationStream<'a> {
             self.gap_ahead = gap(self.time, header.start, header.calls_before.saturating_sub(self.calls_before), None);
             (self.next_sequence, self.calls_before) = (header.sequence, header.calls_before);
             return;
+        }
+        if self.next_piece > 0 && !piece.is_digest() && !header.paused {
+            let (piece, sequence, calls_before) = (self.next_piece, self.next_sequence, self.calls_before);
+            self.position = Position { piece, sequence, calls_before, carried: self.reader.carried_over(), events: 1 };
         }
         self.next_piece += 1;
         (self.next_sequence, self.time) = (header.next_sequence, header.end);
@@ -249,6 +308,14 @@ pub(crate) struct ProcessStream<'a> {
     current: Option<usize>,
 }
 
+impl Saved for ProcessStream<'_> {
+    saved_fields! {
+        values: waiting, current;
+        parts: locations;
+        unsaved:;
+    }
+}
+
 impl<'a> ProcessStream<'a> {
     /// `locations` counts those of all streams that are read at once.
     pub(crate) fn new(process: &'a ProcessTrace, locations: usize) -> Self {
@@ -256,6 +323,11 @@ impl<'a> ProcessStream<'a> {
         let locations =
             process.locations.iter().map(|location| LocationStream::new(process, location, part_length)).collect();
         Self { locations, waiting: BinaryHeap::new(), current: None }
+    }
+
+    pub(crate) fn sampled(mut self, sampling: Sampling) -> Self {
+        self.locations.iter_mut().for_each(|location| location.sampling = Some(sampling));
+        self
     }
 
     /// Moves to the next event, and returns its time.

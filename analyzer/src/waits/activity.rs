@@ -2,6 +2,7 @@
 //! of polls is one interval.
 
 use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
 use super::{BlockingInterval, LocationIndex, MIN_STALL_NS, PlaceId, Point, Segment, Shape};
@@ -14,7 +15,7 @@ const MAX_POLL_GAP_NS: u64 = 100_000;
 /// A call that comes so soon after a loop of polls is what the loop was for.
 const MAX_LOOP_EXIT_NS: u64 = 5000;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Polls {
     pub span: Span,
     pub place: PlaceId,
@@ -42,7 +43,7 @@ impl Polls {
     }
 }
 
-#[derive(SmartDefault)]
+#[derive(SmartDefault, Serialize, Deserialize)]
 pub(crate) struct Activity {
     pub location: LocationIndex,
     /// The end of its last blocking interval.
@@ -61,7 +62,8 @@ pub(crate) struct Activity {
     pub between_polls: Vec<(PlaceId, u64)>,
     /// Each place at which a loop has polled, with another that ended the loop.
     pub loops: FxHashSet<[PlaceId; 2]>,
-    /// `None` if nobody wants them.
+    /// `None` if nobody wants them, which nobody does who restores a replay.
+    #[serde(skip)]
     pub segments: Option<Vec<Segment>>,
     /// The calls that came after a pause.
     pub returns: Vec<Point>,

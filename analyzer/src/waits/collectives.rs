@@ -7,6 +7,7 @@ use super::{BlockingInterval, Dependencies, Dependency, Locations, MIN_STALL_NS,
 use crate::{
     job::{GroupIndex, Job, Nanos},
     ops::CollectiveId,
+    saved::{Saved, saved_fields},
 };
 
 type Completed = (Part, BlockingInterval);
@@ -22,6 +23,14 @@ pub(crate) struct Collectives<'a> {
 
 fn order(point: &Point) -> (Nanos, u32) {
     (point.time, point.location.0)
+}
+
+impl Saved for Collectives<'_> {
+    saved_fields! {
+        values: open;
+        parts:;
+        unsaved: job, locations, sizes, spare;
+    }
 }
 
 impl<'a> Collectives<'a> {

@@ -30,16 +30,22 @@ pub(crate) struct PathLog {
     block_lengths: Vec<usize>,
     block: Vec<u8>,
     last_end: Nanos,
+    #[default(true)]
+    has_segments: bool,
 }
 
 const WAIT: u64 = 1;
 const IN_CALL: u64 = 2;
 
 impl WaitSink for PathLog {
+    fn wants_segments(&self) -> bool {
+        self.has_segments
+    }
+
     #[inline]
     fn segment(&mut self, segment: &Segment) {
         let what = u64::from(segment.place.0) << 2 | if segment.is_in_call { IN_CALL } else { 0 };
-        self.record(segment.location, what, segment.span);
+        self.has_segments.then(|| self.record(segment.location, what, segment.span));
     }
 
     #[inline]
@@ -49,6 +55,11 @@ impl WaitSink for PathLog {
 }
 
 impl PathLog {
+    /// Its path has only legs.
+    pub(crate) fn without_segments() -> Self {
+        Self { has_segments: false, ..Self::default() }
+    }
+
     #[inline(always)]
     fn record(&mut self, location: LocationIndex, what: u64, span: Span) {
         let step = span.end.0 - std::mem::replace(&mut self.last_end, span.end).0;

@@ -1,6 +1,7 @@
 //! The records in which each rank tells when it posted and completed its operations, and the dependencies found in them.
 
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::{
     BlockingInterval, PlaceId, Point, Segment, WaitKind,
@@ -8,7 +9,7 @@ use super::{
     signals::{Awaited, Signal},
 };
 use crate::{
-    job::{GroupIndex, Nanos, Rank},
+    job::{GroupIndex, Nanos, Rank, Span},
     ops::{CollectiveId, CollectivePart},
 };
 
@@ -83,8 +84,13 @@ pub(crate) struct Dependency {
     pub group: Option<GroupIndex>,
 }
 
-#[derive(Default)]
-pub(crate) struct Dependencies(pub Vec<Dependency>);
+#[derive(SmartDefault)]
+pub(crate) struct Dependencies {
+    pub pending: Vec<Dependency>,
+    /// It holds the intervals of all that have been added since it was reset.
+    #[default(Span::EMPTY)]
+    pub extent: Span,
+}
 
 impl Dependencies {
     /// Keeps only a cause that came after its interval began.
@@ -95,7 +101,8 @@ impl Dependencies {
             && cause.location != interval.location
             && (*proof == Proof::Certain || cause.time < interval.span.end)
         {
-            self.0.push(dependency);
+            self.extent.extend(interval.span);
+            self.pending.push(dependency);
         }
     }
 }

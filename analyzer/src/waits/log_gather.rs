@@ -1,41 +1,38 @@
 //! Gathers the logs of all the analyzer's workers on the first one, which finds the waits in them.
 
-use std::sync::mpsc::SyncSender;
-
 use super::{Log, Pairs, RankSummary, WaitRecorder, Waiting, log, log::Round, messages::Pair, places::Dictionary};
 use crate::job::{Job, Nanos};
 
 pub(crate) struct LogGather<'a> {
     job: &'a Job,
     dictionary: Dictionary<'a>,
-    rounds: SyncSender<Round>,
 }
 
 impl<'j> LogGather<'j> {
-    pub(crate) fn new(waiting: &'j Waiting, rounds: SyncSender<Round>) -> Self {
-        Self { job: waiting.job, dictionary: Dictionary::new(&waiting.places), rounds }
+    pub(crate) fn new(waiting: &'j Waiting) -> Self {
+        Self { job: waiting.job, dictionary: Dictionary::new(&waiting.places) }
     }
 
-    pub(crate) fn hand_over<'r, 'a: 'r, O: 'r, S: 'r>(
+    /// Only the first worker gets it.
+    pub(crate) fn round<'r, 'a: 'r, O: 'r, S: 'r>(
         &mut self,
-        observers: &mut dyn Iterator<Item = &'r mut (O, WaitRecorder<'a>)>,
-        sinks: &mut dyn Iterator<Item = &'r mut (S, Pairs)>,
+        observers: impl Iterator<Item = &'r mut (O, WaitRecorder<'a>)>,
+        sinks: impl Iterator<Item = &'r mut (S, Pairs)>,
         frontier: Nanos,
-    ) {
+    ) -> Option<Round> {
         let logs = observers.filter_map(|(_, recorder)| recorder.take_log()).collect();
-        self.send(logs, sinks.map(|(_, pairs)| log::renew(&mut pairs.0)).collect(), frontier);
+        self.gather(logs, sinks.map(|(_, pairs)| log::renew(&mut pairs.0)).collect(), frontier)
     }
 
-    fn send(&mut self, logs: Vec<Log>, pairs: Vec<Vec<Pair>>, frontier: Nanos) {
-        let Some(parts) = self.job.team.gather((self.dictionary.news(), logs, pairs)) else { return };
+    fn gather(&mut self, logs: Vec<Log>, pairs: Vec<Vec<Pair>>, frontier: Nanos) -> Option<Round> {
+        let parts = self.job.team.gather((self.dictionary.news(), logs, pairs))?;
         let mut round = Round { logs: Vec::new(), pairs: Vec::new(), frontier };
         for (worker, (places, mut logs, pairs)) in parts.into_iter().enumerate() {
             self.dictionary.translate(worker, places, logs.iter_mut().flat_map(Log::places));
             round.logs.extend(logs);
             round.pairs.extend(pairs);
         }
-        // It fails only if the other thread has panicked, which joining it passes on.
-        let _ = self.rounds.send(round);
+        Some(round)
     }
 
     pub(crate) fn finish(mut self, summaries: Vec<RankSummary>) -> Vec<RankSummary> {

@@ -13,6 +13,7 @@ use crate::{
     job::{Job, Nanos, Rank},
     ops::End,
     replay::MessageSink,
+    saved::{Saved, saved_fields},
 };
 
 const HAS_NOTE: u32 = 1 << 31;
@@ -38,13 +39,13 @@ pub(crate) struct Pairs(pub Vec<Pair>);
 impl MessageSink for Pairs {
     #[inline(always)]
     fn message(&mut self, _: Layer, from: Rank, to: Rank, send: &End, receive: &End) {
-        if send.note != 0 && receive.note != 0 {
-            self.0.push(Pair { send: (from, send.note), receive: (to, receive.note), bytes: send.bytes });
+        if send.notes.wait != 0 && receive.notes.wait != 0 {
+            self.0.push(Pair { send: (from, send.notes.wait), receive: (to, receive.notes.wait), bytes: send.bytes });
         }
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Operation {
     posted: Point,
     interval: Option<BlockingInterval>,
@@ -56,7 +57,7 @@ struct Operation {
     has_receiver_in_waiting: bool,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Operations {
     /// In the order of their notes, from `first`.
     recent: VecDeque<Operation>,
@@ -97,6 +98,7 @@ impl Operations {
 }
 
 /// An end of a message whose call took long. It may have needed the other end's rank to come back from its own work.
+#[derive(Serialize, Deserialize)]
 struct Stall {
     interval: BlockingInterval,
     partner: Rank,
@@ -112,6 +114,14 @@ pub(crate) struct Messages<'a> {
     /// The receives of sends that have yet to complete, each with its message.
     receivers: FxHashMap<(Rank, u32), (Operation, Pair)>,
     stalls: Vec<Stall>,
+}
+
+impl Saved for Messages<'_> {
+    saved_fields! {
+        values: ranks, receivers, stalls;
+        parts:;
+        unsaved: job;
+    }
 }
 
 impl<'a> Messages<'a> {

@@ -12,12 +12,11 @@ mod locations;
 mod log;
 mod log_gather;
 mod messages;
+mod pass;
 mod places;
 mod recorder;
 mod sequencer;
 mod signals;
-
-use std::sync::mpsc::sync_channel;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 pub(crate) use critical_path::{PathLog, PathStep};
@@ -26,6 +25,7 @@ pub(crate) use locations::{LocationIndex, Locations};
 use log::{Dependencies, Dependency, Log, Proof};
 use log_gather::LogGather;
 use messages::Pairs;
+pub(crate) use pass::{WaitPass, Waited};
 pub(crate) use places::{Place, PlaceId, Places};
 pub(crate) use recorder::RankSummary;
 use recorder::WaitRecorder;
@@ -34,9 +34,8 @@ pub(crate) use sequencer::{MIN_STALL_NS, Unblamed};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    job::{GroupIndex, Job, Member, Nanos, Progress, Span},
-    ops::Observer,
-    replay::{MessageSink, Replay, replay_in_rounds},
+    job::{GroupIndex, Job, Nanos, Span},
+    ops::{tell_both, tell_some},
 };
 
 #[derive(
@@ -48,7 +47,8 @@ use crate::{
     PartialOrd,
     Ord,
     Hash,
-    serde::Serialize,
+    Serialize,
+    Deserialize,
     strum::IntoStaticStr,
     BorshSerialize,
     BorshDeserialize,
@@ -128,7 +128,9 @@ pub(crate) struct Transit {
 
 /// A wait comes after all that its location and its cause did before it.
 pub(crate) trait WaitSink: Send {
-    const WANTS_SEGMENTS: bool = true;
+    fn wants_segments(&self) -> bool {
+        true
+    }
 
     fn segment(&mut self, _segment: &Segment) {}
     fn wait(&mut self, wait: &Wait);
@@ -136,6 +138,33 @@ pub(crate) trait WaitSink: Send {
     fn short_wait(&mut self, _wait: &Wait) {}
     /// These come in no order, but for those between two locations.
     fn transit(&mut self, _transit: &Transit) {}
+}
+
+macro_rules! sink_methods {
+    ($tell:ident) => {
+        $tell! {
+            segment(segment: &Segment);
+            wait(wait: &Wait);
+            short_wait(wait: &Wait);
+            transit(transit: &Transit);
+        }
+    };
+}
+
+impl<A: WaitSink, B: WaitSink> WaitSink for (A, B) {
+    fn wants_segments(&self) -> bool {
+        self.0.wants_segments() || self.1.wants_segments()
+    }
+
+    sink_methods!(tell_both);
+}
+
+impl<W: WaitSink> WaitSink for Option<W> {
+    fn wants_segments(&self) -> bool {
+        self.as_ref().is_some_and(W::wants_segments)
+    }
+
+    sink_methods!(tell_some);
 }
 
 impl BlockingInterval {
@@ -150,51 +179,8 @@ pub(crate) struct Waiting<'a> {
     pub places: Places,
 }
 
-/// In a team, only the first worker has more than its part of the replay.
-pub(crate) struct Waited<O, S> {
-    pub replay: Replay<O, S>,
-    /// In the order of the job's members.
-    pub summaries: Vec<RankSummary>,
-    pub unblamed: Unblamed,
-}
-
 impl<'a> Waiting<'a> {
     pub(crate) fn new(job: &'a Job) -> Self {
         Self { job, locations: Locations::of(job), places: Places::default() }
-    }
-
-    /// A replay that also shows the waits to `sink`. The observers give no notes of their own.
-    pub(crate) fn replay<O: Observer, S: MessageSink, W: WaitSink>(
-        &'a self,
-        progress: Progress,
-        mut new_observer: impl FnMut(&'a Member) -> O,
-        mut new_sink: impl FnMut() -> S,
-        sink: &mut W,
-    ) -> Waited<O, S> {
-        let (rounds, queue) = sync_channel(1);
-        std::thread::scope(|scope| {
-            let sequencer = scope.spawn(|| {
-                let mut sequencer =
-                    self.job.team.is_first().then(|| Sequencer::new(self.job, &self.locations, sink))?;
-                queue.into_iter().for_each(|round| sequencer.take(round));
-                Some(sequencer.finish())
-            });
-            let mut gather = LogGather::new(self, rounds);
-            let Replay { mut observers, mut sinks, leftovers } = replay_in_rounds(
-                self.job,
-                &self.job.team,
-                progress,
-                |member| (new_observer(member), WaitRecorder::new(self, member, W::WANTS_SEGMENTS)),
-                || (new_sink(), Pairs::default()),
-                |observers, sinks, frontier| gather.hand_over(observers, sinks, frontier),
-            );
-            gather.hand_over(&mut observers.iter_mut(), &mut sinks.iter_mut(), Nanos(Nanos::LIMIT));
-            let (observers, summaries) = observers.into_iter().map(|(own, it)| (own, it.into_rank_summary())).unzip();
-            Waited {
-                replay: Replay { observers, sinks: sinks.into_iter().map(|(sink, _)| sink).collect(), leftovers },
-                summaries: gather.finish(summaries),
-                unblamed: sequencer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).unwrap_or_default(),
-            }
-        })
     }
 }

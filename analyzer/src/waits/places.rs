@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     job::{CallPath, Job, Member, Source},
     ops::Origin,
+    saved,
 };
 
 /// Numbers depend on which thread came first, so no result may depend on their order.
@@ -63,6 +64,16 @@ impl Places {
             places.push(place.clone());
             PlaceId(places.len() as u32 - 1)
         })
+    }
+
+    /// A table that [restores](Self::restore) them gives them the same numbers.
+    pub(crate) fn save(&self, out: &mut Vec<u8>) {
+        saved::save(&self.table().places, out);
+    }
+
+    pub(crate) fn restore(&self, input: &mut &[u8]) -> Option<()> {
+        saved::restore::<Vec<_>>(input)?.into_iter().for_each(|place| _ = self.number(place));
+        Some(())
     }
 
     /// Its site and its function.

@@ -15,7 +15,8 @@ use super::{
 };
 use crate::{
     job::{Member, Nanos, Span},
-    ops::{CallState, CallView, CollectivePart, Execution, Finished, Observer, Origin, Poster, Region, Rules},
+    ops::{CallState, CallView, CollectivePart, Execution, Finished, Notes, Observer, Origin, Poster, Region, Rules},
+    saved::{Saved, saved_fields},
     trace::Gap,
 };
 
@@ -48,7 +49,7 @@ pub(crate) struct RankSummary {
     pub regions: FxHashMap<String, Usage>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Thread {
     /// A probe that found a message, with its group and source. The receive that follows has done its waiting there.
     probe: Option<(BlockingInterval, GroupId, i64)>,
@@ -62,7 +63,7 @@ struct Thread {
     regions: Vec<u64>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Site {
     place: PlaceId,
     has_polled: bool,
@@ -91,6 +92,15 @@ pub(crate) struct WaitRecorder<'a> {
     active_until: Option<Nanos>,
     has_communicated: bool,
     regions: FxHashMap<String, Usage>,
+}
+
+impl Saved for WaitRecorder<'_> {
+    saved_fields! {
+        values: sites, locations, log, posts, completed, last_finished, claims, claiming, open_parts, completed_parts,
+            active_since, active_until, has_communicated;
+        parts:;
+        unsaved: waiting, member, regions;
+    }
 }
 
 impl<'a> WaitRecorder<'a> {
@@ -281,10 +291,10 @@ impl<'a> WaitRecorder<'a> {
 
 impl Observer for WaitRecorder<'_> {
     #[inline(always)]
-    fn posted(&mut self, by: &Poster, _: u64, posting: &Posting) -> u32 {
+    fn posted(&mut self, by: &Poster, _: u64, posting: &Posting, notes: &mut Notes) {
         let Poster { layout, call, .. } = *by;
         if layout.is_inner || layout.is(Property::Enqueues) {
-            return 0;
+            return;
         }
         let ends = u8::from(posting.send.is_some()) + u8::from(posting.receive.is_some());
         match (by.collective.and_then(|&own| Part::of(own, self.arrival(by))), posting.completion) {
@@ -294,10 +304,10 @@ impl Observer for WaitRecorder<'_> {
         }
         if layout.action == Action::Claim {
             self.claiming = Some(by.operation);
-            return 0;
+            return;
         }
         if ends == 0 || call.depth > 0 && layout.pattern == Pattern::Active {
-            return 0;
+            return;
         }
         let (note, index) = (self.post(by, ends), self.index_of(by.location));
         let is_found = |&mut (_, group, source): &mut (BlockingInterval, GroupId, i64)| {
@@ -306,19 +316,18 @@ impl Observer for WaitRecorder<'_> {
         if let Some((interval, ..)) = self.locations[index].1.probe.take_if(is_found) {
             self.log.completions.push((note, Some(interval)));
         }
-        note
+        notes.wait = note;
     }
 
-    fn adopted(&mut self, by: &Poster) -> u32 {
-        let Some(interval) = self.claims.remove(&by.operation) else { return 0 };
-        let note = self.post(by, 1);
-        self.log.completions.push((note, Some(interval)));
-        note
+    fn adopted(&mut self, by: &Poster, notes: &mut Notes) {
+        let Some(interval) = self.claims.remove(&by.operation) else { return };
+        notes.wait = self.post(by, 1);
+        self.log.completions.push((notes.wait, Some(interval)));
     }
 
     #[inline(always)]
     fn finished(&mut self, finished: &Finished) {
-        match (finished.note, finished.completed) {
+        match (finished.notes.wait, finished.completed) {
             (0, _) if self.open_parts.is_empty() => {}
             (0, completed) => {
                 self.completed_parts.extend(self.open_parts.remove(&finished.operation).filter(|_| completed.is_some()))

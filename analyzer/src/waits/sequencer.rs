@@ -9,7 +9,10 @@ use super::{
     Dependencies, Dependency, LocationIndex, Locations, Proof, Segment, Shape, Transit, Wait, WaitSink,
     collectives::Collectives, log::Round, messages::Messages, signals::Signals,
 };
-use crate::job::{Job, Nanos, Span};
+use crate::{
+    job::{Job, Nanos, Span},
+    saved::{Saved, saved_fields},
+};
 
 const MIN_LAG_CALLS: u64 = 1 << 19;
 const LAG_CALLS_PER_RANK: u64 = 128;
@@ -57,6 +60,15 @@ pub(crate) struct Sequencer<'a, W> {
     unblamed: Unblamed,
 }
 
+/// The dependencies that are pending are left out. They were found in the part of the trace that was read, and are judged with it.
+impl<W> Saved for Sequencer<'_, W> {
+    saved_fields! {
+        values: signals, rounds, settled;
+        parts: messages, collectives;
+        unsaved: locations, has_several_hosts, uncertainty_ns, sink, dependencies, states, lag_calls, unblamed;
+    }
+}
+
 impl<'a, W: WaitSink> Sequencer<'a, W> {
     pub(crate) fn new(job: &'a Job, locations: &'a Locations, sink: &'a mut W) -> Self {
         Self {
@@ -102,8 +114,18 @@ impl<'a, W: WaitSink> Sequencer<'a, W> {
         }
     }
 
-    pub(crate) fn finish(mut self) -> Unblamed {
-        self.settle(Nanos(i64::MAX));
+    /// The time that holds the intervals of all dependencies that were found since it was last asked.
+    pub(crate) fn take_extent(&mut self) -> Span {
+        std::mem::replace(&mut self.dependencies.extent, Span::EMPTY)
+    }
+
+    /// Unless the trace has ended, it only judges what it has found, since the rest may yet come.
+    pub(crate) fn finish(&mut self, has_trace_ended: bool) -> Unblamed {
+        if has_trace_ended {
+            self.settle(Nanos(i64::MAX))
+        } else {
+            self.judge_before(Nanos(i64::MAX))
+        }
         self.unblamed
     }
 
@@ -111,7 +133,11 @@ impl<'a, W: WaitSink> Sequencer<'a, W> {
         self.messages.forget_before(time, &mut self.dependencies);
         self.collectives.forget_before(time, &mut self.dependencies);
         self.signals.settle(self.settled, time, &mut self.dependencies);
-        let mut dependencies = std::mem::take(&mut self.dependencies.0);
+        self.judge_before(time);
+    }
+
+    fn judge_before(&mut self, time: Nanos) {
+        let mut dependencies = std::mem::take(&mut self.dependencies.pending);
         let mut due: Vec<_> = (dependencies.iter().zip(0u32..))
             .filter(|(dependency, _)| dependency.interval.span.end < time)
             .map(|(dependency, index)| (dependency.interval.span.end, dependency.interval.location, index))
@@ -127,7 +153,7 @@ impl<'a, W: WaitSink> Sequencer<'a, W> {
             of_interval.iter().for_each(|&(.., index)| self.judge(&dependencies[index as usize]));
         }
         dependencies.retain(|dependency| dependency.interval.span.end >= time);
-        (self.dependencies.0, self.settled) = (dependencies, time);
+        (self.dependencies.pending, self.settled) = (dependencies, time);
         (0..self.states.len() as u32).for_each(|location| self.show_segments(LocationIndex(location), time));
     }
 

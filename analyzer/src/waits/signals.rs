@@ -42,7 +42,7 @@ pub(crate) struct Signal(pub Key, pub Point);
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Awaited(pub Key, pub BlockingInterval, pub u64);
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Signals {
     signals: Vec<Signal>,
     awaited: Vec<Awaited>,

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::bail;
 use commtrace_analyzer::{
-    Dataset, Job, PerfettoOptions, Team, Window,
+    Answers, Dataset, Job, PerfettoOptions, PerfettoSummary, Team, Window,
     check::Check,
     graph::{self, Layer, TaskGraph},
     parquet,
@@ -120,7 +120,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let ranks = &|rank| args.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank));
     let window = args.last.map_or(Window::Between(args.from, args.to), Window::Last);
     let budget = |given: Option<u64>, default| Some(given.unwrap_or(default)).filter(|&budget| budget > 0);
-    let checked = |job: Job| (with_bar("checking", |progress| Check::for_export(&job, progress)), job);
     match args.format {
         Format::Parquet => {
             return cluster::in_team(args.distributed, |team| {
@@ -128,18 +127,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             });
         }
         Format::Perfetto => {
-            let (check, job) = checked(args.input.load()?);
-            let options = PerfettoOptions {
-                ranks,
-                window,
-                max_slices: budget(args.max_slices, DEFAULT_MAX_SLICES),
-                max_bytes: None,
-                findings: &check.findings,
-            };
-            export_perfetto(&job, &options, &args.output)?;
+            let (job, max_slices) = (args.input.load()?, budget(args.max_slices, DEFAULT_MAX_SLICES));
+            let (options, answers) =
+                (PerfettoOptions { ranks, window, max_slices, max_bytes: None }, &mut Answers::default());
+            let written =
+                with_bar("exporting", |progress| write_perfetto(&job, &options, answers, &args.output, progress))?;
+            describe_timeline(&written, &options, &args.output);
         }
         Format::Insight => {
-            let (check, job) = checked(args.input.load()?);
+            let job = args.input.load()?;
+            let check = with_bar("checking", |progress| Check::for_export(&job, progress));
             let (region, max_nodes) = (args.region.as_deref(), budget(args.max_nodes, DEFAULT_MAX_NODES));
             let options = graph::Options {
                 ranks,
@@ -202,8 +199,7 @@ fn write_dataset(mut dataset: Dataset, check: &Check, dir: &Path, folded: &str) 
     Ok(())
 }
 
-pub fn export_perfetto(job: &Job, options: &PerfettoOptions, path: &Path) -> anyhow::Result<()> {
-    let written = with_bar("exporting", |progress| write_perfetto(job, options, path, progress))?;
+pub fn describe_timeline(written: &PerfettoSummary, options: &PerfettoOptions, path: &Path) {
     let (slices, arrows) = (count(written.slices), count(written.arrows));
     eprintln!(
         "commtrace: wrote {} ({slices} slices, {arrows} arrows); open it at https://ui.perfetto.dev",
@@ -225,5 +221,4 @@ pub fn export_perfetto(job: &Job, options: &PerfettoOptions, path: &Path) -> any
             to.as_micros() + 1,
         );
     }
-    Ok(())
 }

@@ -11,8 +11,7 @@ use axum::{
     routing::{MethodRouter, get},
 };
 use commtrace_analyzer::{
-    Dataset, Job, PerfettoOptions, Trace, Window,
-    check::Check,
+    Answers, Dataset, Job, PerfettoOptions, Trace, Window,
     page::{About, Drawing, Excerpt, Finding, Summary},
     write_perfetto,
 };
@@ -219,13 +218,8 @@ impl Request {
         let (subject, dir) = (self.subject()?, tempfile::tempdir().context("cannot make a scratch directory")?);
         let (job, ranks, window, path) =
             (subject.job()?, self.choice.ranks()?, self.choice.window()?, dir.path().join("timeline"));
-        let findings = &Check::for_export(job, &|_, _| {}).findings;
-        write_perfetto(
-            job,
-            &PerfettoOptions { ranks: &ranks, window, max_slices: Some(DEFAULT_MAX_SLICES), max_bytes: None, findings },
-            &path,
-            &|_, _| {},
-        )?;
+        let options = PerfettoOptions { ranks: &ranks, window, max_slices: Some(DEFAULT_MAX_SLICES), max_bytes: None };
+        write_perfetto(job, &options, &mut Answers::default(), &path, &|_, _| {})?;
         let headers = [
             (header::CONTENT_TYPE, "application/octet-stream"),
             (header::CONTENT_DISPOSITION, "attachment; filename=\"trace.pftrace\""),

@@ -5,7 +5,7 @@
 use std::{fs, path::Path, sync::LazyLock};
 
 use commtrace_analyzer::{
-    Job, PerfettoOptions, Report, Trace, Window,
+    Answers, Job, PerfettoOptions, Report, Trace, Window,
     check::{Check, Depth},
     graph, write_perfetto,
 };
@@ -94,13 +94,10 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Change>)| {
             max_tasks: None,
         };
         let _ = graph::TaskGraph::of(&job, &options, &|_, _| {});
-        let options = PerfettoOptions {
-            ranks: &|_| true,
-            window: Window::Between(None, None),
-            max_slices: Some(40),
-            max_bytes: None,
-            findings: &check.findings,
-        };
-        let _ = write_perfetto(&job, &options, Path::new("/dev/null"), &|_, _| {});
+        let answers = &mut Answers { check: Some(check), ..Answers::default() };
+        for window in [window, Window::Last(std::time::Duration::from_micros(input.0.into()))] {
+            let options = PerfettoOptions { ranks: &|_| true, window, max_slices: Some(40), max_bytes: None };
+            let _ = write_perfetto(&job, &options, answers, Path::new("/dev/null"), &|_, _| {});
+        }
     }
 });

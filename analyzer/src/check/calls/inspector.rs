@@ -13,8 +13,8 @@ use crate::{
     check::Place,
     job::{GroupIndex, Job, Member, Nanos, Rank, Span},
     ops::{
-        CallState, CallView, CollectivePart, Enqueue, Epochs, Execution, Files, Finished, Observer, Origin, Poster,
-        Streams, Work,
+        CallState, CallView, CollectivePart, Enqueue, Epochs, Execution, Files, Finished, Notes, Observer, Origin,
+        Poster, Streams, Work,
     },
     trace::{Ending, Gap},
 };
@@ -196,26 +196,28 @@ impl<'a> Inspector<'a> {
 }
 
 impl Observer for Inspector<'_> {
-    const WANTS_ALL_GROUPS: bool = true;
+    fn shared_group_edge(&mut self, view: &CallView) {
+        self.call(view);
+    }
 
     #[inline]
-    fn posted(&mut self, by: &Poster, serial: u64, posting: &Posting) -> u32 {
+    fn posted(&mut self, by: &Poster, serial: u64, posting: &Posting, notes: &mut Notes) {
         let is_request = matches!(posting.completion, Completion::Later(_));
         if by.layout.is_inner
             || !is_request && (posting.send, posting.receive, posting.collective) == (None, None, None)
         {
-            return 0;
+            return;
         }
         // A persistent collective has an order of its own.
         let part = by.collective.filter(|_| posting.collective.is_some());
         let collective =
             part.map(|part| self.join_collective(by, part, matches!(posting.completion, Completion::Now(_))));
         self.progress.note_bytes(by.location, posting.bytes);
-        self.operations.post((self.job, self.member), by, serial, posting, collective)
+        notes.other = self.operations.post((self.job, self.member), by, serial, posting, collective);
     }
 
-    fn adopted(&mut self, by: &Poster) -> u32 {
-        self.operations.adopt(by)
+    fn adopted(&mut self, by: &Poster, notes: &mut Notes) {
+        notes.other = self.operations.adopt(by);
     }
 
     #[inline]

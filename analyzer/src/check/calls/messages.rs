@@ -13,7 +13,7 @@ use super::{
 use crate::{
     check::{Check, Kind, Occurrence, Occurrences, Place},
     job::{Nanos, Rank},
-    ops::{Channel, End, Rules},
+    ops::{Channel, End, Notes, Rules},
     replay::MessageSink,
     trace::Ending,
 };
@@ -58,14 +58,14 @@ pub(crate) struct Messages {
 
 fn count(all: &mut FxHashMap<Route, Traffic>, [from, to]: [Rank; 2], send: &End, receive: &End) {
     let new = Traffic { count: 0, max_bytes: 0, first: receive.call.begin };
-    let traffic = all.entry([(from, send.note), (to, receive.note)]).or_insert(new);
+    let traffic = all.entry([(from, send.notes.other), (to, receive.notes.other)]).or_insert(new);
     (traffic.count, traffic.max_bytes) = (traffic.count + 1, traffic.max_bytes.max(send.bytes));
 }
 
 impl MessageSink for Messages {
     #[inline]
     fn message(&mut self, _: Layer, from: Rank, to: Rank, send: &End, receive: &End) {
-        if send.note != 0 && receive.note != 0 {
+        if send.notes.other != 0 && receive.notes.other != 0 {
             count(&mut self.traffic, [from, to], send, receive);
             receive.is_truncated.then(|| count(&mut self.truncated, [from, to], send, receive));
         }
@@ -183,7 +183,8 @@ impl Messages {
                 if let Some((send, _)) =
                     first.filter(|(send, _)| send.bytes > open.bytes && !fits_any(send) && !may_have_another())
                 {
-                    let receive = End { note: operation.note, call: operation.span, ..End::default() };
+                    let notes = Notes { other: operation.note, ..Notes::default() };
+                    let receive = End { notes, call: operation.span, ..End::default() };
                     count(&mut self.truncated, [channel.from, channel.to], send, &receive);
                 }
             }
@@ -207,7 +208,7 @@ impl Messages {
                     sender.operations.open.values().any(|it| it.send.is_some_and(|it| it.serial == send.serial))
                         && !sender.has_finalized()
                 };
-                let Some(place) = inspectors.place_of_note((channel.from, send.note)) else { continue };
+                let Some(place) = inspectors.place_of_note((channel.from, send.notes.other)) else { continue };
                 if wildcards().any(|open| open.takes(channel, send)) || is_waiting() {
                     continue;
                 }

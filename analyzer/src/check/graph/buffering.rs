@@ -11,9 +11,21 @@ use super::Tasks;
 use crate::{
     check::{Check, Finding, Kind, Place, subject},
     graph::{Annotation, EdgeKind, Node, NodeId, State, components},
+    job::Nanos,
 };
 
-pub(crate) fn check(tasks: &Tasks, check: &mut Check) {
+/// The sends of all cycles that go through the same calls.
+struct Sends {
+    ranks: BTreeSet<u32>,
+    max_bytes: u64,
+    first: Nanos,
+}
+
+#[derive(Default)]
+pub(crate) struct Buffered(BTreeMap<BTreeSet<Place>, Sends>);
+
+/// The records of the sends in each cycle.
+fn cycles(tasks: &Tasks, check: &mut Check) -> impl Iterator<Item = Vec<NodeId>> + use<> {
     let (graph, count) = (tasks.graph, tasks.graph.nodes.len());
     let first_of_call = |id: NodeId| (0..=id).rfind(|&id| graph.node(id).opens_call).unwrap_or(id);
     let mut before = vec![None; count];
@@ -29,7 +41,7 @@ pub(crate) fn check(tasks: &Tasks, check: &mut Check) {
         if !record.label.rules().may_buffer_sends {
             continue;
         }
-        messages += 1;
+        messages += u64::from(tasks.owns(edge.from));
         let may_be_buffered_send = record.label.is(Property::Buffered) || record.label.action() == Some(Action::Start);
         if is_free || may_be_buffered_send || record.state != State::Done {
             continue;
@@ -53,21 +65,29 @@ pub(crate) fn check(tasks: &Tasks, check: &mut Check) {
     {
         knots.entry(components[to as usize]).or_default().push(record);
     }
-    let mut alike: BTreeMap<BTreeSet<Place>, Vec<NodeId>> = BTreeMap::new();
-    for records in knots.into_values() {
-        alike.entry(records.iter().map(|&id| tasks.place(id)).collect()).or_default().extend(records);
+    knots.into_values()
+}
+
+impl Buffered {
+    pub(crate) fn check(&mut self, tasks: &Tasks, check: &mut Check) {
+        for records in cycles(tasks, check).filter(|records| records.iter().any(|&id| tasks.owns(id))) {
+            let new = Sends { ranks: BTreeSet::new(), max_bytes: 0, first: Nanos(Nanos::LIMIT) };
+            let sends = self.0.entry(records.iter().map(|&id| tasks.place(id)).collect()).or_insert(new);
+            for (id, node) in records.into_iter().map(|id| (id, tasks.graph.node(id))) {
+                sends.ranks.insert(tasks.graph.rank_of(id).0);
+                (sends.max_bytes, sends.first) = (sends.max_bytes.max(node.bytes), sends.first.min(node.span.begin));
+            }
+        }
     }
-    for (places, records) in alike {
-        let culprits: BTreeSet<_> = records.iter().map(|&id| graph.rank_of(id).0).collect();
-        let nodes = || records.iter().map(|&id| graph.node(id));
-        let message = format!(
-            "{} past {} only because MPI buffered the messages, of up to {} bytes. Above the rendezvous threshold each would wait for a receive that comes later; post the receive first, or use MPI_Sendrecv.",
-            subject(&culprits, "gets", "get"),
-            places.iter().take(4).join(" and "),
-            nodes().map(|node| node.bytes).max().unwrap_or(0)
-        );
-        let time = nodes().map(|node| node.span.begin).min().unwrap_or_default();
-        let finding = Finding::new(Kind::PotentialDeadlock, time, message, &places);
-        check.findings.push(Finding { ranks: culprits.clone(), culprits, ..finding });
+
+    pub(crate) fn into_findings(self) -> impl Iterator<Item = Finding> {
+        self.0.into_iter().map(|(places, Sends { ranks, max_bytes, first })| {
+            let message = format!(
+                "{} past {} only because MPI buffered the messages, of up to {max_bytes} bytes. Above the rendezvous threshold each would wait for a receive that comes later; post the receive first, or use MPI_Sendrecv.",
+                subject(&ranks, "gets", "get"),
+                places.iter().take(4).join(" and "),
+            );
+            Finding { culprits: ranks.clone(), ranks, ..Finding::new(Kind::PotentialDeadlock, first, message, &places) }
+        })
     }
 }

@@ -17,7 +17,8 @@ use super::{
 use crate::{
     check::{Check, Kind, Occurrence, Occurrences, Place, calls::datatypes},
     graph::{Annotation, List, Lock, Memory, NodeId, Slice, State, Symmetric, UNKNOWN_HOLES, shmem},
-    job::{GroupIndex, Nanos, Rank},
+    job::{GroupIndex, Nanos, Rank, Span},
+    units::count,
 };
 
 /// An access is compared with at most so many earlier ones that overlap it and are still of interest.
@@ -78,33 +79,65 @@ struct Search<'a> {
     found: Occurrences<(Place, Place)>,
 }
 
-pub(crate) fn check(tasks: &Tasks, is_ordered: bool, check: &mut Check) {
-    let mut annotations = tasks.annotations.values();
-    let has_remote = annotations.clone().any(|it| matches!(it, Annotation::Remote { .. } | Annotation::Symmetric(_)));
-    let has_flags = tasks.hints.loads_from_windows
-        || annotations.any(|it| matches!(it, Annotation::Remote { slice: 0, is_atomic: true, .. }));
-    let knows_targets = !tasks.job.is_some_and(shmem::is_old_trace);
-    let search = |across_ranks| {
-        let found = Occurrences::default();
-        let mut search = Search { tasks, is_ordered, has_flags, knows_targets, checked: 0, skipped: 0, found };
-        search.run(across_ranks);
-        search
-    };
-    // Mostly each rank's own order is enough to clear a trace, and then no clock needs more than its own locations.
-    let cleared = (tasks.job.is_some() && !has_remote).then(|| search(false)).filter(|search| search.found.is_empty());
-    let search = cleared.unwrap_or_else(|| search(true));
-    check.cover(Kind::MemoryConflict, search.checked, search.skipped);
-    check.findings.extend(search.found.into_findings());
-    if !knows_targets {
-        let note = shmem::OLD_TRACE_NOTE;
-        check.notes.push(format!(
-            "{note} So its strided calls, and its accesses at their targets, are not checked for conflicts."
-        ));
+/// What the segments of a trace have shown so far.
+#[derive(Default)]
+pub(crate) struct Conflicts {
+    found: Occurrences<(Place, Place)>,
+    is_old_trace: bool,
+    has_threads: bool,
+    /// One-sided accesses have been checked in more than one segment.
+    has_segmented_epochs: bool,
+}
+
+impl Conflicts {
+    pub(crate) fn check(&mut self, tasks: &Tasks, is_ordered: bool, check: &mut Check) {
+        let mut annotations = tasks.annotations.values();
+        let has_remote =
+            annotations.clone().any(|it| matches!(it, Annotation::Remote { .. } | Annotation::Symmetric(_)));
+        let has_flags = tasks.hints.loads_from_windows
+            || annotations.any(|it| matches!(it, Annotation::Remote { slice: 0, is_atomic: true, .. }));
+        let knows_targets = !tasks.job.is_some_and(shmem::is_old_trace);
+        let search = |across_ranks, found| {
+            let mut search = Search { tasks, is_ordered, has_flags, knows_targets, checked: 0, skipped: 0, found };
+            search.run(across_ranks);
+            search
+        };
+        // Mostly each rank's own order is enough to clear a trace, and then no clock needs more than its own locations.
+        let cleared = (tasks.job.is_some() && !has_remote).then(|| search(false, Occurrences::default()));
+        match cleared.filter(|search| search.found.is_empty() && (search.skipped == 0 || tasks.own == Span::ALL)) {
+            Some(cleared) => check.cover(Kind::MemoryConflict, cleared.checked, cleared.skipped),
+            None => {
+                let Search { checked, skipped, found, .. } = search(true, std::mem::take(&mut self.found));
+                check.cover(Kind::MemoryConflict, checked, skipped);
+                self.found = found;
+            }
+        }
+        (self.is_old_trace, self.has_threads) = (!knows_targets, self.has_threads || !tasks.threaded.is_empty());
+        self.has_segmented_epochs |= has_remote && tasks.own != Span::ALL;
     }
-    if !tasks.threaded.is_empty() {
-        check.notes.push(
-            "The order between threads is not known, so only accesses of one thread are compared for conflicts.".into(),
-        );
+
+    /// Two tasks that are at most `reach` tasks apart have been in one segment.
+    pub(crate) fn conclude(self, reach: usize, check: &mut Check) {
+        check.findings.extend(self.found.into_findings());
+        if self.is_old_trace {
+            let note = shmem::OLD_TRACE_NOTE;
+            check.notes.push(format!(
+                "{note} So its strided calls, and its accesses at their targets, are not checked for conflicts."
+            ));
+        }
+        if self.has_threads {
+            check.notes.push(
+                "The order between threads is not known, so only accesses of one thread are compared for conflicts."
+                    .into(),
+            );
+        }
+        if self.has_segmented_epochs {
+            check.notes.push(format!(
+                "The trace is long, so two one-sided accesses may not have been compared if the job has more than {} tasks \
+                 between them.",
+                count(reach as u64)
+            ));
+        }
     }
 }
 
@@ -116,7 +149,8 @@ impl Search<'_> {
         let mut lifetimes = self.lifetimes(&intervals(self.tasks, &precedence.successors));
         for &id in &self.tasks.order {
             precedence.visit(id);
-            self.skipped += self.accesses_of(id, &mut accesses);
+            let is_own = u64::from(self.tasks.owns(id));
+            self.skipped += is_own * self.accesses_of(id, &mut accesses);
             for (space, access) in accesses.drain(..) {
                 let (earlier, slice) = (spaces.entry(space).or_default(), access.slice);
                 serial += 1;
@@ -138,7 +172,7 @@ impl Search<'_> {
                         earlier.get_mut(&class).map(|accesses| accesses.remove(&key));
                     }
                 }
-                *(if is_known { &mut self.checked } else { &mut self.skipped }) += 1;
+                *(if is_known { &mut self.checked } else { &mut self.skipped }) += is_own;
                 let (class, key) = (slice.length.ilog2(), (slice.offset, serial));
                 match lifetimes.pop().flatten() {
                     Some(0) => continue,
@@ -273,6 +307,12 @@ impl Search<'_> {
                 || ranks.iter().any(|rank| self.tasks.threaded.contains(rank));
             (!is_unsure).then_some(())?;
         }
+        let [first, second] = nodes.map(|id| graph.node(id).span);
+        if !self.tasks.owns(if first.begin > second.begin { nodes[0] } else { nodes[1] }) {
+            return Some(());
+        }
+        let times = [first.begin.min(second.begin), first.end.max(second.end)];
+        (!self.tasks.hints.has_lost_edge_between(times)).then_some(())?;
         let places = nodes.map(|id| self.tasks.place(id));
         let slice = Slice { offset: shared.start, length: shared.end - shared.start, ..later.slice };
         let time = if self.tasks.job.is_some() { graph.node(later.node).span.begin } else { Nanos(later.node.into()) };

@@ -6,20 +6,28 @@ mod contracts;
 mod intervals;
 mod precedence;
 mod results;
+#[cfg(test)]
+mod segments_test;
 mod strides;
 
+use buffering::Buffered;
+use conflicts::Conflicts;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Check, Kind, Occurrence, Occurrences, Place};
 use crate::{
     graph,
-    graph::{Annotation, Graph, Hints, List, Memory, NodeId, Slice, Strength, memory_name, node_name, positions, task},
-    job::{Job, Nanos, Progress, Rank, Window},
+    graph::{
+        Annotation, Graph, Hints, List, Memory, NodeId, Segment, Slice, Strength, memory_name, node_name, positions,
+        task,
+    },
+    job::{Job, Nanos, Progress, Rank, Span, Window},
 };
 
-/// About 2 GiB.
-const MAX_NODES: usize = 10_000_000;
+/// Of the tasks that two segments share. A segment has 16 times as many, which take about 1 GiB.
+const MIN_HALF_OVERLAP: usize = 1 << 18;
+const HALF_OVERLAP_PER_RANK: usize = 64;
 
 pub(crate) struct Tasks<'a> {
     pub graph: &'a Graph,
@@ -31,6 +39,8 @@ pub(crate) struct Tasks<'a> {
     pub order: Vec<NodeId>,
     /// The ranks that made calls on several threads.
     pub threaded: FxHashSet<Rank>,
+    /// Where the graph is a segment of the trace, it answers only for what begins in this time.
+    pub own: Span,
 }
 
 impl<'a> Tasks<'a> {
@@ -44,7 +54,11 @@ impl<'a> Tasks<'a> {
         let threads: FxHashSet<_> = graph.nodes.iter().filter(|it| it.opens_call).map(|it| it.location).collect();
         let threaded = threads.into_iter().map(|it| graph.locations[it as usize].rank).duplicates().collect();
         let annotations = annotations.iter().map(|(id, annotation)| (*id, annotation)).collect();
-        Self { graph, job, annotations, hints, order, threaded }
+        Self { graph, job, annotations, hints, order, threaded, own: Span::ALL }
+    }
+
+    pub(crate) fn owns(&self, id: NodeId) -> bool {
+        self.own == Span::ALL || self.own.contains(self.graph.node(id).span.begin)
     }
 
     pub(crate) fn place(&self, id: NodeId) -> Place {
@@ -94,6 +108,10 @@ impl<'a> Tasks<'a> {
 }
 
 pub(crate) fn check_trace(job: &Job, is_whole: bool, progress: Progress, check: &mut Check) {
+    check_in_segments(job, is_whole, MIN_HALF_OVERLAP.max(HALF_OVERLAP_PER_RANK * job.members.len()), progress, check);
+}
+
+fn check_in_segments(job: &Job, is_whole: bool, half_overlap: usize, progress: Progress, check: &mut Check) {
     let options = graph::Options {
         ranks: &|_| true,
         window: Window::Between(None, None),
@@ -103,15 +121,25 @@ pub(crate) fn check_trace(job: &Job, is_whole: bool, progress: Progress, check: 
         max_nodes: None,
         max_tasks: None,
     };
-    let Ok(mut unfolded) = graph::build_unfolded(job, &options, MAX_NODES, progress) else { return };
-    let is_ordered = graph::break_cycles(&mut unfolded.graph) == 0 && unfolded.loose_operations == 0 && is_whole;
-    let tasks = Tasks::new(&unfolded.graph, Some(job), &unfolded.annotations, unfolded.hints);
-    buffering::check(&tasks, check);
-    conflicts::check(&tasks, is_ordered, check);
-    results::check_declared(&tasks, is_ordered, check);
-    if let Some(cut) = unfolded.cut {
+    let (mut buffered, mut conflicts, mut results) =
+        (Buffered::default(), Conflicts::default(), Occurrences::default());
+    let cut =
+        graph::read_segments(job, &options, half_overlap, progress, |Segment { mut unfolded, own, unfinished }| {
+            let is_ordered =
+                graph::break_cycles(&mut unfolded.graph) == 0 && unfolded.omissions.loose_operations == 0 && is_whole;
+            let tasks = Tasks { own, ..Tasks::new(&unfolded.graph, Some(job), &unfolded.annotations, unfolded.hints) };
+            buffered.check(&tasks, check);
+            conflicts.check(&tasks, is_ordered, check);
+            results::check_declared(&tasks, is_ordered, &mut results, check);
+            check.cover(Kind::MemoryConflict, 0, unfinished);
+        });
+    let Ok(cut) = cut else { return };
+    check.findings.extend(buffered.into_findings());
+    conflicts.conclude(half_overlap, check);
+    check.findings.extend(results.into_findings());
+    if let Some(cut) = cut {
         let seconds = cut.0 as f64 / 1e9;
-        check.notes.push(format!("Memory conflicts, results and potential deadlocks are checked for the first {seconds:.3} s only, which have {} tasks.", tasks.order.len()));
+        check.notes.push(format!("Memory conflicts, results and potential deadlocks are checked for the first {seconds:.3} s only, in which one rank has four billion tasks."));
         [Kind::MemoryConflict, Kind::PotentialDeadlock].into_iter().for_each(|kind| check.cover(kind, 0, 1));
     }
 }
@@ -128,7 +156,9 @@ impl Check {
             return check;
         }
         check_single_tasks(&tasks, &mut check);
-        conflicts::check(&tasks, true, &mut check);
+        let mut conflicts = Conflicts::default();
+        conflicts.check(&tasks, true, &mut check);
+        conflicts.conclude(0, &mut check);
         let mut loops = graph.nodes.iter().filter_map(|node| node.starts_loop());
         let repeats = loops.any(|it| it.count.unwrap_or(0).saturating_mul(it.expansion.unwrap_or(1)) != 1);
         let contracts = match repeats {

@@ -8,7 +8,7 @@ use std::{
 
 use commtrace_format::Action;
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Tasks,
@@ -17,7 +17,7 @@ use super::{
 use crate::{
     check::{Check, Kind, Occurrence, Occurrences, Place, named},
     graph::{Annotation, EdgeKind, List, Memory, NodeId, Slice, State, task},
-    job::{Nanos, Rank},
+    job::{Nanos, Rank, Span},
 };
 
 /// Stands for a rank where data went through something that the graph does not show.
@@ -208,13 +208,14 @@ pub(crate) fn check_dataset(tasks: &Tasks, contracts: &[Contract], check: &mut C
 }
 
 /// `is_ordered` says that the graph has every message.
-pub(crate) fn check_declared(tasks: &Tasks, is_ordered: bool, check: &mut Check) {
-    let declared = tasks.annotations.values().filter(|it| matches!(it, Annotation::Declares(_))).count() as u64;
+pub(crate) fn check_declared(tasks: &Tasks, is_ordered: bool, found: &mut Occurrences<Place>, check: &mut Check) {
+    let declarations = tasks.annotations.iter().filter(|(_, it)| matches!(it, Annotation::Declares(_)));
+    let declared = declarations.filter(|&(&id, _)| tasks.owns(id)).count() as u64;
     check.cover(Kind::WrongResult, 0, if is_ordered { 0 } else { declared });
     if declared == 0 || !is_ordered {
         return;
     }
-    let (graph, mut memories, mut found) = (tasks.graph, Memories::default(), Occurrences::<Place>::default());
+    let (graph, mut memories, mut has_declared) = (tasks.graph, Memories::default(), FxHashSet::default());
     let transfers: FxHashMap<_, _> =
         graph.edges.iter().filter(|edge| edge.kind == EdgeKind::Notify).map(|edge| (edge.to, edge.from - 1)).collect();
     let (mut open, mut under_way, mut verified) =
@@ -226,12 +227,17 @@ pub(crate) fn check_declared(tasks: &Tasks, is_ordered: bool, check: &mut Check)
                 let is_threaded = tasks.threaded.contains(&rank);
                 let contract = Contract::of(declaration, rank, [Memory::Process; 2]).filter(|_| !is_threaded);
                 memories.0.remove(&(rank, Memory::Process));
+                has_declared.insert(rank);
                 open.remove(&rank);
                 open.extend(contract.inspect(|it| memories.declare(it)).map(|contract| (rank, (id, contract))));
             }
             Some(Annotation::Verifies) => {
                 let Some((begin, contract)) = open.remove(&rank) else { continue };
                 let Ok(fault) = memories.verify(&contract) else { continue };
+                let times = [graph.node(begin).span.begin, node.span.end];
+                if !tasks.owns(begin) || fault.is_some() && tasks.hints.has_lost_edge_between(times) {
+                    continue;
+                }
                 verified += 1;
                 let Some(fault) = fault else { continue };
                 let (place, ranks) = (tasks.place(begin), [rank]);
@@ -244,7 +250,10 @@ pub(crate) fn check_declared(tasks: &Tasks, is_ordered: bool, check: &mut Check)
             }
             _ if node.slices.is_empty() => {}
             annotation => {
-                let is_plain = |slice: &Slice| slice.group == 0 && slice.memory == Memory::Process;
+                // A rank may have declared its input before the segment began.
+                let is_followed = |rank| tasks.own.begin == Span::ALL.begin || has_declared.contains(&rank);
+                let is_plain =
+                    |slice: &Slice| slice.group == 0 && slice.memory == Memory::Process && is_followed(slice.rank);
                 let read = |slice: &Slice| if is_plain(slice) { memories.read(slice) } else { opaque(slice) };
                 let (source, sent) =
                     (node.slice(List::Source), transfers.get(&id).and_then(|transfer| under_way.remove(transfer)));
@@ -263,5 +272,4 @@ pub(crate) fn check_declared(tasks: &Tasks, is_ordered: bool, check: &mut Check)
         }
     }
     check.cover(Kind::WrongResult, verified, declared - verified);
-    check.findings.extend(found.into_findings());
 }

@@ -154,10 +154,10 @@ fn write_parts(
         }
     };
     let new_builder = |member| RowBuilder::new(job, member);
-    let mut replayed =
-        replay_in_rounds(job, &job.team, progress, new_builder, Messages::default, |builders, sinks, _| {
-            take_rows(builders, sinks)
-        });
+    let mut replayed = replay_in_rounds(job, &job.team, progress, new_builder, Messages::default, |replayer| {
+        let (mut builders, mut sinks) = replayer.watchers();
+        take_rows(&mut builders, &mut sinks)
+    });
     take_rows(&mut replayed.observers.iter_mut(), &mut replayed.sinks.iter_mut());
     for (index, row) in replayed.observers.iter().map(RowBuilder::rank_row).enumerate() {
         parts[index * count / members].ranks.pending.extend(Some(row).filter(|row| chosen[row.rank.0 as usize]));

@@ -7,7 +7,7 @@ use commtrace_format::{Action, Call, Digest, FunctionId, GroupId, LocationId, Po
 use super::{CallRow, Caller, CollectiveRow, RankRow, schema::State};
 use crate::{
     job::{Job, Member, Span, path_text},
-    ops::{CallView, Execution, Finished, Observer, Origin, Poster},
+    ops::{CallView, Execution, Finished, Notes, Observer, Origin, Poster},
     trace::Gap,
 };
 
@@ -114,10 +114,10 @@ impl<'a> RowBuilder<'a> {
 }
 
 impl Observer for RowBuilder<'_> {
-    fn posted(&mut self, by: &Poster, _: u64, posting: &Posting) -> u32 {
+    fn posted(&mut self, by: &Poster, _: u64, posting: &Posting, notes: &mut Notes) {
         // A matching probe's bytes belong to the call that adopts its receive.
         if by.layout.action == Action::Claim {
-            return 0;
+            return;
         }
         let index = self.open_operation();
         if let Some(id) = posting.collective.filter(|_| !by.layout.is(Property::Enqueues)) {
@@ -127,15 +127,15 @@ impl Observer for RowBuilder<'_> {
                 |caller| CollectiveRow { caller, communicator, sequence, begin, end: None, bytes, is_on_device: false };
             self.slots[index].collective = self.caller(by.origin).map(row);
         }
-        index as u32 + 1
+        notes.other = index as u32 + 1;
     }
 
-    fn adopted(&mut self, _: &Poster) -> u32 {
-        self.open_operation() as u32 + 1
+    fn adopted(&mut self, _: &Poster, notes: &mut Notes) {
+        notes.other = self.open_operation() as u32 + 1;
     }
 
-    fn finished(&mut self, &Finished { note, origin, bytes, posted, completed, location, .. }: &Finished) {
-        if let Some(index) = (note as usize).checked_sub(1) {
+    fn finished(&mut self, &Finished { notes, origin, bytes, posted, completed, location, .. }: &Finished) {
+        if let Some(index) = (notes.other as usize).checked_sub(1) {
             let slot = &mut self.slots[index];
             (slot.open_operations, slot.bytes) = (slot.open_operations - 1, slot.bytes.saturating_add(bytes));
             self.collectives.extend(slot.collective.take().map(|row| CollectiveRow { end: completed, ..row }));

@@ -1,6 +1,12 @@
 //! One merged Perfetto timeline. `docs/export.md` says what is in it.
 
 mod arguments;
+mod arrows;
+mod checkpoints;
+mod counters;
+mod critical_path;
+mod extent;
+mod pass;
 mod proto;
 mod rows;
 mod samples;
@@ -13,14 +19,20 @@ mod waits;
 mod wire;
 
 use std::{
-    io::{self, Write},
+    fs::File,
+    io::{self, Seek},
     path::Path,
     time::Duration,
 };
 
-use commtrace_format::Layer;
+use arrows::{Arrows, MAX_DELAY_NS, flow_id};
+use checkpoints::{CheckpointWriter, Checkpoints, Excerpt};
+use counters::Counters;
+use critical_path::PathTrack;
+use extent::Extent;
+use pass::{Passed, Reading, Slices};
 use proto::{EventType, Value};
-use selection::Selection;
+use selection::{Census, Histogram, Selection};
 use sequence::{Label, Output, Sequence, Table};
 use timeline::Timeline;
 use tracks::Track;
@@ -28,13 +40,11 @@ use waits::Waits;
 
 use super::write_export;
 use crate::{
-    check::Finding,
+    check::{Check, Depth, Finding},
     error::Error,
-    job::{Conclusion, Job, Member, Nanos, Outcome, Progress, Rank, Span, Window, excerpt},
-    ops::End,
-    replay::MessageSink,
-    units::{name_ranks, sum},
-    waits::{Waited, Waiting},
+    job::{Conclusion, Job, Nanos, Outcome, Progress, Span, Window, excerpt},
+    report::Report,
+    units::name_ranks,
 };
 
 pub struct PerfettoOptions<'a> {
@@ -43,7 +53,15 @@ pub struct PerfettoOptions<'a> {
     pub max_slices: Option<u64>,
     /// A file that would be longer is not written, and the error is of the kind `FileTooLarge`.
     pub max_bytes: Option<u64>,
-    pub findings: &'a [Finding],
+}
+
+/// What an export finds out on its way, even if it then fails to write its file.
+#[derive(Default)]
+pub struct Answers {
+    /// As [`Check::for_export`] gives it.
+    pub check: Option<Check>,
+    pub wants_report: bool,
+    pub report: Option<Report>,
 }
 
 #[derive(Debug)]
@@ -82,104 +100,102 @@ fn write_findings(root: &mut Sequence, job: &Job, findings: &[Finding], window: 
 pub fn write_perfetto(
     job: &Job,
     options: &PerfettoOptions,
+    answers: &mut Answers,
     path: &Path,
     progress: Progress,
 ) -> Result<PerfettoSummary, Error> {
-    let job_end = job.end();
     let (ranks, window) = excerpt(job, options.ranks, options.window)?;
-    let mut selection =
-        Selection { ranks, window, shortest_ns: 0, summary_ns: 0, max_waits: u64::MAX, max_legs: u64::MAX };
-    let summary = write_export(path, |file| {
-        if let Some(budget) = options.max_slices {
-            selection.fit(job, budget, progress);
-        }
-        let mut file = Bounded { file, capacity: options.max_bytes.unwrap_or(u64::MAX) };
-        let (selection, output) = (&selection, Output::new(&mut file, job.members.len()));
-        let mut root = Sequence::new(&output, 0);
-        root.declare(tracks::root());
-        write_findings(&mut root, job, options.findings, selection.window);
-        root.flush();
-        let waiting = Waiting::new(job);
-        let mut waits = Waits::new(job, &waiting, selection, &output);
-        let is_chosen = |member: &Member| selection.ranks[member.rank.0 as usize];
-        let new_timeline = |member| is_chosen(member).then(|| Timeline::new(job, member, selection, job_end, &output));
-        let Waited { replay: mut replayed, summaries, .. } =
-            waiting.replay(progress, new_timeline, || Arrows::new(selection, &output), &mut waits);
-        waits.finish(&summaries)?;
-        samples::write_samples(job, selection, &output);
-        replayed.sinks.iter_mut().for_each(|arrows| arrows.out.flush());
-        let timelines = || replayed.observers.iter().flatten();
-        let arrows = replayed.sinks.iter().map(|arrows| arrows.count).chain(timelines().map(Timeline::arrows)).sum();
-        let merged_calls = sum(timelines().map(|timeline| timeline.merged_calls));
-        let duration = |time: Nanos| Duration::from_nanos(time.since(Nanos(0)));
-        let shortest = Duration::from_nanos(selection.shortest_ns);
-        let window = duration(selection.window.begin)..duration(selection.window.end);
-        Ok(PerfettoSummary { slices: output.slices_written()?, arrows, merged_calls, shortest, window })
-    })?;
+    answers.check = answers.check.take().or_else(|| Check::from_index(job, Depth::for_export(job)));
+    answers.report = answers.report.take().or_else(|| answers.wants_report.then(|| Report::from_index(job))?);
+    let mut export = Export { job, options, answers, every_call: Selection::of_every_call(ranks, window), progress };
+    let is_whole = window == Span { begin: Nanos(0), end: job.end() };
+    let summary =
+        write_export(path, |file| if is_whole { export.write_whole(file) } else { export.write_window(file) })?;
     job.sources.store();
     Ok(summary)
 }
 
-struct Bounded<W> {
-    file: W,
-    capacity: u64,
+struct Export<'a> {
+    job: &'a Job,
+    options: &'a PerfettoOptions<'a>,
+    answers: &'a mut Answers,
+    every_call: Selection,
+    progress: Progress<'a>,
 }
 
-impl<W: Write> Write for Bounded<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.capacity = self.capacity.checked_sub(bytes.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
-        self.file.write_all(bytes).map(|()| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
-    }
-}
-
-/// A nested slice begins up to this much late, since Perfetto would put one that begins with its parent around it.
-const MAX_DELAY_NS: i64 = 3;
-
-fn flow_id(sender: Rank, serial: u64) -> u64 {
-    u64::from(sender.0) << 40 | (serial + 1)
-}
-
-/// Ends each arrow on an instant inside the call that completed the receive. Perfetto draws an arrow from the slice that
-/// began first, so one that ended on that call itself would be lost or reversed whenever the receiver was waiting.
-struct Arrows<'a> {
-    selection: &'a Selection,
-    out: Sequence<'a>,
-    /// For MPI and for UCX.
-    labels: [Label; 2],
-    keys: [u64; 4],
-    count: u64,
-}
-
-impl<'a> Arrows<'a> {
-    fn new(selection: &'a Selection, output: &'a Output<'a>) -> Self {
-        let mut out = Sequence::new(output, 0);
-        let keys = ["from", "to", "tag", "bytes"].map(|key| out.intern(Table::Key, key));
-        let labels = [out.label("message", "message"), out.label("ucx_message", "UCX message")];
-        Self { selection, labels, out, keys, count: 0 }
-    }
-}
-
-impl MessageSink for Arrows<'_> {
-    #[inline]
-    fn message(&mut self, layer: Layer, from: Rank, to: Rank, send: &End, receive: &End) {
-        if layer.enqueues() || !self.selection.shows(from, send.call) || !self.selection.shows(to, receive.call) {
-            return;
+impl Export<'_> {
+    /// `count` is asked only if the slices may be too many.
+    fn select(&self, count: impl FnOnce() -> io::Result<Histogram>) -> io::Result<Selection> {
+        let mut selection = self.every_call.clone();
+        if let Some(budget) = self.options.max_slices.filter(|&budget| !selection.plainly_fits(self.job, budget)) {
+            selection.fit(self.job, budget, count()?);
         }
-        self.count += 1;
-        let is_ucx = layer.addresses_workers();
-        let tag = if is_ucx { Value::Pointer(send.tag as u64) } else { Value::Int((send.tag as u32).into()) };
-        let values = [Value::Int(from.0.into()), Value::Int(to.0.into()), tag, Value::Int(send.bytes as i64)];
-        self.keys.into_iter().zip(values).for_each(|(key, value)| self.out.annotate(key, value));
-        self.out.add_flow(flow_id(from, send.serial), true);
-        // Just before the call's end, so that it nests whatever the order in the file, and always after the send. Each
-        // has a nanosecond of its own, or Perfetto would nest them in each other.
-        let earliest = receive.call.begin.0.max(send.call.begin.0 + if is_ucx { 1 + MAX_DELAY_NS } else { 1 });
-        let time = Nanos((receive.call.end.0 - 1 - i64::from(receive.arrival)).max(earliest));
-        let track = Track::Thread(receive.location).uuid(to);
-        self.out.labelled(EventType::Instant, track, self.labels[usize::from(is_ucx)], time);
+        Ok(selection)
+    }
+
+    /// A long trace's slices are estimated from a sample, and counted only if they then turn out too many.
+    fn write_whole(&mut self, file: &mut File) -> io::Result<PerfettoSummary> {
+        let can_start_again = file.metadata()?.is_file();
+        let mut period = if can_start_again { self.every_call.sampling_period(self.job) } else { 1 };
+        loop {
+            let selection = self.select(|| Ok(self.every_call.count(self.job, period)))?;
+            let (summary, is_within_budget) = self.write(file, &selection, None)?;
+            if is_within_budget || std::mem::replace(&mut period, 1) == 1 {
+                return Ok(summary);
+            }
+            file.set_len(0).and_then(|()| file.rewind())?;
+        }
+    }
+
+    /// A window is read from checkpoints even where they have to be made first, so that the index changes nothing in it.
+    fn write_window(&mut self, file: &mut File) -> io::Result<PerfettoSummary> {
+        let (job, window, progress) = (self.job, self.every_call.window, self.progress);
+        let excerpt = match Excerpt::from_index(job, window) {
+            Some(excerpt) => excerpt,
+            None => {
+                let reading = Reading::Whole { answers: self.answers, makes_checkpoints: true };
+                let checkpoints = pass::replay(job, reading, Slices::None, progress)?.checkpoints;
+                checkpoints.and_then(|mut it| it.excerpt(window)).ok_or_else(pass::unreadable_checkpoint)?
+            }
+        };
+        let count = || pass::replay(job, Reading::Window(&excerpt), Slices::Count(&self.every_call), progress);
+        let selection = self.select(|| Ok(count()?.histogram))?;
+        Ok(self.write(file, &selection, Some(&excerpt))?.0)
+    }
+
+    /// Also says whether the slices are within the budget.
+    fn write(
+        &mut self,
+        file: &mut File,
+        selection: &Selection,
+        excerpt: Option<&Excerpt>,
+    ) -> io::Result<(PerfettoSummary, bool)> {
+        let (job, progress) = (self.job, self.progress);
+        let output = Output::new(file.try_clone()?, self.options.max_bytes.unwrap_or(u64::MAX), 2 * job.members.len());
+        let mut root = Sequence::new(&output, 0);
+        root.declare(tracks::root());
+        root.flush();
+        let reading = match excerpt {
+            Some(excerpt) => Reading::Window(excerpt),
+            None => Reading::Whole { answers: self.answers, makes_checkpoints: Checkpoints::are_wanted(job) },
+        };
+        let Passed { arrows, merged_calls, path, .. } =
+            pass::replay(job, reading, Slices::Write(selection, &output), progress)?;
+        path.into_iter().for_each(|path| path.write(&mut root));
+        root.flush();
+        let is_within_budget = self.options.max_slices.is_none_or(|budget| output.slices() <= budget);
+
+        let check = self.answers.check.get_or_insert_with(|| Check::for_export(job, progress));
+        write_findings(&mut root, job, &check.findings, selection.window);
+        root.flush();
+        samples::write_samples(job, selection, &output);
+        let duration = |time: Nanos| Duration::from_nanos(time.since(Nanos(0)));
+        let shortest = Duration::from_nanos(selection.shortest_ns);
+        let window = duration(selection.window.begin)..duration(selection.window.end);
+        output.finish()?;
+        Ok((PerfettoSummary { slices: output.slices(), arrows, merged_calls, shortest, window }, is_within_budget))
     }
 }
+
+#[cfg(test)]
+mod windows_test;

@@ -12,7 +12,7 @@ use crate::{
 const MIN_PERIOD_NS: u64 = 10_000_000;
 const MAX_SAMPLES: u64 = 1 << 20;
 
-pub(crate) fn write_samples<'a>(job: &Job, selection: &Selection, output: &'a Output<'a>) {
+pub(crate) fn write_samples(job: &Job, selection: &Selection, output: &Output) {
     let is_chosen =
         |it: &&Member| selection.ranks[it.rank.0 as usize] && it.is_first() && !it.trace.sample_blocks.is_empty();
     let members = || job.members.iter().filter(is_chosen);

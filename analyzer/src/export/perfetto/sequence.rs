@@ -2,6 +2,7 @@
 //! members, which may interleave in any way, so each is compressed by the thread that made it.
 
 use std::{
+    fs::File,
     io::{self, Write},
     sync::{
         Mutex, PoisonError,
@@ -16,35 +17,48 @@ use rustc_hash::FxHashMap;
 use super::{proto::*, wire::Fields};
 use crate::job::{self, Nanos, Source};
 
-pub(crate) struct Output<'a> {
-    /// The first error ends the writing.
-    file: Mutex<io::Result<&'a mut (dyn Write + Send)>>,
+pub(crate) struct Output {
+    /// With the bytes that may still be written to it. The first error ends the writing.
+    file: Mutex<io::Result<(File, u64)>>,
     sequences: AtomicU32,
     slices: AtomicU64,
     /// How much each sequence holds before it is written.
     member_length: usize,
 }
 
-impl<'a> Output<'a> {
-    pub(crate) fn new(file: &'a mut (dyn Write + Send), sequences: usize) -> Self {
+impl Output {
+    pub(crate) fn new(file: File, max_bytes: u64, sequences: usize) -> Self {
         let member_length = ((64 << 20) / sequences.max(1)).clamp(4 << 10, 256 << 10);
-        Self { file: Mutex::new(Ok(file)), sequences: AtomicU32::new(0), slices: AtomicU64::new(0), member_length }
+        Self {
+            file: Mutex::new(Ok((file, max_bytes))),
+            sequences: AtomicU32::new(0),
+            slices: AtomicU64::new(0),
+            member_length,
+        }
     }
 
     fn write(&self, packets: &[u8]) {
         let mut encoder = GzEncoder::new(Vec::with_capacity(packets.len() / 3), Compression::fast());
         let member = encoder.write_all(packets).and_then(|()| encoder.finish());
         let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Ok(Err(error)) = file.as_mut().map(|file| file.write_all(&member?)) {
+        let write = |(file, capacity): &mut (File, u64)| {
+            let member = member?;
+            *capacity = capacity.checked_sub(member.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
+            file.write_all(&member)
+        };
+        if let Ok(Err(error)) = file.as_mut().map(write) {
             *file = Err(error);
         }
     }
 
-    /// Ends the writing.
-    pub(crate) fn slices_written(&self) -> io::Result<u64> {
+    /// Those of the sequences that have been flushed.
+    pub(crate) fn slices(&self) -> u64 {
+        self.slices.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn finish(&self) -> io::Result<()> {
         let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        std::mem::replace(&mut *file, Err(io::ErrorKind::BrokenPipe.into()))
-            .map(|_| self.slices.load(Ordering::Relaxed))
+        std::mem::replace(&mut *file, Err(io::ErrorKind::BrokenPipe.into())).map(drop)
     }
 }
 
@@ -69,7 +83,7 @@ pub(crate) struct Label {
 }
 
 pub(crate) struct Sequence<'a> {
-    output: &'a Output<'a>,
+    output: &'a Output,
     default_track: u64,
     time: Nanos,
     packets: Vec<u8>,
@@ -87,7 +101,7 @@ pub(crate) struct Sequence<'a> {
 }
 
 impl<'a> Sequence<'a> {
-    pub(crate) fn new(output: &'a Output<'a>, default_track: u64) -> Self {
+    pub(crate) fn new(output: &'a Output, default_track: u64) -> Self {
         let mut sequence = Self {
             output,
             default_track,

@@ -1,11 +1,11 @@
-//! Draws each wait as a Perfetto slice inside its call, and the critical path as a track.
+//! Draws each wait as a Perfetto slice inside its call.
 
 use rustc_hash::FxHashMap;
 
-use super::{Label, Output, Selection, Sequence, Table, Track, Value, tracks};
+use super::{Label, Output, Selection, Sequence, Table, Track, Value};
 use crate::{
-    job::{Job, Nanos, Rank, Span},
-    waits::{LocationIndex, PathLog, PathStep, PlaceId, RankSummary, Shape, Wait, WaitKind, WaitSink, Waiting},
+    job::{Job, Nanos, Span},
+    waits::{LocationIndex, PlaceId, Shape, Wait, WaitKind, WaitSink, Waiting},
 };
 
 pub(crate) struct Waits<'a> {
@@ -21,21 +21,15 @@ pub(crate) struct Waits<'a> {
     has_row: Vec<bool>,
     /// The slices that the budget has left for waits.
     capacity: u64,
-    path: PathLog,
 }
 
 impl<'a> Waits<'a> {
-    pub(crate) fn new(
-        job: &'a Job,
-        waiting: &'a Waiting<'a>,
-        selection: &'a Selection,
-        output: &'a Output<'a>,
-    ) -> Self {
+    pub(crate) fn new(job: &'a Job, waiting: &'a Waiting<'a>, selection: &'a Selection, output: &'a Output) -> Self {
         let mut out = Sequence::new(output, 0);
         let keys = ["caused_by", "caused_at"].map(|key| out.intern(Table::Key, key));
-        let (labels, sites, path) = Default::default();
+        let (labels, sites) = Default::default();
         let (has_row, capacity) = (waiting.locations.table(), selection.max_waits);
-        Self { job, waiting, selection, out, labels, keys, sites, has_row, capacity, path }
+        Self { job, waiting, selection, out, labels, keys, sites, has_row, capacity }
     }
 
     /// For waits that would not nest with the slices of their location.
@@ -49,39 +43,17 @@ impl<'a> Waits<'a> {
         track.uuid(own.rank)
     }
 
-    /// Writes the critical path. The error is its scratch file's.
-    pub(crate) fn finish(mut self, summaries: &[RankSummary]) -> std::io::Result<()> {
-        let window = self.selection.window;
-        let shortest_ns = window.length() / self.selection.max_legs;
-        // From the end to the start. Short legs in a row become one that has no rank.
-        let mut legs: Vec<(Option<Rank>, Span)> = Vec::new();
-        self.path.walk(summaries, |step| {
-            let PathStep::Leg(location, span) = step else { return };
-            let span = Span { begin: span.begin.max(window.begin), end: span.end.min(window.end) };
-            let rank = Some(self.waiting.locations[location].rank).filter(|_| span.length() >= shortest_ns);
-            match legs.last_mut() {
-                _ if span.begin >= span.end => {}
-                Some((last, joined)) if *last == rank => joined.begin = span.begin,
-                _ => legs.push((rank, span)),
-            }
-        })?;
-        self.out.declare(tracks::critical_path());
-        for (rank, span) in legs.into_iter().rev() {
-            let label =
-                self.out.label("critical_path", &rank.map_or("short legs".into(), |rank| format!("Rank {}", rank.0)));
-            rank.inspect(|rank| self.out.annotate_number("rank", rank.0.into()));
-            self.out.slice(tracks::CRITICAL_PATH, label, span.begin, span.end);
-        }
+    pub(crate) fn finish(mut self) {
         self.out.flush();
-        Ok(())
     }
 }
 
 impl WaitSink for Waits<'_> {
-    const WANTS_SEGMENTS: bool = false;
+    fn wants_segments(&self) -> bool {
+        false
+    }
 
-    fn wait(&mut self, wait @ Wait { kind, span, interval, cause, .. }: &Wait) {
-        self.path.wait(wait);
+    fn wait(&mut self, Wait { kind, span, interval, cause, .. }: &Wait) {
         let locations = &self.waiting.locations;
         let own = &locations[interval.location];
         // Perfetto would put a slice that begins with its call around it.

@@ -3,6 +3,8 @@
 //! The host hears of each reading of the timer a little after it was taken. So the offset is the least difference seen,
 //! which is allowed to creep up as the two clocks drift apart.
 
+use serde::{Deserialize, Serialize};
+
 use crate::job::{Nanos, Span};
 
 /// One part in this many, which is more than two crystals differ by.
@@ -13,7 +15,7 @@ const SETTLED_RISE_NS: i128 = 2000;
 /// Far more than a timer's resolution, and than the host's cores disagree.
 const SLACK_NS: u64 = 200_000;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct DeviceClock {
     /// The offset, and when it was found.
     known: Option<(i128, Nanos)>,

@@ -7,6 +7,7 @@ use commtrace_format::{
     TimerFaults,
 };
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Doubt, Enqueue, Execution, Kind, Timing, Work,
@@ -17,6 +18,7 @@ use super::{
 use crate::{
     job::{Member, Nanos, Span},
     ops::{Arrival, CallState, CollectivePart, MatchEvent, Observer, Origin, Outgoing, Rendezvous},
+    saved::{Saved, saved_fields},
     trace::Ending,
 };
 
@@ -33,6 +35,7 @@ fn key_of(work: &Work) -> Key {
 }
 
 /// One run of one call's work. A collective that is made of sends and receives has a launch for each.
+#[derive(Serialize, Deserialize)]
 struct Kernel {
     work: Work,
     run: Run,
@@ -50,6 +53,7 @@ struct Kernel {
 }
 
 /// A kernel of which nothing more will be heard.
+#[derive(Serialize, Deserialize)]
 struct EndedKernel {
     execution: Execution,
     launched: Nanos,
@@ -82,6 +86,15 @@ pub(crate) struct Devices<'a> {
     /// `None` once calls have been lost.
     channel_counts: Option<FxHashMap<(GroupId, Kind), u64>>,
     clocks: FxHashMap<Result<u32, GroupId>, DeviceClock>,
+}
+
+impl Saved for Devices<'_> {
+    saved_fields! {
+        values: timers, waiting, order, kernels, kernels_made, by_event, in_parts, in_doubt, message_sequences,
+            channel_counts, clocks;
+        parts:;
+        unsaved: member, has_profiler, has_timers, aligns_clocks, sees_calls, faults;
+    }
 }
 
 impl<'a> Devices<'a> {

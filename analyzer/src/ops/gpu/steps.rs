@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use commtrace_format::{Action, Call, Field, FunctionId, Layout};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     job::{Nanos, Span},
@@ -13,6 +14,7 @@ use crate::{
 const MAX_OPEN: usize = 1 << 16;
 const MAX_UPDATES: usize = 64;
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Step {
     pub function: FunctionId,
     pub span: Span,
@@ -23,7 +25,7 @@ pub(crate) struct Step {
 }
 
 /// By their events.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Steps(BTreeMap<u64, Step>);
 
 impl Steps {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use commtrace_format::{Action, CollectiveKind, Layout, LocationId, Milestone, Pattern};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{Enqueue, Execution, Kind, Work};
 use crate::job::{GroupIndex, Member};
@@ -36,7 +37,7 @@ pub(crate) struct Streams {
 }
 
 /// The calls between a thread's `ncclGroupStart` and `ncclGroupEnd` are one batch. Any other is a batch of its own.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct StreamGroups {
     pub(super) batch: u64,
     depths: FxHashMap<LocationId, u32>,

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use commtrace_format::{CollectiveKind, Library, TimerFaults};
+use serde::{Deserialize, Serialize};
 
 use super::{Doubt, Enqueue, Work};
 use crate::job::Nanos;
@@ -32,7 +33,7 @@ pub(crate) fn faults_of(library: Option<&Library>) -> TimerFaults {
 }
 
 /// What was read for one launch, or for all the launches of a collective that is made of sends and receives.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Reading {
     /// How many slots the communicator had used, with its first launch and with its last.
     pub slots: [u64; 2],
@@ -60,6 +61,7 @@ impl Reading {
 }
 
 /// One communicator's timers. `T` is what waits for a verdict on a reading.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Timers<T> {
     faults: TimerFaults,
     slots_used: u64,

@@ -18,7 +18,7 @@ pub(crate) enum Kind {
     Receive(i64),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Work {
     pub layer: Layer,
     pub group: GroupId,
@@ -32,7 +32,7 @@ pub(crate) struct Work {
     pub is_root: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Enqueue {
     pub origin: Origin,
     pub span: Span,
@@ -73,7 +73,7 @@ pub enum Timing {
 }
 
 /// Why the timers that the profiler gave may be another kernel's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Doubt {
     /// The library has lost count of the communicator's kernels, for good.
     OutOfStep,
@@ -82,7 +82,7 @@ pub(crate) enum Doubt {
 }
 
 /// What the profiler told.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Run {
     /// The ids of texts, or 0.
     pub algorithm: u64,
@@ -99,6 +99,7 @@ pub(crate) struct Run {
 }
 
 /// At least one of the call and the run is known.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Execution {
     pub work: Work,
     pub call: Option<Enqueue>,

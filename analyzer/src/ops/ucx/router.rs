@@ -5,6 +5,7 @@ use commtrace_format::{ChannelSum, Direction, Envelope, GroupId, Tally, port};
 use crate::{
     job::{Address, Job, Member, Nanos},
     ops::{Contents, End, MatchEvent, Outgoing, Released, UcxEvent},
+    saved::{Saved, saved_fields},
 };
 
 pub(crate) struct UcxRouter<'a> {
@@ -16,6 +17,14 @@ pub(crate) struct UcxRouter<'a> {
     pub now: Nanos,
     /// Receives must stay in their order when they are sorted by time.
     last_arrival: Nanos,
+}
+
+impl Saved for UcxRouter<'_> {
+    saved_fields! {
+        values: is_in_step, now, last_arrival;
+        parts:;
+        unsaved: job, member;
+    }
 }
 
 impl<'a> UcxRouter<'a> {

@@ -1,5 +1,7 @@
 //! Turns one rank's calls into graph nodes, with the edges among them.
 
+mod taking;
+
 use std::{
     ops::Range,
     sync::atomic::{AtomicI64, Ordering},
@@ -8,18 +10,19 @@ use std::{
 use commtrace_format::{Action, Completion, Field, Layer, Layout, LocationId, Outcome, Pattern, Posting, Properties};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
+pub(crate) use taking::{Mark, RankTasks};
 
 use super::{
-    Buffer, Cursor, Edge, EdgeKind, List, Node, NodeId, Owner, Role, State,
+    Buffer, Cursor, List, Node, NodeId, Owner, Role, State,
     hints::OrderingHints,
     labels::Subject,
     nesting::Nesting,
     operations::{Numbers, Operations, Shape},
-    streams::Streams,
+    streams::{Streams, key_of},
 };
 use crate::{
     job::{GroupIndex, Job, Member, Nanos, Rank, Span},
-    ops::{CallState, CallView, Enqueue, Execution, Finished, Observer, Poster, Region, Rules, Work},
+    ops::{CallState, CallView, Enqueue, Execution, Finished, Notes, Observer, Poster, Region, Rules, Work},
     trace::{Ending, Gap},
 };
 
@@ -77,15 +80,16 @@ struct InFlight {
 pub(crate) struct Tasks<'a> {
     member: &'a Member,
     scope: Scope<'a>,
-    pub operations: Operations<'a>,
-    pub ordering: OrderingHints,
+    operations: Operations<'a>,
+    ordering: OrderingHints,
     streams: Streams,
     /// Boxed, since each call takes its thread out for a while.
     threads: FxHashMap<LocationId, Box<Thread>>,
     posted: Vec<Posted>,
     /// Receives that a probe has posted. Their nodes belong to the call that names their buffer.
     claims: FxHashMap<u64, Posting>,
-    enqueued: Vec<Work>,
+    /// What the current call has enqueued. `None` for work of which nothing more will be told.
+    enqueued: Vec<Option<Work>>,
     in_flight: FxHashMap<u64, InFlight>,
     has_finished: bool,
     /// No runtime lies above UCX, so an active message arrives in a handler of the program's.
@@ -140,7 +144,7 @@ impl<'a> Tasks<'a> {
         if !is_in_scope || region.is_some() && thread.open_regions == 0 {
             return false;
         }
-        let is_below_limit = self.operations.locations.nodes.len() < max_nodes;
+        let is_below_limit = (self.operations.locations.next_id() as usize) < max_nodes;
         if !is_below_limit {
             stopped_at.fetch_min(span.begin.0, Ordering::Relaxed);
         }
@@ -161,20 +165,23 @@ impl<'a> Tasks<'a> {
         let (result, locations) = (add(&mut self.operations, cursor), &mut self.operations.locations);
         thread.joins.sort_unstable();
         thread.joins.dedup();
-        let joins = thread.joins.drain(..).filter(|&join| locations.nodes[join as usize].location != cursor.location);
-        locations.edges.extend(joins.map(|join| Edge::new(join, first, EdgeKind::Dependency)));
-        let node = &mut locations.nodes[first as usize];
-        node.opens_call = true;
-        if let Some((polls @ 1.., ..)) = thread.polls.take() {
-            node.rare_mut().failed_polls = polls;
+        for join in thread.joins.drain(..) {
+            if locations.location_of(join) != Some(cursor.location) {
+                locations.add_edge(join, first);
+            }
         }
+        let polls = thread.polls.take().map_or(0, |(polls, ..)| polls);
+        locations.update(first..first + 1, |node| {
+            node.opens_call = true;
+            (polls > 0).then(|| node.rare_mut().failed_polls = polls);
+        });
         result
     }
 
     fn add_call(&mut self, view: &CallView, thread: &mut Thread, subject: &Subject) {
         let (&CallView { call, layout, location, .. }, groups) = (view, &view.state.stream_groups);
         let first = self.operations.locations.next_id();
-        let mut flushed = self.operations.epochs.flush(self.member, view);
+        let mut flushed = self.operations.ends.epochs.flush(self.member, view);
         let is_immediate = layout.results.has(Field::Request) || layout.action == Action::Start;
         if !is_immediate {
             thread.joins.append(&mut flushed);
@@ -201,15 +208,15 @@ impl<'a> Tasks<'a> {
                 Some(None) => {}
                 Some(Some(shape)) if layout.args.has(Field::Stream) => {
                     let stream = (layout.layer, layout.args.get(call.args, Field::Stream));
-                    let (is_grouped, work) = (groups.is_grouped(location, layout), self.enqueued.get(index));
+                    let (is_grouped, work) =
+                        (groups.is_grouped(location, layout), self.enqueued.get(index).and_then(Option::as_ref));
                     let mut cursor = self.streams.begin(is_grouped, stream, &mut self.operations.locations, first);
                     self.operations.add(&mut cursor, view, subject, shape, numbers);
                     self.streams.end(location, stream, &mut self.operations.locations, begin, work);
                     continue;
                 }
                 Some(Some(shape)) => {
-                    let (own, locations) =
-                        (self.operations.locations.nodes[first as usize].location, &mut self.operations.locations);
+                    let (own, locations) = (thread.cursor.map_or(0, |it| it.location), &mut self.operations.locations);
                     let queue = match shape {
                         Shape::Access => *thread.access_queue.get_or_insert_with(|| locations.take_queue(own)),
                         _ => flight.queue.insert((own, locations.take_queue(own))).1,
@@ -236,22 +243,24 @@ impl<'a> Tasks<'a> {
         }
         if !call.returned || view.has_failed() {
             let state = if call.returned { State::Failed } else { State::Unfinished };
-            self.operations.locations.nodes[first as usize..].iter_mut().for_each(|node| node.state = state);
+            self.operations.locations.update(first..self.operations.locations.next_id(), |node| node.state = state);
         }
     }
 
     /// `joins` is of the thread on which it completed.
     fn finish(&mut self, flight: InFlight, End { completed, state, received }: End, joins: &mut Vec<NodeId>) {
         let (InFlight { nodes, flushed, queue, receives_into }, locations) = (flight, &mut self.operations.locations);
-        for node in &mut locations.nodes[nodes.start as usize..nodes.end as usize] {
+        locations.update(nodes.clone(), |node| {
             node.state = state;
             if let Some((_, time)) = completed.filter(|_| queue.is_some()) {
                 node.span.end = node.span.end.max(time);
             }
-        }
+        });
         if let Some((buffer, (peer, bytes))) = receives_into.zip(received) {
-            let wait = &mut locations.nodes[nodes.end as usize - 1];
-            (wait.peer, wait.bytes, wait.slices[0]) = (peer, bytes, buffer.slice(List::Destination, bytes));
+            let slice = buffer.slice(List::Destination, bytes);
+            locations.update(nodes.end - 1..nodes.end, |wait| {
+                (wait.peer, wait.bytes, wait.slices[0]) = (peer, bytes, slice)
+            });
         }
         queue.inspect(|&(own, queue)| locations.free_queue(own, queue));
         if completed.is_some() {
@@ -262,15 +271,16 @@ impl<'a> Tasks<'a> {
 }
 
 impl Observer for Tasks<'_> {
-    const WANTS_ALL_GROUPS: bool = true;
+    fn shared_group_edge(&mut self, view: &CallView) {
+        self.call(view);
+    }
 
     fn call(&mut self, view: &CallView) {
         let CallView { call, layout, location, span, .. } = view;
         let mut thread = self.threads.remove(location).unwrap_or_default();
         while let Some((_, nodes)) = thread.inner.pop_if(|(depth, _)| !layout.is_inner && *depth > call.depth) {
-            for node in &mut self.operations.locations.nodes[nodes.start as usize..nodes.end as usize] {
-                node.label = self.operations.labels.within(&node.label, *view.origin);
-            }
+            let Operations { locations, labels, .. } = &mut self.operations;
+            locations.update(nodes, |node| node.label = labels.within(&node.label, *view.origin));
         }
         if call.depth == 0 {
             thread.inner.clear();
@@ -283,7 +293,7 @@ impl Observer for Tasks<'_> {
                 self.shows(&thread, if view.is_last { Span { end: Nanos(Nanos::LIMIT), ..*span } } else { *span });
             self.operations.note_prepared(view, &subject);
             if !is_shown {
-                thread.joins.append(&mut self.operations.epochs.flush(self.member, view));
+                thread.joins.append(&mut self.operations.ends.epochs.flush(self.member, view));
                 if view.state.stream_groups.ends_group(*location, layout) {
                     self.streams.close_group(*location, &mut self.operations.locations, None);
                 }
@@ -310,17 +320,15 @@ impl Observer for Tasks<'_> {
         self.enqueued.clear();
     }
 
-    fn posted(&mut self, by: &Poster, serial: u64, posting: &Posting) -> u32 {
+    fn posted(&mut self, by: &Poster, serial: u64, posting: &Posting, _: &mut Notes) {
         match by.layout.action {
             Action::Claim => _ = self.claims.insert(by.operation, *posting),
             _ => self.posted.push(Posted::new(by, serial, *posting)),
         }
-        0
     }
 
-    fn adopted(&mut self, by: &Poster) -> u32 {
+    fn adopted(&mut self, by: &Poster, _: &mut Notes) {
         self.posted.extend(self.claims.remove(&by.operation).map(|posting| Posted::new(by, 0, posting)));
-        0
     }
 
     fn noticed(&mut self, mark: &CallView) {
@@ -360,10 +368,11 @@ impl Observer for Tasks<'_> {
     }
 
     fn enqueued(&mut self, work: &Work, _: &Enqueue) {
-        self.enqueued.push(*work);
+        self.enqueued.push(Some(*work));
     }
 
     fn executed(&mut self, execution: &Execution) {
+        self.enqueued.last_mut().map(|last| last.take_if(|work| key_of(work) == key_of(&execution.work)));
         self.streams.executed(execution, &mut self.operations.locations, self.has_finished);
     }
 
