@@ -74,6 +74,17 @@ impl Bench<'_> {
             "\nThe ping-pong's 4 million calls: report {ours:.2} s, otf2-print --silent on EZTrace's trace {theirs:.2} s"
         );
 
+        let run = |options: &'static [&str]| {
+            move || {
+                let mut run = Command::new(self.commtrace);
+                run.args(["run", "--overwrite", "-o", "trace"]).args(options).envs(ON_ONE_HOST).current_dir(self.dir);
+                Ok(measure(run.args("-- timeout 300 mpirun.openmpi --allow-run-as-root -n 2 ./ping_pong".split(' ')))?
+                    .1)
+            }
+        };
+        let [whole, recording] = in_turns([&run(&[]), &run(&["--no-export"])])?;
+        println!("run's summary, findings and timeline of it: {:.2} s", whole - recording);
+
         self.job("2", Some(&[]), &["./datatypes"])?;
         let seconds = ["report", "check", "export -o timeline"].map(|words| move || Ok(self.read(words)?.1));
         let [report, check, export] = in_turns([&seconds[0], &seconds[1], &seconds[2]])?;

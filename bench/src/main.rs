@@ -45,6 +45,11 @@ enum Benchmark {
         /// Write the trace here, and keep it
         #[arg(long)]
         keep: Option<PathBuf>,
+        #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+        runs: u8,
+        /// Only the tasks whose name contains this
+        #[arg(long, default_value = "")]
+        only: String,
     },
     /// How the report grows with ranks, calls and workers; it needs 10 GiB in TMPDIR
     Scale {
@@ -77,7 +82,9 @@ fn main() -> Result<()> {
     let commtrace = std::env::current_exe()?.with_file_name("commtrace");
     match Benchmark::parse() {
         Benchmark::Overhead { rounds, only } => overhead::run(&commtrace, rounds.into(), &only),
-        Benchmark::Reading { calls, ranks, keep } => reading::run(&commtrace, calls, ranks, keep),
+        Benchmark::Reading { calls, ranks, keep, runs, only } => {
+            reading::run(&commtrace, calls, ranks, keep, runs, &only)
+        }
         Benchmark::Scale { ranks, millions, workers, runs } => {
             scale::run(&commtrace, ranks.zip(millions).map_or(scale::SIZES.into(), |size| vec![size]), &workers, runs)
         }

@@ -12,6 +12,7 @@ use anyhow::{Result, ensure};
 use crate::{bytes_under, median, workload};
 
 const RUNS: usize = 3;
+const ONE_CORE: &str = "report, on one core";
 
 /// The command's stdout and stderr, its seconds, and its peak memory in MiB.
 pub fn measure(command: &mut Command) -> Result<(String, f64, f64)> {
@@ -28,7 +29,7 @@ pub fn measure(command: &mut Command) -> Result<(String, f64, f64)> {
     Ok((text, start.elapsed().as_secs_f64(), usage.ru_maxrss as f64 / 1024.0))
 }
 
-pub fn run(commtrace: &Path, calls: u64, ranks: u32, keep: Option<PathBuf>) -> Result<()> {
+pub fn run(commtrace: &Path, calls: u64, ranks: u32, keep: Option<PathBuf>, runs: u8, only: &str) -> Result<()> {
     ensure!(ranks > 0 && ranks.is_multiple_of(4), "the number of ranks must be a multiple of 4");
     let scratch = tempfile::tempdir()?;
     let (dir, timeline) = (keep.unwrap_or(scratch.path().join("trace")), scratch.path().join("timeline"));
@@ -45,25 +46,33 @@ pub fn run(commtrace: &Path, calls: u64, ranks: u32, keep: Option<PathBuf>) -> R
     let check_budget = |text: &str| Ok(text.contains("merged into summary slices") || check_full(text)?);
     let timeline = timeline.display().to_string();
     type Check<'a> = &'a dyn Fn(&str) -> Result<bool>;
-    let check_clean = |text: &str| Ok(text.contains("Nothing wrong was found"));
+    let check_clean = |text: &str| Ok(text.contains("0 errors") && !text.contains("skipped"));
+    let check_window = |text: &str| Ok(text.contains(" arrows") && !text.contains("merged"));
+    let window = ["export", "--from", "20ms", "--to", "30ms", "-o", &timeline];
     // Each with whether the index is used. The median of those runs is one that finds it.
-    let tasks: [(&str, &[&str], &str, Check); 6] = [
+    let tasks: [(&str, &[&str], &str, Check); 9] = [
         ("report", &["report", "--json"], "off", &check_report),
+        (ONE_CORE, &["report", "--json"], "off", &check_report),
         ("report, from the index", &["report", "--json"], "on", &check_report),
         ("check", &["check"], "off", &check_clean),
         ("check, from the index", &["check"], "on", &check_clean),
         ("export, every call", &["export", "--max-slices", "0", "-o", &timeline], "off", &check_full),
         ("export, default budget", &["export", "-o", &timeline], "off", &check_budget),
+        ("export, 10 ms", &window, "off", &check_window),
+        ("export, 10 ms, from the index", &window, "on", &check_window),
     ];
     println!("| Task | Seconds | Million calls per second | Peak MiB |\n|---|---|---|---|");
-    for (name, arguments, index, check) in tasks {
-        let runs = (0..RUNS)
-            .map(|_| measure(Command::new(commtrace).args(arguments).arg(&dir).env("COMMTRACE_INDEX", index)))
-            .collect::<Result<Vec<_>>>()?;
-        ensure!(check(&runs[RUNS - 1].0)?, "{name} does not give the workload's totals: {:.2000}", runs[0].0);
+    for (name, arguments, index, check) in tasks.into_iter().filter(|task| task.0.contains(only)) {
+        let once = |_| {
+            let mut command = Command::new(if name == ONE_CORE { Path::new("taskset") } else { commtrace });
+            command.args((name == ONE_CORE).then_some([Path::new("-c"), Path::new("0"), commtrace]).iter().flatten());
+            measure(command.args(arguments).arg(&dir).env("COMMTRACE_INDEX", index))
+        };
+        let runs = (0..if index == "on" { RUNS } else { runs.into() }).map(once).collect::<Result<Vec<_>>>()?;
+        ensure!(check(&runs[runs.len() - 1].0)?, "{name} does not give the workload's totals: {:.2000}", runs[0].0);
         let seconds = median(runs.iter().map(|run| run.1).collect());
         let peak = median(runs.iter().map(|run| run.2).collect());
-        println!("| {name} | {seconds:.2} | {:.1} | {peak:.0} |", totals.calls as f64 / seconds / 1e6);
+        println!("| {name} | {seconds:.3} | {:.1} | {peak:.0} |", totals.calls as f64 / seconds / 1e6);
     }
     Ok(())
 }

@@ -79,6 +79,8 @@ pub struct CallReader {
     signatures: Vec<Signature>,
     arena: Vec<u64>,
     open: Vec<Entry>,
+    /// The arguments of the next entry, if they are not its signature's.
+    values: Option<Span>,
     current: (Entry, Exit),
     request_lists: RequestLists,
 }
@@ -122,7 +124,7 @@ impl CallReader {
         }
         self.arena.clear();
         self.arena.extend(kept);
-        self.current = Default::default();
+        (self.current, self.values) = Default::default();
     }
 
     #[inline(always)]
@@ -150,6 +152,7 @@ impl CallReader {
         self.signatures.clear();
         self.arena.clear();
         self.open.clear();
+        self.values = None;
         self.request_lists = RequestLists::default();
         for &SpanningCall { function, site, begin, ref args } in spanning {
             let span = Span { start: self.arena.len() as u32, length: args.len() as u32 };
@@ -201,10 +204,11 @@ impl CallReader {
         self.input.bytes
     }
 
-    /// The slot of the current call's signature, if a call in the shortest form with that slot would repeat this call.
-    pub fn repeatable_slot(&self) -> Option<u32> {
+    /// The slot of the current call's signature, and whether a call in the shortest form with that slot would repeat this call.
+    pub fn slot(&self) -> Option<(u32, bool)> {
         let (entry, exit) = &self.current;
-        entry.slot.filter(|&slot| exit.returned && self.signature(slot).is_some_and(|it| it.results == exit.results))
+        let is_same = |it: &Signature| (it.args, it.results) == (entry.args, exit.results);
+        entry.slot.map(|slot| (slot, exit.returned && self.signature(slot).is_some_and(is_same)))
     }
 
     /// Steps over the calls that come next and are written in the shortest form, up to byte `limit` or to the first that
@@ -272,6 +276,11 @@ impl CallReader {
                 self.places.push(self.signatures.len() as u32);
                 self.signatures.push(Signature { slot, site, args: state.args, results: Span::default() });
             }
+            kind::VALUES => {
+                let state = self.sites.get_mut(self.input.number::<usize>()?).ok_or(Malformed)?;
+                state.args = self.input.differences(&mut self.arena, state.args)?;
+                self.values = Some(state.args);
+            }
             kind::LONG_ENTER => {
                 let (slot, ticks) = (self.input.number()?, self.input.varint()?);
                 self.enter(slot, ticks)?;
@@ -299,8 +308,9 @@ impl CallReader {
         self.clock = self.clock.plus(Ticks(ticks));
         // The writer was stopped between counting this poll and taking its entry back.
         let already_counted = self.clock < self.last_poll_end && self.input.peek().is_none();
+        let args = self.values.take().unwrap_or(signature.args);
         if !already_counted {
-            self.open.push(Entry { function, site, args: signature.args, begin: self.clock, slot: Some(slot) });
+            self.open.push(Entry { function, site, args, begin: self.clock, slot: Some(slot) });
         }
         Ok(())
     }

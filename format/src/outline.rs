@@ -84,6 +84,7 @@ impl Outline {
                 input.skip_varints(1).and_then(|()| input.skip_differences())?;
                 self.last_parts.push(0);
             }
+            kind::VALUES => input.skip_varints(1).and_then(|()| input.skip_differences())?,
             kind::LONG_ENTER => {
                 let slot = input.number()?;
                 return input.skip_varints(1).map(|()| self.enter(slot));

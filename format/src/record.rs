@@ -18,6 +18,7 @@ pub(crate) mod kind {
     pub const POLLS: u8 = 6 << 2;
     pub const THREAD: u8 = 7 << 2;
     pub const SIMILAR_SITE: u8 = 8 << 2;
+    pub const VALUES: u8 = 9 << 2;
     /// Kinds from here on start with their length, so that a reader can skip the ones it does not know.
     pub const FIRST_SKIPPABLE: u8 = 32 << 2;
     pub const REQUEST_LIST: u8 = FIRST_SKIPPABLE;

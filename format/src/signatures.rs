@@ -121,14 +121,19 @@ impl Signatures {
     #[inline(always)]
     pub fn set_results(&mut self, slot: u16, results: &[u64]) -> Span {
         self.get_mut(slot).results_version += 1;
-        let mut span = self.get(slot).results;
-        if span.length as usize == results.len() {
-            self.arena[span.range()].iter_mut().zip(results).for_each(|(known, new)| *known = word_by_word(*new));
-        } else {
-            span = self.store(results);
-            self.get_mut(slot).results = span;
-        }
+        let span = self.replace(self.get(slot).results, results);
+        self.get_mut(slot).results = span;
         span
+    }
+
+    /// Overwrites the words at `place`, or stores them anew if that has another length.
+    #[inline(always)]
+    pub fn replace(&mut self, place: Span, words: &[u64]) -> Span {
+        if place.length as usize != words.len() {
+            return self.store(words);
+        }
+        self.arena[place.range()].iter_mut().zip(words).for_each(|(known, new)| *known = word_by_word(*new));
+        place
     }
 
     #[inline(always)]

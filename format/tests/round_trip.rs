@@ -71,6 +71,8 @@ fn read_now(encoder: &mut Encoder<MemorySink>) -> Vec<Seen> {
 #[derive(Clone, Debug)]
 enum Step {
     Enter(u16, u64, Vec<u64>),
+    /// As the last call of three arguments, but with these.
+    Vary([u64; 3]),
     Exit(Vec<u64>),
     Seal,
 }
@@ -85,7 +87,9 @@ fn words() -> impl Strategy<Value = Vec<u64>> {
 fn steps() -> impl Strategy<Value = Vec<(Step, u64)>> {
     let step = prop_oneof![
         20 => (1..3u16, 0..3u64, words()).prop_map(|(function, site, args)| Step::Enter(function, site, args)),
-        24 => words().prop_map(Step::Exit),
+        10 => (1..3u16, 0..3u64, vec(0..2u64, 3)).prop_map(|(function, site, args)| Step::Enter(function, site, args)),
+        10 => prop::array::uniform3(prop_oneof![0..2u64, any::<u64>()]).prop_map(Step::Vary),
+        44 => words().prop_map(Step::Exit),
         1 => Just(Step::Seal),
     ];
     vec((step, prop_oneof![6 => 0..100u64, 2 => 0..400_000u64, 1 => 0..1u64 << 45]), 0..150)
@@ -95,14 +99,22 @@ proptest! {
     #[test]
     fn calls_come_back_as_they_were_written(steps in steps()) {
         let mut encoder = Encoder::in_memory(MemorySink::default());
-        let (mut now, mut open, mut expected) = (1, Vec::new(), Vec::new());
+        let (mut now, mut open, mut expected, mut like) = (1, Vec::new(), Vec::new(), None);
         for (step, delay) in steps {
             now += delay;
             match step {
                 Step::Enter(function, site, args) => {
                     let call = encoder.enter(FunctionId(function), site, &args, || Ticks(now));
+                    like = if args.len() == 3 { Some((call, function, site, args.clone())) } else { like };
                     open.push((call, Seen { function, site, depth: open.len() as u32, span: (now, 0), args, results: None, count: 1 }));
                 }
+                Step::Vary(args) => if let Some((earlier, function, site, ref known)) = like
+                    && let Some(slot) = encoder.slot_of(earlier)
+                    && encoder.write_values(slot, |given| (given == &known[..]).then_some(args).or_else(|| panic!("{given:?}"))).is_some()
+                {
+                    let call = encoder.enter_slot(slot, false, Ticks(now));
+                    open.push((call, Seen { function, site, depth: open.len() as u32, span: (now, 0), args: args.into(), results: None, count: 1 }));
+                },
                 Step::Exit(results) => if let Some((call, seen)) = open.pop() {
                     encoder.exit(call, &results, Ticks(now));
                     expected.push(Seen { span: (seen.span.0, now), results: Some(results), ..seen });

@@ -11,6 +11,7 @@ mod harness;
 mod index;
 mod install;
 mod launch;
+mod long;
 mod mpi;
 mod paths;
 mod perfetto_schema;

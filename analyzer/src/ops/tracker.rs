@@ -19,6 +19,8 @@ use crate::{
     trace::{Event, Gap},
 };
 
+const GUESSES: usize = 64;
+
 /// Requests stay in one place from their posting to their completion, since they are too large to move about.
 #[derive(Default, Serialize, Deserialize)]
 struct InFlight {
@@ -62,6 +64,8 @@ pub(crate) struct Tracker<'a, O> {
     member: &'a Member,
     handler: CompletionHandler<'a, O>,
     origin_numbers: FxHashMap<(FunctionId, Site), usize>,
+    /// By a few bits of the site, which spares most calls the map.
+    origin_guesses: [u32; GUESSES],
     in_flight: InFlight,
     regions: Regions,
     devices: Devices<'a>,
@@ -85,7 +89,7 @@ impl<O> Saved for Tracker<'_, O> {
         values: origin_numbers, in_flight, regions, steps, own_locations, state, started, sends, operations, calls_read,
             has_gaps;
         parts: handler, devices;
-        unsaved: job, member, aligns_clocks, may_cancel;
+        unsaved: job, member, aligns_clocks, may_cancel, origin_guesses;
     }
 }
 
@@ -97,6 +101,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
             member,
             handler: CompletionHandler::new(job, member, observer, messages),
             origin_numbers: FxHashMap::default(),
+            origin_guesses: [0; _],
             in_flight: InFlight::default(),
             regions: Regions::default(),
             devices: Devices::new(member, aligns_clocks),
@@ -211,12 +216,16 @@ impl<'a, O: Observer> Tracker<'a, O> {
 
     #[inline(always)]
     fn origin(&mut self, function: FunctionId, site: Site) -> usize {
-        self.origin_numbers.get(&(function, site)).copied().unwrap_or_else(|| {
-            let number = self.handler.origins.len();
-            self.handler.origins.push(Origin { number, function, site });
-            self.origin_numbers.insert((function, site), number);
-            number
-        })
+        let guess = &mut self.origin_guesses
+            [(site.offset as usize ^ (site.offset >> 6) as usize ^ usize::from(function.0)) % GUESSES];
+        if self.handler.origins.get(*guess as usize).is_none_or(|it| (it.function, it.site) != (function, site)) {
+            let origins = &mut self.handler.origins;
+            *guess = *self.origin_numbers.entry((function, site)).or_insert_with(|| {
+                origins.push(Origin { number: origins.len(), function, site });
+                origins.len() - 1
+            }) as u32;
+        }
+        *guess as usize
     }
 
     #[inline(always)]

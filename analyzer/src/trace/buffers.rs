@@ -104,7 +104,7 @@ impl<'a> BufferCheck<'a> {
             if let Err(fault) = calls.observe(&call, starts_process) {
                 break Some(fault);
             }
-            calls.remember(reader.repeatable_slot());
+            calls.remember(reader.slot());
             // A call is seen only at its end, so those inside it count only with it.
             if call.returned && call.depth <= outer_calls {
                 outer_calls = call.depth;
@@ -204,11 +204,16 @@ impl<'a> Calls<'a> {
         Self { check, max_bytes: MAX_BYTES, requests, changes, sound_calls, doubt: None }
     }
 
-    /// Keeps the call that was observed last.
-    fn remember(&mut self, slot: Option<u32>) {
-        let Some(slot) = slot.map(|it| it as usize) else { return };
+    /// Keeps the call that was observed last, if its slot's next call can repeat it.
+    fn remember(&mut self, slot: Option<(u32, bool)>) {
+        let Some((slot, is_repeatable)) = slot.map(|(slot, is_repeatable)| (slot as usize, is_repeatable)) else {
+            return;
+        };
         self.sound_calls.resize(self.sound_calls.len().max(slot + 1), None);
-        self.sound_calls[slot].get_or_insert_default().clone_from(&self.changes);
+        match is_repeatable {
+            true => self.sound_calls[slot].get_or_insert_default().clone_from(&self.changes),
+            false => self.sound_calls[slot] = None,
+        }
     }
 
     /// False if the call has to be observed in full.

@@ -1,14 +1,21 @@
 //! Brings the members' parts in each collective together, and finds whom each of them waited for.
 
 use commtrace_format::Pattern;
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
-use super::{BlockingInterval, Dependencies, Dependency, Locations, MIN_STALL_NS, Point, Proof, WaitKind, log::Part};
+use super::{
+    BlockingInterval, Dependencies, Dependency, Locations, MIN_STALL_NS, Point, Proof, WaitKind,
+    log::{Log, Part},
+};
 use crate::{
     job::{GroupIndex, Job, Nanos},
     ops::CollectiveId,
     saved::{Saved, saved_fields},
 };
+
+const SHARDS: usize = 8;
 
 type Completed = (Part, BlockingInterval);
 
@@ -17,7 +24,13 @@ pub(crate) struct Collectives<'a> {
     locations: &'a Locations,
     /// How many of each group's members are in the trace, and how many it has.
     sizes: FxHashMap<GroupIndex, (usize, usize)>,
+    shards: [Shard; SHARDS],
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Shard {
     open: FxHashMap<CollectiveId, Vec<Completed>>,
+    #[serde(skip)]
     spare: Vec<Vec<Completed>>,
 }
 
@@ -27,9 +40,9 @@ fn order(point: &Point) -> (Nanos, u32) {
 
 impl Saved for Collectives<'_> {
     saved_fields! {
-        values: open;
+        values: shards;
         parts:;
-        unsaved: job, locations, sizes, spare;
+        unsaved: job, locations, sizes;
     }
 }
 
@@ -41,19 +54,34 @@ impl<'a> Collectives<'a> {
                 sizes.entry(group).or_insert((0, own.size as usize + own.remote_size as usize)).0 += 1;
             }
         }
-        Self { job, locations, sizes, open: FxHashMap::default(), spare: Vec::new() }
+        Self { job, locations, sizes, shards: Default::default() }
+    }
+
+    /// Takes a round's parts, each shard's in parallel.
+    pub(crate) fn take(&mut self, logs: &[Log], dependencies: &mut Dependencies) {
+        let (mut shards, mut parts) = (std::mem::take(&mut self.shards), <[Vec<&Completed>; SHARDS]>::default());
+        for part @ (Part { id, .. }, _) in logs.iter().flat_map(|log| &log.parts) {
+            parts[(id.number as usize).wrapping_add(id.group.0 as usize) % SHARDS].push(part);
+        }
+        let found = shards.par_iter_mut().zip(parts).filter(|(_, parts)| !parts.is_empty()).map(|(shard, parts)| {
+            let mut found = Dependencies::default();
+            parts.into_iter().for_each(|part| self.add(shard, part, &mut found));
+            found
+        });
+        found.collect::<Vec<_>>().into_iter().for_each(|found| dependencies.append(found));
+        self.shards = shards;
     }
 
     #[inline]
-    pub(crate) fn add(&mut self, part: Completed, dependencies: &mut Dependencies) {
+    fn add(&self, shard: &mut Shard, part: &Completed, dependencies: &mut Dependencies) {
         let id = part.0.id;
         let Some(&(present, size)) = self.sizes.get(&id.group).filter(|&&(present, _)| present > 1) else {
             return;
         };
-        let parts = self.open.entry(id).or_insert_with(|| self.spare.pop().unwrap_or_default());
-        parts.push(part);
+        let parts = shard.open.entry(id).or_insert_with(|| shard.spare.pop().unwrap_or_default());
+        parts.push(*part);
         if parts.len() >= present
-            && let Some(mut parts) = self.open.remove(&id)
+            && let Some(mut parts) = shard.open.remove(&id)
         {
             match present >= size {
                 true => self.resolve(&mut parts, dependencies),
@@ -61,15 +89,17 @@ impl<'a> Collectives<'a> {
             }
             parts.clear();
             // A small group could get the allocation of a large one, until all were that large.
-            self.spare.extend(Some(parts).filter(|parts| parts.capacity() <= 64));
+            shard.spare.extend(Some(parts).filter(|parts| parts.capacity() <= 64));
         }
     }
 
     /// Gives up on members whose parts have not come, of collectives that the others had left before `time`.
     pub(crate) fn forget_before(&mut self, time: Nanos, dependencies: &mut Dependencies) {
-        let old = self.open.extract_if(|_, parts| parts.iter().all(|(_, interval)| interval.span.end < time));
-        old.for_each(|(_, parts)| wait_for_root(&parts, dependencies));
-        self.spare.truncate(1024);
+        for Shard { open, spare } in &mut self.shards {
+            let old = open.extract_if(|_, parts| parts.iter().all(|(_, interval)| interval.span.end < time));
+            old.for_each(|(_, parts)| wait_for_root(&parts, dependencies));
+            spare.truncate(128);
+        }
     }
 
     fn resolve(&self, parts: &mut [Completed], dependencies: &mut Dependencies) {

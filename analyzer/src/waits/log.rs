@@ -93,6 +93,11 @@ pub(crate) struct Dependencies {
 }
 
 impl Dependencies {
+    pub(crate) fn append(&mut self, mut other: Self) {
+        self.extent.extend(other.extent);
+        self.pending.append(&mut other.pending);
+    }
+
     /// Keeps only a cause that came after its interval began.
     #[inline(always)]
     pub(crate) fn add(&mut self, dependency: Dependency) {

@@ -1,8 +1,12 @@
 //! Finds late senders and late receivers, from each matched message and the calls in which its two ends completed.
 
-use std::collections::VecDeque;
+use std::{
+    collections::VecDeque,
+    sync::atomic::{AtomicI32, Ordering::Relaxed},
+};
 
 use commtrace_format::Layer;
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -45,14 +49,15 @@ impl MessageSink for Pairs {
     }
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Operation {
     posted: Point,
     interval: Option<BlockingInterval>,
     is_synchronous: bool,
     is_buffered: bool,
     is_complete: bool,
-    unmatched_ends: u8,
+    /// Its send and its receive may be matched in different shards.
+    unmatched_ends: AtomicI32,
     /// Its send was matched before it completed.
     has_receiver_in_waiting: bool,
 }
@@ -66,11 +71,19 @@ struct Operations {
     old: FxHashMap<u32, Operation>,
     /// The calls that came after a pause, in order.
     returns: VecDeque<Point>,
+    /// By their notes, the sends that have yet to complete, each with its receive and its message.
+    receivers: FxHashMap<u32, (Receive, Pair)>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Receive {
+    posted: Point,
+    interval: Option<BlockingInterval>,
 }
 
 impl Operation {
     fn is_over(&self) -> bool {
-        self.is_complete && self.unmatched_ends == 0
+        self.is_complete && self.unmatched_ends.load(Relaxed) <= 0
     }
 
     fn lasts_until(&self, time: Nanos) -> bool {
@@ -80,8 +93,48 @@ impl Operation {
 
 impl Operations {
     #[inline(always)]
-    fn get(&mut self, note: u32) -> Option<&mut Operation> {
-        self.recent.get_mut((note.wrapping_sub(self.first) & !HAS_NOTE) as usize).or_else(|| self.old.get_mut(&note))
+    fn position(&self, note: u32) -> usize {
+        (note.wrapping_sub(self.first) & !HAS_NOTE) as usize
+    }
+
+    #[inline(always)]
+    fn get(&self, note: u32) -> Option<&Operation> {
+        self.recent.get(self.position(note)).or_else(|| self.old.get(&note))
+    }
+
+    fn observe(&mut self, log: &Log, found: &mut Found) {
+        for &point in &log.returns {
+            self.returns.insert(self.returns.partition_point(|it| it.time <= point.time), point);
+        }
+        self.recent.extend(log.posts.iter().map(|&Post { arrival, ends, is_synchronous, is_buffered }| Operation {
+            posted: arrival,
+            is_synchronous,
+            is_buffered,
+            interval: None,
+            is_complete: false,
+            unmatched_ends: AtomicI32::new(ends.into()),
+            has_receiver_in_waiting: false,
+        }));
+        for (note, interval) in &log.completions {
+            let position = self.position(*note);
+            let operation = self.recent.get_mut(position).or_else(|| self.old.get_mut(note));
+            // A probe comes first, and is where its receive waited.
+            let Some(operation) = operation.filter(|it| !it.is_complete) else { continue };
+            (operation.interval, operation.is_complete) = (*interval, true);
+            if operation.has_receiver_in_waiting
+                && let Some((receive, pair)) = self.receivers.remove(note)
+            {
+                wait_after_sending(operation, &receive, &pair, found);
+            }
+        }
+    }
+
+    fn await_completion(&mut self, note: u32, receiver: (Receive, Pair)) {
+        let position = self.position(note);
+        if let Some(operation) = self.recent.get_mut(position).or_else(|| self.old.get_mut(&note)) {
+            operation.has_receiver_in_waiting = true;
+        }
+        self.receivers.insert(note, receiver);
     }
 
     /// Drops what is over from the front, and what was posted before `time` and has no match in sight.
@@ -107,18 +160,26 @@ struct Stall {
     bytes: u64,
 }
 
+/// What one shard has found in a round.
+#[derive(Default)]
+struct Found {
+    dependencies: Dependencies,
+    stalls: Vec<Stall>,
+    /// The receives of sends that have yet to complete.
+    receivers: Vec<(Receive, Pair)>,
+    transits: Vec<Transit>,
+}
+
 pub(crate) struct Messages<'a> {
     job: &'a Job,
     /// In the order of the job's members.
     ranks: Vec<Operations>,
-    /// The receives of sends that have yet to complete, each with its message.
-    receivers: FxHashMap<(Rank, u32), (Operation, Pair)>,
     stalls: Vec<Stall>,
 }
 
 impl Saved for Messages<'_> {
     saved_fields! {
-        values: ranks, receivers, stalls;
+        values: ranks, stalls;
         parts:;
         unsaved: job;
     }
@@ -126,68 +187,75 @@ impl Saved for Messages<'_> {
 
 impl<'a> Messages<'a> {
     pub(crate) fn new(job: &'a Job) -> Self {
-        let ranks = job.members.iter().map(|_| Operations::default()).collect();
-        Self { job, ranks, receivers: FxHashMap::default(), stalls: Vec::new() }
+        Self { job, ranks: job.members.iter().map(|_| Operations::default()).collect(), stalls: Vec::new() }
     }
 
-    #[inline(always)]
-    fn operation(&mut self, (rank, note): (Rank, u32)) -> Option<&mut Operation> {
-        self.ranks[self.job.member_index(rank)?].get(note)
-    }
-
-    pub(crate) fn observe(&mut self, log: &Log, dependencies: &mut Dependencies) {
-        let Some(operations) = self.job.member_index(log.rank).map(|index| &mut self.ranks[index]) else { return };
-        for &point in &log.returns {
-            operations.returns.insert(operations.returns.partition_point(|it| it.time <= point.time), point);
-        }
-        operations.recent.extend(log.posts.iter().map(|&Post { arrival, ends, is_synchronous, is_buffered }| {
-            Operation {
-                posted: arrival,
-                is_synchronous,
-                is_buffered,
-                interval: None,
-                is_complete: false,
-                unmatched_ends: ends,
-                has_receiver_in_waiting: false,
-            }
+    /// Takes a round's logs by rank, and then its pairs by shard, each in parallel. What was posted before `settled` and has no
+    /// match in sight is forgotten. Gives the messages that `crosses_hosts` picks.
+    pub(crate) fn take(
+        &mut self,
+        logs: &[Log],
+        pairs: &[Vec<Pair>],
+        settled: Nanos,
+        crosses_hosts: impl Fn(&Transit) -> bool + Sync,
+        dependencies: &mut Dependencies,
+    ) -> Vec<Transit> {
+        let mut by_member = vec![None; self.ranks.len()];
+        logs.iter()
+            .for_each(|log| self.job.member_index(log.rank).into_iter().for_each(|it| by_member[it] = Some(log)));
+        let ranks = self.ranks.par_iter_mut().zip(by_member).filter_map(|(operations, log)| Some((operations, log?)));
+        let observe = |mut found, (operations, log): (&mut Operations, _)| {
+            operations.trim(settled);
+            operations.observe(log, &mut found);
+            found
+        };
+        let mut all: Vec<Found> = ranks.fold(Found::default, observe).collect();
+        all.par_extend(pairs.par_iter().map(|pairs| {
+            let mut found = Found::default();
+            pairs.iter().for_each(|pair| _ = self.pair(pair, &crosses_hosts, &mut found));
+            found
         }));
-        for &(note, interval) in &log.completions {
-            // A probe comes first, and is where its receive waited.
-            let Some(operation) = operations.get(note).filter(|it| !it.is_complete) else { continue };
-            (operation.interval, operation.is_complete) = (interval, true);
-            if operation.has_receiver_in_waiting
-                && let Some((receive, pair)) = self.receivers.remove(&(log.rank, note))
-            {
-                wait_after_sending(operation, &receive, &pair, dependencies, &mut self.stalls);
+        let mut transits = Vec::new();
+        for mut found in all {
+            dependencies.append(found.dependencies);
+            self.stalls.append(&mut found.stalls);
+            transits.append(&mut found.transits);
+            for receiver @ (_, Pair { send: (rank, note), .. }) in found.receivers {
+                self.job.member_index(rank).into_iter().for_each(|it| self.ranks[it].await_completion(note, receiver));
             }
         }
+        transits
     }
 
     #[inline(always)]
-    pub(crate) fn pair(&mut self, pair: &Pair, dependencies: &mut Dependencies) -> Option<Transit> {
-        let mut matched = |end| {
-            let operation = self.operation(end)?;
-            operation.unmatched_ends = operation.unmatched_ends.saturating_sub(1);
-            operation.has_receiver_in_waiting |= end == pair.send && !operation.is_complete;
-            Some(*operation)
+    fn pair(&self, pair: &Pair, crosses_hosts: impl Fn(&Transit) -> bool, found: &mut Found) -> Option<()> {
+        let matched = |(rank, note)| {
+            let operation = self.ranks[self.job.member_index(rank)?].get(note)?;
+            operation.unmatched_ends.fetch_sub(1, Relaxed);
+            Some(operation)
         };
-        let (Some(send), Some(receive), bytes) = (matched(pair.send), matched(pair.receive), pair.bytes) else {
-            return None;
-        };
-        if let Some(interval) = receive.interval {
+        let ((send, &Operation { posted, interval, .. }), bytes) =
+            (matched(pair.send).zip(matched(pair.receive))?, pair.bytes);
+        if let Some(interval) = interval {
             let (kind, proof) = (WaitKind::LateSender, Proof::Certain);
-            dependencies.add(Dependency { interval, cause: send.posted, kind, proof, bytes, group: None });
+            found.dependencies.add(Dependency { interval, cause: send.posted, kind, proof, bytes, group: None });
             if interval.span.end.since(interval.span.begin.max(send.posted.time)) > MIN_STALL_NS {
-                let (partner, receive_posted) = (pair.send.0, receive.posted.time);
-                self.stalls.push(Stall { interval, partner, kind, receive_posted, bytes });
+                found.stalls.push(Stall { interval, partner: pair.send.0, kind, receive_posted: posted.time, bytes });
             }
+            let transit =
+                Transit { sender: send.posted.location, under_way: send.posted.time.max(posted.time), interval, bytes };
+            found.transits.extend(Some(transit).filter(crosses_hosts));
         }
         match send.is_complete {
-            true => wait_after_sending(&send, &receive, pair, dependencies, &mut self.stalls),
-            false => _ = self.receivers.insert(pair.send, (receive, *pair)),
+            true => wait_after_sending(send, &Receive { posted, interval }, pair, found),
+            false => found.receivers.push((Receive { posted, interval }, *pair)),
         }
-        let under_way = send.posted.time.max(receive.posted.time);
-        Some(Transit { sender: send.posted.location, under_way, interval: receive.interval?, bytes })
+        Some(())
+    }
+
+    /// Forgets the operations that are over, so that a checkpoint does not hold them.
+    pub(crate) fn trim(&mut self, settled: Nanos) {
+        self.ranks.par_iter_mut().for_each(|operations| operations.trim(settled));
     }
 
     /// Any call lets a runtime move messages and empty its buffers. So a stall waited for the call with which its partner came
@@ -207,19 +275,15 @@ impl<'a> Messages<'a> {
         })
     }
 
-    pub(crate) fn trim(&mut self, rank: Rank, time: Nanos) {
-        self.job.member_index(rank).into_iter().for_each(|index| self.ranks[index].trim(time));
-    }
-
     pub(crate) fn forget_before(&mut self, time: Nanos, dependencies: &mut Dependencies) {
         for stall in Vec::from_iter(self.stalls.extract_if(.., |it| it.interval.span.end < time)) {
             self.wait_for_return(stall).into_iter().for_each(|dependency| dependencies.add(dependency));
         }
-        for operations in &mut self.ranks {
+        self.ranks.par_iter_mut().for_each(|operations| {
             operations.trim(time);
             operations.old.retain(|_, operation| operation.lasts_until(time));
-        }
-        self.receivers.retain(|_, (receive, _)| receive.interval.is_some_and(|it| it.span.end >= time));
+            operations.receivers.retain(|_, (receive, _)| receive.interval.is_some_and(|it| it.span.end >= time));
+        });
     }
 }
 
@@ -227,10 +291,9 @@ impl<'a> Messages<'a> {
 #[inline(always)]
 fn wait_after_sending(
     send: &Operation,
-    receive: &Operation,
+    receive: &Receive,
     pair: &Pair,
-    dependencies: &mut Dependencies,
-    stalls: &mut Vec<Stall>,
+    Found { dependencies, stalls, .. }: &mut Found,
 ) {
     let (Some(sending), &Pair { receive: (partner, _), bytes, .. }) = (send.interval, pair) else { return };
     if sending.span.length() > MIN_STALL_NS && !send.is_buffered {

@@ -1,7 +1,7 @@
 //! Who waited for whom, and when. `docs/waiting.md` gives the rules.
 //!
-//! Beside a replay, each rank logs when it posted its operations and when it was blocked in them. One thread joins the
-//! logs into waits, and shows them in an order in which each comes after those that led to it.
+//! Beside a replay, each rank logs when it posted its operations and when it was blocked in them. Shards join the
+//! logs into dependencies, and one thread shows the waits in an order in which each comes after those that led to it.
 
 mod activity;
 mod collectives;

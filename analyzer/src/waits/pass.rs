@@ -83,6 +83,7 @@ fn serve(mut sequencer: Sequencer<impl WaitSink>, requests: Receiver<Request>) -
             Request::Take(round) => sequencer.take(round),
             Request::Save(answer) => {
                 let mut state = Vec::new();
+                sequencer.trim();
                 sequencer.save(&mut state);
                 let _ = answer.send((state, sequencer.take_extent()));
             }

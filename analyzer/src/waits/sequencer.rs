@@ -5,6 +5,8 @@
 
 use std::{cmp::Reverse, collections::VecDeque};
 
+use rayon::prelude::*;
+
 use super::{
     Dependencies, Dependency, LocationIndex, Locations, Proof, Segment, Shape, Transit, Wait, WaitSink,
     collectives::Collectives, log::Round, messages::Messages, signals::Signals,
@@ -92,19 +94,17 @@ impl<'a, W: WaitSink> Sequencer<'a, W> {
         let mut calls = self.rounds.back().map_or(0, |&(calls, _)| calls);
         for log in &mut logs {
             calls += log.calls;
-            self.messages.observe(log, &mut self.dependencies);
-            log.parts.iter().for_each(|&part| self.collectives.add(part, &mut self.dependencies));
             self.signals.observe(log);
             for segments in log.segments.chunk_by(|a, b| a.location == b.location) {
                 self.states[segments[0].location.index()].segments.extend(segments);
             }
         }
-        for pair in pairs.iter().flatten() {
-            let transit = self.messages.pair(pair, &mut self.dependencies).filter(|_| self.has_several_hosts);
-            let crosses = |it: &Transit| self.locations[it.sender].host != self.locations[it.interval.location].host;
-            transit.filter(crosses).inspect(|transit| self.sink.transit(transit));
-        }
-        logs.iter().for_each(|log| self.messages.trim(log.rank, self.settled));
+        let crosses_hosts = |it: &Transit| {
+            self.has_several_hosts && self.locations[it.sender].host != self.locations[it.interval.location].host
+        };
+        let transits = self.messages.take(&logs, &pairs, self.settled, crosses_hosts, &mut self.dependencies);
+        transits.iter().for_each(|transit| self.sink.transit(transit));
+        self.collectives.take(&logs, &mut self.dependencies);
         self.rounds.push_back((calls, frontier));
         // Settling goes over all that is pending, so it waits until that is worth it.
         if calls - self.rounds[0].0 >= self.lag_calls + self.lag_calls / 2 {
@@ -112,6 +112,10 @@ impl<'a, W: WaitSink> Sequencer<'a, W> {
             let time = self.rounds.drain(..due).map(|(_, frontier)| frontier).max();
             self.settle(time.unwrap_or(self.settled).max(self.settled));
         }
+    }
+
+    pub(crate) fn trim(&mut self) {
+        self.messages.trim(self.settled);
     }
 
     /// The time that holds the intervals of all dependencies that were found since it was last asked.
@@ -142,7 +146,7 @@ impl<'a, W: WaitSink> Sequencer<'a, W> {
             .filter(|(dependency, _)| dependency.interval.span.end < time)
             .map(|(dependency, index)| (dependency.interval.span.end, dependency.interval.location, index))
             .collect();
-        due.sort_unstable_by_key(|&(end, location, _)| (end, location));
+        due.par_sort_unstable();
         for of_interval in due.chunk_by_mut(|a, b| (a.0, a.1) == (b.0, b.1)) {
             // An interval waits for the last of its certain causes, and only after that for any other.
             of_interval.sort_unstable_by_key(|&(.., index)| {

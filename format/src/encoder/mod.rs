@@ -60,6 +60,8 @@ struct SiteBase {
     key: (u64, FunctionId),
     args: Span,
     results: Span,
+    /// Where it keeps arguments that are no signature's.
+    values: Span,
 }
 
 pub struct Encoder<S> {
@@ -118,6 +120,12 @@ impl<S: ChunkSink> Encoder<S> {
     #[inline(always)]
     pub fn sequence(&self) -> u64 {
         self.header.sequence
+    }
+
+    /// The slot of a call that was entered in this chunk.
+    #[inline(always)]
+    pub fn slot_of(&self, call: OpenCall) -> Option<Slot> {
+        call.slot_in(self.header.sequence).map(Slot)
     }
 
     /// The time of the last record.

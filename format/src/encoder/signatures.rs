@@ -1,11 +1,11 @@
 //! Writes the call sites and signatures that a chunk's entries refer to.
 
-use super::{ChunkSink, Encoder, SiteBase, write_thread};
+use super::{ChunkSink, Encoder, SiteBase, Slot, write_thread};
 use crate::{
     FunctionId, Site,
     buffer::CAPACITY,
     record::{RecordWriter, kind, worst_case_length},
-    signatures::Vacancy,
+    signatures::{Signature, Vacancy},
 };
 
 const MAX_SITES_SEARCHED: usize = 64;
@@ -42,6 +42,28 @@ impl<S: ChunkSink> Encoder<S> {
             self.poll_run.end = self.used as u32;
         }
         Some(slot)
+    }
+
+    /// Gives the next entry, which must be of this slot and no poll, other arguments than the slot's. It takes no new slot, so it
+    /// suits values that never come again. `None` if the chunk is full, or if `vary` says so.
+    #[inline(always)]
+    pub fn write_values<const N: usize>(
+        &mut self,
+        Slot(slot): Slot,
+        vary: impl FnOnce(&[u64; N]) -> Option<[u64; N]>,
+    ) -> Option<()> {
+        const { assert!(super::CHUNK_LENGTH + 2 * worst_case_length(N) <= CAPACITY) };
+        let &Signature { site, args, .. } = Some(self.signatures.get(slot)).filter(|_| self.has_space())?;
+        let args = vary(self.signatures.words(args).try_into().ok()?).filter(|_| self.signatures.has_space(N))?;
+        let base = self.sites.get_mut(usize::from(site))?;
+        let mut out = RecordWriter { bytes: self.buffer.records(), at: self.used };
+        out.byte(kind::VALUES);
+        out.varint(site.into());
+        out.differences(&args, self.signatures.words(base.args));
+        self.used = out.at;
+        base.values = self.signatures.replace(base.values, &args);
+        base.args = base.values;
+        Some(())
     }
 
     #[cold]

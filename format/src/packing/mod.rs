@@ -28,7 +28,7 @@ pub struct SplitChunk {
 fn contents_of(first: u8) -> usize {
     match first {
         kind::SITE | kind::SIMILAR_SITE => 0,
-        kind::SIGNATURE => 1,
+        kind::SIGNATURE | kind::VALUES => 1,
         _ => 2,
     }
 }
@@ -60,6 +60,7 @@ impl Signatures {
                 slots.push(self.places.len() as u32 - 1);
                 input.skip_differences()
             }
+            kind::VALUES => input.skip_varints(1).and_then(|()| input.skip_differences()),
             kind::THREAD => input.skip_varints(1),
             kind::FIRST_SKIPPABLE.. => input.number().and_then(|length| input.skip(length)),
             _ => Err(Malformed),

@@ -36,6 +36,22 @@ pub struct FastPath<S> {
 
 impl Location {
     #[inline(always)]
+    fn enter_variation<const N: usize>(
+        &mut self,
+        key: CallKey,
+        vary: impl FnOnce(&[u64; N]) -> Option<[u64; N]>,
+    ) -> Option<(OpenCall, NonNull<Repeat>)> {
+        self.repeats.varies(key).then_some(())?;
+        let repeat = self.repeats.find(key, self.paths.find(key.entry)?)?;
+        // Safety: the repeat is this thread's.
+        let slot = unsafe { repeat.as_ref() }.slot;
+        self.repeats.count_call(key, true);
+        let enter =
+            || self.encoder.write_values(slot, vary).map(|()| self.encoder.enter_slot(slot, false, clock::counter()));
+        Some((caught(enter)??, repeat))
+    }
+
+    #[inline(always)]
     fn enter_expected(&mut self, key: CallKey, may_fail_as_poll: bool) -> Option<(OpenCall, NonNull<Repeat>)> {
         let next = self.repeats.next(key)?;
         // Reading the counter waits for all earlier instructions. Those after it overlap with the real function's.
@@ -65,13 +81,45 @@ impl<S: LayerStates> FastPath<S> {
     /// their registers.
     #[inline(always)]
     pub fn enter_expected(entry: Entry, words: &[usize], may_fail_as_poll: bool) -> Option<Self> {
+        Self::enter_own(
+            entry,
+            words,
+            false,
+            #[inline(always)]
+            |location, key| location.enter_expected(key, may_fail_as_poll),
+        )
+    }
+
+    /// For a call that is like one given to `Recording::note_variation`. `vary` makes its arguments from that one's.
+    #[inline(always)]
+    pub fn enter_variation<const N: usize>(
+        entry: Entry,
+        words: &[usize],
+        vary: impl FnOnce(&[u64; N]) -> Option<[u64; N]>,
+    ) -> Option<Self> {
+        Self::enter_own(
+            entry,
+            words,
+            true,
+            #[inline(always)]
+            |location, key| location.enter_variation(key, vary),
+        )
+    }
+
+    #[inline(always)]
+    fn enter_own(
+        entry: Entry,
+        words: &[usize],
+        is_variation: bool,
+        enter: impl FnOnce(&mut Location, CallKey) -> Option<(OpenCall, NonNull<Repeat>)>,
+    ) -> Option<Self> {
         let mut pointer = Location::attached().filter(|&location| activity_of(location) == activity::IDLE)?;
         // Safety: the location is this thread's, and no call is open on it.
         let location = unsafe { pointer.as_mut() };
         location.activity = activity::RECORDING;
         compiler_fence(Ordering::SeqCst);
-        let key = CallKey { stamp: location.stamp(), entry: &entry, outer: activity::IDLE, words };
-        let Some((call, repeat)) = location.enter_expected(key, may_fail_as_poll) else {
+        let key = CallKey { stamp: location.stamp(), entry: &entry, outer: activity::IDLE, words, is_variation };
+        let Some((call, repeat)) = enter(location, key) else {
             location.activity = activity::IDLE;
             return None;
         };
@@ -110,7 +158,7 @@ impl<S: LayerStates> FastPath<S> {
         let location = unsafe { pointer.as_mut() };
         let (stamp, is_inner) = (location.encoder.has_space().then(|| location.stamp())?, outer != activity::IDLE);
         location.activity = activity::RECORDING;
-        let key = CallKey { stamp, entry: &entry, outer, words: key };
+        let key = CallKey { stamp, entry: &entry, outer, words: key, is_variation: false };
         let Some((call, repeat)) = location.enter_repeat(key, may_fail_as_poll) else {
             location.activity = outer;
             return None;

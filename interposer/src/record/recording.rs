@@ -174,12 +174,14 @@ impl<S: LayerStates> Recording<S> {
         let has_fixed_site = is_inner || location.python.is_none();
         let (stamp, may_skip_checks) =
             (location.own_stamp(), location.is_current() && clock::uses_counter() && has_fixed_site);
+        let (path, outer) = if is_inner { (entry.return_address as u64, outer) } else { (site, activity::IDLE) };
+        let key = CallKey { stamp, entry: &entry, outer, words: key, is_variation: false };
         let repeats = &mut location.repeats;
+        repeats.count_call(key, may_skip_checks);
         let on_repeat = |slot| {
             if may_skip_checks {
-                let (site, outer) =
-                    if is_inner { (entry.return_address as u64, outer) } else { (site, activity::IDLE) };
-                repeats.insert(CallKey { stamp, entry: &entry, outer, words: key }, site, note, slot);
+                repeats.count_call(key, false);
+                repeats.insert(key, path, note, slot);
             }
         };
         let call = location.encoder.enter_noting_repeat(function, site, args, on_repeat, clock::now);
@@ -187,6 +189,22 @@ impl<S: LayerStates> Recording<S> {
             location.encoder.disown();
         }
         call
+    }
+
+    /// After [`Self::enter_noting_repeat`]. If its caller's arguments never come again, it remembers the call under the words
+    /// that stay the same, for [`FastPath::enter_variation`](super::FastPath::enter_variation).
+    #[inline(always)]
+    pub fn note_variation(&mut self, call: OpenCall, words: &[usize]) {
+        let (entry, is_nested, location) = (self.entry, self.is_nested(), self.location());
+        let key =
+            CallKey { stamp: location.own_stamp(), entry: &entry, outer: activity::IDLE, words, is_variation: true };
+        if location.repeats.varies(key)
+            && !is_nested
+            && let Some(slot) = location.encoder.slot_of(call)
+            && let Some(path) = location.paths.find(&entry)
+        {
+            location.repeats.insert(key, path.site, 0, slot);
+        }
     }
 
     /// Runs the real function. There is no exit to write if the call was taken for abandoned meanwhile. Inside an

@@ -3,6 +3,8 @@
 //!
 //! Most programs make their calls in the same order again and again. So each repeat knows which came after it last time,
 //! and that one is tried before any hash is worked out.
+//!
+//! Where a caller's arguments never come again, a *variation* is remembered instead. Its key has only the words that stay.
 
 use std::ptr::NonNull;
 
@@ -17,6 +19,8 @@ const WORDS: usize = 9;
 pub const OUTPUTS: usize = 6;
 /// Later words of a key seldom differ alone.
 const HASHED_WORDS: usize = 6;
+/// After so many new calls in a row, a loop that came round again would not be recognized anyway.
+const NEW_CALLS_TO_VARY: u16 = 1024;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(32))]
@@ -44,6 +48,7 @@ pub struct CallKey<'a> {
     /// The activity that an inner call is made in, and else idle.
     pub outer: usize,
     pub words: &'a [usize],
+    pub is_variation: bool,
 }
 
 /// The table is on the heap, since a thread of the job may have a small stack. Like its location, it is never freed.
@@ -54,6 +59,8 @@ pub struct Repeats {
     next: NonNull<Repeat>,
     /// By a hash of a return address: whether a call from there has ever repeated.
     has_repeated: [bool; 1 << u8::BITS],
+    /// By the same hash: how many calls in a row have been new. It wraps, and repeats are then looked for again.
+    new_calls: [u16; 1 << u8::BITS],
 }
 
 // Safety: all its pointers lead into its own table.
@@ -62,7 +69,7 @@ unsafe impl Send for Repeats {}
 impl Default for Repeats {
     fn default() -> Self {
         let table = NonNull::from(Box::leak(Box::<[Repeat]>::new_uninit_slice(1 << INDEX_BITS))).cast();
-        let mut repeats = Self { table, last: table, next: table, has_repeated: [false; _] };
+        let mut repeats = Self { table, last: table, next: table, has_repeated: [false; _], new_calls: [0; _] };
         repeats.clear();
         repeats
     }
@@ -94,7 +101,7 @@ impl CallKey<'_> {
 
     #[inline(always)]
     fn symbol(self) -> usize {
-        std::ptr::from_ref(self.entry.symbol).addr() ^ self.depth().rotate_left(32)
+        std::ptr::from_ref(self.entry.symbol).addr() ^ self.depth().rotate_left(32) ^ usize::from(self.is_variation)
     }
 
     #[inline(always)]
@@ -146,7 +153,18 @@ impl Repeats {
         self.has_repeated[key.caller()]
     }
 
-    /// Looks in the whole table, and expects what it finds from now on.
+    #[inline(always)]
+    pub fn count_call(&mut self, key: CallKey, is_new: bool) {
+        let count = &mut self.new_calls[key.caller()];
+        *count = if is_new { count.wrapping_add(1) } else { 0 };
+    }
+
+    #[inline(always)]
+    pub fn varies(&self, key: CallKey) -> bool {
+        self.new_calls[key.caller()] >= NEW_CALLS_TO_VARY
+    }
+
+    /// Looks in the whole table, and expects a repeat that it finds from now on.
     #[inline(always)]
     pub fn find(&mut self, key: CallKey, path: &KnownPath) -> Option<NonNull<Repeat>> {
         // Safety: the index and the pointer lead into the table, to which no reference lives.
@@ -154,8 +172,10 @@ impl Repeats {
             let mut repeat = self.table.add(key.index(path.site));
             let known = repeat.as_ref();
             (key.has_function_of(known) && key.has_words_of(known) && known.path.site == path.site).then_some(())?;
-            repeat.as_mut().path = *path;
-            self.last.as_mut().next = repeat;
+            if !key.is_variation {
+                repeat.as_mut().path = *path;
+                self.last.as_mut().next = repeat;
+            }
             Some(repeat)
         }
     }
@@ -169,7 +189,7 @@ impl Repeats {
 
     /// `site` is the word for its call path, or for an inner call its return address.
     pub fn insert(&mut self, key: CallKey, site: u64, note: u8, slot: Slot) {
-        self.has_repeated[key.caller()] = true;
+        self.has_repeated[key.caller()] |= !key.is_variation;
         // Safety: as in `find`.
         let repeat = unsafe { self.table.add(key.index(site)).as_mut() };
         *repeat = Repeat {

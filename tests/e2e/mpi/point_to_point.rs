@@ -1,7 +1,7 @@
 //! Every way to send and receive a message.
 
 use super::{INT, assert_large_count_forms};
-use crate::harness::{Counts, Mpi, Recording, runtimes, runtimes_with};
+use crate::harness::{Counts, Mpi, Recording, Trace, run, runtimes, runtimes_with, scratch};
 
 const RENDEZVOUS: u64 = 1 << 18;
 
@@ -162,5 +162,32 @@ fn nothing_is_paired_after_a_receive_of_unknowable_fate() {
             trace.record(mpi.launch(2, &program).arg(kind)).succeeded();
             assert_eq!(trace.report().matching(), [0, 0, 0, 3], "{kind} on {mpi:?}");
         }
+    }
+}
+
+#[test]
+fn arguments_that_never_come_again_are_all_kept() {
+    let numbers = || (0..70_000).chain([1; 3000]);
+    let count = |number: u64| if number.is_multiple_of(1000) { 0 } else { 1 + number % 7 };
+    let (messages, bytes) = (numbers().count() as u64, numbers().map(count).sum::<u64>() * INT);
+    for mpi in runtimes() {
+        let dir = scratch();
+        let job = mpi.launch(1, mpi.compile("mpi/never_repeats.c", &[], dir.path()));
+        let (trace, capped) = (Trace::at(dir.path().join("trace")), Trace::at(dir.path().join("capped")));
+        let address: u64 = run(&mut trace.command(&["--no-export"], &job)).succeeded().stdout.trim().parse().unwrap();
+        run(&mut capped.command(&["--no-export", "--max-size", "1m"], &job)).succeeded();
+        for report in [trace.report(), capped.report()] {
+            assert_eq!([report.function("MPI_Send"), report.function("MPI_Irecv")], [(messages, bytes); 2], "{mpi:?}");
+        }
+        assert!(trace.report().matching() == [messages, 0, 0, 0] && capped.report().number("/dropped_calls") > 0);
+        let wrong = format!(
+            "SELECT COUNT(*) AS sends, SUM(tag != number % 30000 OR count != IIF(number % 1000, 1 + number % 7, 0)
+                OR buffer != {address} + 4 * number) AS wrong
+            FROM (SELECT IIF(step < 70000, step, 1) AS number, * FROM (
+                SELECT ROW_NUMBER() OVER (ORDER BY ts) - 1 AS step, EXTRACT_ARG(arg_set_id, 'debug.tag') AS tag,
+                    EXTRACT_ARG(arg_set_id, 'debug.count') AS count, EXTRACT_ARG(arg_set_id, 'debug.buffer') AS buffer
+                FROM slice WHERE name = 'MPI_Send' AND category = 'mpi'))"
+        );
+        assert_eq!(trace.sql(&[], &[&wrong])[0], [serde_json::json!({"sends": messages, "wrong": 0})], "{mpi:?}");
     }
 }

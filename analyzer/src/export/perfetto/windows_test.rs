@@ -22,8 +22,10 @@ fn fields(mut bytes: &[u8]) -> Vec<(u32, u64, &[u8])> {
     fields
 }
 
-/// Each event's time, with its type, track, counter and arrows.
-fn events(export: &mut Export, excerpt: &Excerpt) -> Vec<(u64, Vec<(u32, u64, Vec<u8>)>)> {
+/// Its time, with its type, track, counter and arrows.
+type Event = (u64, Vec<(u32, u64, Vec<u8>)>);
+
+fn events(export: &mut Export, excerpt: &Excerpt) -> Vec<Event> {
     let (mut file, mut bytes, selection) = (tempfile::tempfile().unwrap(), Vec::new(), export.every_call.clone());
     export.write(&mut file, &selection, Some(excerpt)).unwrap();
     file.rewind().and_then(|()| MultiGzDecoder::new(file).read_to_end(&mut bytes)).unwrap();
@@ -43,8 +45,12 @@ fn events(export: &mut Export, excerpt: &Excerpt) -> Vec<(u64, Vec<(u32, u64, Ve
 
 /// Gives the least share of the rounds that a window needed.
 fn compare_windows(trace: PathBuf) -> f64 {
-    let job =
-        &Job::load(Trace { uses_index: false, ..Trace::open(&[trace.clone()]).unwrap() }, Some(1), &|_, _| {}).unwrap();
+    let job = &Job::load(
+        Trace { uses_index: false, ..Trace::open(std::slice::from_ref(&trace)).unwrap() },
+        Some(1),
+        &|_, _| {},
+    )
+    .unwrap();
     let (answers, progress) = (&mut Answers::default(), &|_, _| {});
     let first = pass::replay(job, Reading::Whole { answers, makes_checkpoints: true }, Slices::None, progress);
     let (mut checkpoints, mut least) = (first.unwrap().checkpoints.unwrap(), 1f64);

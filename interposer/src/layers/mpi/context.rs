@@ -13,7 +13,12 @@ use super::{
     runtime,
     status::OwnStatuses,
 };
-use crate::{layers::Recording, link::Entry, record::Exit, sys::clock};
+use crate::{
+    layers::Recording,
+    link::{Entry, Symbol},
+    record::Exit,
+    sys::clock,
+};
 
 /// The real function, with the call's arguments bound.
 pub trait Real: Fn(Statuses) -> c_int {}
@@ -99,6 +104,11 @@ impl Returned {
 #[derive(Clone, Copy)]
 pub struct Data(pub Buf, pub Count, pub Type);
 
+#[inline(always)]
+pub fn count_word(symbol: &Symbol, count: Count) -> u64 {
+    (if symbol.has_large_counts { count.0 as i64 } else { (count.0 as i32).into() }).max(0) as u64
+}
+
 impl Context {
     #[inline(always)]
     pub fn begin(entry: Entry) -> Option<Self> {
@@ -125,7 +135,7 @@ impl Context {
 
     #[inline(always)]
     pub fn count(&self, count: Count) -> u64 {
-        (if self.recording.symbol().has_large_counts { count.0 as i64 } else { (count.0 as i32).into() }).max(0) as u64
+        count_word(self.recording.symbol(), count)
     }
 
     #[inline(always)]

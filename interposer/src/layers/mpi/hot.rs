@@ -5,7 +5,8 @@ use std::ffi::c_int;
 use super::{
     abi::Abi,
     context::{Context, Real, Returned},
-    parameters::Statuses,
+    parameters::{Comm, Statuses},
+    point_to_point::{End, fixed_words, varied_words},
     status::BLANK,
 };
 use crate::{
@@ -19,6 +20,12 @@ pub trait Hot: Copy {
     fn key(self, abi: &Abi) -> impl AsRef<[usize]> + use<Self>;
 
     fn args(self, cx: &mut Context) -> impl AsRef<[u64]> + use<Self>;
+
+    /// If its arguments are those of one end of a message.
+    #[inline(always)]
+    fn message(self) -> Option<(Comm, End)> {
+        None
+    }
 
     #[inline(always)]
     fn status(self) -> Option<Statuses> {
@@ -40,19 +47,29 @@ pub trait Hot: Copy {
     fn exit(self, abi: &Abi, key: &[usize], returned: Returned, status: Statuses) -> c_int;
 }
 
-/// Records the call if it is a repeat, or with `IS_EXPECTED` only if it is the expected one. `real` is given the real function's
-/// address.
+/// What the fast path tries, in this order.
+pub mod attempt {
+    pub const EXPECTED_REPEAT: u8 = 0;
+    pub const ANY_REPEAT: u8 = 1;
+    pub const VARIATION: u8 = 2;
+}
+
+/// Records the call if it is of the [kind](attempt) that is tried. `real` is given the real function's address.
 #[inline(always)]
-pub fn fast_path<const IS_EXPECTED: bool>(
+pub fn fast_path<const ATTEMPT: u8>(
     entry: Entry,
     real: impl FnOnce(usize, Statuses) -> c_int,
     call: impl Hot,
 ) -> Option<c_int> {
     let abi = super::runtime::detected_abi()?;
     let key = call.key(abi);
-    let mut fast = match IS_EXPECTED {
-        true => FastPath::enter_expected(entry, key.as_ref(), call.may_fail_as_poll())?,
-        false => FastPath::enter(entry, key.as_ref(), call.may_fail_as_poll())?,
+    let mut fast = match ATTEMPT {
+        attempt::EXPECTED_REPEAT => FastPath::enter_expected(entry, key.as_ref(), call.may_fail_as_poll())?,
+        attempt::ANY_REPEAT => FastPath::enter(entry, key.as_ref(), call.may_fail_as_poll())?,
+        _ => {
+            let (comm, end) = call.message()?;
+            FastPath::enter_variation(entry, &fixed_words(comm, end), |like| varied_words(abi, &entry, end, like))?
+        }
     };
     let mut own = BLANK;
     let status = call.status().map_or(Statuses::NONE, |given| abi.statuses_or(given, &mut own));
@@ -88,6 +105,7 @@ pub fn hot(mut cx: Context, real: &impl Real, call: impl Hot) -> c_int {
     let mut own = BLANK;
     let status = call.status().map_or(Statuses::NONE, |given| abi.statuses_or(given, &mut own));
     let open = cx.recording.enter_noting_repeat(args.as_ref(), key.as_ref(), 0);
+    call.message().inspect(|&(comm, end)| cx.recording.note_variation(open, &fixed_words(comm, end)));
     let (code, exit) = cx.recording.forward(open, false, || real(status));
     call.exit(abi, key.as_ref(), Returned { code, end: clock::now(), exit }, status)
 }

@@ -6,13 +6,13 @@ use commtrace_format::Action::{Claim, Collect, Local, Probe, Transfer};
 
 use super::{
     abi::{Abi, CountLayout},
-    context::{Context, Data, Real, Returned, plain},
+    context::{Context, Data, Real, Returned, count_word, plain},
     hot::{Hot, hot},
     parameters::*,
     spec,
     status::BLANK,
 };
-use crate::link::Spec;
+use crate::link::{Entry, Spec};
 
 const POSTED: &str = "error request";
 const RECEIVED: &str = "error actual_source actual_tag actual_bytes outcome";
@@ -114,11 +114,40 @@ fn key(comm: Comm, End(Data(buffer, count, datatype), peer, tag): End) -> [usize
     [comm.0, datatype.0, count.0, peer.0, tag.0, buffer.0]
 }
 
+/// Those of its key that take a look-up to record.
+#[inline(always)]
+pub fn fixed_words(comm: Comm, End(Data(_, _, datatype), peer, _): End) -> [usize; 3] {
+    [comm.0, datatype.0, peer.0]
+}
+
+/// Its [words](words), from those of a call with the same [fixed ones](fixed_words).
+#[inline(always)]
+pub fn varied_words(
+    abi: &Abi,
+    entry: &Entry,
+    End(Data(buffer, count, _), _, tag): End,
+    like: &[u64; 7],
+) -> Option<[u64; 7]> {
+    let (&[comm, peer, _, _, known_count, datatype, known_bytes], count) = (like, count_word(entry.symbol, count));
+    // Neither the datatype nor its size can be told from a call without elements.
+    let is_plain = |count| (1..1 << 31).contains(&count);
+    let bytes = match count == known_count {
+        true => known_bytes,
+        false => (is_plain(count) && is_plain(known_count)).then(|| count.wrapping_mul(known_bytes / known_count))?,
+    };
+    Some([comm, peer, abi.tag_word(tag.0 as i32), buffer.0 as u64, count, datatype, bytes])
+}
+
 /// A send, or a receive that a later call completes.
 #[derive(Clone, Copy)]
 struct Post(Comm, End, Option<RequestPtr>);
 
 impl Hot for Post {
+    #[inline(always)]
+    fn message(self) -> Option<(Comm, End)> {
+        Some((self.0, self.1))
+    }
+
     #[inline(always)]
     fn key(self, _: &Abi) -> impl AsRef<[usize]> + use<> {
         key(self.0, self.1)
@@ -145,6 +174,11 @@ impl Hot for Post {
 struct Receive(Comm, End, Statuses);
 
 impl Hot for Receive {
+    #[inline(always)]
+    fn message(self) -> Option<(Comm, End)> {
+        Some((self.0, self.1))
+    }
+
     #[inline(always)]
     fn key(self, _: &Abi) -> impl AsRef<[usize]> + use<> {
         key(self.0, self.1)

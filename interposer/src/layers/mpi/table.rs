@@ -52,12 +52,13 @@ macro_rules! wrappers {
         };
     };
 
-    // A hot call tries the expected repeat and then any repeat, each in a function that is small enough to keep all in registers.
+    // A hot call tries each attempt of the fast path in a function that is small enough to keep all in registers.
     (@entry hot $wrapper:ident $parameters:tt $call:tt) => {
-        wrappers!(@attempt first true second $parameters $call);
-        wrappers!(@attempt second false $wrapper $parameters $call);
+        wrappers!(@attempt first EXPECTED_REPEAT second $parameters $call);
+        wrappers!(@attempt second ANY_REPEAT third $parameters $call);
+        wrappers!(@attempt third VARIATION $wrapper $parameters $call);
     };
-    (@attempt $name:ident $is_expected:literal $next:ident ($($parameter:ident: $type:ty),*) ($call:expr)) => {
+    (@attempt $name:ident $attempt:ident $next:ident ($($parameter:ident: $type:ty),*) ($call:expr)) => {
         #[inline(never)]
         unsafe extern "C-unwind" fn $name(
             a: Registers, b: Registers, c: Registers, d: Registers, $($parameter: $type),*
@@ -67,7 +68,8 @@ macro_rules! wrappers {
                 let real = std::mem::transmute::<usize, unsafe extern "C-unwind" fn($($type),*) -> std::ffi::c_int>(real);
                 real($($crate::layers::mpi::parameters::Parameter::with_statuses($parameter, _statuses)),*)
             };
-            match $crate::layers::mpi::hot::fast_path::<$is_expected>($crate::link::Entry::new([a, b, c, d]), real, $call) {
+            use $crate::layers::mpi::hot::{attempt, fast_path};
+            match fast_path::<{ attempt::$attempt }>($crate::link::Entry::new([a, b, c, d]), real, $call) {
                 Some(code) => code,
                 // Safety: the same call, handed on.
                 None => unsafe { $next(a, b, c, d, $($parameter),*) },
