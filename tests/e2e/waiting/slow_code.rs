@@ -163,10 +163,8 @@ fn every_way_of_completing_an_exchange_gives_the_same_verdict() {
             assert!(kinds(&report)[1..].iter().all(|&kind| kind == "shared_core"), "{label}");
             assert!(kinds(&report)[0] == "straggler" && rows(&report, "findings")[0]["ranks"][0] == 0, "{label}");
             let waiting = total(&report, "waits", "time_ns", |row| row["rank"] == 1) as f64;
-            assert!(
-                (waiting / printed.trim().parse::<f64>().unwrap() - 1.0).abs() < 0.05,
-                "{label}: {waiting} against {printed}"
-            );
+            let own = Vec::from_iter(printed.split_whitespace().map(|it| it.parse::<f64>().unwrap()));
+            assert!((0.95 * own[0]..1.05 * own[1]).contains(&waiting), "{label}: {waiting} against {printed}");
         }
     }
 }

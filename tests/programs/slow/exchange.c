@@ -1,5 +1,6 @@
 /* exchange BYTES WAY: a halo exchange whose receives are posted first. Rank 0 has four times the work of rank 1. WAY says how the
- * requests are completed. It prints the nanoseconds that rank 1 spent on completing them, by its own clock. */
+ * requests are completed. By its own clock, it prints the nanoseconds that rank 1 spent on completing them: up to rank 0's last
+ * entry into MPI, and in all. On a quiet machine the two are the same. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,7 +19,7 @@ static double now(void) {
 
 int main(int argc, char **argv) {
     static char out[1 << 20], in[1 << 20];
-    static double times[2][STEPS], all[2][2][STEPS];
+    static double times[3][STEPS], all[2][3][STEPS];
     int rank, bytes = atoi(argv[1]), index, count, indices[2];
     MPI_Request requests[2];
     MPI_Status statuses[2];
@@ -29,6 +30,7 @@ int main(int argc, char **argv) {
         MPI_Send_init(out, bytes, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, &requests[1]);
     }
     for (int step = 0; step < STEPS; step++) {
+        times[2][step] = now();
         WAY("persistent") MPI_Startall(2, requests);
         else {
             MPI_Irecv(in, bytes, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, &requests[0]);
@@ -47,10 +49,17 @@ int main(int argc, char **argv) {
         WAY("tests") for (int i = 1; i >= 0; i--) for (int done = 0; !done;) MPI_Test(&requests[i], &done, statuses);
         times[1][step] = now();
     }
-    MPI_Gather(times, 2 * STEPS, MPI_DOUBLE, all, 2 * STEPS, MPI_DOUBLE, 0, MPI_COMM_WORLD);
-    double blocked = 0;
-    for (int step = 0; step < STEPS; step++) blocked += all[1][1][step] - all[1][0][step];
-    if (rank == 0) printf("%.0f\n", 1e9 * blocked);
+    MPI_Gather(times, 3 * STEPS, MPI_DOUBLE, all, 3 * STEPS, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    double for_partner = 0, blocked = 0;
+    for (int step = 0; step < STEPS; step++) {
+        double begin = all[1][0][step], end = all[1][1][step], last = begin;
+        for (int other = 0; other < STEPS; other++) {
+            if (all[0][2][other] > last && all[0][2][other] < end) last = all[0][2][other];
+            if (all[0][0][other] > last && all[0][0][other] < end) last = all[0][0][other];
+        }
+        for_partner += last - begin, blocked += end - begin;
+    }
+    if (rank == 0) printf("%.0f %.0f\n", 1e9 * for_partner, 1e9 * blocked);
     MPI_Finalize();
     return 0;
 }
