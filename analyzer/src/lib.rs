@@ -34,6 +34,8 @@ mod waits;
 
 #[cfg(test)]
 mod matching_test;
+#[cfg(test)]
+mod resumption_test;
 
 pub use commtrace_format::LOG_SUFFIX;
 pub use error::Error;

@@ -19,6 +19,32 @@ pub(crate) fn restore<T: DeserializeOwned>(input: &mut &[u8]) -> Option<T> {
     Some(value)
 }
 
+/// For a replay's observers and sinks.
+pub(crate) fn save_all<'a>(
+    (observers, sinks): (
+        impl Iterator<Item = &'a mut (impl Saved + 'a)>,
+        impl Iterator<Item = &'a mut (impl Saved + 'a)>,
+    ),
+    out: &mut Vec<u8>,
+) {
+    observers.for_each(|observer| observer.save(out));
+    sinks.for_each(|sink| sink.save(out));
+}
+
+pub(crate) fn restore_all<'a>(
+    (mut observers, mut sinks): (
+        impl Iterator<Item = &'a mut (impl Saved + 'a)>,
+        impl Iterator<Item = &'a mut (impl Saved + 'a)>,
+    ),
+    input: &mut &[u8],
+) -> Option<()> {
+    observers.try_for_each(|observer| observer.restore(input))?;
+    sinks.try_for_each(|sink| sink.restore(input))
+}
+
+/// For a state that this build has saved, and whose checksum is right.
+pub(crate) const RESTORES: &str = "a saved state can be restored";
+
 /// Implements [`Saved`]. Every field must be named, so that a new one is not forgotten: `values` are saved whole, `parts` save
 /// themselves, and `unsaved` ones stay as they are.
 macro_rules! saved_fields {
@@ -46,5 +72,16 @@ impl<T: Saved> Saved for Vec<T> {
 
     fn restore(&mut self, input: &mut &[u8]) -> Option<()> {
         self.iter_mut().try_for_each(|item| item.restore(input))
+    }
+}
+
+/// It has a value both times, or neither time.
+impl<T: Saved> Saved for Option<Box<T>> {
+    fn save(&self, out: &mut Vec<u8>) {
+        self.iter().for_each(|value| value.save(out));
+    }
+
+    fn restore(&mut self, input: &mut &[u8]) -> Option<()> {
+        self.iter_mut().try_for_each(|value| value.restore(input))
     }
 }

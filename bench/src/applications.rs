@@ -1,7 +1,13 @@
 //! Whole programs under Open MPI: how much longer they take when traced, their worst pauses, and what their traces cost to
 //! keep and to read. Runs that are compared take turns.
 
-use std::{fs, path::Path, process::Command};
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    path::Path,
+    process::{Command, Stdio},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 
@@ -92,6 +98,31 @@ impl Bench<'_> {
         Ok(())
     }
 
+    /// The overhead loop makes 60,000 calls for each line that it is given, and then waits.
+    fn reading_again(&self) -> Result<()> {
+        let _ = fs::remove_dir_all(self.dir.join("trace"));
+        let mut job = Command::new("timeout");
+        job.args(["600", self.commtrace, "exec", "-o", "trace", "--", "./loop", "1", "0"]).current_dir(self.dir);
+        let mut job = job.envs(ON_ONE_HOST).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let (mut input, printed) = job.stdin.take().zip(job.stdout.take()).context("the loop has no pipes")?;
+        let mut printed = BufReader::new(printed).lines();
+        let mut report_after = |batches: usize, index: &str| {
+            for _ in 0..batches {
+                writeln!(input)?;
+                printed.next().context("the loop has ended")??;
+                // A real job takes its time, and its samples are written meanwhile.
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            let mut report = Command::new(self.commtrace);
+            anyhow::Ok(measure(report.args(["report", "trace"]).env("COMMTRACE_INDEX", index).current_dir(self.dir))?.1)
+        };
+        let (whole, _) = (report_after(300, "off")?, report_after(0, "on")?);
+        let again = median((0..RUNS).map(|_| report_after(10, "on")).collect::<Result<_>>()?);
+        drop(input);
+        println!("A running job of 18 million calls: report {whole:.2} s, and {again:.2} s after 600,000 more");
+        Ok(job.wait().map(drop)?)
+    }
+
     fn packs(&self) -> Result<()> {
         for (input, steps) in [(MELT, "250"), ("in.long", "2,500")] {
             self.job("2", Some(&[]), &["lmp", "-log", "none", "-in", input])?;
@@ -124,14 +155,17 @@ impl Bench<'_> {
 pub fn run(commtrace: &Path) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let bench = Bench { commtrace: commtrace.to_str().context("its path is no text")?, dir: scratch.path() };
-    for name in ["ping_pong", "pauses", "datatypes"] {
+    for name in ["ping_pong", "pauses", "datatypes", "loop"] {
         let source = format!("{}/programs/{name}.c", env!("CARGO_MANIFEST_DIR"));
-        output(Command::new("mpicc.openmpi").args(["-O2", "-g", &source, "-o", name]).current_dir(bench.dir))?;
+        output(
+            Command::new("mpicc.openmpi").args(["-O2", "-g", "-pthread", &source, "-o", name]).current_dir(bench.dir),
+        )?;
     }
     fs::write(bench.dir.join("in.long"), fs::read_to_string(MELT)?.replace("250", "2500"))?;
     fs::write(bench.dir.join("hpccinf.txt"), HPCC_SETTINGS.replace(' ', "\n"))?;
     bench.slowdowns()?;
     bench.reading()?;
+    bench.reading_again()?;
     bench.packs()?;
     bench.pauses()
 }

@@ -170,7 +170,9 @@ pub enum CollectiveKind {
 }
 
 /// The value of a `reduction` word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::FromRepr, EnumString, IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, strum::FromRepr, EnumString, IntoStaticStr, Serialize, Deserialize,
+)]
 #[strum(serialize_all = "lowercase")]
 #[repr(u64)]
 pub enum Reduction {

@@ -1,5 +1,6 @@
 //! What a function's definition says of it besides its action and its words, so that no analysis needs its name.
 
+use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
 use crate::Reduction;
@@ -58,7 +59,7 @@ pub enum Property {
 }
 
 /// With the operation of a function that always reduces in one way.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Properties {
     bits: u64,
     pub reduction: Option<Reduction>,

@@ -4,7 +4,13 @@ use std::{fs, path::Path};
 
 use commtrace_synthetic::{Host, Message, RankWriter, WORLD};
 
-use crate::harness::{commtrace, evidence::files, perfetto_sql, run, scratch};
+use crate::harness::{
+    Trace,
+    churn::{Churn, Churning},
+    commtrace,
+    evidence::files,
+    perfetto_sql, run, runtimes, scratch,
+};
 
 const STEPS: u64 = 600_000;
 const STEP_NS: u64 = 10_000;
@@ -66,4 +72,30 @@ fn a_window_is_the_same_from_the_index_and_a_budget_holds() {
         assert_eq!(found.map(count), [400, 200, 100, 2, 8 * 450_100, 100 * STEP_NS], "damaged: {is_damaged}");
         assert!(fs::read(&checkpoints).unwrap().ends_with(&whole[whole.len() - 8..]));
     }
+}
+
+#[test]
+fn a_running_job_is_the_same_when_it_is_read_on_from_the_index() {
+    let (churn, dir) = (Churn::build(runtimes()[0]), scratch());
+    let trace = Trace::at(dir.path().join("trace"));
+    let mut job = Churning::start(&churn.command(dir.path(), &trace, 2), dir.path(), 2);
+    // The rest of a report grows with the time for which the job has been idle.
+    let totals = |index: &str| {
+        let ran = run(commtrace().args(["report", "--json"]).arg(&trace.dir).env("COMMTRACE_INDEX", index)).succeeded();
+        let report: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
+        ["outcome", "calls", "messages", "waits"].map(|field| report[field].clone())
+    };
+    for rounds in [150_000, 5000, 5000, 5000] {
+        job.advance(rounds);
+        assert_eq!(totals("on"), totals("off"));
+        job.ledger().assert_all_in(&trace.report(), "while it runs");
+    }
+    let index = files(&trace.dir, &["cindex"]);
+    assert!(
+        ["report-so-far-1.cindex", "check-so-far-1.cindex"]
+            .iter()
+            .all(|name| index.iter().any(|it| it.ends_with(name)))
+    );
+    job.finish();
+    assert_eq!(totals("on"), totals("off"));
 }

@@ -18,7 +18,9 @@ pub use hang::{Activity, Awaited, RankStatus, State, Status};
 pub use crate::job::{Conclusion, Outcome};
 use crate::{
     job::{Job, Parts, Progress, Rank},
-    replay::{Replay, replay_alone},
+    replay::{Replay, Replayer, Resumption, replay_alone, shards_for},
+    saved::{self, Saved},
+    team::Team,
     units::name_ranks,
 };
 
@@ -40,6 +42,11 @@ pub enum Depth {
 pub(crate) fn may_be_indexed(job: &Job) -> bool {
     // A job that ends meanwhile may have been seen running.
     job.has_index() && *job.was_over.get_or_init(|| hang::is_over(job))
+}
+
+/// `None` unless the job is running, and a later reading could go on from this one.
+pub(crate) fn resumption<'a>(job: &'a Job, name: &'static str) -> Option<Resumption<'a>> {
+    (!may_be_indexed(job)).then(|| Resumption::of(job, name))?
 }
 
 fn inspect<T>(
@@ -92,12 +99,34 @@ impl Check {
     }
 
     pub fn of(job: &Job, depth: Depth, progress: Progress) -> Self {
-        Self::from_index(job, depth).unwrap_or_else(|| {
-            let collectives = CollectiveChecker::new(job);
-            let new_inspector = |member| Inspector::new(job, &collectives, member);
-            let Replay { observers, sinks, .. } = replay_alone(job, progress, new_inspector, Messages::default);
-            Self::from_replay(job, depth, &collectives, observers, sinks, progress)
-        })
+        Self::from_index(job, depth).unwrap_or_else(|| Self::work_out(job, depth, progress))
+    }
+
+    fn work_out(job: &Job, depth: Depth, progress: Progress) -> Self {
+        let (mut collectives, mut resumption) = (CollectiveChecker::new(job), resumption(job, "check-so-far"));
+        let (state, team) = (resumption.as_mut().and_then(|it| it.state.take()), Team::default());
+        let mut input = state.as_deref();
+        input.iter_mut().try_for_each(|input| collectives.restore(input)).expect(saved::RESTORES);
+        let shards = resumption.as_ref().map_or_else(|| shards_for(&team), |it| it.shards);
+        let new_inspector = |member| Inspector::new(job, &collectives, member);
+        let mut replayer = Replayer::new(job, team, shards, new_inspector, Messages::default);
+        if let Some(input) = &mut input {
+            saved::restore_all(replayer.watchers(), input)
+                .and_then(|()| replayer.resume(input))
+                .expect(saved::RESTORES);
+        }
+        while !replayer.has_ended() {
+            if let Some(resumption) = &mut resumption {
+                resumption.save_if_due(replayer.horizon(), |out| {
+                    collectives.save(out);
+                    saved::save_all(replayer.watchers(), out);
+                    replayer.can_be_resumed().then(|| replayer.save(out))
+                });
+            }
+            replayer.round(progress);
+        }
+        let Replay { observers, sinks, .. } = replayer.finish();
+        Self::from_replay(job, depth, &collectives, observers, sinks, progress)
     }
 
     pub(crate) fn from_index(job: &Job, depth: Depth) -> Option<Self> {

@@ -1,5 +1,7 @@
 //! Converts a process's clock ticks to nanoseconds since the start of the job.
 
+use std::cmp::Reverse;
+
 use borsh::{BorshDeserialize, BorshSerialize};
 use commtrace_format::{ClockSample, Ticks};
 use serde::{Deserialize, Serialize};
@@ -37,11 +39,14 @@ impl Nanos {
 }
 
 const RATE_BITS: u32 = 48;
+/// A lasting fit is over at least a quarter of a second, and agrees with the best to one part in so many.
+const MIN_DOUBLINGS: u32 = if cfg!(test) { 0 } else { 28 };
+const LASTING_TOLERANCE: u64 = 100_000;
 
 /// A straight line, in integers, so that every thread and machine gets the same times.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub struct Clock {
-    anchor: Ticks,
+    anchor: u64,
     anchor_ns: i64,
     nanos_per_tick: u64,
 }
@@ -55,17 +60,37 @@ impl Clock {
             Some((process.clock_samples().min_by_key(by_ticks)?, process.clock_samples().max_by_key(by_ticks)?))
         });
         let (first, last) = spans.max_by_key(|(first, last)| last.ticks.since(first.ticks)).unwrap_or_default();
+        Self::through(first, last, epoch)
+    }
+
+    /// A fit that stays the same while a job's trace grows to twice its length: by the first chunk that ended after the last
+    /// power of two of nanoseconds. `None` unless it is as good as `best`.
+    pub fn lasting<'a>(processes: impl Iterator<Item = &'a ProcessTrace>, epoch: u64, best: Self) -> Option<Self> {
+        let pairs = processes.flat_map(|process| {
+            let [first, second] = process.description.samples;
+            process.headers().filter_map(|header| header.sample).chain([second]).map(move |last| (first, last))
+        });
+        let doublings = |(first, last): &(ClockSample, ClockSample)| {
+            last.monotonic_ns.saturating_sub(first.monotonic_ns).checked_ilog2()
+        };
+        let pair @ (first, last) = pairs.max_by_key(|pair| (doublings(pair), Reverse(pair.1.ticks)))?;
+        let clock = Self::through(first, last, epoch);
+        let agrees = clock.nanos_per_tick.abs_diff(best.nanos_per_tick) <= best.nanos_per_tick / LASTING_TOLERANCE;
+        (agrees && doublings(&pair) >= Some(MIN_DOUBLINGS)).then_some(clock)
+    }
+
+    fn through(first: ClockSample, last: ClockSample, epoch: u64) -> Self {
         let nanos = u128::from(last.monotonic_ns.saturating_sub(first.monotonic_ns));
         let rate = (nanos << RATE_BITS).checked_div(last.ticks.since(first.ticks).0.into()).unwrap_or(1 << RATE_BITS);
         let anchor_ns =
             (i128::from(first.unix_ns) - i128::from(epoch)).clamp((-Nanos::LIMIT).into(), Nanos::LIMIT.into());
-        Self { anchor: first.ticks, anchor_ns: anchor_ns as i64, nanos_per_tick: rate.min(1 << 62) as u64 }
+        Self { anchor: first.ticks.0, anchor_ns: anchor_ns as i64, nanos_per_tick: rate.min(1 << 62) as u64 }
     }
 
     #[inline(always)]
     pub fn time(&self, ticks: Ticks) -> Nanos {
         let since_anchor =
-            i128::from(ticks.0.wrapping_sub(self.anchor.0) as i64) * i128::from(self.nanos_per_tick as i64);
+            i128::from(ticks.0.wrapping_sub(self.anchor) as i64) * i128::from(self.nanos_per_tick as i64);
         Nanos(((since_anchor >> RATE_BITS) as i64).saturating_add(self.anchor_ns).clamp(-Nanos::LIMIT, Nanos::LIMIT))
     }
 

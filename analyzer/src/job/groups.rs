@@ -46,6 +46,10 @@ impl Groups {
         index
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.shared.len()
+    }
+
     #[inline]
     pub(crate) fn rank_at(&self, group: GroupIndex, position: u32) -> Option<Rank> {
         let shared = &self.shared[group.0 as usize];

@@ -34,6 +34,8 @@ const MAX_PARTS_IN_MEMORY: usize = 64 << 20;
 pub(crate) struct Index {
     /// Of all that the answers depend on, but for source lines.
     stamp: u64,
+    /// The same without the trace, whose reader checks the part that it needs.
+    stamp_of_running: u64,
     /// Each a directory, and how the names of files start there.
     places: Vec<(PathBuf, String)>,
     /// An answer is as private as its trace.
@@ -130,24 +132,27 @@ impl Index {
         let modules = processes.iter().flat_map(|it| it.modules.values()).unique_by(|it| (&it.path, &it.build_id));
         let binaries = BTreeSet::from_iter(modules.flat_map(symbols::files_with_symbols));
         let own = std::env::current_exe().ok()?;
-        let stamp = hash_of((
+        let stamp_of_running = hash_of((
             (stamp_of_binary(&own)?, symbols::build_id(&own)),
-            processes.par_iter().map(|it| stamp_of_process(it)).collect::<Vec<_>>(),
             Vec::from_iter(binaries.iter().filter_map(|file| Some((file, stamp_of_binary(file)?)))),
+        ));
+        let stamp = hash_of((
+            stamp_of_running,
+            processes.par_iter().map(|it| stamp_of_process(it)).collect::<Vec<_>>(),
             postcard::to_stdvec(&(job.attempt, &job.attempts, &job.launcher_exits, &job.notes)).ok()?,
         ));
         let name = format!("{:016x}-", hash_of(Vec::from_iter(processes.iter().map(|it| it.id.0))));
         let places = directory.map(|it| (it, String::new())).into_iter().chain(user_cache().map(|it| (it, name)));
         let mode = processes.first()?.files.first()?.metadata().ok()?.mode() & 0o666;
-        Some(Self { stamp, places: places.collect(), mode })
+        Some(Self { stamp, stamp_of_running, places: places.collect(), mode })
     }
 
     /// The answer, and the file at the start of its parts.
-    fn read<T: BorshDeserialize>(&self, job: &Job, path: &Path) -> Option<(T, fs::File)> {
+    fn read<T: BorshDeserialize>(&self, job: &Job, path: &Path, stamp: u64) -> Option<(T, fs::File)> {
         let mut file = path.is_file().then(|| fs::File::open(path).ok())??;
         let (magic, length, checksum) = Preamble::deserialize_reader(&mut file).ok()?;
         let body = read_checked(&mut file, length, checksum).filter(|_| magic == *MAGIC)?;
-        let mut rest = body.strip_prefix(&self.stamp.to_le_bytes())?;
+        let mut rest = body.strip_prefix(&stamp.to_le_bytes())?;
         job.sources.would_give(&LinesUsed::deserialize(&mut rest).ok()?).then_some(())?;
         Some((T::try_from_slice(rest).ok()?, file))
     }
@@ -193,16 +198,41 @@ impl Job {
         name: &str,
         take: impl Fn(T, &mut PartReader) -> Option<U>,
     ) -> Option<U> {
+        self.read_stamped(name, self.index.as_ref()?.stamp, take)
+    }
+
+    pub(crate) fn read_index_of_running<T: BorshDeserialize, U>(
+        &self,
+        name: &str,
+        take: impl Fn(T, &mut PartReader) -> Option<U>,
+    ) -> Option<U> {
+        self.read_stamped(name, self.index.as_ref()?.stamp_of_running, take)
+    }
+
+    fn read_stamped<T: BorshDeserialize, U>(
+        &self,
+        name: &str,
+        stamp: u64,
+        take: impl Fn(T, &mut PartReader) -> Option<U>,
+    ) -> Option<U> {
         let (index, files) = self.index_files(name)?;
-        files.iter().filter_map(|file| index.read(self, file)).find_map(|(answer, mut file)| {
+        files.iter().filter_map(|file| index.read(self, file, stamp)).find_map(|(answer, mut file)| {
             let start = file.stream_position().ok()?;
             take(answer, &mut |part| part.read(&mut file, start))
         })
     }
 
     pub(crate) fn write_index(&self, name: &str, answer: &impl BorshSerialize, parts: &mut Parts) {
+        self.write_stamped(name, |index| index.stamp, answer, parts);
+    }
+
+    pub(crate) fn write_index_of_running(&self, name: &str, answer: &impl BorshSerialize, parts: &mut Parts) {
+        self.write_stamped(name, |index| index.stamp_of_running, answer, parts);
+    }
+
+    fn write_stamped(&self, name: &str, stamp: fn(&Index) -> u64, answer: &impl BorshSerialize, parts: &mut Parts) {
         if let Some((index, files)) = self.index_files(name)
-            && let Ok(body) = borsh::to_vec(&(index.stamp, self.sources.used(), answer))
+            && let Ok(body) = borsh::to_vec(&(stamp(index), self.sources.used(), answer))
         {
             files.iter().find_map(|file| index.write(file, &body, parts));
         }

@@ -52,11 +52,12 @@ pub(crate) use ucx_workers::{Address, Senders};
 use crate::{
     error::Error,
     team::Team,
-    trace::{LauncherExit, ProcessTrace, Trace},
+    trace::{Ending, LauncherExit, ProcessTrace, Trace},
     units::sum,
 };
 
 const MAX_RANKS: u32 = 1 << 24;
+const MAX_SHORT_CALLS: u64 = if cfg!(test) { 2 } else { 1 << 21 };
 
 /// A world rank. The ranks of spawned worlds follow their parent's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -151,6 +152,8 @@ pub struct Job {
     pub(crate) notes: Vec<String>,
     pub(crate) team: Team,
     pub(crate) conclusion: OnceLock<Conclusion>,
+    /// Its calls will have the same times when its trace has grown.
+    pub(crate) has_lasting_clock: bool,
     pub(crate) was_over: OnceLock<bool>,
     index: Option<Index>,
 }
@@ -208,6 +211,7 @@ impl Job {
             by_domain.into_iter().map(|traces| Clock::fit(traces.into_iter(), chosen.start_unix_ns)).collect();
         members.iter_mut().for_each(|member| member.clock = clocks[member.domain]);
 
+        let epoch = chosen.start_unix_ns;
         let mut job = Self {
             size,
             member_index,
@@ -225,11 +229,21 @@ impl Job {
             notes,
             team,
             conclusion: OnceLock::new(),
+            has_lasting_clock: false,
             was_over: OnceLock::new(),
             index: None,
         };
         // Workers could disagree on whether the index has an answer, and then wait for each other.
         job.index = (uses_index && job.team.size() == 1).then(|| Index::of(&job, directory)).flatten();
+        // Several clocks are aligned by all the messages so far, so each reading of a running job gives them other times.
+        if let [best] = clocks[..]
+            && job.is_long()
+            && job.members.iter().all(|member| member.trace.ending() == Ending::Unfinished)
+            && let Some(clock) = Clock::lasting(job.members.iter().map(|member| &*member.trace), epoch, best)
+        {
+            job.members.iter_mut().for_each(|member| member.clock = clock);
+            job.has_lasting_clock = true;
+        }
         job.start_at_zero();
         Ok(job)
     }
@@ -284,6 +298,21 @@ impl Job {
     pub(crate) fn calls(&self) -> u64 {
         let processes = self.members.iter().filter(|member| member.is_first());
         sum(processes.flat_map(|member| member.trace.headers()).map(|header| header.calls))
+    }
+
+    /// Whether saving the state of a replay would save time.
+    pub(crate) fn is_long(&self) -> bool {
+        self.calls() > MAX_SHORT_CALLS
+    }
+
+    /// A time that holds the run. With a lasting clock, it lasts too.
+    pub(crate) fn time_scale(&self) -> u64 {
+        let length = self.end().since(Nanos(0));
+        if self.has_lasting_clock { length.next_power_of_two() } else { length }
+    }
+
+    pub(crate) fn group_count(&self) -> usize {
+        self.groups.count()
     }
 
     pub(crate) fn end(&self) -> Nanos {

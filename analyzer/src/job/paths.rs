@@ -31,7 +31,7 @@ pub struct Frame {
 pub type CallPath = Arc<[Frame]>;
 
 /// A frame of a sample.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct StackFrame {
     pub frame: Frame,
     /// The file name of its binary or its script.

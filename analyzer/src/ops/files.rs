@@ -2,6 +2,7 @@
 
 use commtrace_format::{Call, Field, GroupId, Layout, Property};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::CallView;
 use crate::job::{GroupIndex, Member};
@@ -9,7 +10,7 @@ use crate::job::{GroupIndex, Member};
 /// A communicator, and which of the files opened on it, from 1. The calls that open them count under 0.
 pub(crate) type FileSeries = (GroupIndex, u64);
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Files {
     open: FxHashMap<u64, (GroupId, FileSeries)>,
     counts: FxHashMap<FileSeries, u64>,

@@ -6,6 +6,7 @@ mod match_queue;
 mod matching;
 mod reader;
 mod replayer;
+mod resumption;
 mod rounds;
 mod sink;
 
@@ -15,6 +16,7 @@ use matching::{Matcher, Supply};
 use rayon::prelude::*;
 use reader::Reader;
 pub(crate) use replayer::{Replayer, shards_for};
+pub(crate) use resumption::Resumption;
 use rounds::{RoundSize, RoundTotals};
 pub(crate) use sink::MessageSink;
 

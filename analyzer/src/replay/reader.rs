@@ -6,7 +6,7 @@ use super::Supply;
 use crate::{
     job::{Member, Nanos},
     ops::{Observer, Outgoing, Tracker},
-    saved::{Saved, saved_fields},
+    saved::Saved,
     trace::ProcessStream,
 };
 
@@ -19,10 +19,14 @@ pub(super) struct Reader<'a, O> {
 }
 
 impl<O> Saved for Reader<'_, O> {
-    saved_fields! {
-        values: next;
-        parts: stream, tracker;
-        unsaved: member;
+    fn save(&self, out: &mut Vec<u8>) {
+        self.stream.save(out);
+        self.tracker.save(out);
+    }
+
+    fn restore(&mut self, input: &mut &[u8]) -> Option<()> {
+        self.next = self.stream.restore(input)?.map(|ticks| self.member.clock.time(ticks));
+        self.tracker.restore(input)
     }
 }
 

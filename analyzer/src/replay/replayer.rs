@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::{Matcher, MessageSink, Reader, Replay, RoundSize, RoundTotals, Supply};
 use crate::{
-    job::{Job, Member, Nanos, Progress},
+    job::{Job, Member, Nanos, Progress, Span},
     ops::{MatchEvent, Observer, Outgoing, Tracker},
     saved::{Saved, saved_fields},
     team::Team,
@@ -30,7 +30,7 @@ pub(crate) struct Replayer<'a, O, S> {
     shards: usize,
     supplies: Vec<Supply>,
     round_size: RoundSize,
-    /// The time of the first event that has not been read.
+    /// The time of the first event that has not been read. It follows from the readers.
     start: Option<Nanos>,
     has_begun: bool,
     has_ended: bool,
@@ -40,9 +40,9 @@ pub(crate) struct Replayer<'a, O, S> {
 
 impl<O, S> Saved for Replayer<'_, O, S> {
     saved_fields! {
-        values: supplies, round_size, start, has_begun, has_ended, calls_read;
+        values: supplies, round_size, has_begun, has_ended, calls_read;
         parts: readers, matchers;
-        unsaved: team, batches, batch, shards, total_calls;
+        unsaved: team, batches, batch, shards, start, total_calls;
     }
 }
 
@@ -100,6 +100,23 @@ impl<'a, O: Observer, S: MessageSink> Replayer<'a, O, S> {
     /// All calls that begin before it have been read.
     pub(crate) fn frontier(&self) -> Nanos {
         self.start.unwrap_or(Nanos(Nanos::LIMIT))
+    }
+
+    /// Goes on from what [`Saved::save`] wrote, in a team of one.
+    pub(crate) fn resume(&mut self, input: &mut &[u8]) -> Option<()> {
+        self.restore(input)?;
+        self.start = self.earliest();
+        Some(())
+    }
+
+    /// The next round reads no call that begins after it.
+    pub(crate) fn horizon(&self) -> Nanos {
+        if self.has_begun { self.round_size.horizon(self.start) } else { Span::ALL.begin }
+    }
+
+    /// Whether all that it has read will be the same when the trace has grown.
+    pub(crate) fn can_be_resumed(&self) -> bool {
+        self.readers.iter().all(|reader| reader.next.is_some() && !reader.stream.has_passed_an_end())
     }
 
     fn earliest(&self) -> Option<Nanos> {

@@ -8,11 +8,13 @@ use serde::{Deserialize, Serialize};
 use crate::{
     job::{Job, Nanos, Rank},
     ops::{Arrival, CollectiveId, Timing, Variety},
+    saved::{Saved, saved_fields},
 };
 
 /// Collectives that some rank never came to are forgotten at this many.
 const MAX_OPEN: usize = 1 << 18;
 
+#[derive(Serialize, Deserialize)]
 struct Open {
     last: Arrival,
     next_to_last: Nanos,
@@ -41,6 +43,14 @@ pub(crate) struct Arrivals<'a> {
     job: &'a Job,
     open: FxHashMap<CollectiveId, Open>,
     pub lateness: FxHashMap<Variety, Lateness>,
+}
+
+impl Saved for Arrivals<'_> {
+    saved_fields! {
+        values: open, lateness;
+        parts:;
+        unsaved: job;
+    }
 }
 
 impl<'a> Arrivals<'a> {

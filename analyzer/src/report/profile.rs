@@ -16,6 +16,7 @@ use crate::{
         Access, CallState, CallView, Enqueue, Execution, Finished, Notes, Observer, Origin, Poster, Protocols, Region,
         Work,
     },
+    saved::{Saved, saved_fields},
     trace::Gap,
 };
 
@@ -51,6 +52,14 @@ pub(crate) struct Totals {
     pub has_loss: bool,
     /// Some of its dropped requests could not be followed to their ends.
     pub has_inexact_totals: bool,
+}
+
+impl Saved for Profile<'_> {
+    saved_fields! {
+        values: totals;
+        parts: tables;
+        unsaved: job, member;
+    }
 }
 
 impl<'a> Profile<'a> {

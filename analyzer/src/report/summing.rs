@@ -10,11 +10,13 @@ use super::{
     traffic::MessageCounts, *,
 };
 use crate::{
+    check::resumption,
     job::{Conclusion, Job, Progress, Rank},
     ops::Rules,
-    replay::Replay,
+    replay::{Replay, Resumption, shards_for},
+    saved,
     units::sum,
-    waits::{RankSummary, Waited, Waiting},
+    waits::{RankSummary, WaitPass, Waited, Waiting},
 };
 
 impl Report {
@@ -23,7 +25,10 @@ impl Report {
         let waiting = Waiting::new(job);
         let mut slowness = Slowness::new(job, &waiting);
         let new_profile = |member| Profile::new(job, member, Totals::default());
-        let waited = waiting.replay(progress, new_profile, || Matches::new(job), &mut slowness);
+        let resumption = resumption(job, "report-so-far");
+        let shards = resumption.as_ref().map_or_else(|| shards_for(&job.team), |it| it.shards);
+        let read = |pass: &mut WaitPass<_, _>| read_on(pass, resumption, progress);
+        let waited = waiting.replay_with(shards, new_profile, || Matches::new(job), &mut slowness, read);
         Self::sum_up(job, &waiting, waited, slowness, progress)
     }
 
@@ -120,6 +125,23 @@ impl Report {
         report.lead_with(conclusion);
         job.sources.store();
         Some(report)
+    }
+}
+
+/// Reads to the end of the trace: from its start, or from where an earlier reading of the running job stood.
+fn read_on(pass: &mut WaitPass<Profile, Matches>, mut resumption: Option<Resumption>, progress: Progress) {
+    if let Some(state) = resumption.as_mut().and_then(|it| it.state.take()) {
+        let mut input = &state[..];
+        saved::restore_all(pass.watchers(), &mut input).and_then(|()| pass.resume(input)).expect(saved::RESTORES);
+    }
+    while !pass.has_ended() {
+        if let Some(resumption) = &mut resumption {
+            resumption.save_if_due(pass.horizon(), |out| {
+                saved::save_all(pass.watchers(), out);
+                pass.suspend(out)
+            });
+        }
+        pass.round(progress);
     }
 }
 

@@ -15,11 +15,20 @@ use crate::{
     job::{Job, Rank},
     ops::{Arrival, End, Variety},
     replay::{Leftovers, MessageSink},
+    saved::{Saved, saved_fields},
 };
 
 pub(crate) struct Matches<'a> {
     counts: MessageCounts,
     arrivals: Arrivals<'a>,
+}
+
+impl Saved for Matches<'_> {
+    saved_fields! {
+        values: counts;
+        parts: arrivals;
+        unsaved:;
+    }
 }
 
 impl<'a> Matches<'a> {

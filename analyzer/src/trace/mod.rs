@@ -2,6 +2,7 @@
 
 mod buffers;
 mod copies;
+mod growth;
 mod launcher;
 mod log;
 mod packed;

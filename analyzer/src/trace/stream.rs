@@ -11,7 +11,7 @@ use commtrace_format::{Call, CallReader, CarriedOver, Digest, Ledger, LocationId
 use serde::{Deserialize, Serialize};
 
 use super::{ProcessTrace, process::Location};
-use crate::saved::{self, Saved, saved_fields};
+use crate::saved;
 
 /// Of records, over all locations that are read at once. Each part of a chunk costs opening its file.
 const MAX_BYTES_HELD: usize = 96 << 20;
@@ -90,25 +90,9 @@ struct LocationStream<'a> {
     /// A gap that follows the calls that are still open.
     gap_ahead: Option<Box<Gap>>,
     is_at_end: bool,
+    has_passed_its_end: bool,
     position: Position,
     sampling: Option<Sampling>,
-}
-
-impl Saved for LocationStream<'_> {
-    fn save(&self, out: &mut Vec<u8>) {
-        saved::save(&self.position, out);
-    }
-
-    fn restore(&mut self, input: &mut &[u8]) -> Option<()> {
-        let Position { piece, sequence, calls_before, carried, events } = saved::restore(input)?;
-        *self = Self::new(self.process, self.location, self.part_length);
-        if piece > 0 {
-            (self.next_piece, self.next_sequence, self.calls_before) = (piece, sequence, calls_before);
-            self.reader = CallReader::after(carried);
-        }
-        (0..events).for_each(|_| _ = self.advance());
-        Some(())
-    }
 }
 
 impl<'a> LocationStream<'a> {
@@ -127,9 +111,20 @@ impl<'a> LocationStream<'a> {
             time: process.description.samples[1].ticks,
             gap_ahead: None,
             is_at_end: false,
+            has_passed_its_end: false,
             position: Position::default(),
             sampling: None,
         }
+    }
+
+    /// Gives the time of the event that it is then at. In a trace that has grown, that may be another event than before.
+    fn go_to(&mut self, Position { piece, sequence, calls_before, carried, events }: Position) -> Option<Ticks> {
+        *self = Self::new(self.process, self.location, self.part_length);
+        if piece > 0 {
+            (self.next_piece, self.next_sequence, self.calls_before) = (piece, sequence, calls_before);
+            self.reader = CallReader::after(carried);
+        }
+        (0..events).fold(None, |_, _| self.advance())
     }
 
     /// Moves to the next event, and returns its time.
@@ -183,6 +178,7 @@ impl<'a> LocationStream<'a> {
 
     #[cold]
     fn advance_between_chunks(&mut self) -> Option<Ticks> {
+        self.has_passed_its_end = self.is_at_end;
         match std::mem::replace(&mut self.state, State::Call) {
             State::GapBegins(gap) => {
                 let end = gap.end;
@@ -308,14 +304,6 @@ pub(crate) struct ProcessStream<'a> {
     current: Option<usize>,
 }
 
-impl Saved for ProcessStream<'_> {
-    saved_fields! {
-        values: waiting, current;
-        parts: locations;
-        unsaved:;
-    }
-}
-
 impl<'a> ProcessStream<'a> {
     /// `locations` counts those of all streams that are read at once.
     pub(crate) fn new(process: &'a ProcessTrace, locations: usize) -> Self {
@@ -323,6 +311,26 @@ impl<'a> ProcessStream<'a> {
         let locations =
             process.locations.iter().map(|location| LocationStream::new(process, location, part_length)).collect();
         Self { locations, waiting: BinaryHeap::new(), current: None }
+    }
+
+    pub(crate) fn save(&self, out: &mut Vec<u8>) {
+        self.locations.iter().for_each(|location| saved::save(&location.position, out));
+    }
+
+    /// Also gives the time of the event that it is then at.
+    pub(crate) fn restore(&mut self, input: &mut &[u8]) -> Option<Option<Ticks>> {
+        self.waiting.clear();
+        for (index, location) in self.locations.iter_mut().enumerate() {
+            self.waiting.extend(location.go_to(saved::restore(input)?).map(|time| Reverse((time, index))));
+        }
+        let first = self.waiting.pop();
+        self.current = first.map(|Reverse((_, location))| location);
+        Some(first.map(|Reverse((time, _))| time))
+    }
+
+    /// Whether it has gone past something that stands only for the end of a location's trace, such as a call that is open.
+    pub(crate) fn has_passed_an_end(&self) -> bool {
+        self.locations.iter().any(|location| location.has_passed_its_end)
     }
 
     pub(crate) fn sampled(mut self, sampling: Sampling) -> Self {

@@ -62,8 +62,7 @@ pub(crate) struct Activity {
     pub between_polls: Vec<(PlaceId, u64)>,
     /// Each place at which a loop has polled, with another that ended the loop.
     pub loops: FxHashSet<[PlaceId; 2]>,
-    /// `None` if nobody wants them, which nobody does who restores a replay.
-    #[serde(skip)]
+    /// `None` if nobody wants them.
     pub segments: Option<Vec<Segment>>,
     /// The calls that came after a pause.
     pub returns: Vec<Point>,

@@ -21,6 +21,14 @@ pub(crate) enum PathStep {
     Leg(LocationIndex, Span),
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum Record {
+    /// With whether it is inside the call.
+    Work(PlaceId, bool),
+    /// For this location.
+    Wait(LocationIndex),
+}
+
 /// A record is its location, what it is, its end as a difference from the last one's, and its length.
 #[derive(SmartDefault)]
 pub(crate) struct PathLog {
@@ -81,6 +89,37 @@ impl PathLog {
         self.last_end = Nanos(0);
     }
 
+    /// The log can go on afterwards. The error is the scratch file's.
+    pub(crate) fn read_backwards(&mut self, mut show: impl FnMut(LocationIndex, Record, Span)) -> io::Result<()> {
+        self.end_block();
+        let file = self.file.as_mut().map_err(|error| io::Error::new(error.kind(), error.to_string()))?;
+        let (mut offset, mut block, mut records) = (file.stream_position()?, Vec::new(), Vec::new());
+        for &length in self.block_lengths.iter().rev() {
+            offset -= length as u64;
+            block.resize(length, 0);
+            file.seek(SeekFrom::Start(offset))?;
+            let read = file.read_exact(&mut block);
+            file.seek(SeekFrom::End(0)).and(read)?;
+            let (mut bytes, mut end) = (&block[..], Nanos(0));
+            while !bytes.is_empty() {
+                let mut word = || decode_varint(&mut bytes).map_err(io::Error::other);
+                let (location, what, step, length) = (word()?, word()?, word()?, word()?);
+                end.0 += (step >> 1) as i64 ^ -((step & 1) as i64);
+                let record = match what & WAIT {
+                    0 => Record::Work(PlaceId((what >> 2) as u32), what & IN_CALL != 0),
+                    _ => Record::Wait(LocationIndex((what >> 2) as u32)),
+                };
+                records.push((
+                    LocationIndex(location as u32),
+                    record,
+                    Span { begin: Nanos((end.0 - length as i64).max(0)), end },
+                ));
+            }
+            records.drain(..).rev().for_each(|(location, record, span)| show(location, record, span));
+        }
+        Ok(())
+    }
+
     /// Starts on the rank that was the last to finish its work, and goes back to the end of a rank's start-up. The error is
     /// the scratch file's.
     pub(crate) fn walk(mut self, summaries: &[RankSummary], mut show: impl FnMut(PathStep)) -> io::Result<()> {
@@ -90,39 +129,21 @@ impl PathLog {
         let start_of = |location| {
             summaries[summaries.partition_point(|it| it.start_line.0 <= location).saturating_sub(1)].start_line.1
         };
-        let mut start = start_of(location);
-        self.end_block();
-        let mut file = self.file?;
-        let (mut leg_end, mut time, mut offset, mut records) = (end, end, file.stream_position()?, Vec::new());
-        for length in self.block_lengths.into_iter().rev() {
-            offset -= length as u64;
-            self.block.resize(length, 0);
-            file.seek(SeekFrom::Start(offset))?;
-            file.read_exact(&mut self.block)?;
-            let (mut bytes, mut end) = (&self.block[..], Nanos(0));
-            while !bytes.is_empty() {
-                let mut word = || decode_varint(&mut bytes).map_err(io::Error::other);
-                let (location, what, step, length) = (word()?, word()?, word()?, word()?);
-                end.0 += (step >> 1) as i64 ^ -((step & 1) as i64);
-                let begin = Nanos((end.0 - length as i64).max(0));
-                records.push((LocationIndex(location as u32), what, Span { begin, end }));
-            }
-            for (own, what, span) in records.drain(..).rev() {
-                let span = Span { begin: span.begin.max(start), end: span.end.min(time) };
-                if own != location || span.begin >= span.end {
-                    continue;
-                }
-                if what & WAIT == 0 {
-                    let (place, is_in_call) = (PlaceId((what >> 2) as u32), what & IN_CALL != 0);
+        let (mut start, mut leg_end, mut time) = (start_of(location), end, end);
+        self.read_backwards(|own, record, span| {
+            let span = Span { begin: span.begin.max(start), end: span.end.min(time) };
+            match record {
+                _ if own != location || span.begin >= span.end => {}
+                Record::Work(place, is_in_call) => {
                     show(PathStep::Work(Segment { span, location, place, is_in_call }));
                     time = span.begin;
-                } else {
+                }
+                Record::Wait(cause) => {
                     show(PathStep::Leg(location, Span { begin: span.end, end: leg_end }));
-                    (location, leg_end, time) = (LocationIndex((what >> 2) as u32), span.end, span.end);
-                    start = start_of(location);
+                    (location, leg_end, time, start) = (cause, span.end, span.end, start_of(cause));
                 }
             }
-        }
+        })?;
         show(PathStep::Leg(location, Span { begin: start.min(leg_end), end: leg_end }));
         Ok(())
     }

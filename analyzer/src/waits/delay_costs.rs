@@ -1,5 +1,7 @@
 //! The delays that caused a thread's waiting so far, oldest first, so that its own lateness can be charged to them.
 
+use serde::{Deserialize, Serialize};
+
 use crate::job::Nanos;
 
 /// So many of the newest costs are never merged.
@@ -10,14 +12,14 @@ const MAX_SHARES: usize = 6;
 
 pub(crate) type CauseIndex = u32;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct DelayCost {
     end: Nanos,
     time_ns: u64,
     cause: CauseIndex,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct DelayCosts {
     costs: Vec<DelayCost>,
     length_after_merging: usize,

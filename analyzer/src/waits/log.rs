@@ -60,7 +60,7 @@ pub(crate) struct Round {
     pub frontier: Nanos,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Proof {
     /// The interval could not end before its cause.
     Certain,
@@ -73,7 +73,7 @@ pub(crate) enum Proof {
 }
 
 /// Something that a blocking interval may have waited for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Dependency {
     pub interval: BlockingInterval,
     pub cause: Point,
@@ -84,7 +84,7 @@ pub(crate) struct Dependency {
     pub group: Option<GroupIndex>,
 }
 
-#[derive(SmartDefault)]
+#[derive(SmartDefault, Serialize, Deserialize)]
 pub(crate) struct Dependencies {
     pub pending: Vec<Dependency>,
     /// It holds the intervals of all that have been added since it was reset.

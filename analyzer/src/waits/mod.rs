@@ -13,6 +13,7 @@ mod log;
 mod log_gather;
 mod messages;
 mod pass;
+mod path_sums;
 mod places;
 mod recorder;
 mod sequencer;
@@ -26,6 +27,7 @@ use log::{Dependencies, Dependency, Log, Proof};
 use log_gather::LogGather;
 use messages::Pairs;
 pub(crate) use pass::{WaitPass, Waited};
+pub(crate) use path_sums::PathSums;
 pub(crate) use places::{Place, PlaceId, Places};
 pub(crate) use recorder::RankSummary;
 use recorder::WaitRecorder;
@@ -138,6 +140,15 @@ pub(crate) trait WaitSink: Send {
     fn short_wait(&mut self, _wait: &Wait) {}
     /// These come in no order, but for those between two locations.
     fn transit(&mut self, _transit: &Transit) {}
+
+    /// For a later reading of a running job. `starts` has the end of each location's start-up. `None` if it cannot.
+    fn suspend(&mut self, _starts: &[Nanos], _out: &mut Vec<u8>) -> Option<()> {
+        None
+    }
+
+    fn resume(&mut self, _input: &mut &[u8]) -> Option<()> {
+        None
+    }
 }
 
 macro_rules! sink_methods {

@@ -25,12 +25,16 @@ enum Request {
     /// Each has a channel for its answer.
     Save(SyncSender<(Vec<u8>, Span)>),
     Restore(Vec<u8>, SyncSender<Option<()>>),
+    /// With the end of each location's start-up.
+    Suspend(Vec<Nanos>, SyncSender<Option<Vec<u8>>>),
+    Resume(Vec<u8>, SyncSender<Option<()>>),
     EndOfTrace,
 }
 
 pub(crate) struct WaitPass<'a, O, S> {
     replayer: Replayer<'a, (O, WaitRecorder<'a>), (S, Pairs)>,
     gather: LogGather<'a>,
+    wants_segments: bool,
     /// Sending fails only if the other thread has panicked, which joining it passes on.
     sequencer: SyncSender<Request>,
 }
@@ -58,21 +62,51 @@ impl<'a, O: Observer, S: MessageSink> WaitPass<'a, O, S> {
     /// Saves all but the caller's observers and sinks. Gives a time that holds every wait that the trace since the last saving
     /// gives evidence of.
     pub(crate) fn save(&mut self, out: &mut Vec<u8>) -> Span {
-        let (answer, answered) = sync_channel(1);
-        let _ = self.sequencer.send(Request::Save(answer));
-        self.replayer.save(out);
-        self.replayer.watchers().0.for_each(|(_, recorder)| recorder.save(out));
-        let (state, extent) = answered.recv().unwrap_or_default();
+        self.save_replay(out);
+        let (state, extent) = self.ask(Request::Save).unwrap_or_default();
         out.extend(state);
         extent
     }
 
     pub(crate) fn restore(&mut self, mut input: &[u8]) -> Option<()> {
-        self.replayer.restore(&mut input)?;
-        self.replayer.watchers().0.try_for_each(|(_, recorder)| recorder.restore(&mut input))?;
+        self.restore_replay(&mut input)?;
+        self.ask(|answer| Request::Restore(input.into(), answer))?
+    }
+
+    pub(crate) fn horizon(&self) -> Nanos {
+        self.replayer.horizon()
+    }
+
+    /// As [`Self::save`], but with the waits that are pending and the sink of waits, for a later reading of a running job.
+    pub(crate) fn suspend(&mut self, out: &mut Vec<u8>) -> Option<()> {
+        self.replayer.can_be_resumed().then_some(())?;
+        let starts = self.replayer.watchers().0.map(|(_, recorder)| recorder.starts()).collect::<Option<Vec<_>>>()?;
+        self.save_replay(out);
+        self.ask(|answer| Request::Suspend(starts.concat(), answer))?.map(|state| out.extend(state))
+    }
+
+    pub(crate) fn resume(&mut self, mut input: &[u8]) -> Option<()> {
+        self.restore_replay(&mut input)?;
+        self.ask(|answer| Request::Resume(input.into(), answer))?
+    }
+
+    fn save_replay(&mut self, out: &mut Vec<u8>) {
+        self.replayer.save(out);
+        self.replayer.watchers().0.for_each(|(_, recorder)| recorder.save(out));
+    }
+
+    fn restore_replay(&mut self, input: &mut &[u8]) -> Option<()> {
+        self.replayer.resume(input)?;
+        for (_, recorder) in self.replayer.watchers().0 {
+            recorder.restore(input)?;
+            recorder.keep_segments_if(self.wants_segments);
+        }
+        Some(())
+    }
+
+    fn ask<T>(&self, request: impl FnOnce(SyncSender<T>) -> Request) -> Option<T> {
         let (answer, answered) = sync_channel(1);
-        let _ = self.sequencer.send(Request::Restore(input.into(), answer));
-        answered.recv().ok()?
+        self.sequencer.send(request(answer)).ok().and_then(|()| answered.recv().ok())
     }
 }
 
@@ -88,6 +122,12 @@ fn serve(mut sequencer: Sequencer<impl WaitSink>, requests: Receiver<Request>) -
                 let _ = answer.send((state, sequencer.take_extent()));
             }
             Request::Restore(state, answer) => _ = answer.send(sequencer.restore(&mut &state[..])),
+            Request::Suspend(starts, answer) => {
+                let mut state = Vec::new();
+                sequencer.trim();
+                let _ = answer.send(sequencer.suspend(&starts, &mut state).map(|()| state));
+            }
+            Request::Resume(state, answer) => _ = answer.send(sequencer.resume(&mut &state[..])),
             Request::EndOfTrace => has_trace_ended = true,
         }
     }
@@ -126,10 +166,10 @@ impl<'a> Waiting<'a> {
             let new_observer = |member| (new_observer(member), WaitRecorder::new(self, member, wants_segments));
             let replayer =
                 Replayer::new(job, job.team.clone(), shards, new_observer, || (new_sink(), Pairs::default()));
-            let mut pass = WaitPass { replayer, gather: LogGather::new(self), sequencer };
+            let mut pass = WaitPass { replayer, gather: LogGather::new(self), wants_segments, sequencer };
             read(&mut pass);
 
-            let WaitPass { replayer, mut gather, sequencer } = pass;
+            let WaitPass { replayer, mut gather, sequencer, .. } = pass;
             let has_ended = replayer.has_ended();
             let Replay { mut observers, mut sinks, leftovers } = replayer.finish();
             if has_ended && let Some(round) = gather.round(observers.iter_mut(), sinks.iter_mut(), Nanos(Nanos::LIMIT))

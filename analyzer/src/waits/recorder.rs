@@ -97,9 +97,9 @@ pub(crate) struct WaitRecorder<'a> {
 impl Saved for WaitRecorder<'_> {
     saved_fields! {
         values: sites, locations, log, posts, completed, last_finished, claims, claiming, open_parts, completed_parts,
-            active_since, active_until, has_communicated;
+            active_since, active_until, has_communicated, regions;
         parts:;
-        unsaved: waiting, member, regions;
+        unsaved: waiting, member;
     }
 }
 
@@ -125,6 +125,16 @@ impl<'a> WaitRecorder<'a> {
             has_communicated: false,
             regions: FxHashMap::default(),
         }
+    }
+
+    /// After it has been restored, for an analysis that may want other things than the one that saved it.
+    pub(super) fn keep_segments_if(&mut self, are_wanted: bool) {
+        self.locations.iter_mut().for_each(|(activity, _)| _ = activity.segments.take_if(|_| !are_wanted));
+    }
+
+    /// The end of its start-up for each of its locations, once that is certain.
+    pub(super) fn starts(&self) -> Option<Vec<Nanos>> {
+        self.has_communicated.then(|| vec![self.active_since; self.locations.len()])
     }
 
     pub(super) fn take_log(&mut self) -> Option<Log> {

@@ -6,6 +6,7 @@
 use std::{cmp::Reverse, collections::VecDeque};
 
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Dependencies, Dependency, LocationIndex, Locations, Proof, Segment, Shape, Transit, Wait, WaitSink,
@@ -13,10 +14,11 @@ use super::{
 };
 use crate::{
     job::{Job, Nanos, Span},
-    saved::{Saved, saved_fields},
+    saved::{self, Saved, saved_fields},
 };
 
-const MIN_LAG_CALLS: u64 = 1 << 19;
+/// In this crate's tests, a small trace is to be settled many times.
+const MIN_LAG_CALLS: u64 = if cfg!(test) { 1 } else { 1 << 19 };
 const LAG_CALLS_PER_RANK: u64 = 128;
 /// The counters of a host's cores disagree by less than this.
 const CORE_SKEW_NS: u64 = 1000;
@@ -27,7 +29,7 @@ pub(crate) const MIN_STALL_NS: u64 = 50_000;
 const STALL_NS_PER_BYTE: [u64; 2] = [1, 10];
 
 /// Waiting that is charged to nobody, and counts as transfer.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Unblamed {
     /// It may be an error of the clocks.
     pub uncertain_ns: u64,
@@ -35,7 +37,7 @@ pub(crate) struct Unblamed {
     pub overtaken_ns: u64,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct State {
     segments: VecDeque<Segment>,
     waited_until: Nanos,
@@ -112,6 +114,19 @@ impl<'a, W: WaitSink> Sequencer<'a, W> {
             let time = self.rounds.drain(..due).map(|(_, frontier)| frontier).max();
             self.settle(time.unwrap_or(self.settled).max(self.settled));
         }
+    }
+
+    /// Saves all of its state, and its sink's.
+    pub(crate) fn suspend(&mut self, starts: &[Nanos], out: &mut Vec<u8>) -> Option<()> {
+        self.save(out);
+        saved::save(&(&self.dependencies, &self.states, self.unblamed), out);
+        self.sink.suspend(starts, out)
+    }
+
+    pub(crate) fn resume(&mut self, input: &mut &[u8]) -> Option<()> {
+        self.restore(input)?;
+        (self.dependencies, self.states, self.unblamed) = saved::restore(input)?;
+        self.sink.resume(input)
     }
 
     pub(crate) fn trim(&mut self) {

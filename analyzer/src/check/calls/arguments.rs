@@ -2,6 +2,7 @@
 
 use commtrace_format::{Action, Field, GroupId, IN_PLACE, Pattern, Property, peer};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::Inspectors;
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
 };
 
 /// The furthest that one call site reaches into one target's window.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct FurthestAccess {
     origin: Origin,
     time: Nanos,
@@ -21,7 +22,7 @@ struct FurthestAccess {
     end: u64,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Arguments {
     calls: u64,
     /// By origin and fault: the first time, the count, and the rest of a sentence that starts with the call.

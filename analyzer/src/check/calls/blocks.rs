@@ -2,6 +2,7 @@
 
 use commtrace_format::{Call, Field, Layout, Pattern, Property};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::job::{Member, Rank};
 
@@ -11,7 +12,7 @@ const ANY: u32 = u32::MAX;
 /// A number of bytes, and the rank that says so.
 type Claim = (u64, Rank);
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Blocks {
     /// By the giver's and the getter's ranks in the group, with whether each of the two has told of it.
     known: FxHashMap<[u32; 2], (Claim, [bool; 2])>,

@@ -9,6 +9,7 @@ use std::{
 use commtrace_format::{Call, CollectiveKind, Field, Layout, Pattern, Property, Reduction};
 use itertools::Itertools;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde::{Deserialize, Serialize};
 
 use super::{
     Inspector,
@@ -20,6 +21,7 @@ use crate::{
     check::{Check, Finding, Kind, Place, subject},
     job::{GroupIndex, Job, Member, Nanos, Rank},
     ops::{Class, CollectiveId, Origin, Poster, Rules, operation_name},
+    saved::{Saved, saved_fields},
     trace::Ending,
 };
 
@@ -31,7 +33,7 @@ const MAX_OPEN: usize = 1 << 14;
 const MAX_EXPLAINED: usize = 4;
 
 /// What all ranks must agree on.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Terms {
     /// A hash of it.
     name: u64,
@@ -43,7 +45,7 @@ struct Terms {
     classes: [Option<Class>; 2],
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Entry {
     calls: Vec<(Terms, Rank, Origin, Nanos)>,
     blocks: Blocks,
@@ -56,7 +58,7 @@ pub(crate) struct CollectiveChecker<'a> {
     shards: Vec<Mutex<Shard>>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Shard {
     open: FxHashMap<(GroupIndex, u64), Entry>,
     /// The first of each group that is wrong, since the later ones follow from it; and the first that only mixes types.
@@ -134,6 +136,14 @@ fn name_numbers(classes: [Option<Class>; 2]) -> String {
             format!(" giving {} and expecting {}", name(given), name(gotten))
         }
         [given, gotten] => given.or(gotten).map_or(String::new(), |class| format!(" with {}", name(class))),
+    }
+}
+
+impl Saved for CollectiveChecker<'_> {
+    saved_fields! {
+        values: shards;
+        parts:;
+        unsaved: job, members;
     }
 }
 

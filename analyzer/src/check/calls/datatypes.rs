@@ -5,6 +5,7 @@ use std::{ops::Range, sync::Arc};
 use commtrace_format::Datatype;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     ops::{Class, class},
@@ -136,7 +137,7 @@ pub(crate) fn signature<'a>(all: &'a Datatypes, datatype: &'a Datatype, depth: u
 }
 
 /// Those of one process's datatypes that have been asked for.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Classes(FxHashMap<u64, Option<Class>>);
 
 impl Classes {

@@ -16,6 +16,7 @@ use crate::{
         CallState, CallView, CollectivePart, Enqueue, Epochs, Execution, Files, Finished, Notes, Observer, Origin,
         Poster, Streams, Work,
     },
+    saved::{Saved, saved_fields},
     trace::{Ending, Gap},
 };
 
@@ -54,6 +55,15 @@ pub(crate) struct Inspectors<'a> {
     pub job: &'a Job,
     /// In the order of their ranks.
     pub all: Vec<Inspector<'a>>,
+}
+
+impl Saved for Inspector<'_> {
+    saved_fields! {
+        values: operations, state, classes, threads, streams, arguments, files, progress, passed, collective_counts,
+            epochs_at_interruption, abort, device_abort, has_started, is_whole, unnumbered;
+        parts:;
+        unsaved: job, collectives, member, ids, interruption;
+    }
 }
 
 impl<'a> Inspectors<'a> {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use commtrace_format::{Direction, Layer};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Inspector, Inspectors,
@@ -15,19 +16,20 @@ use crate::{
     job::{Nanos, Rank},
     ops::{Channel, End, Notes, Rules},
     replay::MessageSink,
+    saved::{Saved, saved_fields},
     trace::Ending,
 };
 
 /// The newest are kept, since only they can still be waited for.
 const MAX_LEFTOVERS: usize = 1024;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Leftovers {
     pub ends: VecDeque<(End, bool)>,
     pub count: u64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Traffic {
     count: u64,
     max_bytes: u64,
@@ -54,6 +56,14 @@ pub(crate) struct Messages {
     truncated: FxHashMap<Route, Traffic>,
     pub leftovers: FxHashMap<(Channel, bool), Leftovers>,
     unobserved: Vec<(Channel, [End; 2])>,
+}
+
+impl Saved for Messages {
+    saved_fields! {
+        values: traffic, truncated, leftovers, unobserved;
+        parts:;
+        unsaved:;
+    }
 }
 
 fn count(all: &mut FxHashMap<Route, Traffic>, [from, to]: [Rank; 2], send: &End, receive: &End) {

@@ -2,6 +2,7 @@
 
 use commtrace_format::{Action, Completion, Envelope, Field, GroupId, Layer, Outcome, Posting, Properties, raw_handle};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::Inside;
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
 const MAX_RIVALS: usize = 7;
 
 /// One end of a message that is under way.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct OpenEnd {
     pub envelope: Envelope,
     pub group: Option<GroupIndex>,
@@ -22,7 +23,7 @@ pub(crate) struct OpenEnd {
     pub serial: u64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct OpenCollective {
     pub group: GroupId,
     /// Counted from 1, if it is known.
@@ -32,6 +33,7 @@ pub(crate) struct OpenCollective {
     pub needs_all: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Operation {
     pub origin: Origin,
     pub layer: Layer,
@@ -48,13 +50,13 @@ pub(crate) struct Operation {
 }
 
 /// The call that a message's end comes from, with the datatypes that it sends and receives.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Note {
     pub origin: Origin,
     pub datatypes: [u64; 2],
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Operations {
     pub open: FxHashMap<u64, Operation>,
     by_handle: FxHashMap<u64, u64>,

@@ -2,10 +2,11 @@
 
 use commtrace_format::LocationId;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::job::Nanos;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct LastProgress {
     pub first: Nanos,
     pub last: Nanos,
@@ -17,6 +18,7 @@ pub(crate) struct LastProgress {
     pub most_bytes: u64,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct RankProgress {
     pub rank: LastProgress,
     pub threads: FxHashMap<LocationId, LastProgress>,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use commtrace_format::RequestList;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     job::{Nanos, Span},
@@ -13,7 +14,7 @@ use crate::{
 const MAX_POLLS: usize = 256;
 
 /// A call that has not returned, or a poll that has found nothing.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Inside {
     pub origin: Origin,
     pub span: Span,
@@ -26,7 +27,7 @@ pub(crate) struct Inside {
     pub list: Option<Arc<RequestList>>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Thread {
     pub call: Option<Inside>,
     /// Since its last call that did something.

@@ -3,6 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::Inspector;
 use crate::{
     check::{Finding, Kind, Place, named, subject},
@@ -11,7 +13,7 @@ use crate::{
 };
 
 /// A rank's collective calls from one origin on one group.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct CallCount {
     pub origin: Origin,
     pub count: u64,

@@ -72,11 +72,6 @@ pub(crate) struct CheckpointWriter {
     legs: (Span, Vec<(Rank, u64)>),
 }
 
-/// Whether a trace has so many calls that checkpoints would save time.
-pub(crate) fn is_long(job: &Job) -> bool {
-    job.calls() > 2 * MIN_PERIOD_CALLS
-}
-
 impl CheckpointWriter {
     pub(crate) fn new() -> Self {
         let (periods, blocks, legs) = (Vec::new(), Vec::new(), (Span::EMPTY, Vec::new()));
@@ -132,7 +127,7 @@ impl CheckpointWriter {
         let (mut parts, mut bytes) = (self.parts?, Vec::new());
         places.save(&mut bytes);
         let contents = Contents { shards, places: parts.add(&bytes)?, periods: self.periods, legs: self.blocks };
-        if is_long(job) && may_be_indexed(job) {
+        if job.is_long() && may_be_indexed(job) {
             job.write_index(INDEX_NAME, &contents, &mut parts);
         }
         Ok(Checkpoints { contents, parts })
@@ -142,7 +137,7 @@ impl CheckpointWriter {
 impl Checkpoints {
     /// Whether a replay of the whole trace should leave some.
     pub(crate) fn are_wanted(job: &Job) -> bool {
-        is_long(job) && may_be_indexed(job) && job.read_index::<Contents>(INDEX_NAME).is_none()
+        job.is_long() && may_be_indexed(job) && job.read_index::<Contents>(INDEX_NAME).is_none()
     }
 
     pub(crate) fn excerpt(&mut self, window: Span) -> Option<Excerpt> {

@@ -15,7 +15,7 @@ const MAX_PENDING: usize = 256;
 /// Work is matched by its place among its communicator's collectives, or among its sends to one peer or receives from one.
 pub(crate) type Series = (GroupIndex, Option<Kind>);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Pending {
     pub work: Work,
     pub call: Enqueue,
@@ -24,7 +24,7 @@ pub(crate) struct Pending {
     pub number: u64,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Streams {
     pub pending: BTreeMap<u64, VecDeque<Pending>>,
     /// The last number in each.

@@ -8,7 +8,10 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::protocol_tables::choices;
-use crate::trace::ProcessTrace;
+use crate::{
+    saved::{Saved, saved_fields},
+    trace::ProcessTrace,
+};
 
 #[derive(
     Clone,
@@ -63,6 +66,14 @@ pub(crate) struct Protocols<'a> {
     pub choices: Vec<(Mode, Choice)>,
     by_text: FxHashMap<(u64, Mode), std::ops::Range<usize>>,
     by_connection: FxHashMap<(GroupId, Mode), std::ops::Range<usize>>,
+}
+
+impl Saved for Protocols<'_> {
+    saved_fields! {
+        values: choices, by_text, by_connection;
+        parts:;
+        unsaved: process;
+    }
 }
 
 impl<'a> Protocols<'a> {

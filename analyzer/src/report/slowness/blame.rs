@@ -9,6 +9,7 @@ use std::{cmp::Reverse, collections::VecDeque, iter::zip};
 use commtrace_format::Reason;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{
     RootCause,
@@ -18,6 +19,7 @@ use super::{
 };
 use crate::{
     job::{GroupIndex, Job, Nanos, Rank, Span},
+    saved::{Saved, saved_fields},
     waits::{CauseIndex, DelayCosts, LocationIndex, PlaceId, Segment, Shares, Wait, Waiting},
 };
 
@@ -34,13 +36,13 @@ const MAX_PAIRS: usize = 1 << 20;
 const MAX_GROUPS: usize = 4;
 
 /// A moment, and how long a location had waited by then.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Mark {
     time: Nanos,
     waited_ns: u64,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Ledger {
     segments: VecDeque<Segment>,
     costs: DelayCosts,
@@ -48,7 +50,7 @@ struct Ledger {
     collectives: Vec<(GroupIndex, [Mark; 2])>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Key {
     rank: Rank,
     place: PlaceId,
@@ -56,7 +58,7 @@ struct Key {
     on_device: bool,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Cause {
     key: Key,
     member: usize,
@@ -97,7 +99,7 @@ pub(crate) struct Blame<'a> {
     excess: Vec<(PlaceId, bool, Nanos, i64)>,
     period_ns: u64,
     /// The cost of each member's computation, by when it was paid.
-    pub periods: Vec<[u64; PERIODS]>,
+    pub periods: Vec<Vec<u64>>,
 }
 
 impl Ledger {
@@ -119,6 +121,14 @@ impl Ledger {
     }
 }
 
+impl Saved for Blame<'_> {
+    saved_fields! {
+        values: ledgers, pairs, indices, causes, periods;
+        parts: samples;
+        unsaved: job, waiting, history, shares, excess, period_ns;
+    }
+}
+
 impl<'a> Blame<'a> {
     pub(crate) fn new(job: &'a Job, waiting: &'a Waiting<'a>) -> Self {
         Self {
@@ -132,8 +142,8 @@ impl<'a> Blame<'a> {
             causes: Vec::new(),
             shares: Shares::default(),
             excess: Vec::new(),
-            period_ns: job.end().since(Nanos(0)) / PERIODS as u64 + 1,
-            periods: vec![[0; PERIODS]; job.members.len()],
+            period_ns: job.time_scale() / PERIODS as u64 + 1,
+            periods: vec![vec![0; PERIODS]; job.members.len()],
         }
     }
 

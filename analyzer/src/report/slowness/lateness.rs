@@ -12,7 +12,7 @@ const MIN_STEADY_DELAYS: u64 = 3;
 
 pub(crate) struct Lateness<'a> {
     /// Each rank's delays in its own code, costliest first, and their cost in each period.
-    by_rank: BTreeMap<u32, (Vec<&'a RootCause>, &'a [u64; PERIODS])>,
+    by_rank: BTreeMap<u32, (Vec<&'a RootCause>, &'a Vec<u64>)>,
     totals: [u64; PERIODS],
     ranks: u64,
 }

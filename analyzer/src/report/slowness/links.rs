@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use commtrace_format::size_class;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     job::{Nanos, Rank},
+    saved::{Saved, saved_fields},
     waits::{LocationIndex, Locations, Transit},
 };
 
@@ -16,7 +18,7 @@ const MIN_MESSAGES: u64 = 10;
 const MIN_OTHER_PAIRS: usize = 2;
 const MIN_RATIO: u64 = 3;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Flow {
     /// Of the blocking intervals that ended with such a message.
     count: u64,
@@ -38,6 +40,14 @@ pub(crate) struct SlowLink {
 pub(crate) struct Links<'a> {
     locations: &'a Locations,
     flows: FxHashMap<(LocationIndex, LocationIndex, u8), Flow>,
+}
+
+impl Saved for Links<'_> {
+    saved_fields! {
+        values: flows;
+        parts:;
+        unsaved: locations;
+    }
 }
 
 impl<'a> Links<'a> {

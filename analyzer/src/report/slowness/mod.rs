@@ -25,9 +25,10 @@ use tally::Tally;
 
 use super::{Profile, Report, callers::Callers};
 use crate::{
-    job::Job,
+    job::{Job, Nanos},
+    saved::{self, Saved},
     units::time,
-    waits::{PathLog, Place, RankSummary, Segment, Transit, Unblamed, Wait, WaitSink, Waiting},
+    waits::{PathLog, PathSums, Place, RankSummary, Segment, Transit, Unblamed, Wait, WaitSink, Waiting},
 };
 
 pub(crate) struct Slowness<'a> {
@@ -37,6 +38,8 @@ pub(crate) struct Slowness<'a> {
     blame: Blame<'a>,
     links: Links<'a>,
     path: PathLog,
+    /// Of the part of a running job that an earlier reading has logged.
+    earlier_path: PathSums,
 }
 
 impl WaitSink for Slowness<'_> {
@@ -60,12 +63,35 @@ impl WaitSink for Slowness<'_> {
     fn transit(&mut self, transit: &Transit) {
         self.links.add(transit);
     }
+
+    fn suspend(&mut self, starts: &[Nanos], out: &mut Vec<u8>) -> Option<()> {
+        let Self { job: _, waiting, tally, blame, links, path, earlier_path } = self;
+        waiting.places.save(out);
+        [tally as &dyn Saved, blame, links].into_iter().for_each(|part| part.save(out));
+        earlier_path.followed_by(path, starts).ok().map(|sums| saved::save(&sums, out))
+    }
+
+    fn resume(&mut self, input: &mut &[u8]) -> Option<()> {
+        self.waiting.places.restore(input)?;
+        [&mut self.tally as &mut dyn Saved, &mut self.blame, &mut self.links]
+            .into_iter()
+            .try_for_each(|it| it.restore(input))?;
+        saved::restore(input).map(|sums| self.earlier_path = sums)
+    }
 }
 
 impl<'a> Slowness<'a> {
     pub(crate) fn new(job: &'a Job, waiting: &'a Waiting<'a>) -> Self {
         let (tally, links) = (Tally::new(&waiting.locations), Links::new(&waiting.locations));
-        Self { job, waiting, tally, blame: Blame::new(job, waiting), links, path: PathLog::default() }
+        Self {
+            job,
+            waiting,
+            tally,
+            blame: Blame::new(job, waiting),
+            links,
+            path: PathLog::default(),
+            earlier_path: PathSums::default(),
+        }
     }
 
     /// The time that was spent waiting at each place.
@@ -81,7 +107,7 @@ impl<'a> Slowness<'a> {
         summaries: &[RankSummary],
         unblamed: Unblamed,
     ) {
-        let Self { job, waiting, tally, mut blame, links, path } = self;
+        let Self { job, waiting, tally, mut blame, links, path, earlier_path } = self;
         report.waits = tally.rows(&waiting.places);
         report.waiting_ns = report.waits.iter().fold(0, |sum, row| sum.saturating_add(row.time_ns));
         report.unblamed_ns = unblamed.uncertain_ns.saturating_add(unblamed.overtaken_ns);
@@ -89,7 +115,7 @@ impl<'a> Slowness<'a> {
         join_paths(report);
         let seen_ns = efficiency::fill_in(report, summaries, &tally);
         report.roles = roles::roles(job, profiles, &report.per_rank);
-        match path::summarise(job, waiting, path, summaries) {
+        match path::summarise(job, waiting, path, &earlier_path, summaries) {
             Ok(path) => report.critical_path = Some(path),
             Err(error) => report.notes.push(format!(
                 "There is no critical path: its scratch file failed: {error}. TMPDIR says where that goes."

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use commtrace_format::Reason;
+use serde::{Deserialize, Serialize};
 
 use super::samples::{LocationSamples, StackIndex};
 use crate::{job::Span, units::share};
@@ -13,7 +14,7 @@ const REASONS: [Reason; 6] =
 const MAX_STRETCH: f64 = 3.0;
 
 /// What one location did in some of its segments.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Work {
     length_ns: u64,
     measured_ns: u64,
@@ -23,7 +24,7 @@ pub(crate) struct Work {
 }
 
 /// How much longer the late ranks were sampled in something than the punctual ones.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Excess {
     pub time_ns: f64,
     variance: f64,
@@ -32,7 +33,7 @@ pub(crate) struct Excess {
 }
 
 /// Of all the delays of one root cause.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Explanation {
     by_reason_ns: [f64; REASONS.len()],
     sampled: [Excess; REASONS.len()],

@@ -4,9 +4,11 @@ use std::collections::VecDeque;
 
 use commtrace_format::{MEASURED_INTERVAL, Reason, Site};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     job::{Job, Member, Nanos, Span, StackFrame},
+    saved::{Saved, saved_fields},
     trace::SampleBlock,
     waits::{LocationIndex, Locations},
 };
@@ -17,7 +19,7 @@ const SLACK_NS: u64 = 10_000_000;
 pub(crate) type StackIndex = usize;
 
 /// A sample of a stack, or without one, time that did not go to computing.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Observation {
     pub time: Nanos,
     pub length_ns: u64,
@@ -26,7 +28,7 @@ pub(crate) struct Observation {
 }
 
 /// Each stack that was sampled, with its time over all ranks.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Stacks {
     indices: FxHashMap<u64, StackIndex>,
     pub all: Vec<(Vec<StackFrame>, u64)>,
@@ -34,7 +36,8 @@ pub(crate) struct Stacks {
 
 pub(crate) struct LocationSamples<'a> {
     member: &'a Member,
-    unread: &'a [SampleBlock],
+    blocks: &'a [SampleBlock],
+    blocks_read: usize,
     read_until: Nanos,
     /// In the order of their times.
     observations: VecDeque<Observation>,
@@ -52,17 +55,34 @@ pub(crate) struct JobSamples<'a> {
     pub stacks: Stacks,
 }
 
+impl Saved for LocationSamples<'_> {
+    saved_fields! {
+        values: blocks_read, read_until, observations, measured, cpus;
+        parts:;
+        unsaved: member, blocks, min_measured_ns;
+    }
+}
+
+impl Saved for JobSamples<'_> {
+    saved_fields! {
+        values: stacks;
+        parts: by_location;
+        unsaved: job;
+    }
+}
+
 impl<'a> JobSamples<'a> {
     pub(crate) fn new(job: &'a Job, locations: &Locations) -> Self {
         let of_location = |index| {
             let location = &locations[LocationIndex(index as u32)];
             let member = job.member(location.rank)?;
-            let unread = Some(member.trace.sample_blocks_of(location.thread?)).filter(|it| !it.is_empty())?;
+            let blocks = Some(member.trace.sample_blocks_of(location.thread?)).filter(|it| !it.is_empty())?;
             let (observations, measured, cpus) = Default::default();
             let (read_until, min_measured_ns) = (Nanos(-Nanos::LIMIT), member.clock.duration(MEASURED_INTERVAL));
             Some(Box::new(LocationSamples {
                 member,
-                unread,
+                blocks,
+                blocks_read: 0,
                 read_until,
                 observations,
                 measured,
@@ -82,8 +102,9 @@ impl<'a> JobSamples<'a> {
     pub(crate) fn over(&mut self, location: LocationIndex, span: Span) -> Option<&LocationSamples<'a>> {
         let own = self.by_location[location.index()].as_deref_mut()?;
         while own.read_until < span.end.plus(SLACK_NS)
-            && let Some(block) = own.unread.split_off_first()
+            && let Some(block) = own.blocks.get(own.blocks_read)
         {
+            own.blocks_read += 1;
             own.read_until = own.member.clock.time(block.header.end);
             if own.read_until >= span.begin {
                 own.read(block, self.job, &mut self.stacks);

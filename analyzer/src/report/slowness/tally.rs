@@ -3,17 +3,19 @@
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::rows::WaitRow;
 use crate::{
     job::Rank,
+    saved::{Saved, saved_fields},
     waits::{LocationIndex, Locations, PlaceId, Places, Shape, Wait, WaitKind},
 };
 
 /// In a large job every rank is now and then the last. Beyond this many rows, new ones name no cause.
 const MAX_ROWS: usize = 1 << 17;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Key {
     rank: Rank,
     place: PlaceId,
@@ -22,7 +24,7 @@ struct Key {
     on_device: bool,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Sum {
     time_ns: u64,
     count: u64,
@@ -30,7 +32,7 @@ struct Sum {
     for_progress_ns: u64,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Waited {
     pub in_calls_ns: u64,
     pub between_calls_ns: u64,
@@ -42,6 +44,14 @@ pub(crate) struct Tally<'a> {
     by_location: Vec<Waited>,
     /// Waits between calls are in no call's time.
     between_calls: FxHashMap<PlaceId, u64>,
+}
+
+impl Saved for Tally<'_> {
+    saved_fields! {
+        values: sums, by_location, between_calls;
+        parts:;
+        unsaved: locations;
+    }
 }
 
 impl<'a> Tally<'a> {
