@@ -1,4 +1,4 @@
-//! Traces that are long enough for checkpoints, and for an estimate of their slices.
+//! Traces that are large enough for checkpoints, for an estimate of their slices, or to strain Perfetto.
 
 use std::{fs, path::Path};
 
@@ -72,6 +72,23 @@ fn a_window_is_the_same_from_the_index_and_a_budget_holds() {
         assert_eq!(found.map(count), [400, 200, 100, 2, 8 * 450_100, 100 * STEP_NS], "damaged: {is_damaged}");
         assert!(fs::read(&checkpoints).unwrap().ends_with(&whole[whole.len() - 8..]));
     }
+}
+
+#[test]
+fn a_timeline_of_many_ranks_opens() {
+    const RANKS: u32 = 1000;
+    let dir = scratch();
+    let trace = Trace::at(dir.path().join("trace"));
+    fs::create_dir(&trace.dir).unwrap();
+    for rank in 0..RANKS {
+        let mut out = RankWriter::create(&trace.dir, rank, RANKS, Host::default());
+        let message = |peer: u32| Message { comm: WORLD, peer: (peer % RANKS).into(), tag: 0, bytes: 8 };
+        out.send(message(rank + 1));
+        out.recv(message(rank + RANKS - 1), message(rank + RANKS - 1));
+        out.finish();
+    }
+    let found = trace.sql(&[], &["SELECT COUNT(*) AS n FROM slice WHERE category = 'mpi'"]);
+    assert_eq!(found[0][0]["n"], 2 * RANKS);
 }
 
 #[test]

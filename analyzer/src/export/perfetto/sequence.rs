@@ -1,66 +1,11 @@
-//! One packet sequence, with its own interned strings and running clock. Sequences are written as separate gzip
-//! members, which may interleave in any way, so each is compressed by the thread that made it.
+//! One packet sequence, with its own interned strings and running clock. Sequences are written in pieces, which may
+//! interleave in any way.
 
-use std::{
-    fs::File,
-    io::{self, Write},
-    sync::{
-        Mutex, PoisonError,
-        atomic::{AtomicU32, AtomicU64, Ordering},
-    },
-};
-
-use flate2::{Compression, write::GzEncoder};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::{proto::*, wire::Fields};
+use super::{Output, proto::*, wire::Fields};
 use crate::job::{self, Nanos, Source};
-
-pub(crate) struct Output {
-    /// With the bytes that may still be written to it. The first error ends the writing.
-    file: Mutex<io::Result<(File, u64)>>,
-    sequences: AtomicU32,
-    slices: AtomicU64,
-    /// How much each sequence holds before it is written.
-    member_length: usize,
-}
-
-impl Output {
-    pub(crate) fn new(file: File, max_bytes: u64, sequences: usize) -> Self {
-        let member_length = ((64 << 20) / sequences.max(1)).clamp(4 << 10, 256 << 10);
-        Self {
-            file: Mutex::new(Ok((file, max_bytes))),
-            sequences: AtomicU32::new(0),
-            slices: AtomicU64::new(0),
-            member_length,
-        }
-    }
-
-    fn write(&self, packets: &[u8]) {
-        let mut encoder = GzEncoder::new(Vec::with_capacity(packets.len() / 3), Compression::fast());
-        let member = encoder.write_all(packets).and_then(|()| encoder.finish());
-        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let write = |(file, capacity): &mut (File, u64)| {
-            let member = member?;
-            *capacity = capacity.checked_sub(member.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
-            file.write_all(&member)
-        };
-        if let Ok(Err(error)) = file.as_mut().map(write) {
-            *file = Err(error);
-        }
-    }
-
-    /// Those of the sequences that have been flushed.
-    pub(crate) fn slices(&self) -> u64 {
-        self.slices.load(Ordering::Relaxed)
-    }
-
-    pub(crate) fn finish(&self) -> io::Result<()> {
-        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        std::mem::replace(&mut *file, Err(io::ErrorKind::BrokenPipe.into())).map(drop)
-    }
-}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Table {
@@ -107,7 +52,7 @@ impl<'a> Sequence<'a> {
             default_track,
             time: Nanos(0),
             packets: Vec::new(),
-            id: output.sequences.fetch_add(1, Ordering::Relaxed) + 1,
+            id: output.next_sequence_id(),
             new_strings: None,
             parts: Vec::new(),
             tables: Default::default(),
@@ -333,7 +278,7 @@ impl<'a> Sequence<'a> {
 
     #[inline(always)]
     fn write_if_full(&mut self) {
-        if self.packets.len() >= self.output.member_length {
+        if self.packets.len() >= self.output.piece_length {
             self.output.write(&self.packets);
             self.packets.clear();
         }
@@ -347,6 +292,6 @@ impl<'a> Sequence<'a> {
 
     pub(crate) fn flush(&mut self) {
         self.output.write(&std::mem::take(&mut self.packets));
-        self.output.slices.fetch_add(std::mem::take(&mut self.slices), Ordering::Relaxed);
+        self.output.add_slices(std::mem::take(&mut self.slices));
     }
 }

@@ -3,7 +3,7 @@
 use std::{io::Read, path::PathBuf};
 
 use commtrace_synthetic::{ANY, Host, Message, RankWriter, WORLD};
-use flate2::read::MultiGzDecoder;
+use flate2::read::GzDecoder;
 use prost::encoding::{WireType, decode_key, decode_varint};
 use rustc_hash::FxHashMap;
 
@@ -28,7 +28,7 @@ type Event = (u64, Vec<(u32, u64, Vec<u8>)>);
 fn events(export: &mut Export, excerpt: &Excerpt) -> Vec<Event> {
     let (mut file, mut bytes, selection) = (tempfile::tempfile().unwrap(), Vec::new(), export.every_call.clone());
     export.write(&mut file, &selection, Some(excerpt)).unwrap();
-    file.rewind().and_then(|()| MultiGzDecoder::new(file).read_to_end(&mut bytes)).unwrap();
+    file.rewind().and_then(|()| GzDecoder::new(file).read_to_end(&mut bytes)).unwrap();
     let (mut clocks, mut events) = (FxHashMap::<u64, u64>::default(), Vec::new());
     for packet in fields(&bytes).into_iter().map(|(.., packet)| fields(packet)) {
         let find = |number| packet.iter().find(|it| it.0 == number);
