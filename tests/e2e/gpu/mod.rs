@@ -1,10 +1,11 @@
-//! NCCL, RCCL and HCCL. All but `real` run on the test double in `tests/standin`.
+//! NCCL, RCCL and HCCL. All but `real` and `recorded` run on the test double in `tests/standin`.
 
 mod exchange;
 mod launches;
 mod plugin;
 mod python;
 mod real;
+mod recorded;
 mod timers;
 mod timing;
 mod versions;
