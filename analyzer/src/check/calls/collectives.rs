@@ -205,12 +205,16 @@ impl<'a> CollectiveChecker<'a> {
 
     /// The earlier call that has led to this collective being wrong or left out, if the ranks fall into two camps.
     fn explain(&self, group: GroupIndex, entry: &Entry, inspectors: &[Inspector]) -> Option<Finding> {
-        let calls = FxHashMap::from_iter(entry.calls.iter().map(|&(terms, rank, origin, _)| (rank, (terms, origin))));
+        let calls = FxHashMap::from_iter(
+            entry.calls.iter().map(|&(terms, rank, origin, time)| (rank, (terms, (origin, time)))),
+        );
         let mut camps = BTreeMap::new();
         for rank in self.members[&group].iter() {
             let (inspector, call) = (inspectors.get(self.job.member_index(*rank)?)?, calls.get(rank));
-            let new = || Camp { ranks: BTreeSet::new(), inspector, call: call.map(|&(_, origin)| origin) };
-            camps.entry(call.map(|&(terms, _)| terms)).or_insert_with(new).ranks.insert(rank.0);
+            let new = || Camp { ranks: BTreeSet::new(), inspector, call: call.map(|it| it.1), has_run_through: true };
+            let camp = camps.entry(call.map(|&(terms, _)| terms)).or_insert_with(new);
+            camp.ranks.insert(rank.0);
+            camp.has_run_through &= inspector.has_run_through();
         }
         uneven_calls::explain(group, &self.name_of(group, entry.calls[0].1)?, camps.values().collect_array()?)
     }

@@ -23,9 +23,11 @@ pub(crate) struct CallCount {
 /// Ranks that agree with each other at the collective where the fault showed.
 pub(crate) struct Camp<'a> {
     pub ranks: BTreeSet<u32>,
-    /// One of them, and its call there if it made one.
+    /// One of them, and its call there with its time, if it made one.
     pub inspector: &'a Inspector<'a>,
-    pub call: Option<Origin>,
+    pub call: Option<(Origin, Nanos)>,
+    /// All of them have finished. A rank that has not may only be behind.
+    pub has_run_through: bool,
 }
 
 type Key = (String, CallPath);
@@ -59,9 +61,11 @@ fn surplus(own: &Counts, other: &Counts) -> Counts {
 /// The calls that `more` made and `fewer` did not, if they account for the difference between the two.
 fn extra_calls(group: GroupIndex, more: &Camp, fewer: &Camp) -> Option<(Key, CallCount)> {
     let (own, mut other) = (more.counts(group), fewer.counts(group));
-    let (last, mut extra) = (more.key(more.call?), surplus(&own, &other));
+    let (origin, shown_at) = more.call?;
+    let (last, mut extra) = (more.key(origin), surplus(&own, &other));
     // The others have gone on by as many calls.
-    if let Some(key) = fewer.call.map(|call| fewer.key(call)).filter(|key| surplus(&other, &own).contains_key(key)) {
+    if let Some(key) = fewer.call.map(|(call, _)| fewer.key(call)).filter(|key| surplus(&other, &own).contains_key(key))
+    {
         other.entry(key).and_modify(|it| it.count -= 1);
     }
     let mut lacking = surplus(&other, &own);
@@ -75,9 +79,11 @@ fn extra_calls(group: GroupIndex, more: &Camp, fewer: &Camp) -> Option<(Key, Cal
     let is_only = extra.len() == 1 && lacking.is_empty();
     let is_foreign = |key: &Key| !other.contains_key(key) && lacking.keys().all(|it| own.contains_key(it));
     let (key, calls) = extra.into_iter().filter(|(key, _)| is_only || is_foreign(key)).min_by_key(|it| it.1.first)?;
+    // A root may run ahead through several collectives, and the later ones cannot be the cause.
+    (calls.first <= shown_at).then_some(())?;
     let is_telling = match more.ranks.len().cmp(&fewer.ranks.len()) {
         // Where the fault showed at that very call, paths add nothing unless most ranks have finished without it.
-        order if key == last => order.is_lt() && fewer.call.is_none() && fewer.inspector.has_run_through(),
+        order if key == last => order.is_lt() && fewer.call.is_none() && fewer.has_run_through,
         order => order.is_ne() || other.contains_key(&last),
     };
     is_telling.then_some((key, calls))
