@@ -49,6 +49,12 @@ impl Input {
         Some(&**path).filter(|path| Dataset::is_at(path))
     }
 
+    /// Settles on the newest trace if none was named, and gives its paths.
+    pub fn resolve(&mut self) -> anyhow::Result<Vec<PathBuf>> {
+        self.paths.paths = Paths { paths: std::mem::take(&mut self.paths.paths) }.resolve()?;
+        Ok(self.paths.paths.clone())
+    }
+
     pub fn load(self) -> anyhow::Result<Job> {
         self.load_in(Team::default())
     }

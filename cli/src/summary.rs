@@ -33,6 +33,7 @@ pub fn print_and_export(dir: &Path) -> anyhow::Result<()> {
     let check = answers.check.unwrap_or_else(|| with_bar("checking", |progress| Check::for_export(&job, progress)));
     let mut report = answers.report.unwrap_or_else(|| with_bar("reading", |progress| Report::of(&job, progress)));
     report.heed(&check);
+    report.explain_attempts(&[dir.into()]);
     report.notes.extend(Check::left_out_of_export(&job).map(String::from));
     eprint!("\n{}\n", text::render(&report, text::Style::default()));
     if !check.findings.is_empty() {

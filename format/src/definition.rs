@@ -68,6 +68,22 @@ pub enum Definition {
     /// Frames of call paths, with the number of the first.
     Paths(u32, Vec<PathNode>),
     SamplingRefusal(SamplingRefusal),
+    /// What a process group is for, in the words of the code that made it.
+    GroupDescription(GroupId, String),
+    Unrecorded(Unrecorded),
+}
+
+/// Communication that the process has or may have, and that is not in its trace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Unrecorded {
+    /// It has loaded NVSHMEM.
+    Nvshmem,
+    /// Its PyTorch is not laid out as expected, with what was found.
+    TorchBuild(String),
+    /// An operator of c10d that is not known, by its name.
+    TorchOperator(String),
+    /// It has made a process group of a subclass, whose methods may pass the dispatcher by.
+    TorchSubclass,
 }
 
 impl Definition {

@@ -216,6 +216,10 @@ impl Layout {
             Action::Transfer if succeeded || result(Field::Outcome) == Outcome::Truncated as u64 => {
                 let (send, receive) = self.ends(call);
                 let bytes = send.map_or(0, |_| self.given_bytes(call));
+                // The library beneath it has the message, and knows when it arrives.
+                if result(Field::Enqueued) != 0 {
+                    return emit(Effect::Post(Posting::plain(bytes | arg(Field::RecvBytes), self.completion(call))));
+                }
                 let has_no_status = result(Field::NoStatus) != 0 || self.layer.enqueues();
                 let assumed_bytes = has_no_status.then(|| arg(Field::RecvBytes));
                 emit(Effect::Post(Posting {
@@ -229,6 +233,10 @@ impl Layout {
                 let handle = handle(arg(Field::Message)) | MESSAGE_HANDLE;
                 emit(Effect::Adopt { handle, completion: self.completion(call) });
             }
+            Action::Collective if self.has_thrown(call) => emit(Effect::Post(Posting {
+                collective: Some(self.group(call)),
+                ..Posting::plain(0, Completion::Never)
+            })),
             _ if !succeeded => {}
             Action::Claim if result(Field::Message) != 0 => emit(Effect::Post(Posting {
                 receive: self.ends(call).1.and_then(|posted| Status::read(result).resolve(posted)),

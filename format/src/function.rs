@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use strum::{EnumCount, EnumString, IntoStaticStr};
 
-use crate::{Layer, Mode, Properties, Property};
+use crate::{Call, Layer, Mode, Properties, Property, Site};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FunctionId(pub u16);
@@ -304,6 +304,12 @@ pub enum Field {
     Steps,
     Step,
     Pid,
+    /// The id of a text that has a tensor's dimensions.
+    Shape,
+    /// 1 if this call only enqueued its work on a device, though other calls of its function do not.
+    Enqueued,
+    /// 0, or one more than the ticks from the moment at which a request was done to the end of the call.
+    DoneBefore,
 }
 
 /// A function's definition. Each list of fields is their names, separated by spaces. Those after a `*` repeat.
@@ -424,6 +430,24 @@ impl Layout {
     #[inline(always)]
     pub fn is_own(&self) -> bool {
         !self.is_inner && !self.action.is_mark()
+    }
+
+    /// Whether the call's work runs on a device, after the call has returned.
+    #[inline(always)]
+    pub fn only_enqueues(&self, call: &Call) -> bool {
+        self.is(Property::Enqueues) || self.results.get(call.results, Field::Enqueued) != 0
+    }
+
+    /// Whether the call has a site in the program: it is the program's own, or enqueues the work of one that is.
+    #[inline(always)]
+    pub fn has_site(&self, call: &Call) -> bool {
+        !self.is_inner || self.is(Property::Enqueues) && call.site != Site::default()
+    }
+
+    /// Whether the call was left by the exception with which its library reports a failure.
+    #[inline(always)]
+    pub fn has_thrown(&self, call: &Call) -> bool {
+        self.is(Property::Throws) && self.error(call) == UNWOUND
     }
 
     #[inline(always)]

@@ -32,6 +32,8 @@ pub enum Layer {
     Nccl,
     Rccl,
     Hccl,
+    /// PyTorch's c10d, on any backend.
+    Torch,
 }
 
 /// Layers may share handles: Open MPI's requests lie inside UCX's. So effects put the layer above the handle's bits.

@@ -43,6 +43,7 @@ mod record;
 mod request_list;
 mod requests;
 mod samples;
+mod scripts;
 mod signatures;
 mod storage;
 mod symmetric;
@@ -57,7 +58,7 @@ pub use chunk::{ChunkHeader, ClockSample, LocationId, Ticks};
 pub use decoder::{CallReader, CarriedOver, RepeatedCall};
 pub use definition::{
     Datatype, Definition, Group, GroupId, Library, Lineage, Link, LinkRole, Milestone, Module, ModuleId, Process,
-    ProcessId, Script, Spool, World,
+    ProcessId, Script, Spool, Unrecorded, World,
 };
 pub use device::{Communicator, LogLine, ProfilerEvent};
 pub use digest::{
@@ -82,6 +83,7 @@ pub use record::{Malformed, pack_text, unpack_text};
 pub use request_list::{ListEdit, ListReference, MAX_REQUEST_LISTS, RequestList, RequestLists};
 pub use requests::RequestTable;
 pub use samples::{MEASURED_INTERVAL, Reason, Samples, SamplesHeader, SamplingRefusal, StackSample, TimeUse};
+pub use scripts::{GARBAGE_COLLECTOR, ScriptOwner, ScriptTask};
 pub use storage::{Limit, StorageEvent, log_name};
 pub use symmetric::SymmetricMemory;
 pub use timers::{TimerFaults, TimersOff};

@@ -56,6 +56,8 @@ pub enum Property {
     SkipsRoot,
     /// It gives one block, though its bytes are those of all members' blocks together.
     CountsAllBlocks,
+    /// It fails by throwing an exception, also when it has waited in vain for another rank.
+    Throws,
 }
 
 /// With the operation of a function that always reduces in one way.

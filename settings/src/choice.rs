@@ -5,8 +5,8 @@ use strum::{IntoStaticStr, VariantArray};
 
 use crate::trim;
 
-const LAYERS: [Layer; 8] =
-    [Layer::Mpi, Layer::Nccl, Layer::Rccl, Layer::Hccl, Layer::Shmem, Layer::Ucc, Layer::Ucx, Layer::Uct];
+const LAYERS: [Layer; 9] =
+    [Layer::Mpi, Layer::Nccl, Layer::Rccl, Layer::Hccl, Layer::Shmem, Layer::Torch, Layer::Ucc, Layer::Ucx, Layer::Uct];
 
 /// How the trace reaches its directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]

@@ -23,6 +23,7 @@ use crate::{
     team::Team,
     units::name_ranks,
 };
+use commtrace_format::Layer;
 
 const MAX_EXPORTED_CALLS: u64 = 1_000_000;
 const TASKS_LEFT_OUT: &str = "The trace is long, so memory conflicts, declared results and potential deadlocks were not \
@@ -166,9 +167,10 @@ impl Check {
                 name_ranks(&partial)
             ));
         }
-        if !job.communicators.is_empty() && depth != Depth::Hung {
+        if job.layers().iter().any(Layer::enqueues) && depth != Depth::Hung {
             check.notes.push("The inside of an NCCL, RCCL or HCCL collective is opaque to a trace, so its memory and its result are not checked.".into());
         }
+        check.notes.extend(job.unrecorded());
         job.sources.store();
         let check = check.sorted();
         index_name.inspect(|name| job.write_index(name, &check, &mut Parts::default()));

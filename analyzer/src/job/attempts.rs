@@ -23,6 +23,8 @@ pub struct Attempt {
     pub ranks: u64,
     pub start_unix_ns: u64,
     pub failed: bool,
+    /// The verdict on one that did not finish, where a report has worked it out.
+    pub ending: Option<String>,
     #[serde(skip)]
     pub(super) worlds: Vec<usize>,
 }

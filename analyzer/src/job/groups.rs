@@ -13,7 +13,8 @@ pub struct GroupIndex(pub u32);
 struct Shared {
     /// The members in their world, with the rank of that world's first process.
     listed: Option<(Members, u32)>,
-    /// The members that said so themselves, by position, where there is no list.
+    /// The members that said so themselves, by position, where there is no list or it does not have their ranks.
+    /// PyTorch may number its ranks otherwise than their launcher or MPI does.
     seen: FxHashMap<u32, Rank>,
 }
 
@@ -38,10 +39,11 @@ impl Groups {
             self.shared.push(Shared::default());
         }
         let shared = &mut self.shared[index.0 as usize];
-        match (&shared.listed, &group.members) {
-            (Some(_), _) => {}
-            (None, Some(members)) => shared.listed = Some((members.clone(), first_rank)),
-            (None, None) => drop(shared.seen.insert(group.own_position(), rank)),
+        if let (None, Some(members)) = (&shared.listed, &group.members) {
+            shared.listed = Some((members.clone(), first_rank));
+        }
+        if shared.listed_at(group.own_position()) != Some(rank) {
+            shared.seen.insert(group.own_position(), rank);
         }
         index
     }
@@ -53,9 +55,17 @@ impl Groups {
     #[inline]
     pub(crate) fn rank_at(&self, group: GroupIndex, position: u32) -> Option<Rank> {
         let shared = &self.shared[group.0 as usize];
-        match &shared.listed {
-            Some((members, first_rank)) => members.get(position)?.checked_add(*first_rank).map(Rank),
-            None => shared.seen.get(&position).copied(),
-        }
+        (!shared.seen.is_empty())
+            .then(|| shared.seen.get(&position).copied())
+            .flatten()
+            .or_else(|| shared.listed_at(position))
+    }
+}
+
+impl Shared {
+    #[inline]
+    fn listed_at(&self, position: u32) -> Option<Rank> {
+        let (members, first_rank) = self.listed.as_ref()?;
+        members.get(position)?.checked_add(*first_rank).map(Rank)
     }
 }

@@ -25,7 +25,7 @@ pub use attempts::Attempt;
 use attempts::Launches;
 use clock::Clock;
 pub(crate) use clock::{Nanos, Span};
-use commtrace_format::{ChannelSum, GroupId, Layer, Layers, LogLine};
+use commtrace_format::{ChannelSum, GroupId, Layer, Layers, LogLine, Unrecorded};
 pub use excerpt::Window;
 pub(crate) use excerpt::excerpt;
 pub(crate) use groups::GroupIndex;
@@ -98,6 +98,12 @@ impl Member {
         self.groups.get(&group).copied()
     }
 
+    /// What the program calls a group, with what a process group is for.
+    pub fn group_name(&self, group: GroupId) -> Option<String> {
+        let name = self.trace.group_names.get(&group)?;
+        Some(self.trace.group_descriptions.get(&group).map_or(name.clone(), |it| format!("{name} ({it})")))
+    }
+
     /// The communicators and windows that it is a member of.
     pub fn group_indices(&self) -> impl Iterator<Item = GroupIndex> {
         self.trace.groups.keys().filter_map(|&id| self.group_index(id))
@@ -121,13 +127,14 @@ impl Member {
     }
 }
 
-/// A communicator of NCCL, RCCL or HCCL, as all of its ranks know it.
+/// A process group of PyTorch or a communicator of NCCL, RCCL or HCCL, as all of its ranks know it.
 pub(crate) struct Communicator {
     /// From 0, in the order in which the lowest ranks made them.
     pub number: usize,
     pub layer: Layer,
     pub size: u32,
     pub name: Option<String>,
+    pub description: Option<String>,
     pub origin: String,
     /// Those that are in the trace, by their ranks in it.
     pub ranks: BTreeMap<u32, Rank>,
@@ -289,6 +296,16 @@ impl Job {
         self.members.iter().flat_map(|member| member.trace.layers().iter()).collect()
     }
 
+    /// A sentence for each kind of communication that the job has or may have, and that is not in its trace.
+    pub(crate) fn unrecorded(&self) -> impl Iterator<Item = String> {
+        self.members.iter().flat_map(|member| &member.trace.unrecorded).sorted().dedup().map(|what| match what {
+            Unrecorded::Nvshmem => "The job has loaded NVSHMEM. Its calls, such as those of PyTorch's symmetric memory, are not recorded.".into(),
+            Unrecorded::TorchBuild(reason) => format!("This build of PyTorch is not known, so it was left alone and its process groups are not recorded: {reason}."),
+            Unrecorded::TorchOperator(name) => format!("PyTorch's operator {name} is not known, so any calls to it are not recorded."),
+            Unrecorded::TorchSubclass => "The job has a subclass of ProcessGroup. Calls to the methods that it overrides are not recorded.".into(),
+        })
+    }
+
     /// Of UCX's contexts for tagged messages, by rank, with none twice. A trace of format version 1 has none.
     pub fn ucx_settings(&self) -> Vec<&[(String, String)]> {
         self.members.iter().flat_map(|member| &member.trace.ucx_settings).map(Vec::as_slice).unique().collect()
@@ -361,6 +378,7 @@ fn communicators(members: &[Member]) -> BTreeMap<GroupIndex, Communicator> {
                 layer: own.layer,
                 size: own.group.size,
                 name: member.trace.group_names.get(id).cloned(),
+                description: member.trace.group_descriptions.get(id).cloned(),
                 origin: own.group.origin.clone(),
                 ranks: BTreeMap::new(),
             });

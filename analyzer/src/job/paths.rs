@@ -6,7 +6,7 @@ use std::{
 };
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use commtrace_format::{CodeOwner, Site};
+use commtrace_format::{CodeOwner, ScriptOwner, ScriptTask, Site};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -38,8 +38,9 @@ pub(crate) struct StackFrame {
     pub module: String,
     /// Into the frame after it.
     pub is_inlined: bool,
-    /// It is in a language's runtime or a communication library.
+    /// It is in a language's runtime, a communication library, or a package that the user's script runs on.
     pub is_system: bool,
+    pub task: Option<ScriptTask>,
 }
 
 /// By the identity of their sites. Ranks mostly have the same paths.
@@ -150,20 +151,25 @@ impl Job {
 
     /// A sample's frames, innermost first.
     pub(crate) fn stack(&self, member: &Member, sites: impl Iterator<Item = Site>) -> Vec<StackFrame> {
-        let frames_at = |site: Site| {
+        let sites = Vec::from_iter(sites);
+        let file = |site: &Site| member.trace.scripts.get(&site.module).map(|it| it.file.as_str());
+        let has_users_script = sites.iter().filter_map(file).any(|it| ScriptOwner::of(it) == ScriptOwner::User);
+        let frames_at = |&site: &Site| {
             let (sources, binary) = (self.sources_at(member, site), member.trace.modules.get(&site.module));
-            let is_system = binary.is_some_and(|it| CodeOwner::of(&it.path) != CodeOwner::Program);
-            let script = member.trace.scripts.get(&site.module).map(|it| it.file.as_str().into());
+            let (script, task) = (file(&site).map(Into::into), file(&site).and_then(ScriptTask::of));
+            let is_system = binary.is_some_and(|it| CodeOwner::of(&it.path) != CodeOwner::Program)
+                || task.is_some()
+                || has_users_script && file(&site).is_some_and(|it| ScriptOwner::of(it) != ScriptOwner::User);
             let path = binary.map(|it| String::from_utf8_lossy(&it.path)).or(script).unwrap_or_default();
             let frame = |(source, index): (&Source, usize)| {
                 let is_inlined = index < sources.len();
                 let is_in_header =
                     matches!(source, Source::Line { file, .. } if SYSTEM_HEADERS.iter().any(|it| file.contains(it)));
                 let module = super::sources::file_name(&path).into();
-                StackFrame { frame: source.into(), module, is_inlined, is_system: is_system || is_in_header }
+                StackFrame { frame: source.into(), module, is_inlined, is_system: is_system || is_in_header, task }
             };
             Vec::from_iter(sources.iter().zip(1..).map(frame))
         };
-        sites.flat_map(frames_at).collect()
+        sites.iter().flat_map(frames_at).collect()
     }
 }

@@ -108,10 +108,13 @@ fn as_launched(processes: &[ProcessTrace], party: &[usize]) -> Option<World> {
 }
 
 /// Sets of processes that are known to have run together, each in the order of their starts. Processes that never learned
-/// their rank from the runtime come last, so that they only fill vacancies.
+/// their rank from the runtime or from a communicator come last, so that they only fill vacancies.
 fn parties(processes: &[ProcessTrace]) -> impl Iterator<Item = Vec<usize>> {
     let mut order: Vec<usize> = (0..processes.len()).collect();
-    order.sort_by_key(|&index| (processes[index].world.is_none(), processes[index].description.samples[0].unix_ns));
+    order.sort_by_key(|&index| {
+        let ProcessTrace { world, communicators, description, .. } = &processes[index];
+        (world.is_none(), world.is_none() && communicators.is_empty(), description.samples[0].unix_ns)
+    });
     let traces: Vec<_> = order.iter().map(|&index| &processes[index]).collect();
     let unranked: Vec<_> = (0..traces.len()).filter(|&place| launcher_place(traces[place]).is_none()).collect();
     let connections = Connections::among(&unranked.iter().map(|&place| traces[place]).collect::<Vec<_>>());

@@ -2,11 +2,11 @@
 //!
 //! All members call a group's collectives in one order, so a number names the same instance on every rank.
 
-use commtrace_format::{Action, Call, CollectiveKind, Digest, Field, GroupId, Layer, Layout, Pattern, Property, peer};
+use commtrace_format::{Action, Call, CollectiveKind, Digest, Field, GroupId, Layer, Layout, Pattern, peer};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::Execution;
+use super::{Execution, Rules};
 use crate::job::{GroupIndex, Member};
 
 /// One instance of a collective.
@@ -32,6 +32,8 @@ pub(crate) struct CollectivePart {
     pub bytes: u64,
     /// It cannot end before every member has entered.
     pub needs_every_member: bool,
+    /// It moves on while the rank is outside calls.
+    pub runs_in_background: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -98,6 +100,7 @@ impl Group {
             bytes,
             // Between two groups, a root needs none of its own.
             needs_every_member: needs_every_member(pattern, is_root && !self.is_inter, bytes, is_even),
+            runs_in_background: Rules::of(layout.layer).has_process_groups,
         }
     }
 }
@@ -126,7 +129,8 @@ impl CollectivePart {
         // A launch has only the low half of its sequence number.
         let id = Some(CollectiveId { group: index?, series: *replay, number: (work.sequence as u32).into() });
         let needs_every_member = needs_every_member(pattern, is_root, work.bytes, true);
-        Some(Self { id, group: work.group, position, pattern, is_root, bytes: work.bytes, needs_every_member })
+        let (group, bytes) = (work.group, work.bytes);
+        Some(Self { id, group, position, pattern, is_root, bytes, needs_every_member, runs_in_background: false })
     }
 }
 
@@ -178,7 +182,7 @@ impl Numbering {
     pub(super) fn observe(&mut self, member: &Member, layout: &Layout, call: &Call) {
         match layout.action {
             // The other ranks may have counted it.
-            Action::Collective if layout.error(call) != 0 && !layout.is(Property::Enqueues) => {
+            Action::Collective if layout.error(call) != 0 && !layout.results.has(Field::Sequence) => {
                 self.group(member, layout.group(call)).count = None;
             }
             Action::Prepare if layout.error(call) == 0 => {

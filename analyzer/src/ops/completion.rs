@@ -14,7 +14,7 @@ use super::{
     ucx::UcxRouter,
 };
 use crate::{
-    job::{Job, Member, Span},
+    job::{Job, Member, Nanos, Span},
     saved::{Saved, saved_fields},
 };
 
@@ -68,6 +68,8 @@ pub(crate) struct CompletionHandler<'a, O> {
     pub arrivals: u16,
     /// Locations that are in a gap. Meanwhile the others' operations cannot be placed either.
     pub open_gaps: u32,
+    /// When the backend did the request that is being completed, if the call tells.
+    pub done: Option<Nanos>,
 }
 
 impl Saved for Routers<'_> {
@@ -82,7 +84,7 @@ impl<O> Saved for CompletionHandler<'_, O> {
     saved_fields! {
         values: origins, orderings, arrivals, open_gaps;
         parts: routers;
-        unsaved: observer;
+        unsaved: observer, done;
     }
 }
 
@@ -98,7 +100,8 @@ impl Routers<'_> {
     /// The process's places among the messages of these layers are no longer known.
     #[cold]
     pub(crate) fn lose_step(&mut self, layers: Layers, outgoing: &mut Outgoing) {
-        self.router.is_in_step &= !layers.iter().any(|layer| layer == Layer::Mpi || layer.enqueues());
+        self.router.is_in_step &=
+            !layers.iter().any(|layer| matches!(layer, Layer::Mpi | Layer::Torch) || layer.enqueues());
         if layers.contains(Layer::Ucx) {
             self.ucx_router.lose_step(outgoing);
         }
@@ -116,7 +119,15 @@ impl<'a, O: Observer> CompletionHandler<'a, O> {
     pub(crate) fn new(job: &'a Job, member: &'a Member, observer: O, matches: bool) -> Self {
         let routers =
             Routers { router: Router::new(job, member, matches), ucx_router: UcxRouter::new(job, member, matches) };
-        Self { observer, origins: Vec::new(), routers, orderings: PerLayer::default(), arrivals: 0, open_gaps: 0 }
+        Self {
+            observer,
+            origins: Vec::new(),
+            routers,
+            orderings: PerLayer::default(),
+            arrivals: 0,
+            open_gaps: 0,
+            done: None,
+        }
     }
 
     /// `now` is `None` if the completing call is not in the trace.
@@ -173,7 +184,7 @@ impl<'a, O: Observer> CompletionHandler<'a, O> {
         }
         let (posted, completed) = (request.posted.span, now.map(|now| now.span.end));
         if let (Some((group, number)), Some(end), Outcome::Done) = (request.rendezvous, completed, status.outcome) {
-            self.routers.router.announce(outgoing, group, number, Span { end, ..posted });
+            self.routers.router.announce(outgoing, group, number, Span { end: self.done.unwrap_or(end), ..posted });
         }
         if !request.is_paused {
             let bytes = (if took_place { request.bytes } else { 0 })
@@ -188,6 +199,7 @@ impl<'a, O: Observer> CompletionHandler<'a, O> {
                 layer,
                 posted,
                 completed,
+                done: self.done.take(),
                 location,
                 outcome,
                 request,

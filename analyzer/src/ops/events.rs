@@ -132,6 +132,6 @@ impl UcxEvent {
 }
 
 impl MatchEvent {
-    /// No other layer on groups has wildcards.
+    /// That of the groups which are no library's communicators.
     pub(crate) const WILDCARD_LAYER: Layer = Layer::Mpi;
 }

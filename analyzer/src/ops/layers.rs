@@ -6,7 +6,7 @@ use commtrace_format::{
 };
 
 /// A library comes before those that it may run on.
-pub const LAYERS_FROM_TOP: [Layer; 8] = [Shmem, Mpi, Nccl, Rccl, Hccl, Ucc, Ucx, Uct];
+pub const LAYERS_FROM_TOP: [Layer; 9] = [Torch, Shmem, Mpi, Nccl, Rccl, Hccl, Ucc, Ucx, Uct];
 
 #[derive(Clone, Copy, Default)]
 pub struct Rules {
@@ -31,6 +31,9 @@ pub struct Rules {
     pub accesses_program_memory: bool,
     /// One function runs every kind of collective, and records only the larger of its two sizes.
     pub has_generic_collective: bool,
+    /// Its calls post operations on process groups. A backend's own threads or a device do the work, while the caller computes
+    /// or sleeps.
+    pub has_process_groups: bool,
     pub has_profiler: bool,
     pub profiler_may_crash: bool,
     /// The functions by which a program aborts it and ends it, where it must be ended.
@@ -65,6 +68,7 @@ impl Rules {
             Nccl => Self { has_messages: true, has_profiler: true, ..none },
             Rccl => Self { has_messages: true, has_profiler: true, profiler_may_crash: true, ..none },
             Hccl => Self { has_messages: true, ..none },
+            Torch => Self { has_messages: true, has_process_groups: true, ..none },
         }
     }
 }
@@ -95,6 +99,11 @@ pub(crate) type Class = (bool, u64);
 
 /// `None` for a pair, and for bytes that may stand for anything.
 pub(crate) fn class(basic: &Datatype) -> Option<Class> {
+    if let Some(name) = basic.name.strip_prefix("torch.") {
+        let is_complex = name.starts_with("complex");
+        return Some((is_complex || name.contains("float"), basic.size >> u32::from(is_complex)))
+            .filter(|_| name != "uint8");
+    }
     let has = |words: &[&str]| words.iter().any(|word| basic.name.contains(word));
     let is_pair = basic.name.starts_with("MPI_2")
         || basic.name.ends_with("_INT") && basic.name != "MPI_INT" && !has(&["LONG_LONG"]);

@@ -20,7 +20,7 @@ pub(crate) use epochs::{Epoch, Epochs, Window, window_and_target};
 pub(crate) use events::{Arrival, Channel, Contents, End, Item, MatchEvent, Outgoing, Rendezvous, UcxEvent};
 pub(crate) use files::{FileSeries, Files};
 pub use gpu::Timing;
-pub(crate) use gpu::{Doubt, Enqueue, Execution, Kind, Pending, Series, Step, Streams, Variety, Work};
+pub(crate) use gpu::{Doubt, Enqueue, Execution, Kind, Pending, Series, Step, Streams, Variety, Work, whole_size};
 pub(crate) use layers::{Class, class, is_predefined, operation_name, short_name, started_name};
 pub use layers::{LAYERS_FROM_TOP, Rules};
 pub(crate) use observer::{

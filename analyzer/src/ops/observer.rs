@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CollectivePart, Enqueue, Epochs, Execution, Step, Work, collectives::Numbering, gpu::StreamGroups};
 use crate::{
-    job::{Nanos, Rank, Span},
+    job::{Member, Nanos, Rank, Span},
     trace::Gap,
 };
 
@@ -45,6 +45,11 @@ pub(crate) struct CallView<'a> {
 }
 
 impl CallView<'_> {
+    /// Whether the thread never got past the call: it is still inside, or the call threw and the process then failed.
+    pub(crate) fn is_final(&self, member: &Member) -> bool {
+        self.is_last || self.layout.has_thrown(&self.call) && member.trace.has_failed()
+    }
+
     /// A receive that was truncated gives an error, but has taken place.
     pub(crate) fn has_failed(&self) -> bool {
         let Self { layout, call, .. } = self;
@@ -94,6 +99,8 @@ pub(crate) struct Finished<'a> {
     pub posted: Span,
     /// `None` if it was not seen to complete.
     pub completed: Option<Nanos>,
+    /// When its backend had done it, if that is known. The program may have come to wait for it only later.
+    pub done: Option<Nanos>,
     /// The one on which it completed.
     pub location: Option<LocationId>,
     pub outcome: Outcome,

@@ -2,7 +2,7 @@
 
 use commtrace_format::{
     Action, Call, Completion, Digest, Direction, Effect, Field, FunctionId, GroupId, Layer, Layers, Layout, LocationId,
-    Pattern, Posting, Properties, Property, RequestTable, Site, Status, peer,
+    Pattern, Posting, Properties, Property, RequestTable, Site, Status, Ticks, peer, raw_handle,
 };
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -59,6 +59,19 @@ impl InFlight {
     }
 }
 
+/// When the backend did one of the requests that the call completes, if it tells.
+#[inline(never)]
+fn done(layout: &Layout, call: &Call, handle: u64) -> Option<Ticks> {
+    let is_its = |item: &&[u64]| {
+        let request = layout.args.items(call.args).nth(layout.results.get_in_item(item, Field::Index) as usize);
+        request.is_some_and(|it| layout.args.get_in_item(it, Field::Request) == raw_handle(handle))
+    };
+    let in_item =
+        layout.results.items(call.results).find(is_its).map(|it| layout.results.get_in_item(it, Field::DoneBefore));
+    let before = in_item.unwrap_or_else(|| layout.args.get(call.args, Field::DoneBefore)).checked_sub(1)?;
+    Some(Ticks(call.end.0.saturating_sub(before)))
+}
+
 pub(crate) struct Tracker<'a, O> {
     job: &'a Job,
     member: &'a Member,
@@ -80,6 +93,8 @@ pub(crate) struct Tracker<'a, O> {
     operations: u64,
     /// Only in these layers does a send have to wait for its completion to know that it took place.
     may_cancel: Layers,
+    /// A library is traced that has the work which PyTorch enqueues on devices.
+    has_device_layer: bool,
     pub calls_read: u64,
     has_gaps: bool,
 }
@@ -89,7 +104,7 @@ impl<O> Saved for Tracker<'_, O> {
         values: origin_numbers, in_flight, regions, steps, own_locations, state, started, sends, operations, calls_read,
             has_gaps;
         parts: handler, devices;
-        unsaved: job, member, aligns_clocks, may_cancel, origin_guesses;
+        unsaved: job, member, aligns_clocks, may_cancel, has_device_layer, origin_guesses;
     }
 }
 
@@ -113,6 +128,11 @@ impl<'a, O: Observer> Tracker<'a, O> {
             sends: 0,
             operations: 0,
             may_cancel: cancelling.map(|layout| layout.layer).collect(),
+            has_device_layer: member
+                .trace
+                .functions
+                .iter()
+                .any(|it| it.is(Property::Enqueues) && it.action == Action::Collective),
             calls_read: 0,
             has_gaps: false,
         }
@@ -247,6 +267,9 @@ impl<'a, O: Observer> Tracker<'a, O> {
                         self.handler.finish_shared(stale, Status::UNOBSERVED, None, outgoing);
                     }
                     if let Some(request) = self.in_flight.pop(handle, Some(now)) {
+                        if layout.layer == Layer::Torch {
+                            self.handler.done = done(layout, &call, handle).map(|ticks| clock.time(ticks));
+                        }
                         receives |= if request.receive.is_some() { next_bit } else { 0 };
                         self.handler.finish(request, status, Some(now), outgoing);
                     } else if self.handler.open_gaps > 0 {
@@ -292,7 +315,9 @@ impl<'a, O: Observer> Tracker<'a, O> {
                 }
             },
         );
-        if layout.is(Property::Enqueues) {
+        if layout.is(Property::Enqueues)
+            || layout.layer == Layer::Torch && !self.has_device_layer && layout.only_enqueues(&call)
+        {
             self.observe_on_device(&call, layout, origin, now, outgoing);
         }
         let is_plain = matches!(layout.action, Action::Transfer | Action::Complete);
@@ -369,7 +394,7 @@ impl<'a, O: Observer> Tracker<'a, O> {
         let Posting { send, receive, bytes, assumed_bytes, completion, .. } = posting;
         let (is_blind, ordering) = (self.handler.open_gaps > 0, &mut self.handler.orderings[layout.layer]);
         let may_cancel = self.may_cancel.contains(layout.layer);
-        let is_timed = self.aligns_clocks && !is_blind && !layout.is(Property::Enqueues);
+        let is_timed = self.aligns_clocks && !is_blind && !layout.only_enqueues(call);
         let rendezvous = collective.filter(|part| is_timed && part.synchronizes());
         let rendezvous = rendezvous.and_then(|part| Some((part.group, part.id.filter(|id| id.series == 0)?.number)));
         let may_be_overtaken = !(matches!(completion, Completion::Now(_)) && ordering.is_empty());

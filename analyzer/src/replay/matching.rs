@@ -158,8 +158,9 @@ impl<'a, S: MessageSink> Matcher<'a, S> {
         }
         let all_whole = supplies.iter().all(|&supply| supply == Supply::Whole);
         let is_whole = |from: Option<Rank>| from.map_or(all_whole, |from| supplies[from.0 as usize] == Supply::Whole);
-        for (&(_, to), wildcards) in &outcomes.wildcards {
-            outcomes.leftovers[MatchEvent::WILDCARD_LAYER].receives +=
+        for (&(group, to), wildcards) in &outcomes.wildcards {
+            let layer = self.job.communicators.get(&group).map_or(MatchEvent::WILDCARD_LAYER, |it| it.layer);
+            outcomes.leftovers[layer].receives +=
                 wildcards.iter().filter(|(from, _)| is_whole(Some(to)) && is_whole(*from)).count() as u64;
         }
         for queue in self.queues.into_values().flatten() {

@@ -1,4 +1,4 @@
-//! The report's rows on the communicators of NCCL, RCCL and HCCL, and on the work that ran on them.
+//! The report's rows on the process groups of PyTorch and the communicators of NCCL, RCCL and HCCL, and on the work that ran on them.
 
 use std::collections::BTreeMap;
 
@@ -10,11 +10,13 @@ use super::{
     Profile, Totals,
     arrivals::Lateness,
     device_profile::{Milestone, Sum},
+    process_groups::Overlap,
     rows::{CollectiveRow, CommunicatorRow, LastRank, LogRow, Position, RankProgress},
 };
 use crate::{
     job::{Job, Member},
     ops::{Timing, Variety},
+    units::sum,
 };
 
 /// What nccl-tests multiplies an algorithm's bandwidth by, to get that of the busiest link.
@@ -82,13 +84,16 @@ pub(crate) fn communicators(job: &Job, profiles: &[Profile]) -> Vec<Communicator
             id: it.number,
             layer: it.layer.name(),
             name: it.name.clone(),
+            description: it.description.clone(),
             origin: it.origin.clone(),
             size: it.size,
+            exposed_ns: None,
+            hidden_ns: None,
             ranks: Vec::new(),
         })
         .collect();
     rows.sort_by_key(|row| row.id);
-    for Profile { member, totals: Totals { device, .. }, .. } in profiles {
+    for Profile { member, totals: Totals { device, process_groups, .. }, .. } in profiles {
         let position = |milestone: Option<Milestone>| {
             let Milestone { sequence, kind, origin } = milestone?;
             let site =
@@ -108,9 +113,18 @@ pub(crate) fn communicators(job: &Job, profiles: &[Profile]) -> Vec<Communicator
             });
             let [last_enqueued, last_finished, running] = progress.map(position);
             let (rank, local_rank, device) = (member.rank.0, own.group.rank, own.device);
-            let progress = RankProgress { rank, local_rank, device, last_enqueued, last_finished, running };
+            let Overlap { exposed_ns, hidden_ns } = process_groups.overlap(*id);
+            let progress =
+                RankProgress { rank, local_rank, device, last_enqueued, last_finished, running, exposed_ns, hidden_ns };
             rows[communicator.number].ranks.push(progress);
         }
+    }
+    for row in &mut rows {
+        let mean = |of: fn(&RankProgress) -> Option<u64>| {
+            let known = Vec::from_iter(row.ranks.iter().filter_map(of));
+            sum(known.iter().copied()).checked_div(known.len() as u64)
+        };
+        (row.exposed_ns, row.hidden_ns) = (mean(|it| it.exposed_ns), mean(|it| it.hidden_ns));
     }
     rows
 }

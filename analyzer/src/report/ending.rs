@@ -1,11 +1,16 @@
 //! Puts how a job ended, and what is wrong with it, before how fast it was.
 
+use std::path::PathBuf;
+
 use super::{Finding, Report};
 use crate::{
-    check::{Check, Severity},
+    check::{Check, Severity, Status},
     job::{Conclusion, Outcome},
     trace::Ending,
 };
+
+/// Each takes another opening of the trace.
+const MAX_EXPLAINED_ATTEMPTS: usize = 5;
 
 impl Report {
     pub(super) fn lead_with(&mut self, conclusion: &Conclusion) {
@@ -29,6 +34,16 @@ impl Report {
         let site = cause.as_ref().and_then(|it| it.site.clone());
         self.findings.insert(0, Finding { kind, message: verdict.clone(), time_ns: Some(*stalled_ns), ranks, site });
         (self.verdict, self.healthy) = (verdict.clone(), false);
+    }
+
+    /// Says why the other attempts that did not finish ended, for the newest few of them. `paths` are the trace's.
+    pub fn explain_attempts(&mut self, paths: &[PathBuf]) {
+        let others = self.attempts.iter_mut().rev().filter(|it| it.failed && it.number != self.attempt);
+        for attempt in others.take(MAX_EXPLAINED_ATTEMPTS) {
+            attempt.ending = Status::of(paths, Some(attempt.number)).ok().map(|it| it.conclusion.verdict);
+        }
+        let own = self.attempts.iter_mut().find(|it| it.failed && it.number == self.attempt);
+        own.into_iter().for_each(|it| it.ending = Some(self.verdict.clone()));
     }
 
     fn forget_speed(&mut self) {

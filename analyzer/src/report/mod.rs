@@ -11,6 +11,7 @@ mod ending;
 mod findings;
 mod indexed;
 mod notes;
+mod process_groups;
 mod profile;
 mod protocols;
 mod rows;

@@ -8,13 +8,14 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    communicators::Operations, device_profile::DeviceProfile, protocols::Usage, rows::RegionRow, slowness::Bursts,
+    communicators::Operations, device_profile::DeviceProfile, process_groups::ProcessGroups, protocols::Usage,
+    rows::RegionRow, slowness::Bursts,
 };
 use crate::{
     job::{Job, Member, Rank, Span},
     ops::{
         Access, CallState, CallView, Enqueue, Execution, Finished, Notes, Observer, Origin, Poster, Protocols, Region,
-        Work,
+        Rules, Work,
     },
     saved::{Saved, saved_fields},
     trace::Gap,
@@ -38,6 +39,7 @@ pub(crate) struct Totals {
     pub sent_by_size: PerLayer<Vec<Total>>,
     pub protocols: Usage,
     pub device: DeviceProfile,
+    pub process_groups: ProcessGroups,
     pub bursts: Bursts,
     pub operations: Operations,
     pub regions: FxHashMap<String, RegionRow>,
@@ -142,6 +144,9 @@ impl Observer for Profile<'_> {
             self.totals.undecoded_calls = self.totals.undecoded_calls.saturating_add(call.count);
         }
         self.totals.protocols.add(&mut self.tables, layout, call);
+        if Rules::of(layout.layer).has_process_groups {
+            self.totals.process_groups.call(self.member, view, &mut self.totals.device);
+        }
         if call.depth > 0 && layout.is_own() && layout.action.is_communication() {
             self.totals.nested = self.totals.nested.plus(call.busy);
         }
@@ -154,6 +159,15 @@ impl Observer for Profile<'_> {
     fn posted(&mut self, by: &Poster, _: u64, posting: &Posting, _: &mut Notes) {
         self.totals.bursts.posted(by, posting);
         self.totals.operations.posted(by, posting);
+        if Rules::of(by.layout.layer).has_process_groups {
+            self.totals.process_groups.posted(self.member, by, posting, &mut self.totals.device);
+        }
+    }
+
+    fn noticed(&mut self, mark: &CallView) {
+        if Rules::of(mark.layout.layer).has_process_groups {
+            self.totals.process_groups.noticed(self.member, &mut self.totals.device);
+        }
     }
 
     #[inline]
@@ -171,6 +185,9 @@ impl Observer for Profile<'_> {
 
     #[inline(always)]
     fn finished(&mut self, operations: &Finished) {
+        if Rules::of(operations.layer).has_process_groups {
+            self.totals.process_groups.finished(operations, &mut self.totals.device);
+        }
         if operations.bytes > 0 {
             self.site(operations.origin).total.add(Total { count: 0, bytes: operations.bytes });
         }

@@ -197,8 +197,12 @@ pub struct CommunicatorRow {
     #[borsh(deserialize_with = "named")]
     pub layer: &'static str,
     pub name: Option<String>,
+    pub description: Option<String>,
     pub origin: String,
     pub size: u32,
+    /// Of a process group, as means over its ranks.
+    pub exposed_ns: Option<u64>,
+    pub hidden_ns: Option<u64>,
     pub ranks: Vec<RankProgress>,
 }
 
@@ -229,6 +233,8 @@ pub struct RankProgress {
     pub last_enqueued: Option<Position>,
     pub last_finished: Option<Position>,
     pub running: Option<Position>,
+    pub exposed_ns: Option<u64>,
+    pub hidden_ns: Option<u64>,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, BorshSerialize, BorshDeserialize)]

@@ -13,7 +13,7 @@ use commtrace_format::{
     Block, BlockKind, ChunkHeader, ClockSample, Communicator, Connection, Datatype, Definition, Exception, Function,
     FunctionId, FunctionTable, Group, GroupId, Layer, Layers, Layout, Library, Link, LocationId, LogLine, Milestone,
     Module, ModuleId, PathNode, Process, ProcessId, ProfilerEvent, Pulse, SamplingRefusal, Script, Site, StorageEvent,
-    SymmetricMemory, Termination, TerminationCause, Ticks, Transport, UcxWorker, World,
+    SymmetricMemory, Termination, TerminationCause, Ticks, Transport, UcxWorker, Unrecorded, World,
 };
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -180,6 +180,8 @@ pub struct ProcessTrace {
     pub communicators: BTreeMap<GroupId, Communicator>,
     pub log: Vec<LogLine>,
     pub group_names: FxHashMap<GroupId, String>,
+    pub group_descriptions: FxHashMap<GroupId, String>,
+    pub unrecorded: BTreeSet<Unrecorded>,
     pub links: Vec<Link>,
     pub libraries: Vec<Library>,
     /// Of each context, in the order of their starts.
@@ -295,6 +297,8 @@ impl ProcessTrace {
             Definition::SamplingRefusal(refusal) => self.sampling_refusal = Some(refusal),
             Definition::UcxSettings(settings) => self.ucx_settings.push(settings),
             Definition::Log(lines) => self.log = lines,
+            Definition::GroupDescription(id, text) => drop(self.group_descriptions.insert(id, text)),
+            Definition::Unrecorded(what) => drop(self.unrecorded.insert(what)),
             Definition::GroupName(id, name) => drop(self.group_names.insert(id, name)),
             Definition::Link(link) if !self.links.contains(&link) => self.links.push(link),
             Definition::Library(library) if !self.libraries.contains(&library) => self.libraries.push(library),
@@ -486,6 +490,12 @@ impl ProcessTrace {
     pub fn has_succeeded(&self) -> bool {
         let is_in_order = self.termination.is_none_or(|it| it.cause == TerminationCause::Exit(0));
         self.ending() == Ending::Finished && is_in_order && !self.has_exited_with_error()
+    }
+
+    /// Whether it is known to have come to a bad end of its own.
+    pub fn has_failed(&self) -> bool {
+        !self.has_succeeded()
+            && (self.exception.is_some() || self.termination.is_some() || self.has_exited_with_error())
     }
 
     /// Whether it finished, and its trace is intact.

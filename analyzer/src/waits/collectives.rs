@@ -105,7 +105,7 @@ impl<'a> Collectives<'a> {
     fn resolve(&self, parts: &mut [Completed], dependencies: &mut Dependencies) {
         let (pattern, group) = (parts[0].0.own.pattern, parts[0].0.id.group);
         // In the other patterns, a late member may be one that nobody needs.
-        if pattern.is_barrier() || pattern == Pattern::AllToAll {
+        if (pattern.is_barrier() || pattern == Pattern::AllToAll) && !parts[0].0.own.runs_in_background {
             wait_for_progress(parts, dependencies);
         }
         match pattern {

@@ -303,7 +303,7 @@ impl Observer for WaitRecorder<'_> {
     #[inline(always)]
     fn posted(&mut self, by: &Poster, _: u64, posting: &Posting, notes: &mut Notes) {
         let Poster { layout, call, .. } = *by;
-        if layout.is_inner || layout.is(Property::Enqueues) {
+        if layout.is_inner || layout.only_enqueues(call) {
             return;
         }
         let ends = u8::from(posting.send.is_some()) + u8::from(posting.receive.is_some());
@@ -386,6 +386,15 @@ impl Observer for WaitRecorder<'_> {
 
     fn noticed(&mut self, mark: &CallView) {
         self.log.calls += 1;
+        // Whether the rank waited for such a collective is not known, but the others may have waited for the rank.
+        let posted = |part: Part| {
+            let Point { time, location, place } = part.arrival;
+            (part, BlockingInterval { span: Span { begin: time, end: time }, location, place, shape: Shape::Plain })
+        };
+        if Rules::of(mark.layout.layer).has_process_groups {
+            self.log.parts.extend(self.completed_parts.drain(..).map(posted));
+            return self.complete_unseen();
+        }
         let has_own = !self.completed.is_empty() || !self.completed_parts.is_empty();
         let Some(origin) = self.last_finished.filter(|_| has_own && mark.call.depth == 0) else {
             return self.complete_unseen();

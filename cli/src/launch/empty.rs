@@ -63,6 +63,15 @@ impl EmptyJob<'_> {
         if !self.status.success() {
             return "it probably failed before its first communication call".into();
         }
+        let is_pytorch = |word: &OsString| {
+            let name = Path::new(word).file_name().unwrap_or_default();
+            ["torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate", "deepspeed"]
+                .iter()
+                .any(|it| name == *it)
+        };
+        if self.words.iter().any(is_pytorch) {
+            return "its script made no process group of PyTorch, or --layers leaves out torch. A backend that is used directly, such as gloo without torch.distributed, is not traced".into();
+        }
         let not_forwarded = match &self.library.cache_refused {
             Some(_) => format!(
                 "its nodes do not see {} (set XDG_CACHE_HOME to a shared directory)",

@@ -1,11 +1,11 @@
 //! The report's sections on communicators: what ran, and for GPU libraries how far each rank got and what they warned of.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use commtrace_analyzer::{
     Report,
     report::{CollectiveRow, CommunicatorRow, Ending, LastRank, LogRow, MpiCommunicatorRow, Position},
-    units::{bandwidth, bytes, count, name_ranks, share, time},
+    units::{bandwidth, bytes, count, name_ranks, percent, share, time},
 };
 
 use super::{Style, shorten, table};
@@ -16,13 +16,17 @@ const MAX_PLACES: usize = 8;
 const MAX_WARNINGS: usize = 4;
 
 fn and_more(number: usize, limit: usize, what: &str) -> String {
-    number
-        .checked_sub(limit.saturating_add(1))
-        .map_or(String::new(), |more| format!("  and {} more {what}, in --json\n", more + 1))
+    match number.saturating_sub(limit) {
+        0 => String::new(),
+        1 => format!("  and 1 more {what}, in --json\n"),
+        more => format!("  and {more} more {what}s, in --json\n"),
+    }
 }
 
 fn name(communicator: &CommunicatorRow) -> String {
-    let name = communicator.name.as_ref().map_or(format!("#{}", communicator.id), |name| shorten(name, 16));
+    let name = [&communicator.name, &communicator.description].into_iter().flatten().map(|it| shorten(it, 16));
+    let name =
+        Some(Vec::from_iter(name).join(" ")).filter(|it| !it.is_empty()).unwrap_or(format!("#{}", communicator.id));
     format!("{name} ({})", communicator.size)
 }
 
@@ -34,7 +38,12 @@ fn is_beyond_chance(last: &LastRank, ranks: usize) -> bool {
 }
 
 pub fn section(report: &Report) -> String {
-    let Some(first) = report.collectives.first() else { return String::new() };
+    let layers = BTreeSet::from_iter(report.collectives.iter().map(|row| row.layer));
+    Vec::from_iter(layers.into_iter().map(|layer| of_layer(report, layer))).join("\n")
+}
+
+fn of_layer(report: &Report, layer: &str) -> String {
+    let collectives = Vec::from_iter(report.collectives.iter().filter(|row| row.layer == layer));
     let row = |row: &CollectiveRow| {
         let communicator = &report.communicators[row.communicator];
         let [least, most] = [row.min_bytes, row.max_bytes].map(bytes);
@@ -53,12 +62,36 @@ pub fn section(report: &Report) -> String {
             }),
         ]
     };
-    let title = first.layer.to_uppercase();
+    let title = layer.to_uppercase();
     let heading = [&title, "comm (ranks)", "size", "count", "each", "alg GB/s", "bus GB/s", "how", "often last"]
         .map(String::from);
-    let rows = std::iter::once(heading.to_vec()).chain(report.collectives.iter().take(MAX_ROWS).map(row));
-    table("{:<}  {:<}  {:>}  {:>}  {:>}  {:>}  {:>}  {:<}  {:<}", rows)
-        + &and_more(report.collectives.len(), MAX_ROWS, "kinds and sizes")
+    let rows = std::iter::once(heading.to_vec()).chain(collectives.iter().copied().take(MAX_ROWS).map(row));
+    table("{:<}  {:<}  {:>}  {:>}  {:>}  {:>}  {:>}  {:<}  {:<}", rows) + &and_more(collectives.len(), MAX_ROWS, "row")
+}
+
+/// How much of each process group's communication the ranks hide behind their computation.
+pub fn process_groups(report: &Report, style: Style) -> String {
+    let mut groups = Vec::from_iter(report.communicators.iter().filter(|it| it.exposed_ns.is_some()));
+    groups.sort_by_key(|it| std::cmp::Reverse(it.exposed_ns));
+    let row = |group: &&CommunicatorRow| {
+        let (exposed_ns, ranks) = (group.exposed_ns.unwrap_or(0), Vec::from_iter(group.ranks.iter().map(|it| it.rank)));
+        vec![
+            format!("  {}", name(group)),
+            style.name(&name_ranks(&ranks), 20),
+            time(exposed_ns),
+            percent(share(exposed_ns, report.active_ns).min(1.0)),
+            group.hidden_ns.map_or("not known".into(), time),
+        ]
+    };
+    let heading = ["Process groups, per rank", "", "exposed", "of the run", "hidden"].map(String::from).to_vec();
+    let limit = style.rows_or(MAX_COMMUNICATORS);
+    match groups.is_empty() {
+        true => String::new(),
+        false => {
+            table("{:<}  {:<}  {:>}  {:>}  {:>}", std::iter::once(heading).chain(groups.iter().take(limit).map(row)))
+                + &and_more(groups.len(), limit, "group")
+        }
+    }
 }
 
 /// Empty where all is on one communicator.
@@ -84,7 +117,7 @@ pub fn mpi_communicators(communicators: &[MpiCommunicatorRow], style: Style) -> 
     table(
         "{:<}  {:<}  {:>}  {:>}  {:>}  {:<}",
         std::iter::once(heading).chain(communicators.iter().take(limit).map(row)),
-    ) + &and_more(communicators.len(), limit, "communicators")
+    ) + &and_more(communicators.len(), limit, "communicator")
 }
 
 /// Empty for a job that finished.
@@ -126,7 +159,7 @@ pub fn progress(report: &Report) -> String {
         return String::new();
     }
     let heading = ["Last collectives", "", "enqueued", "finished", "running"].map(String::from).to_vec();
-    let more = and_more(rows.len(), MAX_PLACES, "places");
+    let more = and_more(rows.len(), MAX_PLACES, "place");
     table("{:<}  {:<}  {:<}  {:>}  {:<}", std::iter::once(heading).chain(rows.into_iter().take(MAX_PLACES))) + &more
 }
 
@@ -138,7 +171,7 @@ pub fn warnings(log: &[LogRow]) -> String {
     }
     let mut messages: Vec<_> = by_message.into_values().collect();
     messages.sort_unstable();
-    let more = and_more(messages.len(), MAX_WARNINGS, "warnings");
+    let more = and_more(messages.len(), MAX_WARNINGS, "warning");
     let rows = messages.into_iter().take(MAX_WARNINGS).map(|(place, mut ranks)| {
         let LogRow { time_ns, level, subsystem, message, .. } = &log[place];
         ranks.sort_unstable();

@@ -43,6 +43,7 @@ pub fn render(report: &Report, style: Style) -> String {
         waiting::section(report, style),
         ranks::roles(&report.roles, style),
         ranks::communication(report),
+        collectives::process_groups(report, style),
         collectives::section(report),
         collectives::mpi_communicators(&report.mpi_communicators, style),
     ];
@@ -125,10 +126,13 @@ fn attempts(report: &Report) -> String {
         .attempts
         .iter()
         .filter(|attempt| attempt.number + MAX_ATTEMPTS > total || attempt.number == report.attempt);
+    let others = shown.clone().filter(|it| it.number != report.attempt);
+    let endings = others.filter_map(|it| Some(paragraph(&format!("Attempt {}: ", it.number), it.ending.as_ref()?)));
     format!(
-        "Attempt {} of {total}; pick another with --attempt\n{}",
+        "Attempt {} of {total}; pick another with --attempt\n{}{}",
         report.attempt,
-        table("{:<}  {:<}  {:>}  {:<}  {:<}", shown.map(row))
+        table("{:<}  {:<}  {:>}  {:<}  {:<}", shown.map(row)),
+        String::from_iter(endings)
     )
 }
 

@@ -28,7 +28,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     cluster::in_team(args.distributed, |team| report(args, team))
 }
 
-fn report(args: Args, team: Team) -> anyhow::Result<ExitCode> {
+fn report(mut args: Args, team: Team) -> anyhow::Result<ExitCode> {
+    let paths = args.input.resolve()?;
     let job = args.input.load_in(team)?;
     if let Some(file) = args.html {
         let mut summary = with_bar("reading", |progress| Summary::of(&job, progress));
@@ -38,9 +39,10 @@ fn report(args: Args, team: Team) -> anyhow::Result<ExitCode> {
         say(format_args!("wrote {}", file.display()));
         return Ok(ExitCode::SUCCESS);
     }
-    let Some(report) = with_bar("reading", |progress| Report::of_team(&job, progress)) else {
+    let Some(mut report) = with_bar("reading", |progress| Report::of_team(&job, progress)) else {
         return Ok(ExitCode::SUCCESS);
     };
+    report.explain_attempts(&paths);
     let output =
         if args.json { serde_json::to_string_pretty(&report)? + "\n" } else { text::render(&report, args.style) };
     text::print(&output)

@@ -11,7 +11,7 @@ use crate::Definition;
 ///
 /// The names are those in the configuration tables of UCX 1.12 to 1.22 and of UCC, and the parameters of NCCL since 2.18. Of
 /// MPI's and OpenMP's variables there are only those that choose a transport, a threshold, an algorithm or the threads.
-const SETTINGS: [(&str, &str); 7] = [
+const SETTINGS: [(&str, &str); 9] = [
     ("OMPI_MCA_", include_str!("open_mpi.txt")),
     ("MPIR_CVAR_", include_str!("mpich.txt")),
     ("OMP_", "NUM_THREADS PLACES PROC_BIND SCHEDULE WAIT_POLICY"),
@@ -19,6 +19,8 @@ const SETTINGS: [(&str, &str); 7] = [
     ("UCC_", include_str!("ucc.txt")),
     ("NCCL_", include_str!("nccl.txt")),
     ("HCCL_", include_str!("hccl.txt")),
+    ("TORCH_", "DISTRIBUTED_DEBUG NCCL_ASYNC_ERROR_HANDLING NCCL_BLOCKING_WAIT NCCL_HIGH_PRIORITY GLOO_LAZY_INIT"),
+    ("GLOO_", "DEVICE_TRANSPORT SOCKET_IFNAME"),
 ];
 
 /// Whether a library is known to read this variable. Any other may hold a password, whatever its name starts with.

@@ -7,6 +7,7 @@ mod headers;
 mod marks;
 mod mpi;
 mod shmem;
+mod torch;
 mod ucc;
 mod ucx;
 
@@ -23,6 +24,7 @@ pub struct ThreadStates {
     nccl: gpu::nccl::ThreadState,
     mpi: mpi::ThreadState,
     shmem: shmem::ThreadState,
+    torch: torch::ThreadState,
     ucx: ucx::ThreadState,
 }
 
@@ -33,6 +35,7 @@ unsafe impl LayerStates for ThreadStates {
         self.nccl.forget_handles();
         self.mpi.forget_handles();
         self.shmem.forget_handles();
+        self.torch.forget_handles();
         self.ucx.forget_handles();
     }
 

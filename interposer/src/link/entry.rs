@@ -79,7 +79,7 @@ pub struct SavedArguments {
     pub integers: [usize; 9],
     frame_pointer: usize,
     return_address: usize,
-    stack_pointer: usize,
+    pub(super) stack_pointer: usize,
 }
 
 impl SavedArguments {

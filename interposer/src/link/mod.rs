@@ -7,6 +7,7 @@ mod dlerror;
 pub mod dlsym;
 mod dynamic;
 mod entry;
+pub mod intercept;
 mod launcher;
 mod lookup;
 mod makecontext;

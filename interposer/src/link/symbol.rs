@@ -174,7 +174,7 @@ mod tests {
     fn rows_have_the_properties_that_old_traces_are_given() {
         let set = |properties: Properties| BTreeSet::from_iter(properties.names().split_whitespace().map(String::from));
         let mut wrong = BTreeSet::new();
-        for &&(name, spec) in symbols() {
+        for &&(name, spec) in symbols().iter().filter(|(_, spec)| spec.layer != Layer::Torch) {
             let name = &name[name.starts_with("PMPI_").into()..];
             let (row, table) = (set(spec.properties), set(Properties::of_version_1(spec.layer, name)));
             let agrees = if BEYOND_VERSION_1.contains(&name) { row.is_superset(&table) } else { row == table };

@@ -144,6 +144,8 @@ pub(super) struct Location {
     pub(super) repeats: Repeats,
     /// `None` unless the process runs a Python that is known.
     pub(super) python: Option<Box<Frames>>,
+    /// The site that inner calls get, or 0.
+    pub(super) outer_site: u64,
 }
 
 pub(super) struct Sink {
@@ -275,6 +277,7 @@ impl Location {
             encoder: Encoder::new(buffer, Sink { process, shared, meter: None }),
             paths: CallPaths::default(),
             repeats: Repeats::default(),
+            outer_site: 0,
             python: Frames::new().inspect(|it| _ = it.is_initialized().then(python_exception::watch)).map(Box::new),
         };
         Some(NonNull::from(Box::leak(Box::new(WithLayers { location, layers: S::default() }))).cast())
@@ -283,18 +286,25 @@ impl Location {
     /// The word that stands for the path of a call that the program makes.
     #[inline(always)]
     pub(super) fn site(&mut self, entry: &Entry) -> u64 {
+        if let Some(site) = self.script_site() {
+            return site;
+        }
         let process = self.encoder.sink().process;
         let define = |addresses: &[usize]| process.define_path(addresses);
-        if let Some((thread, frames)) = self.python.as_mut().and_then(|python| python.of_this_thread()) {
-            self.shared.set_script_thread(thread);
-            return self.paths.of_script(frames, define);
-        }
         self.paths.find(entry).map(|path| path.site).unwrap_or_else(|| {
             match !self.paths.is_full() || guarded(|| self.forget_stacks()).is_some() {
                 true => self.paths.learn(*entry, self.stack, define),
                 false => entry.return_address as u64,
             }
         })
+    }
+
+    #[inline(always)]
+    pub(super) fn script_site(&mut self) -> Option<u64> {
+        let (thread, frames) = self.python.as_mut()?.of_this_thread()?;
+        let process = self.encoder.sink().process;
+        self.shared.set_script_thread(thread);
+        Some(self.paths.of_script(frames, |addresses: &[usize]| process.define_path(addresses)))
     }
 
     #[cold]

@@ -23,4 +23,4 @@ pub use process::{
     admit, admit_by_launcher, admit_by_launcher_or, awaiting_rank, define, define_once, mark_milestone, on_load,
 };
 pub use recording::{Exit, Recording};
-pub use runtime::{Runtime, settings};
+pub use runtime::{Runtime, note_unrecorded_libraries, settings};

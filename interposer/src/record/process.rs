@@ -176,6 +176,7 @@ pub(super) fn get_or_start() -> Option<&'static Process> {
                 Some(process) => PROCESS.store(Box::leak(Box::new(process)), Ordering::Release),
                 None => switch_off(),
             }
+            super::runtime::note_unrecorded_libraries();
         }
         running()
     })
@@ -439,6 +440,7 @@ impl Process {
                 self.buffers.remove(snapshot.header.location);
             }
         }
+        super::runtime::note_unrecorded_libraries();
         if status as u8 != 0 {
             mark_milestone(Milestone::Failed);
         }

@@ -9,21 +9,13 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
-use commtrace_format::{Definition, Exception};
+use commtrace_format::{Definition, Exception, ScriptOwner};
 
 use super::define;
 use crate::{
-    callsite::python::is_users_file,
-    link::{ask::call_with_words, find_global},
+    callsite::python::api::{Object, call},
     sys::{clock, guard::guarded},
 };
-
-/// Calls a function of Python's, which may be in the executable. `None` if it is missing.
-macro_rules! call {
-    ($name:literal, $($argument:expr),*) => {
-        find_global($name).map(|real| call_with_words(real, [$($argument as usize),*]))
-    };
-}
 
 /// For a Python that is initialised. The caller need not hold the GIL.
 pub fn watch() {
@@ -55,39 +47,6 @@ extern "C" fn audit(event: *const c_char, arguments: usize, _: usize) -> c_int {
     0
 }
 
-/// A reference of ours. It exists only while the GIL is held.
-struct Object(usize);
-
-impl Object {
-    fn attribute(object: usize, name: &CStr) -> Option<Self> {
-        // Safety: the object is alive. After a failure no other function may be called until the error is cleared.
-        unsafe {
-            let found = call!(c"PyObject_GetAttrString", object, name.as_ptr()).filter(|&found| found != 0);
-            call!(c"PyErr_Clear",);
-            found.map(Self)
-        }
-    }
-
-    fn get(&self, name: &CStr) -> Option<Self> {
-        Self::attribute(self.0, name)
-    }
-
-    fn text(&self) -> Option<String> {
-        // Safety: the result is null, or a C string that lives as long as the object.
-        unsafe {
-            let text = call!(c"PyUnicode_AsUTF8", self.0).filter(|&text| text != 0)?;
-            Some(CStr::from_ptr(std::ptr::with_exposed_provenance(text)).to_string_lossy().into())
-        }
-    }
-}
-
-impl Drop for Object {
-    fn drop(&mut self) {
-        // Safety: the reference is ours.
-        unsafe { call!(c"Py_DecRef", self.0) };
-    }
-}
-
 /// Its message is left out, since that may hold the user's data.
 ///
 /// # Safety
@@ -98,15 +57,12 @@ unsafe fn describe(arguments: usize) -> Option<Exception> {
     let name = Object::attribute(item(1)?, c"__name__")?.text()?;
     let place = |entry: usize| {
         let file = Object::attribute(entry, c"tb_frame")?.get(c"f_code")?.get(c"co_filename")?.text()?;
-        let line = Object::attribute(entry, c"tb_lineno")?;
-        // Safety: the object is alive.
-        let line = unsafe { call!(c"PyLong_AsLong", line.0) }?;
-        Some((file, u32::try_from(line).unwrap_or(0)))
+        Some((file, Object::attribute(entry, c"tb_lineno")?.number().unwrap_or(0)))
     };
     // Each entry keeps the next alive. The last is `None`, which has no frame.
-    let entries = successors(item(3), |&entry| Some(Object::attribute(entry, c"tb_next")?.0));
+    let entries = successors(item(3), |&entry| Some(Object::attribute(entry, c"tb_next")?.address()));
     let places = Vec::from_iter(entries.map_while(place));
-    let users = places.iter().rfind(|(file, _)| is_users_file(file));
+    let users = places.iter().rfind(|(file, _)| ScriptOwner::of(file) == ScriptOwner::User);
     let (file, line) = users.or(places.last()).cloned().unwrap_or_default();
     Some(Exception { name, file, line, at: clock::now() })
 }

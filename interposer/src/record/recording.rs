@@ -52,10 +52,12 @@ impl<S: LayerStates> Recording<S> {
     #[inline(always)]
     pub fn begin(entry: Entry) -> Option<Self> {
         let mut pointer = Location::current::<S>()?;
-        if activity_of(pointer) != activity::IDLE {
-            pointer = Self::location_while_busy(pointer, entry)?;
+        if activity_of(pointer) == activity::IDLE {
+            return Self::start(pointer, entry, 0);
         }
-        Self::start(pointer, entry, 0)
+        pointer = Self::location_while_busy(pointer, entry)?;
+        let is_inner = activity::is_in(activity_of(pointer), Layer::Torch) && entry.symbol.spec.layer != Layer::Program;
+        Self::start(pointer, entry, if is_inner { activity::INNER } else { 0 })
     }
 
     /// Decides about a call that arrives while another is open. Runtimes and other tools call through the profiling
@@ -130,6 +132,11 @@ impl<S: LayerStates> Recording<S> {
         self.entry.symbol
     }
 
+    /// Before the call is entered, makes it one of another function.
+    pub fn rename(&mut self, symbol: &'static Symbol) {
+        self.entry.symbol = symbol;
+    }
+
     pub fn comes_from_binding(&mut self) -> bool {
         let entry = self.entry;
         self.location().paths.comes_from_binding(&entry)
@@ -138,7 +145,36 @@ impl<S: LayerStates> Recording<S> {
     #[inline(always)]
     fn origin(&mut self) -> (FunctionId, u64) {
         let (entry, is_inner) = (self.entry, self.is_inner());
-        (entry.symbol.id(is_inner), if is_inner { 0 } else { self.location().site(&entry) })
+        (entry.symbol.id(is_inner), if is_inner { self.location().outer_site } else { self.location().site(&entry) })
+    }
+
+    /// The word for the path of the script that makes the call, if one does.
+    #[inline(always)]
+    pub fn script_site(&mut self) -> Option<u64> {
+        self.location().script_site()
+    }
+
+    /// As `enter`, with the word for a path that the caller has found.
+    #[inline(always)]
+    pub fn enter_at(&mut self, site: Option<u64>, args: &[u64]) -> OpenCall {
+        let Some(site) = site.filter(|_| !self.is_inner()) else { return self.enter(args) };
+        let function = self.entry.symbol.id(false);
+        self.location().encoder.enter(function, site, args, clock::now)
+    }
+
+    /// As `forward`. The calls that libraries make meanwhile have this site, since their work may outlast the call.
+    #[inline(always)]
+    pub fn forward_at<T>(&mut self, site: Option<u64>, call: OpenCall, real: impl FnOnce() -> T) -> (T, Option<Exit>) {
+        struct Reset(NonNull<Location>);
+        impl Drop for Reset {
+            fn drop(&mut self) {
+                // Safety: the location is the call's, and the real function has been left.
+                unsafe { self.0.as_mut() }.outer_site = 0;
+            }
+        }
+        self.location().outer_site = site.unwrap_or(0);
+        let _reset = Reset(self.location);
+        self.forward(call, false, real)
     }
 
     #[inline(always)]
@@ -171,7 +207,7 @@ impl<S: LayerStates> Recording<S> {
         let ((function, site), entry) = (self.origin(), self.entry);
         let (is_inner, outer, location) = (self.is_inner(), self.outer, self.location());
         // Under Python, one return address stands for many sites.
-        let has_fixed_site = is_inner || location.python.is_none();
+        let has_fixed_site = if is_inner { location.outer_site == 0 } else { location.python.is_none() };
         let (stamp, may_skip_checks) =
             (location.own_stamp(), location.is_current() && clock::uses_counter() && has_fixed_site);
         let (path, outer) = if is_inner { (entry.return_address as u64, outer) } else { (site, activity::IDLE) };
@@ -286,6 +322,11 @@ impl<S: LayerStates> Recording<S> {
     pub fn mark(&mut self, args: &[u64], now: Ticks) {
         let (function, site) = self.origin();
         self.location().encoder.mark(function, site, args, now);
+    }
+
+    pub fn mark_without_site(&mut self, args: &[u64], now: Ticks) {
+        let function = self.entry.symbol.id(false);
+        self.location().encoder.mark(function, 0, args, now);
     }
 }
 

@@ -1,11 +1,14 @@
 //! The library behind a layer, as the trace describes it.
 
-use std::ops::Range;
+use std::ops::{
+    ControlFlow::{Break, Continue},
+    Range,
+};
 
-use commtrace_format::{Definition, Layer, Library, is_setting};
+use commtrace_format::{Definition, Layer, Library, Unrecorded, is_setting};
 
 use super::define_once;
-use crate::sys::objects::object_at;
+use crate::sys::objects::{Object, object_at, visit_objects};
 
 pub struct Runtime {
     /// Zeros if the library does not tell.
@@ -42,6 +45,17 @@ impl Runtime {
                 settings: settings(&[prefix]),
             })
         });
+    }
+}
+
+/// Tells the trace of the communication libraries that are loaded now, and that no layer records.
+pub fn note_unrecorded_libraries() {
+    let is_nvshmem = |object: Object| {
+        let name = object.path().to_bytes().rsplit(|&byte| byte == b'/').next();
+        name.is_some_and(|name| name.starts_with(b"libnvshmem"))
+    };
+    if visit_objects(|object| if is_nvshmem(object) { Break(()) } else { Continue(()) }).is_some() {
+        define_once("nvshmem", || Definition::Unrecorded(Unrecorded::Nvshmem));
     }
 }
 

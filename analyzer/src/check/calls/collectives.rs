@@ -48,6 +48,8 @@ struct Terms {
 #[derive(Default, Serialize, Deserialize)]
 struct Entry {
     calls: Vec<(Terms, Rank, Origin, Nanos)>,
+    /// The ids of a shape and a datatype with which some rank has given such terms.
+    tensors: Vec<(Terms, Rank, [u64; 2])>,
     blocks: Blocks,
 }
 
@@ -89,7 +91,8 @@ fn terms(member: &Member, layout: &Layout, call: &Call, classes: &mut Classes) -
     };
     let block = sides[0].or(sides[1]).zip(sides[1].or(sides[0])).map(<[u64; 2]>::from);
     let class = |[bytes, datatype]: [Field; 2]| {
-        let is_compared = rules.has_datatypes && is_even && !is_inter && arg(bytes) > 0;
+        let is_compared = (rules.has_datatypes || rules.has_process_groups) && is_even && !is_inter && arg(bytes) > 0;
+        let datatype = if rules.has_process_groups { Field::Datatype } else { datatype };
         is_compared.then(|| classes.of(&member.trace.datatypes, arg(datatype)))?
     };
     Terms {
@@ -163,6 +166,13 @@ impl<'a> CollectiveChecker<'a> {
         }
         let entry = shard.open.entry(key).or_default();
         entry.calls.push((terms, member.rank, *by.origin, by.span.begin));
+        if layout.args.has(Field::Shape) && entry.tensors.iter().all(|(known, ..)| *known != terms) {
+            entry.tensors.push((
+                terms,
+                member.rank,
+                [Field::Shape, Field::Datatype].map(|it| layout.args.get(call.args, it)),
+            ));
+        }
         if Rules::of(layout.layer).has_datatypes && terms.block.is_none() && !layout.args.repeated.is_empty() {
             entry.blocks.add(member, layout, call);
         }
@@ -222,7 +232,11 @@ impl<'a> CollectiveChecker<'a> {
     fn name_of(&self, group: GroupIndex, rank: Rank) -> Option<String> {
         let member = self.job.member(rank)?;
         let (id, own) = member.trace.groups.iter().find(|(id, _)| member.group_index(**id) == Some(group))?;
-        Some(member.trace.group_names.get(id).cloned().unwrap_or_else(|| {
+        let is_process_group =
+            self.job.communicators.get(&group).is_some_and(|it| Rules::of(it.layer).has_process_groups);
+        let name =
+            member.group_name(*id).map(|name| if is_process_group { format!("process group {name}") } else { name });
+        Some(name.unwrap_or_else(|| {
             if own.origin.contains("_WORLD") { own.origin.clone() } else { format!("a group from {}", own.origin) }
         }))
     }
@@ -233,15 +247,20 @@ impl<'a> CollectiveChecker<'a> {
         let first = entry.calls[0].0;
         let differs = |same: &dyn Fn(&Terms) -> bool| !entry.calls.iter().all(|(terms, ..)| same(terms));
         let disagreement = entry.blocks.disagreement().filter(|_| !differs(&|it| it.root == first.root));
+        let tensor = |terms: &Terms| {
+            let &(_, rank, [shape, datatype]) = entry.tensors.iter().find(|(known, ..)| known == terms)?;
+            let trace = &self.job.member(rank)?.trace;
+            Some(format!(" with {} of shape {}", trace.datatypes.get(&datatype)?.name, trace.texts.get(&shape)?))
+        };
         let detail = |terms: &Terms| match () {
-            () if is_of_types => name_numbers(terms.classes),
+            () if is_of_types => tensor(terms).unwrap_or_else(|| name_numbers(terms.classes)),
             () if differs(&|it| it.name == first.name) || !is_wrong || disagreement.is_some() => String::new(),
             () if differs(&|it| it.root == first.root) => format!(" with root {}", terms.root.unwrap_or(-1)),
             () if differs(&|it| it.reduction == first.reduction) => {
                 format!(" with {}", terms.reduction.and_then(Reduction::from_repr).map_or("no reduction", Into::into))
             }
             () => match terms.block.unwrap_or_default() {
-                [given, gotten] if given == gotten => format!(" with {given} bytes"),
+                [given, gotten] if given == gotten => tensor(terms).unwrap_or_else(|| format!(" with {given} bytes")),
                 [given, gotten] => format!(" giving {given} bytes and expecting {gotten}"),
             },
         };

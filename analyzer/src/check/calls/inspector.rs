@@ -125,6 +125,11 @@ impl<'a> Inspector<'a> {
         self.threads.keys().next().map(|&location| self.progress.of_thread(location)).unwrap_or_default()
     }
 
+    /// Whether a call of its has thrown, as one does that waits in vain, and it has failed of that.
+    pub(crate) fn has_thrown(&self) -> bool {
+        self.threads.values().any(|it| it.has_thrown)
+    }
+
     /// Whether it has ended its runtime, or is at it.
     pub(crate) fn has_finalized(&self) -> bool {
         let is_finalizing = self.open_calls().any(|(_, layout)| layout.is(Property::Finalizes));
@@ -152,6 +157,8 @@ impl<'a> Inspector<'a> {
     fn join_collective(&mut self, by: &Poster, part: &CollectivePart, has_ended: bool) -> OpenCollective {
         let (Poster { call, layout, .. }, group, number) = (by, part.group, part.id.map(|id| id.number));
         match part.id {
+            // It may never have been posted, and then the next has its number.
+            Some(_) if layout.has_thrown(call) => {}
             Some(id) => {
                 self.collectives.add(self.member, id, by, &mut self.classes);
                 let new = CallCount { origin: *by.origin, count: 0, first: by.span.begin };
@@ -197,10 +204,11 @@ impl<'a> Inspector<'a> {
             return self.progress.advance_inner(if call.returned { span.end } else { span.begin }, false);
         }
         // A slow start says nothing of how long the job's steps are. A launcher's death may let a rank finalize.
-        let end = (span.end, layout.action != Action::Lifecycle);
-        let end = Some(end).filter(|_| call.returned && !layout.is(Property::Finalizes));
+        let is_step = layout.action != Action::Lifecycle;
+        let has_returned = call.returned && !view.is_final(self.member);
+        let end = Some((span.end, is_step)).filter(|_| has_returned && !layout.is(Property::Finalizes));
         let inside_ns = if call.depth == 0 { span.length() } else { 0 };
-        self.progress.advance_thread(location, (span.begin, self.has_started), end, inside_ns);
+        self.progress.advance_thread(location, (span.begin, self.has_started && is_step), end, inside_ns);
         self.has_started |= call.returned;
     }
 }
@@ -213,15 +221,16 @@ impl Observer for Inspector<'_> {
     #[inline]
     fn posted(&mut self, by: &Poster, serial: u64, posting: &Posting, notes: &mut Notes) {
         let is_request = matches!(posting.completion, Completion::Later(_));
-        if by.layout.is_inner
+        // PyTorch's collectives are checked, and not those beneath them. With messages it is the other way round.
+        if by.layout.is_inner && !(by.layout.has_site(by.call) && posting.collective.is_none())
             || !is_request && (posting.send, posting.receive, posting.collective) == (None, None, None)
         {
             return;
         }
         // A persistent collective has an order of its own.
         let part = by.collective.filter(|_| posting.collective.is_some());
-        let collective =
-            part.map(|part| self.join_collective(by, part, matches!(posting.completion, Completion::Now(_))));
+        let has_ended = matches!(posting.completion, Completion::Now(_)) && !by.layout.only_enqueues(by.call);
+        let collective = part.map(|part| self.join_collective(by, part, has_ended));
         self.progress.note_bytes(by.location, posting.bytes);
         notes.other = self.operations.post((self.job, self.member), by, serial, posting, collective);
     }
@@ -257,17 +266,18 @@ impl Observer for Inspector<'_> {
         if layout.is_inner {
             return;
         }
-        let inside = (view.is_last && !layout.is(Property::AbortsCommunicator) || is_poll).then(|| self.inside(view));
-        self.threads.entry(location).or_default().observe(view, inside);
+        let is_final = view.is_final(self.member);
+        let inside = (is_final && !layout.is(Property::AbortsCommunicator) || is_poll).then(|| self.inside(view));
+        self.threads.entry(location).or_default().observe(view, inside, is_final, has_completed);
         match layout.action {
             Action::Prepare => self.operations.prepare(view),
             Action::FileAccess if self.is_whole => self.files.observe(self.member, view),
-            Action::Collective => self.is_whole &= layout.error(&call) == 0 || layout.is(Property::Enqueues),
+            Action::Collective => self.is_whole &= layout.error(&call) == 0 || layout.results.has(Field::Sequence),
             _ => {}
         }
         self.arguments.observe(self.job, self.member, view);
         self.operations.posted.clear();
-        if view.is_last { self.operations.given_up.clear() } else { self.operations.forget_given_up() }
+        if is_final { self.operations.given_up.clear() } else { self.operations.forget_given_up() }
     }
 
     fn enqueued(&mut self, work: &Work, call: &Enqueue) {

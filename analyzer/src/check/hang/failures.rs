@@ -178,6 +178,10 @@ fn first_of(job_state: &JobState, mut all: Vec<Failure>, stalls: &[Failure]) -> 
     let first_loss =
         stalls.iter().chain(all.iter().filter(|it| it.condition == Condition::Died)).map(|it| it.time).min();
     all.retain(|it| it.condition == Condition::Died || !is_waiting(it) || first_loss.is_none_or(|loss| it.time < loss));
+    // A rank may close its connections on its way out, before its own exception is noted.
+    let has_thrown = |it: &Failure| job_state.of_rank(it.rank).is_some_and(|it| it.inspector.has_thrown());
+    let first_own = all.iter().filter(|it| !has_thrown(it)).map(|it| it.time).min();
+    all.retain(|it| !has_thrown(it) || first_own.is_none_or(|own| own.since(it.time) > RECOVERY));
     let Some(first) = all.iter().copied().min_by_key(|it| it.time) else { return all };
     let looks = |it: &Failure| {
         (it.condition, job_state.of_rank(it.rank).and_then(|rank_state| it.condition.place(job_state, rank_state)))

@@ -86,12 +86,14 @@ impl Case<'_> {
         let (job_state, first) = (self.job_state, &self.failures.first);
         let ranks = Vec::from_iter(first.iter().filter_map(|it| job_state.of_rank(it.rank)));
         let has_aborted_device = ranks.iter().any(|it| it.inspector.device_abort.is_some() && !it.streams.is_empty());
+        // PyTorch throws when its timeout has run out, and gloo also when a partner has gone.
+        let have_thrown = ranks.iter().all(|it| it.inspector.has_thrown());
         let standstill = self.circumstances.standstill.until(first.iter().map(|it| it.time).min());
-        let standstill = if has_aborted_device { standstill.run_out(job_state) } else { standstill };
+        let standstill = if has_aborted_device || have_thrown { standstill.run_out(job_state) } else { standstill };
         let is_fault = |condition| matches!(condition, Condition::Crashed(signal) if signal != SIGABRT);
         if first.is_empty()
             || first.iter().any(|it| is_fault(it.condition))
-            || !ranks.iter().all(|it| standstill.has_rank_in_standstill(it))
+            || !have_thrown && !ranks.iter().all(|it| standstill.has_rank_in_standstill(it))
         {
             return false;
         }
@@ -99,9 +101,9 @@ impl Case<'_> {
         let circumstances = Circumstances { standstill, is_past_hope: true, ..self.circumstances };
         let causes = culprits::find(job_state, &self.failures, circumstances);
         // It may have failed for a reason of its own, while the rank that it waited for was in good time. Only work on a
-        // device is known to have a watchdog.
+        // device and a call that has thrown are known to have a timeout.
         let has_given_up = first.iter().all(|it| it.condition != Condition::Died);
-        let has_watchdog = has_given_up && ranks.iter().all(|it| !it.streams.is_empty());
+        let has_watchdog = has_given_up && (have_thrown || ranks.iter().all(|it| !it.streams.is_empty()));
         if !has_aborted_device
             && !causes.iter().any(|it| has_watchdog || !it.condition.is_some_and(Condition::is_doubtful))
         {
@@ -110,7 +112,10 @@ impl Case<'_> {
         }
         let (place, rank) = (first[0].condition.place(job_state, ranks[0]), first[0].rank.0);
         let what = wording::condition(job_state, first[0].condition, Some(ranks[0]), place.as_ref(), first[0].time);
-        notes.push(format!("After it had long waited, rank {rank} {what}."));
+        notes.push(format!(
+            "After it had {}, rank {rank} {what}.",
+            if have_thrown { "waited in vain" } else { "long waited" }
+        ));
         (self.circumstances, self.causes, self.has_timed_out) =
             (circumstances, causes, self.has_timed_out || has_given_up);
         true

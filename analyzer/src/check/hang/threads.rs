@@ -14,7 +14,7 @@ use crate::{
         calls::{Inside, Thread},
     },
     job::Nanos,
-    ops::Origin,
+    ops::{Origin, Rules},
     units::share,
 };
 
@@ -72,16 +72,20 @@ impl<'a> Reader<'a, '_> {
         let (activity, since) =
             samples.activity(thread.last.map_or(self.inspector.progress.rank.first, |(_, time)| time));
         let in_loop = self.in_poll_loop(thread, samples, activity).or_else(|| self.in_progress_loop(thread, samples));
-        in_loop.unwrap_or(Doing::Outside(activity, since))
+        let mut in_future =
+            || self.waits.of_future(self.inspector, thread.last.filter(|_| activity == Activity::Locked)?);
+        in_loop.or_else(|| in_future().map(|wait| Doing::Call(wait, None))).unwrap_or(Doing::Outside(activity, since))
     }
 
     fn in_call(&mut self, call: &Inside, samples: Samples) -> Option<Doing> {
         let (mut wait, layout) = (self.waits.of_call(self.inspector, call)?, self.inspector.layout(call.origin)?);
         // It may be doing its own part of a collective write.
         wait.is_waiting &= !(layout.action == Action::FileAccess && samples.is_in_io());
-        let could_go_on = wait.could_go_on() && !layout.is(Property::Enqueues) && self.inspector.threads.len() == 1;
-        let frozen_since =
-            samples.frozen_since(wait.since, could_go_on).filter(|_| wait.is_waiting && !is_slow_by_nature(layout));
+        let drives_itself = !layout.is(Property::Enqueues) && !Rules::of(layout.layer).has_process_groups;
+        let could_go_on = wait.could_go_on() && drives_itself && self.inspector.threads.len() == 1;
+        let frozen_since = samples
+            .frozen_since(wait.since, could_go_on)
+            .filter(|_| wait.is_waiting && !is_slow_by_nature(layout) && !self.inspector.has_thrown());
         Some(Doing::Call(wait, frozen_since))
     }
 

@@ -208,6 +208,19 @@ impl<'a> Waits<'a> {
         Wait { is_progress_loop: true, bytes, ..wait.into_loop() }
     }
 
+    /// For a thread that sleeps on a lock after it has posted an operation, as it does in the operation's future.
+    pub(crate) fn of_future(&mut self, inspector: &Inspector, (last, since): (Origin, Nanos)) -> Option<Wait> {
+        let is_last = |it: &&Operation| {
+            Rules::of(it.layer).has_process_groups && it.span.end == since && it.origin.number == last.number
+        };
+        let operation = inspector.operations.open.values().find(is_last)?;
+        let dependencies = Vec::from_iter(self.of_operation(inspector, operation).into_iter().map(|it| it.0));
+        let collective =
+            operation.collective.and_then(|it| Some((inspector.member.group_index(it.group)?, it.number?)));
+        (!dependencies.is_empty())
+            .then(|| Wait { collective, ..Wait::new(last, since, vec![dependencies]).into_loop() })
+    }
+
     pub(crate) fn of_call(&mut self, inspector: &Inspector, inside: &Inside) -> Option<Wait> {
         let layout = inspector.layout(inside.origin)?;
         let waited_for = inspector.operations.waited_for(inside);
@@ -230,6 +243,9 @@ impl<'a> Waits<'a> {
             Action::Local | Action::Prepare => !layout.is(Property::Enqueues) && !joins_unnamed_ranks(layout),
             _ => false,
         };
+        // A blocking function of PyTorch's posts an operation and waits for it, and is known by the former.
+        let is_own = |it: &&Operation| Rules::of(it.layer).has_process_groups && it.origin.site == inside.origin.site;
+        let origin = open().find(is_own).map_or(inside.origin, |it| it.origin);
         Some(Wait {
             is_any: layout.is(Property::AnyOf),
             is_waiting: !is_local
@@ -239,7 +255,7 @@ impl<'a> Waits<'a> {
             collective: open()
                 .filter_map(|it| it.collective)
                 .find_map(|it| Some((inspector.member.group_index(it.group)?, it.number.unwrap_or(0)))),
-            ..Wait::new(inside.origin, inside.span.begin, operations)
+            ..Wait::new(origin, inside.span.begin, operations)
         })
     }
 
@@ -349,8 +365,9 @@ impl<'a> Waits<'a> {
                 all(self.absent_from_files.entry((series, count)).or_insert_with(absent).clone(), Proof::LongWait)
             }
             Action::Lifecycle if inspector.has_finalized() => all(self.not_finalizing.clone(), Proof::Standstill),
-            Action::Lifecycle if layout.args.has(Field::NewComm) && arg(Field::Size) == self.world.len() as u64 => {
-                let index = inspector.member.group_index(GroupId(arg(Field::NewComm) as u32));
+            Action::Lifecycle if layout.args.has(Field::NewComm) && arg(Field::Size) > 0 => {
+                let new = GroupId(arg(Field::NewComm) as u32);
+                let (index, members) = (inspector.member.group_index(new), self.members(inspector, new));
                 let Some((index, made)) =
                     index.and_then(|index| self.inspectors.job.communicators.get_key_value(&index))
                 else {
@@ -358,7 +375,7 @@ impl<'a> Waits<'a> {
                 };
                 let absent = || {
                     let present: FxHashSet<_> = made.ranks.values().collect();
-                    (self.world.iter().copied().filter(|rank| !present.contains(rank)).collect(), true)
+                    (members.iter().copied().filter(|rank| !present.contains(rank)).collect(), true)
                 };
                 all(self.absent.entry((*index, Some(0))).or_insert_with(absent).0.clone(), Proof::LongWait)
             }

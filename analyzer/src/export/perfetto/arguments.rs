@@ -66,6 +66,11 @@ impl<'a> Arguments<'a> {
             group.inspect(|it| out.annotate_number("comm_rank", it.rank.into()));
             out.annotate_text("timing", "enqueue");
         }
+        if let sequence @ 1.. = layout.results.get(call.results, Field::Sequence)
+            && Rules::of(layout.layer).has_process_groups
+        {
+            out.annotate_number("sequence", sequence);
+        }
         let results = if view.has_failed() { &call.results[..call.results.len().min(1)] } else { call.results };
         let list = layout.request_list(call.args);
         for (shape, words, is_result) in [(&layout.args, call.args, false), (&layout.results, results, true)] {
@@ -130,8 +135,10 @@ impl<'a> Arguments<'a> {
         let (job, member) = (self.job, self.member);
         let mut text = |text: &str| Value::Text(out.intern(Table::Text, text));
         Some(match field {
-            Found | Text | Index | Sequence => return None,
-            Error | Outcome | Message | NoStatus | Mode | HeaderBytes | Captured | Channels | Parent if word == 0 => {
+            Found | Text | Index | Sequence | DoneBefore => return None,
+            Error | Outcome | Message | NoStatus | Mode | HeaderBytes | Captured | Enqueued | Channels | Parent
+                if word == 0 =>
+            {
                 return None;
             }
             Error if word == UNWOUND => text("left by an exception or longjmp"),
@@ -158,7 +165,7 @@ impl<'a> Arguments<'a> {
             },
             Reduction => text(self::Reduction::from_repr(word)?.into()),
             Collective => text(CollectiveKind::from_repr(word)?.into()),
-            Transport | Algorithm | Protocol => text(member.trace.texts.get(&word)?),
+            Transport | Algorithm | Protocol | Shape => text(member.trace.texts.get(&word)?),
             Mode => {
                 let intern = || out.intern(Table::Text, &commtrace_format::Mode(word).to_string());
                 Value::Text(*self.modes.entry(word).or_insert_with(intern))
@@ -179,7 +186,7 @@ fn intern_key(out: &mut Sequence, field: Field, position: Option<u8>) -> u32 {
 fn group_name(job: &Job, member: &Member, field: Field, word: u64) -> String {
     let id = GroupId(word as u32);
     if let Some(it) = member.group_index(id).and_then(|index| job.communicators.get(&index)) {
-        return it.name.clone().unwrap_or_else(|| format!("#{} from {}, size {}", it.number, it.origin, it.size));
+        return member.group_name(id).unwrap_or_else(|| format!("#{} from {}, size {}", it.number, it.origin, it.size));
     }
     match (member.trace.group_names.get(&id), member.trace.groups.get(&id)) {
         (Some(name), _) => name.clone(),

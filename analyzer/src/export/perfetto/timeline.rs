@@ -217,7 +217,8 @@ impl Observer for Timeline<'_> {
     #[inline]
     fn finished(&mut self, operations: &Finished) {
         let layer = operations.layer;
-        let span = Span { begin: operations.posted.begin, end: operations.completed.unwrap_or(operations.posted.end) };
+        let end = operations.done.or(operations.completed).unwrap_or(operations.posted.end);
+        let span = Span { begin: operations.posted.begin, end };
         let is_long_enough = operations.posted.end.since(operations.posted.begin) >= self.selection.shortest_ns;
         let Some(handle) = operations.request.filter(|_| is_long_enough && self.selection.overlaps(span)) else {
             return;

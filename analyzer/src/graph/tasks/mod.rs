@@ -7,7 +7,9 @@ use std::{
     sync::atomic::{AtomicI64, Ordering},
 };
 
-use commtrace_format::{Action, Completion, Field, Layer, Layout, LocationId, Outcome, Pattern, Posting, Properties};
+use commtrace_format::{
+    Action, Completion, Field, Layer, Layout, LocationId, Outcome, Pattern, Posting, Properties, Property,
+};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 pub(crate) use taking::{Mark, RankTasks};
@@ -287,7 +289,13 @@ impl Observer for Tasks<'_> {
         }
         let beginning = thread.nesting.enter_depth(call.depth);
         let is_own_delivery = self.has_own_handlers && self.scope.layer.is_none() && layout.pattern == Pattern::Active;
-        if is_own_delivery || Scope::includes(self.scope.layer, layout) {
+        // Work on a device is shown by the library that enqueues it for PyTorch, if that is traced.
+        let is_included = match self.scope.layer {
+            None if layout.is_inner => layout.has_site(call),
+            None => layout.is(Property::Enqueues) || !layout.only_enqueues(call) || !self.enqueued.is_empty(),
+            layer => Scope::includes(layer, layout),
+        };
+        if is_own_delivery || is_included {
             let (subject, first) = (Subject::of(view), self.operations.locations.next_id());
             let is_shown =
                 self.shows(&thread, if view.is_last { Span { end: Nanos(Nanos::LIMIT), ..*span } } else { *span });

@@ -13,7 +13,7 @@ use super::{
     Doubt, Enqueue, Execution, Kind, Timing, Work,
     clock::DeviceClock,
     timers::{Reading, Timers, faults_of},
-    work::Run,
+    work::{Run, whole_size},
 };
 use crate::{
     job::{Member, Nanos, Span},
@@ -161,7 +161,9 @@ impl<'a> Devices<'a> {
             let place_in_channel = counts
                 .map(|counts| counts.entry((group, kind)).or_default())
                 .map(|count| std::mem::replace(count, count.saturating_add(1)));
-            let (stream, is_captured) = (arg(Field::Stream), result(Field::Captured) != 0);
+            // PyTorch has a stream for each process group.
+            let stream = if layout.args.has(Field::Stream) { arg(Field::Stream) } else { group.0.into() };
+            let is_captured = result(Field::Captured) != 0;
             let enqueue =
                 Enqueue { origin, span, stream, is_captured, place_in_channel, batch: state.stream_groups.batch };
             self.timers_of(group).call(&work, arg(Field::Root), &enqueue);
@@ -171,9 +173,9 @@ impl<'a> Devices<'a> {
 
     fn work(&self, layer: Layer, group: GroupId, kind: Kind, amounts: [u64; 2], root: u64, sequence: u64) -> Work {
         let (rank, size) = self.place_in(group);
-        let has_one_share =
-            matches!(kind, Kind::Collective(CollectiveKind::Gather | CollectiveKind::Scatter)) && root != rank;
-        let bytes = amounts[0].max(amounts[1]).saturating_mul(if has_one_share { size.into() } else { 1 });
+        let larger = amounts[0].max(amounts[1]);
+        let bytes =
+            if let Kind::Collective(kind) = kind { whole_size(kind, root == rank, size, larger) } else { larger };
         Work { layer, group, kind, amounts, bytes, sequence, is_root: root == rank }
     }
 

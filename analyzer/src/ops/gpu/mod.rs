@@ -11,4 +11,4 @@ pub(crate) use kernels::{Devices, Out};
 pub(crate) use steps::{Step, Steps};
 pub(crate) use streams::{Pending, Series, StreamGroups, Streams};
 pub use work::Timing;
-pub(crate) use work::{Doubt, Enqueue, Execution, Kind, Variety, Work};
+pub(crate) use work::{Doubt, Enqueue, Execution, Kind, Variety, Work, whole_size};

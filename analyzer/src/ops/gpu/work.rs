@@ -120,6 +120,12 @@ pub(crate) struct Variety {
     pub protocol: u64,
 }
 
+/// A collective's size as nccl-tests counts it, from the larger of what one of its `size` members gives and gets.
+pub(crate) fn whole_size(kind: CollectiveKind, is_root: bool, size: u32, bytes: u64) -> u64 {
+    let has_one_share = matches!(kind, CollectiveKind::Gather | CollectiveKind::Scatter) && !is_root;
+    bytes.saturating_mul(if has_one_share { size.into() } else { 1 })
+}
+
 impl Work {
     pub(crate) fn collective(&self) -> Option<CollectiveKind> {
         if let Kind::Collective(kind) = self.kind { Some(kind) } else { None }

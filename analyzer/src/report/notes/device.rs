@@ -26,6 +26,7 @@ pub(crate) fn add(notes: &mut Notes, report: &Report) {
         let in_layer = || profiles.iter().filter(|it| it.totals.device.untimed.contains(layer));
         let reasons = in_layer().filter_map(|it| why_untimed(it, layer)).collect::<BTreeSet<_>>();
         let why = match layer {
+            _ if Rules::of(layer).has_process_groups => "The library beneath its process groups is not traced.".into(),
             _ if !Rules::of(layer).has_profiler => "It has no profiler interface.".into(),
             _ if !reasons.is_empty() => Vec::from_iter(reasons).join(" "),
             _ if timed.contains(layer) => format!(
@@ -54,7 +55,7 @@ pub(crate) fn add(notes: &mut Notes, report: &Report) {
     if report.collectives.iter().any(|row| row.grouped) {
         notes.push("Operations that ran side by side in one kernel, as a group's do, have one bandwidth: that kernel's time is divided among them by their bytes.".into());
     }
-    if report.collectives.iter().any(|row| row.timing == Timing::Observed) {
+    if !timed.is_empty() && report.collectives.iter().any(|row| row.timing == Timing::Observed) {
         notes.push("Times on the device are those at which the host noticed each kernel start and stop.".into());
     }
     if let captured @ 1.. = total(|it| it.captured_calls) {

@@ -76,6 +76,9 @@ pub(crate) fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<Str
         |ranks| format!("MPICH does not say what MPI_Isendrecv received, so for {ranks} the buffer's size is counted."),
     );
 
+    notes.about(|profile| profile.totals.process_groups.without_wait > 0, |ranks| {
+        format!("Some operations of {ranks} ended with no call that waited for them. Any waiting in their futures counts as computing.")
+    });
     device::add(&mut notes, report);
     let mut notes = notes.sentences;
     let unknown = job.members.iter().flat_map(|member| &member.trace.libraries).filter(|library| !library.is_known);
@@ -85,6 +88,7 @@ pub(crate) fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<Str
             "The {layer} layer does not know version {version} of its library, so its calls were passed on unrecorded."
         )
     }));
+    notes.extend(job.unrecorded());
     if !report.missing_ranks.is_empty() {
         let ranks = name_ranks(&report.missing_ranks);
         let mut lists = job.members.iter().map(|member| &member.trace.description.traced_ranks);

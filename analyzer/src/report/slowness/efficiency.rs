@@ -1,7 +1,11 @@
 //! How each rank's time divides, and the efficiencies that the POP Centre of Excellence defines on that.
 
 use super::{Split, Tally, rows::Efficiency};
-use crate::{report::Report, units::share, waits::RankSummary};
+use crate::{
+    report::{Profile, Report},
+    units::share,
+    waits::RankSummary,
+};
 
 impl Efficiency {
     /// Of each rank's computing time and whole time.
@@ -18,7 +22,7 @@ impl Efficiency {
 }
 
 /// Returns the time, over all ranks, in which waits could be seen.
-pub(crate) fn fill_in(report: &mut Report, summaries: &[RankSummary], tally: &Tally) -> u64 {
+pub(crate) fn fill_in(report: &mut Report, profiles: &[Profile], summaries: &[RankSummary], tally: &Tally) -> u64 {
     let mut seen_ns = 0u64;
     for (row, summary) in report.per_rank.iter_mut().zip(summaries) {
         let Some(usage) = summary.usage else { continue };
@@ -35,7 +39,8 @@ pub(crate) fn fill_in(report: &mut Report, summaries: &[RankSummary], tally: &Ta
     let splits = || report.per_rank.iter().map(|row| row.split).filter(|split| split.total_ns() > 0);
     report.active_ns = splits().map(|split| split.total_ns()).max().unwrap_or(0);
     // Calls that only enqueue say nothing of how long communication took.
-    let only_enqueues = report.functions.iter().any(|row| row.only_enqueues);
+    let only_enqueues = report.functions.iter().any(|row| row.only_enqueues)
+        || profiles.iter().any(|it| it.totals.process_groups.has_enqueued);
     let is_timed = report.per_rank.iter().any(|row| row.device_ns.is_some());
     if !only_enqueues || is_timed {
         report.efficiency = Efficiency::of(splits().map(|split| (split.computing_ns, split.total_ns())));

@@ -113,7 +113,7 @@ impl<'a> Slowness<'a> {
         report.unblamed_ns = unblamed.uncertain_ns.saturating_add(unblamed.overtaken_ns);
         report.root_causes = blame.rows();
         join_paths(report);
-        let seen_ns = efficiency::fill_in(report, summaries, &tally);
+        let seen_ns = efficiency::fill_in(report, profiles, summaries, &tally);
         report.roles = roles::roles(job, profiles, &report.per_rank);
         match path::summarise(job, waiting, path, &earlier_path, summaries) {
             Ok(path) => report.critical_path = Some(path),

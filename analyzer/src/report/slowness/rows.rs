@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 pub use commtrace_format::Reason;
 
-use crate::job::{CallPath, Frame};
+use crate::job::{CallPath, Frame, named};
 pub use crate::waits::WaitKind;
 
 #[derive(Debug, Serialize, BorshSerialize, BorshDeserialize)]
@@ -56,6 +56,19 @@ pub struct CodeRow {
     pub frame: Frame,
     pub time_ns: u64,
     pub caller: Option<Frame>,
+    /// What a package or the interpreter did for it in most of that time, if that has a name.
+    pub task: Option<TaskRow>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, BorshSerialize, BorshDeserialize)]
+pub struct TaskRow {
+    #[borsh(deserialize_with = "named")]
+    pub name: &'static str,
+    /// The script's line that led to it.
+    pub site: String,
+    #[serde(skip)]
+    #[borsh(deserialize_with = "named")]
+    pub words: &'static str,
 }
 
 /// Ranks that run the same code. The times are means over them.

@@ -5,7 +5,7 @@ use std::{
     ffi::{CStr, c_char, c_int},
 };
 
-use once_cell::race::OnceBox;
+use once_cell::race::{OnceBool, OnceBox};
 
 use super::lines::{self, LineDecoder};
 use crate::{
@@ -137,6 +137,10 @@ impl Memory for &CheckedMemory {
 pub struct Interpreter {
     offsets: Offsets,
     code_type: usize,
+    string_type: usize,
+    bytes_type: usize,
+    /// Whether the offsets have been seen to fit a thread's frames, or not to.
+    fits: OnceBool,
     is_initialized: unsafe extern "C" fn() -> c_int,
     thread_state: unsafe extern "C" fn() -> usize,
 }
@@ -162,6 +166,9 @@ impl Interpreter {
             Some(Self {
                 offsets: known.find(|offsets| version.to_bytes().starts_with(offsets.version.as_bytes()))?,
                 code_type: find_global(c"PyCode_Type")?,
+                string_type: find_global(c"PyUnicode_Type")?,
+                bytes_type: find_global(c"PyBytes_Type")?,
+                fits: OnceBool::new(),
                 is_initialized: std::mem::transmute(find_global(c"Py_IsInitialized")?),
                 thread_state: std::mem::transmute(find_global(c"PyGILState_GetThisThreadState")?),
             })
@@ -184,7 +191,46 @@ impl Interpreter {
     /// The calling thread's state and its frames, which are valid until it returns to Python.
     #[inline(always)]
     pub fn own_frames(&self) -> Option<(usize, impl Iterator<Item = Frame<'_, OwnFrames>>)> {
-        self.thread_state().map(|state| (state, self.frames(state, OwnFrames(()))))
+        let state = self.thread_state()?;
+        self.fits.get().or_else(|| self.check_offsets(state))?.then(|| (state, self.frames(state, OwnFrames(()))))
+    }
+
+    /// A build may have a known version and another layout. So the first frames are read through the kernel, and each offset
+    /// must lead to an object of the right type. `None` while the thread has no frame to tell by.
+    #[cold]
+    fn check_offsets(&self, state: usize) -> Option<bool> {
+        let check = || {
+            let (memory, offsets) = (&CheckedMemory::default(), &self.offsets);
+            let field = |object: usize, offset: usize| memory.word(object.wrapping_add(offset));
+            let Some(innermost) = offsets.innermost.iter().try_fold(state, |object, &at| field(object, at)) else {
+                return Some(false);
+            };
+            let chain = || {
+                std::iter::successors(Some(Some(innermost)), |&frame| {
+                    frame.filter(|&it| it != 0).map(|it| field(it, offsets.previous))
+                })
+            };
+            let is_chain_readable = chain().take(MAX_READ_FRAMES).all(|frame| frame.is_some());
+            let has_type = |code, at, wanted| field(code, at).and_then(|object| field(object, TYPE)) == Some(wanted);
+            let fits = |frame: Frame<_>| {
+                let code_length = offsets.instructions.and_then(|_| field(frame.code, LENGTH));
+                has_type(frame.code, offsets.file, self.string_type)
+                    && has_type(frame.code, offsets.file + 8, self.string_type)
+                    && has_type(frame.code, offsets.line_table, self.bytes_type)
+                    && code_length.is_none_or(|units| (-2..2 * units as i64).contains(&frame.offset.into()))
+                    && frame
+                        .file_and_function()
+                        .is_some_and(|(file, _)| !file.contains(['\0', char::REPLACEMENT_CHARACTER]))
+                    && frame.line().is_some()
+            };
+            let mut frames = self.frames(state, memory).peekable();
+            match is_chain_readable {
+                true => frames.peek().is_some().then(|| frames.all(fits)),
+                false => Some(false),
+            }
+        };
+        let fits = crate::sys::guard::guarded(check)??;
+        Some(self.fits.get_or_init(|| fits))
     }
 
     /// From the innermost.

@@ -2,6 +2,8 @@
 //!
 //! Only a thread itself changes its frames, and they keep their code alive, so it reads them without the GIL.
 
+pub mod api;
+pub mod garbage;
 mod interpreter;
 mod lines;
 
@@ -11,7 +13,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use commtrace_format::MAX_FRAMES;
+use commtrace_format::{GARBAGE_COLLECTOR, MAX_FRAMES, ScriptOwner, ScriptTask};
 use interpreter::{Frame, Interpreter, Memory};
 use rustc_hash::FxBuildHasher;
 
@@ -49,6 +51,8 @@ enum Owner {
 #[derive(Clone, Copy, Default)]
 struct Place {
     owner: Owner,
+    /// Its file tells what the thread is at.
+    has_task: bool,
     site: usize,
 }
 
@@ -78,26 +82,36 @@ impl Frames {
     #[inline(never)]
     pub fn of_this_thread(&mut self) -> Option<(usize, &[usize])> {
         let (state, frames) = self.interpreter.own_frames()?;
-        let path = self.path(frames, if config().call_paths { MAX_FRAMES } else { 1 });
+        let path = self.path(frames, if config().call_paths { MAX_FRAMES } else { 1 }).1;
         (!path.is_empty()).then_some((state, path))
     }
 
-    pub fn of_other_thread(&mut self, state: usize, memory: &CheckedMemory) -> &[usize] {
-        self.path(self.interpreter.frames(state, memory), MAX_FRAMES)
+    /// A sample starts with the frame that tells what a package or the interpreter does for the script, if there is one.
+    pub fn of_other_thread(&mut self, state: usize, memory: &CheckedMemory) -> Vec<usize> {
+        let is_collecting = garbage::is_collected_by(state);
+        let (task, path) = self.path(self.interpreter.frames(state, memory), MAX_FRAMES - 1);
+        let collector = is_collecting.then(|| site_in(GARBAGE_COLLECTOR.into(), "collect".into(), 0)).flatten();
+        collector.or(task).filter(|_| !path.is_empty()).into_iter().chain(path.iter().copied()).collect()
     }
 
-    /// Where the whole program is installed, it starts at the first frame outside the innermost package.
+    /// Where the whole program is installed, it starts at the first frame outside the innermost package. Also gives the
+    /// outermost frame with a task among those that it leaves out.
     #[inline(always)]
-    fn path<'a>(&mut self, frames: impl Iterator<Item = Frame<'a, impl Memory>>, most: usize) -> &[usize] {
+    fn path<'a>(
+        &mut self,
+        frames: impl Iterator<Item = Frame<'a, impl Memory>>,
+        most: usize,
+    ) -> (Option<usize>, &[usize]) {
         if self.cached >= MAX_CACHED {
             self.places.clear();
             self.cached = 0;
         }
         self.path.clear();
-        let (mut innermost, mut is_users) = (None, false);
+        let (mut innermost, mut is_users, mut task) = (None, false, None);
         for frame in frames {
             let Some(identity) = frame.identity().map(|it| FxBuildHasher.hash_one(it)) else { break };
-            let Place { owner, site } = self.place(identity, frame);
+            let Place { owner, has_task, site } = self.place(identity, frame);
+            task = if has_task && !is_users { Some(site) } else { task };
             match owner {
                 Owner::Interpreter => {}
                 Owner::User if !is_users => {
@@ -113,7 +127,7 @@ impl Frames {
                 _ => {}
             }
         }
-        &self.path
+        (task, &self.path)
     }
 
     #[inline(always)]
@@ -128,29 +142,19 @@ impl Frames {
 
 fn place_of(frame: Frame<impl Memory>) -> Option<Place> {
     let (file, name) = frame.file_and_function()?;
-    let owner = Some(owner_of(&file)).filter(|&owner| owner != Owner::Interpreter)?;
-    let ((by_number, numbers), function) = (&mut *lock(&FUNCTIONS), Arc::new((file, name)));
+    let owner = match ScriptOwner::of(&file) {
+        ScriptOwner::Interpreter | ScriptOwner::Generated => return None,
+        ScriptOwner::Package(name) => Owner::Package(hash(name) as u32),
+        ScriptOwner::User => Owner::User,
+    };
+    Some(Place { owner, has_task: ScriptTask::of(&file).is_some(), site: site_in(file, name, frame.line()?)? })
+}
+
+fn site_in(file: String, function: String, line: u32) -> Option<usize> {
+    let ((by_number, numbers), function) = (&mut *lock(&FUNCTIONS), Arc::new((file, function)));
     if by_number.len() < MAX_FUNCTIONS && !numbers.contains_key(&function) {
         numbers.insert(function.clone(), by_number.len() as u32);
         by_number.push(function.clone());
     }
-    Some(Place { owner, site: IS_SCRIPT | (*numbers.get(&function)? as usize) << 32 | frame.line()? as usize })
-}
-
-/// Whether the file is neither the interpreter's nor an installed package's.
-pub fn is_users_file(file: &str) -> bool {
-    owner_of(file) == Owner::User
-}
-
-fn owner_of(file: &str) -> Owner {
-    let is_standard = |pair: &[&str]| {
-        let minor = pair[1].strip_prefix("python3.");
-        ["lib", "lib64"].contains(&pair[0]) && minor.is_some_and(|minor| minor.parse::<u8>().is_ok())
-    };
-    let parts: Vec<_> = file.split('/').collect();
-    match parts.windows(2).rfind(|pair| ["site-packages", "dist-packages"].contains(&pair[0])) {
-        Some(pair) => Owner::Package(hash(pair[1]) as u32),
-        None if file.starts_with("<frozen ") || parts.windows(2).any(is_standard) => Owner::Interpreter,
-        None => Owner::User,
-    }
+    Some(IS_SCRIPT | (*numbers.get(&function)? as usize) << 32 | line as usize)
 }

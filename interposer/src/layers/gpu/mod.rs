@@ -7,7 +7,7 @@ pub mod nccl;
 mod operations;
 mod tickets;
 
-use commtrace_format::{Action, Datatype, Definition, Layer, Reduction};
+use commtrace_format::{Action, Datatype, Definition, GroupId, Layer, Reduction};
 
 use super::Recording;
 use crate::{
@@ -41,6 +41,8 @@ pub struct ThreadState {
     pub enqueuing: tickets::Ticket,
     /// The profiler has said that this call goes into a graph.
     pub is_captured: bool,
+    /// The communicator of the thread's last work.
+    pub enqueued_on: Option<GroupId>,
 }
 
 impl ThreadState {

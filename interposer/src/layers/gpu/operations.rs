@@ -136,6 +136,7 @@ impl Operation {
         let sequence = count.load(Ordering::Relaxed) + 1;
         count.store(sequence, Ordering::Relaxed);
         state.enqueuing = Ticket::new(comm.id, self.is_collective(), sequence);
+        state.enqueued_on = Some(comm.id);
         // NCCL launches nothing for a collective that is empty, or among one rank.
         if tickets::are_kept() && !(self.is_collective() && (self.count == 0 || comm.size == 1)) {
             tickets::keep(self.work(comm), state.enqueuing);

@@ -12,8 +12,8 @@ use crate::{
 
 const MAX_NAME_LENGTH: usize = 255;
 
-static BEGIN: Spec = Spec::new(Layer::Program, Action::RegionBegin, "* text", "");
-static END: Spec = Spec::new(Layer::Program, Action::RegionEnd, "* text", "");
+pub static BEGIN: Spec = Spec::new(Layer::Program, Action::RegionBegin, "* text", "");
+pub static END: Spec = Spec::new(Layer::Program, Action::RegionEnd, "* text", "");
 
 export!("commtrace_region_begin", BEGIN, mark);
 export!("commtrace_region_end", END, mark);
@@ -24,13 +24,23 @@ unsafe extern "C" fn mark(a: Registers, b: Registers, c: Registers, d: Registers
             return;
         };
         // Safety: the header asks for a C string.
-        let name = unsafe { CStr::from_ptr(name) }.to_bytes();
-        let mut words = [0; MAX_NAME_LENGTH.div_ceil(8)];
-        let length = words
-            .iter_mut()
-            .zip(pack_text(&name[..name.len().min(MAX_NAME_LENGTH)]))
-            .map(|(to, word)| *to = word)
-            .count();
-        recording.mark(&words[..length], clock::now());
+        let name = Name::new(unsafe { CStr::from_ptr(name) }.to_bytes());
+        recording.mark(name.words(), clock::now());
     });
+}
+
+/// A region's name as the words of a mark, cut to the length that is kept.
+pub struct Name([u64; MAX_NAME_LENGTH.div_ceil(8)], usize);
+
+impl Name {
+    pub fn new(name: &[u8]) -> Self {
+        let mut words = [0; _];
+        let packed = pack_text(&name[..name.len().min(MAX_NAME_LENGTH)]);
+        let length = words.iter_mut().zip(packed).map(|(to, word)| *to = word).count();
+        Self(words, length)
+    }
+
+    pub fn words(&self) -> &[u64] {
+        &self.0[..self.1]
+    }
 }

@@ -122,7 +122,7 @@ impl Stacks {
         let addresses = match script_thread {
             Some(state) => {
                 self.script_frames = self.script_frames.take().or_else(Frames::new);
-                self.script_frames.as_mut()?.of_other_thread(state, &memory).to_vec()
+                self.script_frames.as_mut()?.of_other_thread(state, &memory)
             }
             None => {
                 let (_, stack_pointer, address) = blocked?;

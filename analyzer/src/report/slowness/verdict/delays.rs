@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use commtrace_format::Reason;
 use itertools::Itertools;
 
-use super::{DISTURBANCE, Evidence, FAULT, Judge, MIN_STAKE_NS, wording::explain};
+use super::{
+    DISTURBANCE, Evidence, FAULT, Judge, MIN_STAKE_NS,
+    wording::{explain, explain_beyond, task},
+};
 use crate::{
     job::Rank,
     report::{
@@ -177,9 +180,10 @@ impl Judge<'_> {
             true => (sum(causes.iter().map(|it| it.total_delay_ns())) / first.delays, "in each step".into()),
             false => (first.delay_ns, format!("at intervals, {} in all", counted(first.delays, "time"))),
         };
-        let (rank, delay, others, why) = (first.rank, time(delay_ns), self.others(), explain("It", causes));
+        let (rank, delay, others, task) = (first.rank, time(delay_ns), self.others(), task(causes));
+        let why = explain_beyond("It", causes, &task);
         let mut message =
-            format!("Rank {rank} is {delay} late {frequency}, which costs {others} {part} of the run. {why}");
+            format!("Rank {rank} is {delay} late {frequency}{task}, which costs {others} {part} of the run. {why}");
         if let Some(role) = self.idlest_role().filter(|_| self.report.roles.iter().any(|role| role.ranks == [rank])) {
             message += &format!(" {}.", role.idleness());
         }

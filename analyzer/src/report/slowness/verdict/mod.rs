@@ -112,6 +112,10 @@ impl Judge<'_> {
         if profiles.iter().any(is_untimed) {
             return Some("some work on the GPUs has only enqueue times, so its waits cannot be seen".into());
         }
+        let through_futures = |it: &Profile| it.totals.process_groups.without_wait > it.calls(false) / 10;
+        if profiles.iter().any(through_futures) {
+            return Some("many operations are waited for through their futures, in which waits cannot be seen".into());
+        }
         if let Some(part) = part(sum(in_files)) {
             return Some(format!("{part} of the run is file I/O, in which waits cannot be seen"));
         }
@@ -126,6 +130,9 @@ impl Judge<'_> {
             [computing_ns, transfer_ns, waiting_ns].map(|it| whole_percent(share(it, self.whole.total_ns())));
         let split = format!("spend {computing} of the run computing, {transfer} in transfer and {waiting} waiting");
         let doubt = match self.blind_spot() {
+            _ if self.ranks == 0 && self.evidence.job.unrecorded().next().is_some() => {
+                "No communication was recorded, and the notes say what is left out.".into()
+            }
             _ if self.ranks == 0 => "The job does not communicate.".into(),
             _ if report.efficiency.is_none() => {
                 "Only enqueue times are known, so waiting on the GPUs cannot be seen.".into()

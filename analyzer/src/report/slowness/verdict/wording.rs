@@ -47,26 +47,50 @@ fn places(causes: &[&RootCause]) -> String {
     }
 }
 
+/// The function that has the most of the delays, if it has enough to be named, with whether it has most of them.
+fn main_code<'a>(causes: &[&'a RootCause]) -> Option<(bool, &'a RootCause, &'a CodeRow)> {
+    let delay_ns = sum(causes.iter().map(|it| it.total_delay_ns()));
+    let rows = causes.iter().flat_map(|&cause| cause.code.iter().map(move |row| (cause, row)));
+    let (time_ns, (cause, row)) = largest(rows.map(|it @ (_, row)| (&row.frame.function, row.time_ns, it)))?;
+    (share(time_ns, delay_ns) >= NAMED).then_some((share(time_ns, delay_ns) >= WHOLE, cause, row))
+}
+
+/// `, waiting for its DataLoader (train.py:71)`, if such a task has most of the delays.
+pub(super) fn task(causes: &[&RootCause]) -> String {
+    let task = main_code(causes).filter(|&(is_most, ..)| is_most).and_then(|(.., row)| row.task.as_ref());
+    task.map_or(String::new(), |it| format!(", {} ({})", it.words, short_site(&it.site)))
+}
+
 /// A sentence about `who`, which is `It` or `They`. There is at least one cause, and the costliest comes first.
 pub(super) fn explain(who: &str, causes: &[&RootCause]) -> String {
+    explain_beyond(who, causes, "")
+}
+
+/// The same, after a sentence that has said this of their [`task`].
+pub(super) fn explain_beyond(who: &str, causes: &[&RootCause], said: &str) -> String {
     let delay_ns = sum(causes.iter().map(|it| it.total_delay_ns()));
     let reason = largest(causes.iter().map(|it| (it.reason, it.total_delay_ns(), it.reason)));
     let reason = reason.filter(|&(time_ns, _)| share(time_ns, delay_ns) >= WHOLE).unwrap_or_default().1;
     let doing = if reason == Reason::Unknown { String::new() } else { format!(" {}", reason.words()) };
-    let rows = causes.iter().flat_map(|cause| cause.code.iter().map(move |row| (cause, row)));
-    let code = largest(rows.map(|it @ (_, row)| (&row.frame.function, row.time_ns, it)));
     let was = if who == "It" { "was" } else { "were" };
-    match code.filter(|&(time_ns, _)| share(time_ns, delay_ns) >= NAMED) {
-        Some((time_ns, (cause, CodeRow { frame, caller, .. }))) => {
-            let most = if share(time_ns, delay_ns) >= WHOLE { "" } else { ", more than anywhere else," };
-            let caller = caller.as_ref().map_or(String::new(), |frame| format!(", called from {frame}"));
-            let next = match &cause.caller {
-                Some(frame) => format!("the {} from {frame}", cause.function),
-                None => format!("the {} at {}", cause.function, short_site(&cause.site)),
-            };
-            format!("{who} {was}{doing}{most} in {frame}{caller}. That comes before {next}.")
+    let Some((is_most, cause, CodeRow { frame, caller, task, .. })) = main_code(causes) else {
+        return match doing.is_empty() {
+            true => format!("The delay is {}.", places(causes)),
+            false => format!("{who} {was}{doing} {}.", places(causes)),
+        };
+    };
+    let next = match &cause.caller {
+        Some(frame) => format!("That comes before the {} from {frame}.", cause.function),
+        None => format!("That comes before the {} at {}.", cause.function, short_site(&cause.site)),
+    };
+    let doing = match task {
+        Some(task) if !said.is_empty() && task.site == frame.site => return next,
+        Some(task) if said.is_empty() => {
+            format!(" {}", task.words.replace("its", if who == "It" { "its" } else { "their" }))
         }
-        None if doing.is_empty() => format!("The delay is {}.", places(causes)),
-        None => format!("{who} {was}{doing} {}.", places(causes)),
-    }
+        _ => doing,
+    };
+    let most = if is_most { "" } else { ", more than anywhere else," };
+    let caller = caller.as_ref().map_or(String::new(), |frame| format!(", called from {frame}"));
+    format!("{who} {was}{doing}{most} in {frame}{caller}. {next}")
 }
