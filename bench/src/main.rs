@@ -8,6 +8,7 @@ mod pulse;
 mod reading;
 mod sampling;
 mod scale;
+mod torch;
 mod viewing;
 mod workload;
 
@@ -16,7 +17,7 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
 #[derive(Parser)]
@@ -36,6 +37,14 @@ enum Benchmark {
     Pulse,
     /// What samples and call paths cost LAMMPS
     Sampling,
+    /// What tracing adds to a step of PyTorch, and to a collective
+    Torch {
+        #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u8).range(1..))]
+        launches: u8,
+        /// Only the loops whose name contains this
+        #[arg(long, default_value = "")]
+        only: String,
+    },
     /// How fast a large trace is reported and exported
     Reading {
         #[arg(long, default_value_t = 20_000_000)]
@@ -91,6 +100,7 @@ fn main() -> Result<()> {
         Benchmark::Applications => applications::run(&commtrace),
         Benchmark::Pulse => pulse::run(&commtrace),
         Benchmark::Sampling => sampling::run(&commtrace),
+        Benchmark::Torch { launches, only } => torch::run(&commtrace, launches.into(), &only),
         Benchmark::Checking => checking::run(&commtrace),
         Benchmark::Viewing => viewing::run(&commtrace),
         Benchmark::Graph { calls } => graph::run(calls),
@@ -103,6 +113,13 @@ fn output(command: &mut Command) -> Result<String> {
     let output = command.output()?;
     ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Where `scripts/setup` puts what it does not install on the system.
+fn tools() -> Result<PathBuf> {
+    let cache =
+        std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    Ok(cache.context("there is no home directory")?.join("commtrace-dev"))
 }
 
 fn median(mut values: Vec<f64>) -> f64 {

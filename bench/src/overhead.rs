@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{bytes_under, median, output};
+use crate::{bytes_under, median, output, tools};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Tool {
@@ -101,10 +101,7 @@ impl Bench<'_> {
 
     fn compile_nccl_loops(&self) -> Result<()> {
         let own = Path::new(env!("CARGO_MANIFEST_DIR"));
-        let cache = std::env::var_os("XDG_CACHE_HOME")
-            .map(PathBuf::from)
-            .or_else(|| Some(std::env::home_dir()?.join(".cache")));
-        let header = cache.context("there is no home directory")?.join("commtrace-dev/nccl/nvidia/nccl/include");
+        let header = tools()?.join("nccl/nvidia/nccl/include");
         let [header, standin, cuda] = [header, own.join("../tests/standin"), own.join("../tests/standin/cuda")]
             .map(|dir| format!("-I{}", dir.display()));
         let library = self.path("libnccl.so").display().to_string();

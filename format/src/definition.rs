@@ -71,6 +71,10 @@ pub enum Definition {
     /// What a process group is for, in the words of the code that made it.
     GroupDescription(GroupId, String),
     Unrecorded(Unrecorded),
+    /// Written by the process's launcher, as it sent a signal that ends it.
+    Signalled {
+        unix_ns: u64,
+    },
 }
 
 /// Communication that the process has or may have, and that is not in its trace.

@@ -18,6 +18,7 @@ mod perfetto_schema;
 mod reading;
 mod survival;
 mod tables;
+mod torch;
 mod tutorial;
 mod ucx;
 mod view;

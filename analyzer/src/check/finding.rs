@@ -91,6 +91,9 @@ pub struct Check {
     /// Extra or skipped collectives, each of which is a fault only if the job hangs at its end.
     #[serde(skip)]
     pub(super) uneven_calls: Vec<Finding>,
+    /// Each group's first collective on which its ranks disagree, by the group's index and the collective's number.
+    #[serde(skip)]
+    pub(super) mismatches: Vec<(u32, u64, Finding)>,
 }
 
 /// A function and its call site, as a user knows them.

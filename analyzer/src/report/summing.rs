@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use commtrace_format::{Action, Layer};
+use commtrace_format::{Action, Layer, Layers};
 use itertools::Itertools;
 
 use super::{
@@ -75,10 +75,17 @@ impl Report {
         let messages = messages.map(|layer| (layer.name(), traffic::messages(layer, &profiles, &counts)));
         let libraries = libraries(job);
         let runtime = job.members.iter().find_map(|member| Some(member.trace.world.as_ref()?.runtime.clone()));
-        // The libraries for devices are the last, and the ones that a program which has them is known by.
-        let main = libraries.last().filter(|_| layers.iter().any(Layer::enqueues)).or(libraries.first());
-        let runtime =
-            runtime.or_else(|| main.map(|it| format!("{} {}", it.layer.to_uppercase(), it.version).trim_end().into()));
+        // A program that has a library for devices is known by it, and else by the one that the others lie beneath.
+        let of_layer = |layer: Layer| libraries.iter().rfind(|it| it.layer == layer.name());
+        let main = layers.iter().filter(|it| it.enqueues()).filter_map(of_layer).last();
+        let torch = || Layers::ALL.iter().filter(|&it| Rules::of(it).has_process_groups).find_map(of_layer);
+        let runtime = runtime.or_else(|| {
+            let (name, library) = match main.is_none().then(torch).flatten() {
+                Some(library) => ("PyTorch".into(), library),
+                None => main.or(libraries.first()).map(|it| (it.layer.to_uppercase(), it))?,
+            };
+            Some(format!("{name} {}", library.version).trim_end().into())
+        });
         let mut report = Self {
             schema: 1,
             program: job.program(),

@@ -182,6 +182,8 @@ pub struct ProcessTrace {
     pub group_names: FxHashMap<GroupId, String>,
     pub group_descriptions: FxHashMap<GroupId, String>,
     pub unrecorded: BTreeSet<Unrecorded>,
+    /// When its launcher told it to end, in Unix time, if that launcher notes so.
+    pub signalled_at: Option<u64>,
     pub links: Vec<Link>,
     pub libraries: Vec<Library>,
     /// Of each context, in the order of their starts.
@@ -299,6 +301,7 @@ impl ProcessTrace {
             Definition::Log(lines) => self.log = lines,
             Definition::GroupDescription(id, text) => drop(self.group_descriptions.insert(id, text)),
             Definition::Unrecorded(what) => drop(self.unrecorded.insert(what)),
+            Definition::Signalled { unix_ns } => self.signalled_at = Some(unix_ns),
             Definition::GroupName(id, name) => drop(self.group_names.insert(id, name)),
             Definition::Link(link) if !self.links.contains(&link) => self.links.push(link),
             Definition::Library(library) if !self.libraries.contains(&library) => self.libraries.push(library),
@@ -490,6 +493,11 @@ impl ProcessTrace {
     pub fn has_succeeded(&self) -> bool {
         let is_in_order = self.termination.is_none_or(|it| it.cause == TerminationCause::Exit(0));
         self.ending() == Ending::Finished && is_in_order && !self.has_exited_with_error()
+    }
+
+    /// Whether it is a rank of PyTorch.
+    pub fn has_process_groups(&self) -> bool {
+        self.layers().contains(Layer::Torch)
     }
 
     /// Whether it is known to have come to a bad end of its own.

@@ -12,7 +12,7 @@ use commtrace_settings::Sampling;
 use super::{
     process::{self, Process},
     pulse::LocationState,
-    python_exception,
+    python_audit,
     recording::activity_of,
     repeats::Repeats,
     suspended,
@@ -278,7 +278,7 @@ impl Location {
             paths: CallPaths::default(),
             repeats: Repeats::default(),
             outer_site: 0,
-            python: Frames::new().inspect(|it| _ = it.is_initialized().then(python_exception::watch)).map(Box::new),
+            python: Frames::new().inspect(|it| _ = it.is_initialized().then(python_audit::watch)).map(Box::new),
         };
         Some(NonNull::from(Box::leak(Box::new(WithLayers { location, layers: S::default() }))).cast())
     }

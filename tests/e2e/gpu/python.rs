@@ -1,11 +1,11 @@
 //! Call sites in Python scripts.
 
-use std::{collections::BTreeSet, path::Path, process::Command};
+use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
 use crate::harness::{
     Recording, Report, Timeline,
     evidence::{rows, site_of},
-    mpi4py_job_of, repository, runtimes,
+    mpi4py_job_of, repository, run, runtimes, scratch,
     standin::{Library, conda_python, pythons},
 };
 
@@ -80,5 +80,28 @@ fn it_can_be_switched_off() {
 #[test]
 #[ignore = "it needs conda-forge's Python; scripts/test-extended runs it"]
 fn an_unknown_interpreter_keeps_the_native_site() {
-    assert_native(&train(&conda_python("3.9"), &[]));
+    for version in ["3.9", "3.14t"] {
+        assert_native(&train(&conda_python(version), &[]));
+    }
+}
+
+#[test]
+fn an_interpreter_whose_layout_is_not_that_of_its_version_keeps_the_native_site() {
+    for (python, claimed) in
+        pythons().iter().flat_map(|it| ["3.10", "3.11", "3.12", "3.13", "3.14"].map(|claimed| (it, claimed)))
+    {
+        let own = run(Command::new(python).arg("--version")).stdout.trim().replace("Python ", "") + "\0";
+        if own.starts_with(claimed) {
+            continue;
+        }
+        // A copy of the interpreter, in which `Py_GetVersion` gives another version.
+        let (dir, mut bytes) = (scratch(), fs::read(python).unwrap());
+        let at = bytes.windows(own.len()).position(|it| it == own.as_bytes()).unwrap();
+        bytes[at..at + 4].copy_from_slice(claimed.as_bytes());
+        let (patched, copy) = (dir.path().join("patched"), dir.path().join("python"));
+        fs::write(&patched, bytes).unwrap();
+        run(Command::new("install").args([&patched, &copy])).succeeded();
+        let home = python.parent().unwrap().parent().unwrap();
+        assert_native(&train(&copy, &[("PYTHONHOME", home.to_str().unwrap())]));
+    }
 }

@@ -24,7 +24,7 @@ pub mod tables;
 pub mod ucx;
 
 pub use command::{Ran, commtrace, repository, run, scratch};
-pub use mpi::{Mpi, runtimes, runtimes_with};
+pub use mpi::{Mpi, conda_root, runtimes, runtimes_with};
 pub use mpi4py::{mpi4py_job, mpi4py_job_of, mpi4py_tests};
 pub use plain::{assert_refused, compile_without_mpi};
 pub use recording::{Counts, Recording};

@@ -41,7 +41,7 @@ pub fn runtimes_with(feature: impl Fn(Mpi) -> bool) -> Vec<Mpi> {
 }
 
 /// The directory that holds the `openmpi` and `mpich` environments of the extended suite.
-pub(super) fn conda_root() -> Option<PathBuf> {
+pub fn conda_root() -> Option<PathBuf> {
     std::env::var_os("COMMTRACE_TEST_CONDA").map(PathBuf::from)
 }
 

@@ -13,7 +13,7 @@ const SLICES: &str = "
 const ARGUMENTS: &str =
     "SELECT slice.id, key, display_value FROM slice JOIN args USING (arg_set_id) WHERE display_value NOT NULL";
 const FLOWS: &str = "
-    SELECT slice_out, slice_in, (SELECT id FROM ancestor_slice(slice_in) WHERE category = 'mpi') AS receive
+    SELECT slice_out, slice_in, (SELECT id FROM ancestor_slice(slice_in) WHERE category IN ('mpi', 'torch')) AS receive
     FROM flow JOIN slice ON slice.id = slice_in ORDER BY ts, slice.id";
 const COUNTERS: &str = "
     SELECT rank.name AS rank, track.name, CAST(value AS INTEGER) AS value
@@ -65,7 +65,7 @@ impl Arrow {
     #[track_caller]
     fn assert_consistent(&self) {
         let Self { send, message, receive } = self;
-        assert_eq!([&send.category, &message.category, &receive.category], ["mpi", "message", "mpi"], "{self:?}");
+        assert_eq!([&send.category, &message.category], [&receive.category, "message"], "{self:?}");
         assert_eq!([message.number("from"), message.number("to")], [send.rank, receive.rank], "{self:?}");
         let ends = [(send, "tag", "tag"), (send, "bytes", "bytes"), (receive, "actual_bytes", "bytes")];
         for (call, name, in_message) in ends {

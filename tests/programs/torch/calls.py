@@ -1,5 +1,7 @@
 """Makes each call of torch.distributed once on two ranks, with sizes that tell them apart."""
 
+import os
+
 import torch
 import torch.distributed as dist
 from job import start
@@ -19,7 +21,7 @@ def two(length):
 summed = filled(3, 5, dtype=torch.float64)
 dist.all_reduce(summed, dist.ReduceOp.MAX)  # all_reduce
 assert summed[0, 0] == 2
-dist.broadcast(filled(7, dtype=torch.int16), 1)  # broadcast
+dist.broadcast(filled(7, dtype=torch.int32), 1)  # broadcast
 dist.reduce(filled(9), 1)  # reduce
 dist.all_gather(two(11), filled(11))  # all_gather
 dist.group.WORLD._allgather_base(filled(26), filled(13)).wait()  # all_gather_into_tensor
@@ -45,9 +47,9 @@ while not work.is_completed():
 dist.all_reduce(filled(43), async_op=True).get_future().wait()  # future
 
 try:
-    dist.broadcast(filled(1), group_src=5)
+    dist.group.WORLD.allreduce([filled(1), filled(2)])  # refused
 except (RuntimeError, ValueError) as error:
-    print("raised", type(error).__name__)
+    os.write(1, f"{type(error).__name__}: {error}\n".encode())
 
 alone = [dist.new_group([member], group_desc=f"only {member}") for member in range(2)]
 dist.all_reduce(filled(47), group=alone[rank])  # alone

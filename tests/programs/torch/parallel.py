@@ -1,10 +1,11 @@
-"""parallel.py KIND [OUT]: trains a small model with one kind of parallelism, and prints each loss's bits.
+"""parallel.py KIND,... [OUT]: trains a small model with each kind of parallelism, and prints each loss's bits.
 
 With OUT it runs under torch.profiler, and each rank writes the c10d operators that it saw to OUT/profile.RANK.json.
 """
 
 import contextlib
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -77,12 +78,12 @@ def pipeline():
 def compiled():
     from torch.distributed._functional_collectives import all_reduce
 
-    @torch.compile(backend="aot_eager")
+    @torch.compile(backend=os.environ.get("COMPILER", "aot_eager"))  # compiled
     def mean(values):
         return all_reduce(values.sin(), "sum", dist.group.WORLD).cos().mean()
 
     for step in range(STEPS):
-        yield mean(batch(rank + 100 * step)).item()  # compiled
+        yield mean(batch(rank + 100 * step)).item()
 
 
 def hooked():
@@ -93,10 +94,10 @@ def hooked():
     return train(model, rank)
 
 
-profiler = torch.profiler.profile(record_shapes=True) if sys.argv[2:] else contextlib.nullcontext()
+profiler = torch.profiler.profile() if sys.argv[2:] else contextlib.nullcontext()
 with profiler:
     rank, size, device = start()
-    losses = [loss.hex() for loss in globals()[sys.argv[1]]()]
+    losses = [loss.hex() for kind in sys.argv[1].split(",") for loss in globals()[kind]()]
     dist.barrier()
 sys.stdout.write(f"rank {rank}: {losses}\n")
 
@@ -105,8 +106,9 @@ if sys.argv[2:]:
     profiler.export_chrome_trace(str(out / f"chrome.{rank}.json"))
     events = json.loads((out / f"chrome.{rank}.json").read_text())["traceEvents"]
     events = sorted((it for it in events if it.get("name", "").startswith("c10d::")), key=lambda it: it["ts"])
-    seen = {"operators": [{"name": it["name"], "shapes": it["args"]["Input Dims"]} for it in events]}
-    if dump := getattr(torch._C._distributed_c10d, "_dump_fr_trace_json", None):
+    seen = {"operators": [it["name"] for it in events]}
+    name = "_dump_nccl_trace_json" if device.type == "cuda" else "_dump_fr_trace_json"
+    if dump := getattr(torch._C._distributed_c10d, name, None):
         seen["flight_recorder"] = json.loads(dump()).get("entries", [])
     (out / f"profile.{rank}.json").write_text(json.dumps(seen))
 dist.destroy_process_group()

@@ -208,7 +208,9 @@ impl<'a> CollectiveChecker<'a> {
                 let uneven =
                     (!is_of_types && index < MAX_EXPLAINED).then(|| self.explain(group, &entry, inspectors)).flatten();
                 check.uneven_calls.extend(uneven.clone());
-                check.findings.extend(uneven.or_else(|| self.describe(key, number, entry)));
+                let finding = uneven.or_else(|| self.describe(key, number, entry));
+                check.mismatches.extend(finding.clone().filter(|_| !is_of_types).map(|it| (group.0, number, it)));
+                check.findings.extend(finding);
             }
         }
     }

@@ -20,6 +20,9 @@ use crate::{
     trace::{Ending, Gap},
 };
 
+/// A training job has got past its set-up and its first step once so many of its calls have come from a known place.
+const REPEATS_OF_SET_UP: u32 = 12;
+
 pub(crate) struct Inspector<'a> {
     pub job: &'a Job,
     collectives: &'a CollectiveChecker<'a>,
@@ -47,6 +50,10 @@ pub(crate) struct Inspector<'a> {
     pub device_abort: Option<(Origin, Nanos)>,
     /// One of its own calls has returned.
     pub has_started: bool,
+    pub has_process_groups: bool,
+    /// The places from which it has called, and how often it has come to one again.
+    origins: usize,
+    repeats: u32,
     pub is_whole: bool,
     pub unnumbered: u64,
 }
@@ -60,9 +67,9 @@ pub(crate) struct Inspectors<'a> {
 impl Saved for Inspector<'_> {
     saved_fields! {
         values: operations, state, classes, threads, streams, arguments, files, progress, passed, collective_counts,
-            epochs_at_interruption, abort, device_abort, has_started, is_whole, unnumbered;
+            epochs_at_interruption, abort, device_abort, has_started, origins, repeats, is_whole, unnumbered;
         parts:;
-        unsaved: job, collectives, member, ids, interruption;
+        unsaved: job, collectives, member, ids, interruption, has_process_groups;
     }
 }
 
@@ -103,6 +110,9 @@ impl<'a> Inspector<'a> {
             abort: None,
             device_abort: None,
             has_started: false,
+            has_process_groups: member.trace.has_process_groups(),
+            origins: 0,
+            repeats: 0,
             is_whole: member.trace.has_tail(),
             unnumbered: 0,
         }
@@ -199,17 +209,21 @@ impl<'a> Inspector<'a> {
         if layout.is_failed_poll(&call) || !call.returned && polls_again() || is_given_up {
             return;
         }
+        // Imports, loading and compiling take long, and say nothing of how long a training step is.
+        let has_started = self.has_started && (!self.has_process_groups || self.repeats >= REPEATS_OF_SET_UP);
         if layout.is_inner {
-            self.progress.advance_inner(span.begin, self.has_started);
+            self.progress.advance_inner(span.begin, has_started);
             return self.progress.advance_inner(if call.returned { span.end } else { span.begin }, false);
         }
         // A slow start says nothing of how long the job's steps are. A launcher's death may let a rank finalize.
-        let is_step = layout.action != Action::Lifecycle;
+        let is_step = layout.action != Action::Lifecycle && (has_started || !self.has_process_groups);
+        self.repeats = self.repeats.saturating_add((view.origin.number < self.origins).into());
+        self.origins = self.origins.max(view.origin.number + 1);
         let has_returned = call.returned && !view.is_final(self.member);
         let end = Some((span.end, is_step)).filter(|_| has_returned && !layout.is(Property::Finalizes));
         let inside_ns = if call.depth == 0 { span.length() } else { 0 };
-        self.progress.advance_thread(location, (span.begin, self.has_started && is_step), end, inside_ns);
-        self.has_started |= call.returned;
+        self.progress.advance_thread(location, (span.begin, has_started && is_step), end, inside_ns);
+        self.has_started |= call.returned && (layout.action != Action::Lifecycle || !self.has_process_groups);
     }
 }
 

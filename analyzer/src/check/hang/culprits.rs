@@ -10,7 +10,7 @@ use super::{
     conditions::conditions, waits::Proof, wording, wording::Waiter,
 };
 use crate::{
-    check::{Finding, Kind, named},
+    check::{Finding, Kind, Place, named},
     graph::Successors,
     job::Rank,
 };
@@ -219,9 +219,13 @@ impl<'a> Diagnosis<'a> {
             let meanwhile = if waiters.is_empty() { String::new() } else { format!(" Meanwhile {states}.") };
             let has_waited = first.is_some_and(|it| before_loss.standstill.has_rank_in_standstill(it));
             let what = wording::condition(job_state, condition, first, place.as_ref(), time);
-            let message =
-                format!("{} {what}.{meanwhile}{}", named(&culprits), wording::doubt(condition, first, has_waited));
-            let places = place.iter().map(|(_, place)| place).chain(&places);
+            let stack = first.filter(|_| matches!(condition, Condition::Absent(_)) && culprits.len() == 1);
+            let seen = stack.and_then(RankState::sampled_stack).and_then(|(frames, own)| frames.get(own).cloned());
+            let last_seen = seen.as_ref().map_or(String::new(), |frame| format!(" It was last seen in {frame}."));
+            let doubt = wording::doubt(condition, first, has_waited);
+            let message = format!("{} {what}.{last_seen}{meanwhile}{doubt}", named(&culprits));
+            let seen = seen.map(|frame| Place { call: frame.function, site: frame.site });
+            let places = place.iter().map(|(_, place)| place).chain(&places).chain(&seen);
             let finding = Finding { culprits, ..Finding::new(condition.kind(), time, message, places) };
             causes.push(self.cause(finding, Some(condition), &waiters));
         }

@@ -1,6 +1,7 @@
 //! Which ranks ended or fell silent before their time, and which of them did so first.
 
-use commtrace_format::{Milestone, TerminationCause};
+use commtrace_format::{Milestone, StorageEvent, TerminationCause};
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Condition, JobState, RankState, SECOND, StandstillRule, life::LINGERING};
@@ -136,6 +137,48 @@ fn suspect_of_crash<'a>(job_state: &'a JobState, standstill: StandstillRule) -> 
     (is_alone || is_seen && is_all && standstill.silence_of_job(job_state) >= TOGETHER).then_some(only)
 }
 
+/// The ranks that were gone when their launcher ended the others on their host.
+fn dead_before_signal<'a>(job_state: &'a JobState) -> Vec<&'a RankState<'a>> {
+    let signal =
+        |it: &'a RankState| Some((it.inspector.member.host(), it.inspector.member.time_at(it.trace().signalled_at?)?));
+    let first_signals = job_state.all.iter().filter_map(signal).into_grouping_map().min();
+    let was_gone = |it: &&RankState| {
+        // Its launcher knows it by its buffers' files.
+        let could_be_noted = !it.trace().storage_events.contains(&StorageEvent::BufferInMemory);
+        let signalled = first_signals.get(&it.inspector.member.host());
+        has_vanished(it) && could_be_noted && signalled.is_some_and(|&time| it.life.last_sign <= time)
+    };
+    job_state.all.iter().filter(was_gone).collect()
+}
+
+/// It is dead, and neither it nor its launcher has noted why.
+fn has_vanished(rank_state: &RankState) -> bool {
+    let process = rank_state.trace();
+    process.ending() == Ending::Unfinished
+        && !(rank_state.life.is_running || process.has_failed() || process.has_stopped_recording())
+        && process.signalled_at.is_none()
+}
+
+/// gloo throws at once on the ranks that wait for one which dies. They may end too soon for its pulse to be missed.
+fn awaited_when_all_threw<'a>(job_state: &'a JobState, failures: &[Failure]) -> Option<&'a RankState<'a>> {
+    let (first, mut awaited) = (failures.iter().map(|it| it.time).min()?, FxHashSet::default());
+    for it in failures {
+        let rank_state = job_state.of_rank(it.rank).filter(|it| it.inspector.has_thrown())?;
+        let dependencies = rank_state.waiting().flat_map(|wait| wait.dependencies());
+        awaited.extend(dependencies.flat_map(|it| it.ranks.iter().copied()));
+    }
+    // After a timeout it lives on, until someone ends it.
+    let is_silent = |it: &&RankState| has_vanished(it) && it.life.last_sign <= first;
+    let is_soon = job_state.all.iter().filter_map(|it| it.waiting().next()).any(|it| first.since(it.since) < RECOVERY);
+    awaited
+        .into_iter()
+        .filter_map(|rank| job_state.of_rank(rank))
+        .filter(is_silent)
+        .exactly_one()
+        .ok()
+        .filter(|_| is_soon)
+}
+
 impl Failures {
     pub(crate) fn of(job_state: &JobState, standstill: StandstillRule, has_timed_out: bool) -> Self {
         let failure = |it: &RankState, (condition, time)| Failure { rank: it.rank(), condition, time };
@@ -144,8 +187,12 @@ impl Failures {
         let mut all = Vec::from_iter(own_failures.filter(is_in_time));
         let mut stalls = Vec::from_iter(job_state.all.iter().filter_map(|it| Some(failure(it, stall(it)?))));
         stalls.extend(last_stops(job_state, has_timed_out));
-        let is_silent =
-            |it: &&RankState| it.life.outlived_ns > 0 && !it.life.is_stopped && !it.inspector.has_finalized();
+        let is_silent = |it: &&RankState| {
+            it.life.outlived_ns > 0
+                && !it.life.is_stopped
+                && !it.inspector.has_finalized()
+                && it.trace().signalled_at.is_none()
+        };
         let silent = Vec::from_iter(job_state.all.iter().filter(is_silent));
         let unseen = find_unseen(job_state, &silent, standstill);
 
@@ -163,6 +210,13 @@ impl Failures {
                     false => all.push(failure(it, (Condition::Died, first_sign))),
                 }
             }
+        }
+        let mut dead = dead_before_signal(job_state);
+        dead.extend(awaited_when_all_threw(job_state, &all).filter(|_| dead.is_empty() && stalls.is_empty()));
+        for it in dead {
+            all.retain(|other| other.rank != it.rank());
+            stalls.retain(|other| other.rank != it.rank());
+            all.push(failure(it, (Condition::Died, it.life.last_sign)));
         }
         if all.is_empty() && stalls.is_empty() {
             let suspect = suspect_of_crash(job_state, standstill);

@@ -29,7 +29,10 @@ pub use status::{Awaited, RankStatus, State, Status};
 use waits::{Dependency, Wait};
 
 use super::{Check, Finding, Kind};
-use crate::{job::Conclusion, trace::SIGABRT};
+use crate::{
+    job::{Conclusion, Rank},
+    trace::SIGABRT,
+};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -63,6 +66,7 @@ pub(crate) fn conclude(job_state: &JobState, is_hung: bool, check: &mut Check) -
         case.causes = culprits::find(job_state, &case.failures, circumstances);
     }
     case.blame_uneven_calls(check);
+    case.blame_mismatches(check);
     let unexplained = unexplained::examine(&case, check);
     outcome::conclude(case, unexplained, check)
 }
@@ -78,6 +82,25 @@ impl Case<'_> {
             if follows.kind == Kind::Deadlock || follows.culprits == uneven.culprits {
                 check.findings.push(Finding { culprits: uneven.culprits.clone(), ..follows });
             }
+        }
+    }
+
+    /// gloo aborts or throws on a rank that gets more than it expects, which need not be the rank at fault.
+    fn blame_mismatches(&mut self, check: &mut Check) {
+        for cause in self.causes.iter_mut().filter(|it| it.condition.is_some_and(Condition::is_failure)) {
+            let mismatch_of = |&rank: &u32| {
+                let rank_state = self.job_state.of_rank(Rank(rank)).filter(|it| it.inspector.has_process_groups)?;
+                let (group, number) = rank_state.waiting().find_map(|wait| wait.collective)?;
+                check.mismatches.iter().find(|it| it.0 == group.0 && it.1 <= number).map(|it| &it.2)
+            };
+            let mismatches = Option::<Vec<_>>::from_iter(cause.finding.culprits.iter().map(mismatch_of));
+            let Some(&mismatch) = mismatches.as_ref().and_then(|it| it.first()) else { continue };
+            check.notes.push(format!(
+                "This followed from the collective on which the ranks disagree: {}",
+                cause.finding.message
+            ));
+            check.findings.retain(|it| it.message != mismatch.message);
+            cause.finding = mismatch.clone();
         }
     }
 

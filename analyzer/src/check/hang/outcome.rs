@@ -16,8 +16,12 @@ use crate::units::sentence;
 use crate::{
     check::{Check, Finding, Kind, subject},
     job::{Blame, Conclusion, Job, Nanos, Outcome, Rank},
+    trace::Ending,
     units::time,
 };
+
+/// Python takes a second or more to shut down once PyTorch is loaded.
+const SLOWEST_EXIT: u64 = 10 * SECOND;
 
 impl Conclusion {
     fn new(job: &Job, outcome: Outcome, verdict: String) -> Self {
@@ -46,8 +50,13 @@ impl Conclusion {
 
 fn outcome_of(job_state: &JobState, cause: &Cause) -> Outcome {
     let culprits = || cause.finding.culprits.iter().filter_map(|&rank| job_state.of_rank(Rank(rank)));
-    let lingers =
-        |it: &RankState| it.life.known_until.since(cause.finding.time) >= SECOND && it.inspector.may_have_waited();
+    let lingers = |it: &RankState| {
+        let since_ns = it.life.known_until.since(cause.finding.time);
+        match it.finalizing().is_none() && it.inspector.has_process_groups {
+            true => since_ns >= SLOWEST_EXIT && it.trace().ending() == Ending::Unfinished,
+            false => since_ns >= SECOND && it.inspector.may_have_waited(),
+        }
+    };
     match cause.condition {
         Some(Condition::Raised) if cause.silence_ns.is_some() && culprits().any(lingers) => Outcome::Hung,
         Some(Condition::Stopped | Condition::Frozen) => Outcome::Hung,

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     check::{Inspector, Inspectors, LastProgress, Messages},
-    job::{Nanos, Rank},
+    job::{CallPath, Nanos, Rank},
     ops::Origin,
     trace::ProcessTrace,
 };
@@ -78,6 +78,18 @@ impl<'a> RankState<'a> {
         let threads = self.inspector.threads.iter().filter(|(location, _)| !self.heartbeats.contains(location));
         let last = threads.filter_map(|(_, thread)| thread.last).max_by_key(|&(_, time)| time);
         open.map(|(origin, since)| (true, origin, since)).or(last.map(|(origin, time)| (false, origin, time)))
+    }
+
+    /// Of the first thread that was sampled since its last call, with the number of its innermost frames that are the system's.
+    pub(crate) fn sampled_stack(&self) -> Option<(CallPath, usize)> {
+        let Inspector { job, member, threads, .. } = self.inspector;
+        let pulse = threads.iter().find_map(|(location, thread)| {
+            let pulse = member.trace.pulses.get(location).filter(|pulse| !pulse.stack.is_empty())?;
+            (member.clock.time(pulse.stack_at) > thread.last?.1).then_some(pulse)
+        })?;
+        let frames = job.stack(member, pulse.stack.iter().copied());
+        let system_frames = frames.iter().take_while(|it| it.is_system).count();
+        Some((frames.into_iter().map(|it| it.frame).collect(), system_frames))
     }
 
     pub(crate) fn has_heartbeat(&self) -> bool {

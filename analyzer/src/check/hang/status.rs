@@ -122,7 +122,7 @@ impl RankStatus {
         };
         let (stack, system_frames) = match (state, at) {
             (State::InCall, Some((origin, _))) => (inspector.job.path(inspector.member, origin.site), 0),
-            (State::Computing, _) => sampled_stack(rank_state).unwrap_or_default(),
+            (State::Computing, _) => rank_state.sampled_stack().unwrap_or_default(),
             _ => Default::default(),
         };
         Self {
@@ -146,18 +146,6 @@ impl RankStatus {
             is_starting: !inspector.has_started,
         }
     }
-}
-
-/// Of the first thread that was sampled since its last call, with the number of its innermost frames that are the system's.
-fn sampled_stack(RankState { inspector, .. }: &RankState) -> Option<(CallPath, usize)> {
-    let member = inspector.member;
-    let pulse = inspector.threads.iter().find_map(|(location, thread)| {
-        let pulse = member.trace.pulses.get(location).filter(|pulse| !pulse.stack.is_empty())?;
-        (member.clock.time(pulse.stack_at) > thread.last?.1).then_some(pulse)
-    })?;
-    let frames = inspector.job.stack(member, pulse.stack.iter().copied());
-    let system_frames = frames.iter().take_while(|it| it.is_system).count();
-    Some((frames.into_iter().map(|it| it.frame).collect(), system_frames))
 }
 
 impl Status {

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use commtrace_format::Property;
 
-use super::{Activity, Case, RankState, SECOND, threads::is_slow_by_nature, wording, wording::Waiter};
+use super::{
+    Activity, Case, RankState, SECOND, standstill::MIN_STANDSTILL, threads::is_slow_by_nature, wording, wording::Waiter,
+};
 use crate::{
     check::{Check, Finding, Kind, named},
     job::Rank,
@@ -77,7 +79,16 @@ pub(super) fn examine(case: &Case, check: &mut Check) -> Unexplained {
     let mismatch =
         check.findings.iter().find(|it| it.kind == Kind::CollectiveMismatch && !it.ranks.is_disjoint(&ranks));
     let mismatch = mismatch.filter(|_| is_in_collective);
+    // However long the job's steps are, ranks do not get out of a collective on which they disagree.
+    let is_in_mismatch = |(rank_state, wait): &Waiter| {
+        let is_its =
+            |it: &(u32, u64, _)| wait.collective.is_some_and(|(group, number)| (group.0, number) == (it.0, it.1));
+        check.mismatches.iter().any(is_its) && standstill.silence_of(rank_state, wait) >= MIN_STANDSTILL
+    };
+    let is_certain = causes.is_empty() && waiters.len() == job_state.all.len() && waiters.iter().all(is_in_mismatch);
+    let silence_ns = if is_certain { standstill.silence_of_job(job_state).max(silence_ns) } else { silence_ns };
     let hang = match mismatch {
+        Some(mismatch) if is_certain => Some(mismatch.clone()),
         _ if !is_stuck => None,
         Some(mismatch) => Some(mismatch.clone()),
         None if has_unseen || !still.iter().all(is_overdue) => None,

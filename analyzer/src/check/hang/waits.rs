@@ -45,7 +45,7 @@ pub(crate) struct Wait {
     pub is_any: bool,
     /// False for a call that needs no other rank, such as a write to a file.
     pub is_waiting: bool,
-    /// The group and the number of the collective that it waits in.
+    /// The group and the number of the collective that it waits in. The call that makes a group has the number 0.
     pub collective: Option<(GroupIndex, u64)>,
     /// What its open messages may have to move.
     pub bytes: u64,
@@ -246,6 +246,8 @@ impl<'a> Waits<'a> {
         // A blocking function of PyTorch's posts an operation and waits for it, and is known by the former.
         let is_own = |it: &&Operation| Rules::of(it.layer).has_process_groups && it.origin.site == inside.origin.site;
         let origin = open().find(is_own).map_or(inside.origin, |it| it.origin);
+        let new_group = GroupId(layout.args.get(&inside.args, Field::NewComm) as u32);
+        let made = inspector.member.group_index(new_group).filter(|_| layout.action == Action::Lifecycle);
         Some(Wait {
             is_any: layout.is(Property::AnyOf),
             is_waiting: !is_local
@@ -254,7 +256,8 @@ impl<'a> Waits<'a> {
             bytes: sum(open().map(|it| it.bytes)),
             collective: open()
                 .filter_map(|it| it.collective)
-                .find_map(|it| Some((inspector.member.group_index(it.group)?, it.number.unwrap_or(0)))),
+                .find_map(|it| Some((inspector.member.group_index(it.group)?, it.number.unwrap_or(0))))
+                .or_else(|| Some((made?, 0))),
             ..Wait::new(origin, inside.span.begin, operations)
         })
     }

@@ -44,6 +44,9 @@ pub(crate) struct LocationSamples<'a> {
     /// The periods in which all long intervals were measured.
     measured: VecDeque<Span>,
     min_measured_ns: u64,
+    /// It is a device, which has its script's samples. They tell why its work came late only where they have a task, since
+    /// the script may otherwise be far ahead of it.
+    is_device: bool,
     /// Those on which it may run, if it has waited for one and they are few.
     pub cpus: Vec<u32>,
 }
@@ -59,7 +62,7 @@ impl Saved for LocationSamples<'_> {
     saved_fields! {
         values: blocks_read, read_until, observations, measured, cpus;
         parts:;
-        unsaved: member, blocks, min_measured_ns;
+        unsaved: member, blocks, min_measured_ns, is_device;
     }
 }
 
@@ -76,7 +79,10 @@ impl<'a> JobSamples<'a> {
         let of_location = |index| {
             let location = &locations[LocationIndex(index as u32)];
             let member = job.member(location.rank)?;
-            let blocks = Some(member.trace.sample_blocks_of(location.thread?)).filter(|it| !it.is_empty())?;
+            let first_thread =
+                member.trace.locations.first().filter(|_| member.trace.has_process_groups()).map(|it| it.id);
+            let blocks =
+                Some(member.trace.sample_blocks_of(location.thread.or(first_thread)?)).filter(|it| !it.is_empty())?;
             let (observations, measured, cpus) = Default::default();
             let (read_until, min_measured_ns) = (Nanos(-Nanos::LIMIT), member.clock.duration(MEASURED_INTERVAL));
             Some(Box::new(LocationSamples {
@@ -87,6 +93,7 @@ impl<'a> JobSamples<'a> {
                 observations,
                 measured,
                 min_measured_ns,
+                is_device: location.thread.is_none(),
                 cpus,
             }))
         };
@@ -125,8 +132,14 @@ impl LocationSamples<'_> {
                 .entry(sample.path)
                 .or_insert_with(|| stacks.index(job, member, samples.frames_of(sample).collect()));
             let (time, length_ns) = (member.clock.time(sample.at), 1000 * u64::from(sample.weight_us));
+            if self.is_device && stacks.all[stack].0.iter().all(|it| it.task.is_none()) {
+                continue;
+            }
             stacks.all[stack].1 = stacks.all[stack].1.saturating_add(length_ns);
             self.observations.push_back(Observation { time, length_ns, reason: sample.reason, stack: Some(stack) });
+        }
+        if self.is_device {
+            return;
         }
         self.observations.extend(samples.uses.iter().map(|it| Observation {
             time: member.clock.time(it.end),

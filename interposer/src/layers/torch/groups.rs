@@ -41,6 +41,7 @@ intercept! {
     "_ZN4c10d12ProcessGroupC2Eii" => |call| construct_base(call, 1),
     "_ZN4c10d16ProcessGroupGlooC1ERKN3c1013intrusive_ptrINS_5StoreENS1_6detail34intrusive_target_default_null_typeIS3_EEEEiiNS2_INS0_7OptionsENS5_ISA_EEEE"
         => connect_gloo,
+    "_ZN4c10d15ProcessGroupMPI7runLoopEv" => run_mpi_thread,
     "_ZN4c10d12ProcessGroup12setGroupNameERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
     | "_ZN4c10d12ProcessGroup12setGroupNameERKSs" => set_name,
     "_ZN4c10d12ProcessGroup12setGroupDescERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
@@ -213,6 +214,12 @@ fn connect_gloo(call: &Intercepted) -> usize {
         Some(group) => record_rendezvous(call, group),
         None => call.forward(),
     }
+}
+
+/// The MPI backend makes its collectives on a thread of its own. They are inner calls, since the script waits for their works.
+fn run_mpi_thread(call: &Intercepted) -> usize {
+    let recording = start::is_wanted().then(|| start::begin(call, call.entry(&NEW_GROUP))).flatten();
+    recording.map_or_else(|| call.forward(), |mut it| it.pass(|| call.forward()))
 }
 
 /// For a method that is given a `std::string`.

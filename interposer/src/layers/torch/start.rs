@@ -21,7 +21,7 @@ use crate::{
         intercept::{Intercepted, stub},
         symbol,
     },
-    record::{admit_by_launcher, define_once, note_unrecorded_libraries, settings},
+    record::{admit_by_launcher, define_once, note_unrecorded_libraries, python_audit, settings},
     sys::{clock, config::config, guard::guarded, log::warn, objects::object_at, panics::caught},
 };
 
@@ -41,17 +41,19 @@ pub fn is_recording() -> bool {
 }
 
 /// A worker of torchrun is a rank from its start, so its trace can tell why it never came to the rendezvous. It starts once
-/// torch's library is loaded, since the loader's lock is held here.
+/// torch's library is loaded, since the loader's lock is held here. Any other process may be a launcher.
 pub fn note_import() {
     static IS_NOTED: AtomicBool = AtomicBool::new(false);
     stub!(pending_call, after_import);
-    if !IS_NOTED.swap(true, Ordering::Relaxed) && guarded(is_worker_of_torchrun) == Some(true) {
-        // Safety: it needs neither the GIL nor a thread's state, but an interpreter.
-        guarded(|| unsafe {
-            call!(c"Py_IsInitialized",).filter(|&is| is as c_int != 0)?;
-            call!(c"Py_AddPendingCall", pending_call as *const (), 0)
-        });
+    if IS_NOTED.swap(true, Ordering::Relaxed) {
+        return;
     }
+    // Safety: neither function needs the GIL or a thread's state, but the second needs an interpreter.
+    guarded(|| unsafe {
+        call!(c"Py_IsInitialized",).filter(|&is| is as c_int != 0)?;
+        config().python_sites.then(python_audit::watch);
+        is_worker_of_torchrun().then(|| call!(c"Py_AddPendingCall", pending_call as *const (), 0))
+    });
 }
 
 /// A worker's own children inherit its variables.
@@ -79,7 +81,8 @@ pub fn begin(call: &Intercepted, entry: Entry) -> Option<Recording> {
         let patched = kernels::patch();
         let path = object_at(call.real(), |object| CStr::to_bytes(object.path()).into()).unwrap_or_default();
         let (layer, version, settings) = (Layer::Torch, version.clone(), settings(&["TORCH_", "GLOO_"]));
-        define_once(layer, || Definition::Library(Library { layer, version, path, is_known: true, settings }));
+        let library = Library { layer, version, path, is_known: true, settings };
+        (!library.version.is_empty()).then(|| define_once(layer, || Definition::Library(library)));
         patched.as_deref().unwrap_or_else(std::slice::from_ref).iter().for_each(note_unrecorded);
         note_unrecorded_libraries();
         if let Err(Unrecorded::TorchBuild(reason)) = &patched

@@ -1,0 +1,100 @@
+//! What tracing adds to a training step of PyTorch, and to one collective.
+//!
+//! Three jobs are alive at once, and take turns at short batches. Two of them are not traced, and the difference between
+//! those shows how exact the figure is.
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    path::Path,
+    process::{Child, ChildStdout, Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{median, output, tools};
+
+const ROUNDS: usize = 100;
+const TRACED: usize = 2;
+
+/// A name, the arguments of `torch_loop.py`, the ranks, and the collectives of one rank in a batch.
+const LOOPS: [(&str, [&str; 2], usize, usize); 4] = [
+    ("DDP step, gloo, 2 ranks", ["step", "gloo"], 2, 21),
+    ("DDP step, gloo, 1 rank", ["step", "gloo"], 1, 21),
+    ("`all_reduce`, gloo, 1 rank", ["collective", "gloo"], 1, 1001),
+    ("`all_reduce`, PyTorch's fake backend", ["collective", "fake"], 1, 1001),
+];
+
+struct Job(Vec<(Child, BufReader<ChildStdout>)>);
+
+impl Job {
+    fn start(commtrace: Option<&Path>, arguments: [&str; 2], ranks: usize, dir: &Path) -> Result<Self> {
+        std::fs::create_dir(dir)?;
+        let start = |rank: usize| {
+            let mut command = Command::new("timeout");
+            command.args(["600", "taskset", "-c", &rank.to_string()]).current_dir(dir);
+            if let Some(commtrace) = commtrace {
+                command.arg(commtrace).args(["exec", "-o", "trace", "--"]);
+            }
+            command.arg(tools()?.join("torch/bin/python"));
+            command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/programs/torch_loop.py")).args(arguments).arg("store");
+            command.env("RANK", rank.to_string()).env("WORLD_SIZE", ranks.to_string()).env("GLOO_SOCKET_IFNAME", "lo");
+            let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+            let printed = BufReader::new(child.stdout.take().context("no stdout")?);
+            Ok((child, printed))
+        };
+        (0..ranks).map(start).collect::<Result<_>>().map(Self)
+    }
+
+    /// Seconds for each step or collective.
+    fn batch(&mut self) -> Result<f64> {
+        for (child, _) in &self.0 {
+            writeln!(child.stdin.as_ref().context("no stdin")?)?;
+        }
+        let times = self.0.iter_mut().map(|(_, printed)| Ok(printed.lines().next().context("it ended")??.parse()?));
+        Ok(times.collect::<Result<Vec<f64>>>()?[0])
+    }
+
+    fn finish(mut self) -> Result<()> {
+        self.0.iter_mut().for_each(|(child, _)| child.stdin = None);
+        for (mut child, _) in self.0 {
+            ensure!(child.wait()?.success(), "the job failed");
+        }
+        Ok(())
+    }
+}
+
+/// Each round's times, for the three jobs.
+fn launch(commtrace: &Path, arguments: [&str; 2], ranks: usize, collectives: usize) -> Result<Vec<[f64; 3]>> {
+    let scratch = tempfile::tempdir()?;
+    let dir = |index: usize| scratch.path().join(index.to_string());
+    let start = |index| Job::start((index == TRACED).then_some(commtrace), arguments, ranks, &dir(index));
+    let (mut jobs, mut rounds) = ([start(0)?, start(1)?, start(2)?], vec![[0.0; 3]; ROUNDS]);
+    for (first, round) in rounds.iter_mut().enumerate() {
+        for index in (first..first + 3).map(|turn| turn % 3) {
+            round[index] = jobs[index].batch()?;
+        }
+    }
+    jobs.into_iter().try_for_each(Job::finish)?;
+    let report = output(Command::new(commtrace).args(["report", "--json"]).arg(dir(TRACED).join("trace")))?;
+    let report = serde_json::from_str::<serde_json::Value>(&report)?;
+    let row = report["functions"].as_array().into_iter().flatten().find(|it| it["name"] == "all_reduce");
+    ensure!(row.is_some_and(|it| it["calls"] == ranks * collectives * ROUNDS), "calls are missing from the trace");
+    Ok(rounds)
+}
+
+pub fn run(commtrace: &Path, launches: usize, only: &str) -> Result<()> {
+    println!("| | Untraced, µs | Added, µs | Slower | An untraced twin |\n|---|---|---|---|---|");
+    for (name, arguments, ranks, collectives) in LOOPS.into_iter().filter(|it| it.0.contains(only)) {
+        let launches = (0..launches).map(|_| launch(commtrace, arguments, ranks, collectives));
+        let rounds = launches.collect::<Result<Vec<_>>>()?.concat();
+        let over_rounds = |value: fn(&[f64; 3]) -> f64| median(rounds.iter().map(value).collect());
+        println!(
+            "| {name} | {:.1} | {:.2} | {:.2}% | {:.2}% |",
+            over_rounds(|it| 1e6 * it[0]),
+            over_rounds(|it| 1e6 * (it[TRACED] - it[0])),
+            over_rounds(|it| 100.0 * (it[TRACED] / it[0] - 1.0)),
+            over_rounds(|it| 100.0 * (it[1] / it[0] - 1.0))
+        );
+    }
+    Ok(())
+}
