@@ -25,6 +25,8 @@ pub enum Error {
     NewerVersion(PathBuf, u16),
     #[error("there is no attempt {asked}: this trace has {available}")]
     NoSuchAttempt { asked: usize, available: usize },
+    #[error("no attempt fits the options; this trace has {0}")]
+    NoAttemptFits(String),
     #[error("the job has {0} ranks, and commtrace reads at most {1}")]
     TooManyRanks(u64, u32),
     #[error("{} {}", .0.display(), .1)]

@@ -37,14 +37,14 @@ mod matching_test;
 #[cfg(test)]
 mod resumption_test;
 
-pub use commtrace_format::LOG_SUFFIX;
+pub use commtrace_format::{LOG_SUFFIX, Process};
 pub use error::Error;
 pub use export::{
     Answers, PerfettoOptions, PerfettoSummary, insight::Dataset, pack, page, parquet, write_export, write_perfetto,
 };
-pub use job::{CallPath, Frame, INDEX_EXTENSION, Job, Newcomer, OverwriteNote, Progress, Window};
+pub use job::{CallPath, Frame, INDEX_EXTENSION, Job, Newcomer, OverwriteNote, Progress, Selector, Window};
 pub use ops::{LAYERS_FROM_TOP, Rules, transport_in_line};
 pub use report::{Report, diff, diff::Diff};
-pub use search::{newest_under, traces_under};
+pub use search::{PACK_EXTENSION, newest_under, traces_under};
 pub use team::{Network, Team};
 pub use trace::{LAUNCHER_EXIT_EXTENSIONS, LauncherExit, Trace, unix_now};

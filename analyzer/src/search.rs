@@ -10,7 +10,7 @@ use commtrace_format::FILE_EXTENSION;
 
 use crate::export::Dataset;
 
-const PACK_EXTENSION: &str = "ctpack";
+pub const PACK_EXTENSION: &str = "ctpack";
 
 /// Deep enough for `runs/monday/trace`, and shallow enough to be quick in a home directory.
 const MAX_DEPTH: usize = 3;

@@ -1,4 +1,7 @@
-"""torch_loop.py WORK BACKEND STORE: for each line of input, does a batch of steps or collectives and prints what one took."""
+"""torch_loop.py WORK BACKEND STORE: for each line of input, does a batch of steps or collectives and prints what one took.
+
+WORK is "collective", or the width of a model's three layers.
+"""
 
 import importlib
 import os
@@ -11,10 +14,10 @@ torch = importlib.import_module("torch")
 dist = importlib.import_module("torch.distributed")
 
 
-def step() -> Callable[[], None]:
-    layers = [layer for _ in range(3) for layer in (torch.nn.Linear(256, 256), torch.nn.ReLU())]
+def step(width: int) -> Callable[[], None]:
+    layers = [layer for _ in range(3) for layer in (torch.nn.Linear(width, width), torch.nn.ReLU())]
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
-    optimizer, batch = torch.optim.SGD(model.parameters(), lr=0.0), torch.randn(32, 256)
+    optimizer, batch = torch.optim.SGD(model.parameters(), lr=0.0), torch.randn(width // 8, width)
 
     def train() -> None:
         optimizer.zero_grad()
@@ -39,7 +42,7 @@ def main() -> None:
     torch.set_num_threads(1)
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     dist.init_process_group(backend, rank=rank, world_size=size, store=dist.FileStore(store, size))
-    run, count = (step(), 20) if work == "step" else (collective(), 1000)
+    run, count = (collective(), 1000) if work == "collective" else (step(int(work)), 5)
     for _ in sys.stdin:
         # The first finds the caches cold.
         run()

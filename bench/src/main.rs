@@ -8,6 +8,7 @@ mod pulse;
 mod reading;
 mod sampling;
 mod scale;
+mod site;
 mod torch;
 mod viewing;
 mod workload;
@@ -45,6 +46,8 @@ enum Benchmark {
         #[arg(long, default_value = "")]
         only: String,
     },
+    /// What site mode costs other programs, and how fast `jobs` answers
+    Site,
     /// How fast a large trace is reported and exported
     Reading {
         #[arg(long, default_value_t = 20_000_000)]
@@ -101,6 +104,7 @@ fn main() -> Result<()> {
         Benchmark::Pulse => pulse::run(&commtrace),
         Benchmark::Sampling => sampling::run(&commtrace),
         Benchmark::Torch { launches, only } => torch::run(&commtrace, launches.into(), &only),
+        Benchmark::Site => site::run(&commtrace),
         Benchmark::Checking => checking::run(&commtrace),
         Benchmark::Viewing => viewing::run(&commtrace),
         Benchmark::Graph { calls } => graph::run(calls),

@@ -13,13 +13,14 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{median, output, tools};
 
-const ROUNDS: usize = 100;
+const ROUNDS: usize = 30;
 const TRACED: usize = 2;
 
-/// A name, the arguments of `torch_loop.py`, the ranks, and the collectives of one rank in a batch.
-const LOOPS: [(&str, [&str; 2], usize, usize); 4] = [
-    ("DDP step, gloo, 2 ranks", ["step", "gloo"], 2, 21),
-    ("DDP step, gloo, 1 rank", ["step", "gloo"], 1, 21),
+/// A name, the arguments of `torch_loop.py`, the ranks, and the fewest collectives of one rank in a batch.
+const LOOPS: [(&str, [&str; 2], usize, usize); 5] = [
+    ("DDP step, width 512, 2 ranks", ["512", "gloo"], 2, 6),
+    ("DDP step, width 512, 1 rank", ["512", "gloo"], 1, 6),
+    ("DDP step, width 256, 1 rank", ["256", "gloo"], 1, 6),
     ("`all_reduce`, gloo, 1 rank", ["collective", "gloo"], 1, 1001),
     ("`all_reduce`, PyTorch's fake backend", ["collective", "fake"], 1, 1001),
 ];
@@ -78,7 +79,10 @@ fn launch(commtrace: &Path, arguments: [&str; 2], ranks: usize, collectives: usi
     let report = output(Command::new(commtrace).args(["report", "--json"]).arg(dir(TRACED).join("trace")))?;
     let report = serde_json::from_str::<serde_json::Value>(&report)?;
     let row = report["functions"].as_array().into_iter().flatten().find(|it| it["name"] == "all_reduce");
-    ensure!(row.is_some_and(|it| it["calls"] == ranks * collectives * ROUNDS), "calls are missing from the trace");
+    ensure!(
+        row.is_some_and(|it| it["calls"].as_u64() >= Some((ranks * collectives * ROUNDS) as u64)),
+        "calls are missing from the trace"
+    );
     Ok(rounds)
 }
 

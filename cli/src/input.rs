@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use commtrace_analyzer::{Dataset, Job, Team, Trace, newest_under};
+use commtrace_analyzer::{Dataset, Job, Selector, Team, Trace, newest_under, report::Attempt};
 use commtrace_settings::parse_switch;
 
-use crate::progress::with_bar;
+use crate::{progress::with_bar, site::summaries};
 
 const INDEX_VARIABLE: &str = "COMMTRACE_INDEX";
 
@@ -21,13 +21,48 @@ pub struct Paths {
 pub struct Input {
     #[command(flatten)]
     pub paths: Paths,
-    /// Which attempt to read, counted from 1 [default: the last that failed, or else the last]
+    #[command(flatten)]
+    choice: Choice,
+}
+
+#[derive(Default, clap::Args)]
+pub struct Choice {
+    /// Which attempt to read, counted from 1 [default: the last that failed, or else the last; for status, the last]
     #[arg(long, value_name = "N")]
-    pub attempt: Option<usize>,
+    attempt: Option<usize>,
+    /// Only an attempt of this job, array task or step, such as 1234, 1234_7, 1234.2 or .2, or of a job with this name
+    #[arg(long, value_name = "JOB")]
+    job: Option<String>,
+    /// Only an attempt that ran this program
+    #[arg(long, value_name = "NAME")]
+    program: Option<String>,
+    /// Only an attempt after so many requeues
+    #[arg(long, value_name = "N")]
+    restart: Option<u32>,
+}
+
+impl Choice {
+    /// `None` unless the user has given more than a number.
+    fn selector(&self) -> Option<Selector> {
+        let [job, program] = [&self.job, &self.program].map(|text| text.as_ref().map(|it| it.trim().into()));
+        let selector = Selector { number: None, job, program, restarts: self.restart };
+        (selector != Selector::default()).then_some(Selector { number: self.attempt, ..selector })
+    }
+
+    /// For `status`, which reads the last of those that fit.
+    pub fn newest(&self, paths: &[PathBuf]) -> anyhow::Result<Option<usize>> {
+        let Some(selector) = self.selector() else { return Ok(self.attempt) };
+        Ok(selector.choose(&Trace::open(paths)?.attempts())?.last().map(|it| it.number))
+    }
 }
 
 impl Paths {
     pub fn resolve(self) -> anyhow::Result<Vec<PathBuf>> {
+        if let [dir] = &self.paths[..]
+            && let Some(verdict) = summaries::verdict_of_removed(dir)
+        {
+            anyhow::bail!("only a summary is kept of {}: {}", dir.display(), crate::text::printable(&verdict));
+        }
         if !self.paths.is_empty() {
             return Ok(self.paths);
         }
@@ -40,7 +75,7 @@ impl Paths {
 
 impl Input {
     pub fn at(path: PathBuf) -> Self {
-        Self { paths: Paths { paths: vec![path] }, attempt: None }
+        Self { paths: Paths { paths: vec![path] }, choice: Choice::default() }
     }
 
     /// The one path that was given, if it is an Insight dataset.
@@ -66,8 +101,12 @@ impl Input {
     }
 
     pub fn load_in(self, team: Team) -> anyhow::Result<Job> {
-        let attempt = self.attempt;
-        load(self.open(team)?, attempt)
+        let (number, selector, trace) = (self.choice.attempt, self.choice.selector(), self.open(team)?);
+        let number = match selector {
+            Some(selector) => Attempt::usual(selector.choose(&trace.attempts())?.into_iter()).map(|it| it.number),
+            None => number,
+        };
+        load(trace, number)
     }
 
     fn open(self, team: Team) -> anyhow::Result<Trace> {

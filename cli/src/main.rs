@@ -4,6 +4,7 @@ mod cluster;
 mod input;
 mod launch;
 mod progress;
+mod site;
 mod summary;
 mod text;
 mod time;
@@ -19,7 +20,7 @@ use clap::{CommandFactory, Parser};
 /// The exit code for wrong usage and unreadable input.
 const BAD_INPUT: u8 = 2;
 
-/// A flight recorder for communication: trace an MPI, NCCL, UCX or OpenSHMEM job with no rebuild, and see where its time and bytes went.
+/// A flight recorder for communication: trace an MPI, PyTorch, NCCL, UCX or OpenSHMEM job with no rebuild, and see where its time and bytes went.
 #[derive(Parser)]
 #[command(name = "commtrace", version)]
 enum Verb {
@@ -32,6 +33,10 @@ enum Verb {
     Check(verbs::check::Args),
     View(verbs::view::Args),
     Diff(verbs::diff::Args),
+    Jobs(verbs::jobs::Args),
+    Prune(verbs::prune::Args),
+    #[command(hide = true)]
+    JobsWorker,
     Tune(verbs::tune::Args),
     #[command(hide = true)]
     TuneWorker(tune::worker::Args),
@@ -59,6 +64,9 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
         Verb::Check(args) => verbs::check::run(args),
         Verb::View(args) => verbs::view::run(args),
         Verb::Diff(args) => verbs::diff::run(args),
+        Verb::Jobs(args) => verbs::jobs::run(args),
+        Verb::Prune(args) => verbs::prune::run(args),
+        Verb::JobsWorker => site::owners::serve(),
         Verb::Tune(args) => verbs::tune::run(args),
         Verb::TuneWorker(args) => tune::worker::run(args),
         Verb::Pack(args) => verbs::pack::run(args),

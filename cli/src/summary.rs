@@ -1,6 +1,10 @@
 //! What `run` does with the trace once its job has ended.
 
-use std::{io::ErrorKind, path::Path};
+use std::{
+    io::ErrorKind,
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use commtrace_analyzer::{
     Answers, Error, Job, PerfettoOptions, PerfettoSummary, Report, Trace, Window, check::Check, units::bytes,
@@ -19,12 +23,24 @@ use crate::{
 const BYTES_PER_SLICE: u64 = 32;
 /// A timeline of fewer would show little but summaries.
 const MIN_SLICES: u64 = 1000;
+/// The steps before the last that get a verdict.
+const MAX_EARLIER_STEPS: usize = 16;
+const TASK_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Prints the report of the newest attempt, which is the one that just ran, and writes its timeline.
-pub fn print_and_export(dir: &Path) -> anyhow::Result<()> {
+/// Prints the verdict of each attempt that has just run. Of the last, it prints the whole report and writes the timeline.
+pub fn print_and_export(dir: &Path, is_new: &impl Fn(&Path) -> bool) -> anyhow::Result<()> {
     let trace = Trace::open(&[dir.into()])?;
-    let newest = trace.attempt_count();
-    let job = input::load(trace, Some(newest))?;
+    let (attempts, mut earlier) = (trace.attempts(), trace.attempts_in(is_new));
+    earlier.retain(|&number| number != attempts.len());
+    // Tasks that each were a world of their own all have the same verdict.
+    earlier.retain(|&number| !attempts[number - 1].is_separate_world() || !attempts[number].is_separate_world());
+    for &number in &earlier[earlier.len().saturating_sub(MAX_EARLIER_STEPS)..] {
+        let job = input::load(Trace::open(&[dir.into()])?, Some(number))?;
+        let mut report = with_bar("reading", |progress| Report::of(&job, progress));
+        report.healthy.then(|| report.heed(&with_bar("checking", |progress| Check::for_export(&job, progress))));
+        eprint!("\n{}", text::render_briefly(&report));
+    }
+    let job = input::load(trace, Some(attempts.len()))?;
     // Nobody asked for this file, so it takes only a small part of what is free.
     let (path, max_bytes) = (dir.join(crate::launch::directory::TIMELINE), FreeSpace::of(dir).for_output());
     let mut answers = Answers { wants_report: true, ..Answers::default() };
@@ -72,6 +88,13 @@ fn write_timeline(
         }
     }
     Ok(None)
+}
+
+pub fn wait_for_other_tasks(dir: &Path, is_new: &impl Fn(&Path) -> bool) {
+    let start = Instant::now();
+    while start.elapsed() < TASK_PATIENCE && Trace::open(&[dir.into()]).is_ok_and(|it| it.has_unfinished(is_new)) {
+        std::thread::sleep(start.elapsed().max(Duration::from_millis(10)) / 2);
+    }
 }
 
 /// Opening a trace fetches what its killed processes left on this node.

@@ -10,6 +10,16 @@ pub fn parse_time(text: &str) -> Result<Duration, String> {
     })
 }
 
+/// A local date with or without a time of day, or a length of time ago. It gives nanoseconds of Unix time.
+pub fn parse_moment(text: &str) -> Result<u64, String> {
+    let date =
+        text.trim().parse::<jiff::civil::DateTime>().and_then(|it| jiff::tz::TimeZone::system().to_timestamp(it));
+    let date = date.ok().map(|it| it.as_nanosecond().try_into().unwrap_or(0));
+    let ago =
+        || Some(commtrace_analyzer::unix_now().saturating_sub(parse_time(text).ok()?.as_nanos().try_into().ok()?));
+    date.or_else(ago).ok_or_else(|| format!("'{text}' is neither a date such as 2026-03-01 nor a time ago such as 7d"))
+}
+
 /// `M:S`, `H:M:S`, `D-H`, `D-H:M` and `D-H:M:S`. A bare number is minutes to Slurm and seconds to `timeout`, so it is none.
 fn as_slurm_does(text: &str) -> Option<Duration> {
     let (days, clock) = text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockKind, ClockSample, Communicator, Connection, Exception, Function, Layer, LogLine, Members, PathNode,
-    ProfilerEvent, Pulse, SamplingRefusal, StorageEvent, SymmetricMemory, Termination, Ticks, Transport, UcxWorker,
+    BatchJob, BlockKind, ClockSample, Communicator, Connection, Exception, Function, Layer, LogLine, Members, PathNode,
+    PortReading, ProfilerEvent, Pulse, SamplingRefusal, StorageEvent, SymmetricMemory, Termination, Ticks, Transport,
+    UcxWorker,
     block::{parse_with_defaults, serialize},
     write_block,
 };
@@ -75,6 +76,7 @@ pub enum Definition {
     Signalled {
         unix_ns: u64,
     },
+    Ports(PortReading),
 }
 
 /// Communication that the process has or may have, and that is not in its trace.
@@ -128,6 +130,9 @@ pub struct Process {
     /// The user's `--ranks`, or empty.
     pub traced_ranks: String,
     pub spool: Option<Spool>,
+    /// The spool is on a file system that the node's other processes do not see, and that goes with the job.
+    pub has_private_spool: bool,
+    pub batch: Option<Box<BatchJob>>,
 }
 
 /// In network mode, where on its node the process keeps its files.

@@ -19,6 +19,7 @@
 //! assert_eq!((reader.call().args, reader.call().end), (&[1, 2, 3][..], Ticks(130)));
 //! ```
 
+mod batch;
 mod block;
 mod buffer;
 mod call;
@@ -34,6 +35,7 @@ mod function;
 mod layer;
 mod ledger;
 mod members;
+mod network;
 mod outline;
 mod packing;
 mod path;
@@ -51,6 +53,7 @@ mod timers;
 mod transport;
 mod version_1;
 
+pub use batch::BatchJob;
 pub use block::{Block, BlockKind, BlockProblem, HEAD_MAX, MAGIC, frame_head, write_block};
 pub use buffer::{BUFFER_FILE_SIZE, Buffer, BufferPosition, BufferSnapshot};
 pub use call::{Call, Site};
@@ -74,6 +77,7 @@ pub use function::{
 pub use layer::{Layer, Layers, PerLayer, raw_handle};
 pub use ledger::Ledger;
 pub use members::Members;
+pub use network::{PortCounters, PortReading};
 pub use outline::Outline;
 pub use packing::SplitChunk;
 pub use path::{CodeOwner, MAX_FRAMES, PathNode, PathTree};

@@ -26,6 +26,12 @@ pub fn launcher_rank() -> Option<u32> {
     number(&["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"], "RANK", &["SLURM_PROCID"])
 }
 
+/// Its number among the job's processes on this node.
+pub fn launcher_node_rank() -> Option<u32> {
+    let of_mpi = ["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "FLUX_TASK_LOCAL_ID"];
+    number(&of_mpi, "LOCAL_RANK", &["SLURM_LOCALID"])
+}
+
 /// The same for all processes of a launch. It is a hash, since what goes into it may admit a process to the job.
 pub fn launch_id() -> Option<String> {
     plain_launch_id().map(|id| commtrace_format::hashed_launch_id(&id))

@@ -13,23 +13,27 @@
 pub mod command_line;
 pub mod forward;
 
+mod batch;
 mod choice;
 mod free_space;
 mod launcher;
 mod machine;
 mod memory;
 mod ranks;
+mod site;
 mod size;
 
+pub use batch::batch_job;
 pub use choice::{
     ClockChoice, DebugLevel, GpuDetail, Sampling, Storage, Subsystem, default_layers, parse_choice, parse_layers,
     parse_subsystems, parse_switch,
 };
-pub use commtrace_format::Limit;
+pub use commtrace_format::{BatchJob, Limit};
 pub use free_space::{Allowance, FreeSpace, Usage, file_size_limit};
-pub use launcher::{launch_id, launcher_node_size, launcher_rank, launcher_size, torchrun_id};
-pub use machine::{FileSystem, SpoolReason, cycle_counter_is_usable};
+pub use launcher::{launch_id, launcher_node_rank, launcher_node_size, launcher_rank, launcher_size, torchrun_id};
+pub use machine::{FileSystem, SpoolReason, cycle_counter_is_usable, is_private_mount};
 pub use ranks::RankSet;
+pub use site::SitePattern;
 pub use size::{MIN_MAX_SIZE, SPOOL_CEILING, TRACE_CEILING, parse_max_size, spool_ceiling, trace_ceiling};
 
 /// Names of the environment variables. A variable that is empty counts as unset.
@@ -51,6 +55,15 @@ pub mod variable {
     pub const CALL_PATHS: &str = "COMMTRACE_CALL_PATHS";
     pub const SAMPLES: &str = "COMMTRACE_SAMPLES";
 
+    /// The administrator's pattern, and the user's answer to it.
+    pub const SITE_DIR: &str = "COMMTRACE_SITE_DIR";
+    pub const SITE: &str = "COMMTRACE_SITE";
+    /// `ID:START:END` of a job of Slurm, whose own variables give no times before version 23.02.
+    pub const SLURM_TIMES: &str = "COMMTRACE_SLURM_TIMES";
+
+    pub const WITHOUT_FLAG: [&str; 3] = [SITE_DIR, SITE, SLURM_TIMES];
+
+    /// Those that have a flag.
     pub const ALL: [&str; 16] = [
         DIR,
         LAYERS,

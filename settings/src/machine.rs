@@ -130,3 +130,17 @@ pub(crate) fn nearest_file_system(path: &Path) -> Option<(&Path, libc::statfs)> 
         unsafe { (libc::statfs(name.as_ptr(), info.as_mut_ptr()) == 0).then(|| (path, info.assume_init())) }
     })
 }
+
+/// Whether `directory` is on a tmpfs that the machine's first process does not see, as under Slurm's job_container/tmpfs.
+pub fn is_private_mount(directory: &Path) -> bool {
+    let check = || {
+        let device = std::os::unix::fs::MetadataExt::dev(&std::fs::metadata(directory).ok()?);
+        let device = format!("{}:{}", libc::major(device), libc::minor(device));
+        let mount_in = |process| {
+            let mounts = std::fs::read_to_string(format!("/proc/{process}/mountinfo")).ok()?;
+            Some(mounts.lines().any(|line| line.split(' ').nth(2) == Some(&device) && line.contains(" - tmpfs ")))
+        };
+        Some(mount_in("self")? && !mount_in("1")?)
+    };
+    check().unwrap_or(false)
+}

@@ -66,7 +66,7 @@ fn a_window_is_the_same_from_the_index_and_a_budget_holds() {
             "SELECT COUNT(*) AS n FROM flow",
             "SELECT COUNT(*) AS n FROM slice WHERE category = 'wait' AND name = 'late_sender' AND dur = 3999",
             "SELECT COUNT(*) AS n FROM slice WHERE category = 'request' AND dur > 5e9",
-            "SELECT CAST(MAX(value) AS INTEGER) AS n FROM counter",
+            "SELECT CAST(MAX(value) AS INTEGER) AS n FROM counter JOIN track ON track.id = track_id WHERE name LIKE '% Comm %'",
             "SELECT SUM(dur) AS n FROM slice WHERE category = 'critical_path' AND name = 'Rank 0'",
         ];
         assert_eq!(found.map(count), [400, 200, 100, 2, 8 * 450_100, 100 * STEP_NS], "damaged: {is_damaged}");

@@ -1,6 +1,7 @@
 //! End-to-end tests: the built `commtrace` command, real MPI runtimes and Perfetto's own trace processor.
 
 mod check;
+mod cluster;
 mod control;
 mod distributed;
 mod doctor;

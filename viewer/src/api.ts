@@ -12,6 +12,26 @@ export interface Host {
 
 export type Outcome = 'finished' | 'running' | 'hung' | 'killed' | 'failed';
 
+export interface JobRow {
+  path: string;
+  user: string;
+  program: string;
+  job: string | null;
+  step: string | null;
+  array_job: string | null;
+  array_task: string | null;
+  attempt: number;
+  start_unix_ns: number;
+  end_unix_ns: number;
+  duration_ns: number;
+  ranks: number;
+  outcome: Outcome;
+  efficiency: number | null;
+  lost_core_hours: number;
+  verdict: string;
+  trace_bytes: number;
+}
+
 export interface About {
   is_trace: boolean;
   ranks: number;
@@ -169,6 +189,7 @@ export interface Columns {
 
 export interface Routes {
   list: Listing;
+  jobs: { jobs: JobRow[]; late_hosts: { host: string; message: string }[] };
   about: About;
   findings: Finding[];
   summary: Summary;

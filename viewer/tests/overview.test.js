@@ -2,7 +2,11 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { becomes, laneRanks, NESTED, placeOf, visit } from './visit.js';
 
-const rowOf = (page, name) => page.getByRole('row').filter({ has: page.getByRole('link', { name, exact: true }) });
+const traces = (page) => page.getByRole('region', { name: 'Traces and datasets' });
+const rowOf = (page, name) =>
+  traces(page)
+    .getByRole('row')
+    .filter({ has: page.getByRole('link', { name, exact: true }) });
 
 test('the table has each trace and dataset, with its ranks, duration, operator and findings', async (t) => {
   const page = await visit(t);
@@ -13,7 +17,17 @@ test('the table has each trace and dataset, with its ranks, duration, operator a
   await becomes(rowOf(page, 'partial'), /incomplete/);
   await becomes(rowOf(page, 'ccu'), /dataset\s+2\s+–\s+allreduce.*1 warning/s);
   await becomes(rowOf(page, 'damaged'), /graph\.msgpack/);
-  assert.equal(await page.getByRole('row').count(), 1 + 9);
+  assert.equal(await traces(page).getByRole('row').count(), 1 + 9);
+});
+
+test('jobs are ranked by their loss, filtered, and lead to their summaries', async (t) => {
+  const page = await visit(t);
+  const rows = page.getByRole('region', { name: 'Jobs' }).locator('tbody tr');
+  await becomes(rows.first(), /hung.*deadlock.*3 ranks.*wait/s);
+  await page.getByLabel('Outcome').selectOption('failed');
+  await becomes(() => rows.count(), 1);
+  await rows.getByRole('link').click();
+  await becomes(page.locator('.verdict'), /attempt 1 of 2/);
 });
 
 test('the row and the summary of the chosen attempt say which it is', async (t) => {

@@ -45,6 +45,7 @@ pub enum Kind {
     RequestLeak,
     MemoryConflict,
     WrongResult,
+    SeparateWorlds,
     PotentialDeadlock,
 }
 
@@ -181,7 +182,8 @@ impl Finding {
         places: impl IntoIterator<Item = &'a Place>,
     ) -> Self {
         let sites = places.into_iter().map(|it| &it.site).filter(|it| !it.is_empty()).unique().cloned().collect();
-        let severity = if kind == Kind::PotentialDeadlock { Severity::Warning } else { Severity::Error };
+        let is_warning = matches!(kind, Kind::SeparateWorlds | Kind::PotentialDeadlock);
+        let severity = if is_warning { Severity::Warning } else { Severity::Error };
         let (ranks, culprits, nodes) = Default::default();
         Self { kind, severity, ranks, culprits, message: sentence(message), sites, time, nodes }
     }

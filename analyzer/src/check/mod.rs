@@ -170,6 +170,9 @@ impl Check {
         if job.layers().iter().any(Layer::enqueues) && depth != Depth::Hung {
             check.notes.push("The inside of an NCCL, RCCL or HCCL collective is opaque to a trace, so its memory and its result are not checked.".into());
         }
+        let separate_worlds =
+            job.separate_worlds().map(|it| Finding::new(Kind::SeparateWorlds, Default::default(), it, []));
+        check.findings.extend(separate_worlds);
         check.notes.extend(job.unrecorded());
         job.sources.store();
         let check = check.sorted();

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use commtrace_format::{Link, LinkRole};
+use commtrace_format::{Link, LinkRole, Process};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Clock, Nanos,
+    Clock, Identity, Nanos,
     worlds::{LAUNCH_WINDOW_NS, World, into_worlds},
 };
 use crate::trace::ProcessTrace;
@@ -19,7 +19,15 @@ pub(crate) type Side = (usize, u64);
 #[derive(Clone, Debug, Default, serde::Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Attempt {
     pub number: usize,
+    /// The user's, or else the batch system's.
     pub job_id: String,
+    #[serde(flatten)]
+    pub identity: Identity,
+    /// Its job was started again later.
+    pub requeued: bool,
+    /// How many tasks of its launch each had a world of one rank, if it is one of them.
+    #[serde(skip)]
+    pub(super) separate_worlds: u32,
     pub ranks: u64,
     pub start_unix_ns: u64,
     pub failed: bool,
@@ -61,7 +69,34 @@ impl Launches {
             attempt.failed |= world.ranks.values().any(|binding| !processes[binding.process].has_succeeded());
             attempt.worlds.push(index);
         }
-        Self { worlds, attempts, partners }
+        let mut launches = Self { worlds, attempts, partners };
+        launches.identify(processes);
+        launches
+    }
+
+    fn identify(&mut self, processes: &[ProcessTrace]) {
+        let members = Vec::from_iter(self.processes());
+        // A task that is alone in its world, by its launch.
+        let task_of = |attempt: &Attempt, own: &[usize]| {
+            let it = Some(&processes[*own.first()?]).filter(|it| attempt.ranks == 1 && it.world.is_some())?;
+            let Process { launch_id, launcher_rank, batch, .. } = &it.description;
+            let launch = (launch_id, batch.as_ref().map(|it| it.restarts));
+            Some(launch).filter(|_| !launch_id.is_empty()).zip(*launcher_rank)
+        };
+        let tasks = self.attempts.iter().zip(&members).filter_map(|(attempt, own)| task_of(attempt, own));
+        let tasks = tasks.unique().counts_by(|(launch, _)| launch);
+        for (attempt, own) in self.attempts.iter_mut().zip(&members) {
+            attempt.separate_worlds = task_of(attempt, own).map_or(0, |(launch, _)| tasks[&launch] as u32);
+            attempt.identity = Identity::of(&Vec::from_iter(own.iter().map(|&it| &processes[it].description)));
+            if attempt.job_id.is_empty() {
+                attempt.job_id = attempt.identity.job.clone().unwrap_or_default();
+            }
+        }
+        let runs = self.attempts.iter().filter_map(|it| Some((it.identity.job_key()?, it.identity.restarts)));
+        let newest = runs.into_grouping_map().max();
+        let is_requeued = |it: &Attempt| it.identity.job_key().is_some_and(|job| it.identity.restarts < newest[&job]);
+        let requeued = Vec::from_iter(self.attempts.iter().map(is_requeued));
+        self.attempts.iter_mut().zip(requeued).for_each(|(attempt, is)| attempt.requeued = is);
     }
 
     /// The indices of each attempt's processes.

@@ -5,7 +5,9 @@ mod clock;
 mod connections;
 mod excerpt;
 mod groups;
+mod identity;
 mod index;
+mod network;
 mod outcome;
 mod overwrite;
 mod paths;
@@ -30,6 +32,7 @@ pub use excerpt::Window;
 pub(crate) use excerpt::excerpt;
 pub(crate) use groups::GroupIndex;
 use groups::Groups;
+pub use identity::{Identity, Selector};
 pub use index::INDEX_EXTENSION;
 use index::Index;
 pub(crate) use index::{Part, PartReader, Parts, named};
@@ -182,7 +185,7 @@ impl Job {
         let Launches { worlds, attempts, partners } = Launches::of(&processes);
         let chosen = match attempt {
             Some(asked) => attempts.iter().find(|attempt| attempt.number == asked),
-            None => attempts.iter().rfind(|attempt| attempt.failed).or(attempts.last()),
+            None => Attempt::usual(attempts.iter()),
         };
         let chosen = chosen.ok_or(Error::NoSuchAttempt { asked: attempt.unwrap_or(1), available: attempts.len() })?;
         let size = u32::try_from(chosen.ranks).ok().filter(|&size| size <= MAX_RANKS);

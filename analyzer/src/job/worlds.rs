@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use commtrace_format::{Communicator, Process};
+use commtrace_format::{BatchJob, Communicator, Process};
 use itertools::Itertools;
 use petgraph::unionfind::UnionFind;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -25,19 +25,22 @@ pub(crate) struct World {
     pub job_id: String,
     pub start_unix_ns: u64,
     launch_id: String,
+    batch: Option<Box<BatchJob>>,
     /// Its processes have a communicator of all ranks, so one that lacks it and has its own is of another launch.
     is_closed: bool,
 }
 
 impl World {
     fn new(first: &ProcessTrace, size: u32, ranks: BTreeMap<u32, RankBinding>) -> Self {
-        let Process { job_id, launch_id, samples, .. } = &first.description;
-        let (job_id, launch_id) = (job_id.clone(), launch_id.clone());
-        Self { size, ranks, job_id, start_unix_ns: samples[0].unix_ns, launch_id, is_closed: false }
+        let Process { job_id, launch_id, batch, samples, .. } = &first.description;
+        let (job_id, launch_id, batch) = (job_id.clone(), launch_id.clone(), batch.clone());
+        Self { size, ranks, job_id, start_unix_ns: samples[0].unix_ns, launch_id, batch, is_closed: false }
     }
 
     fn is_same_launch(&self, later: &Self, processes: &[ProcessTrace]) -> bool {
         (&self.job_id, self.size) == (&later.job_id, later.size)
+            // After a requeue, PMIx gives a step the same id again.
+            && self.batch.as_ref().zip(later.batch.as_ref()).is_none_or(|(own, it)| !own.is_same_job(it) || own.is_same_run(it))
             && match self.launch_id.is_empty() || later.launch_id.is_empty() {
                 false => self.launch_id == later.launch_id,
                 true => {

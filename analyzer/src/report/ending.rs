@@ -36,6 +36,14 @@ impl Report {
         (self.verdict, self.healthy) = (verdict.clone(), false);
     }
 
+    /// Nothing else about the speed of such a job matters.
+    pub(super) fn lead_with_separate_worlds(&mut self, message: &str) {
+        self.forget_speed();
+        let finding = Finding { time_ns: Some(self.active_ns), ..Finding::hint("separate_worlds", message.into()) };
+        self.findings.insert(0, finding);
+        (self.verdict, self.healthy) = (message.into(), false);
+    }
+
     /// Says why the other attempts that did not finish ended, for the newest few of them. `paths` are the trace's.
     pub fn explain_attempts(&mut self, paths: &[PathBuf]) {
         let others = self.attempts.iter_mut().rev().filter(|it| it.failed && it.number != self.attempt);

@@ -10,6 +10,8 @@ pub mod diff;
 mod ending;
 mod findings;
 mod indexed;
+mod job_summary;
+mod network;
 mod notes;
 mod process_groups;
 mod profile;
@@ -20,6 +22,8 @@ mod slowness;
 mod summing;
 mod traffic;
 
+pub use job_summary::{JobSummary, LateHost};
+pub use network::PortRow;
 pub(crate) use profile::{Profile, Totals};
 pub use rows::*;
 pub(crate) use slowness::Slowness;

@@ -10,7 +10,7 @@ use smart_default::SmartDefault;
 pub use super::slowness::rows::*;
 use crate::{job::named, units::short_name};
 pub use crate::{
-    job::{Attempt, CallPath, Frame, Outcome},
+    job::{Attempt, CallPath, Frame, Identity, Outcome},
     ops::{Protocol, Timing},
     trace::Ending,
 };
@@ -59,6 +59,7 @@ pub struct Report {
     #[serde(skip)]
     pub(super) settings: Vec<(String, String)>,
     pub libraries: Vec<LibraryRow>,
+    pub network: Vec<super::PortRow>,
     pub waits: Vec<WaitRow>,
     pub root_causes: Vec<RootCause>,
     pub critical_path: Option<CriticalPath>,

@@ -116,6 +116,7 @@ impl Report {
             protocols: protocols::rows(job, &profiles),
             tagged_sizes: protocols::tagged_sizes(&profiles),
             libraries,
+            network: network::rows(job),
             settings: job
                 .members
                 .iter()
@@ -127,8 +128,10 @@ impl Report {
             ..Self::default()
         };
         report.findings = findings(job, &report);
+        report.findings.extend(network::findings(&report));
         report.notes = notes(job, &report, &profiles);
         slowness.conclude(&mut report, &profiles, &summaries, unblamed);
+        job.separate_worlds().inspect(|message| report.lead_with_separate_worlds(message));
         report.lead_with(conclusion);
         job.sources.store();
         Some(report)

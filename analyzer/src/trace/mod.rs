@@ -19,7 +19,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use commtrace_format::{Definition, ProcessId};
+use commtrace_format::{Definition, Milestone, Process, ProcessId};
 use copies::Opening;
 pub use launcher::{LAUNCHER_EXIT_EXTENSIONS, LauncherExit, unix_now};
 pub(crate) use log::MAX_WARNINGS;
@@ -62,9 +62,14 @@ struct Index {
 }
 
 impl Trace {
-    /// Each process's `--job-id`, empty where there was none.
-    pub fn job_ids(&self) -> impl Iterator<Item = &str> {
-        self.processes.iter().map(|process| process.description.job_id.as_str())
+    pub fn descriptions(&self) -> impl Iterator<Item = &Process> {
+        self.processes.iter().map(|process| &process.description)
+    }
+
+    /// Whether a process has neither exited nor been seen to end.
+    pub fn has_unfinished(&self, is_new: impl Fn(&Path) -> bool) -> bool {
+        let is_open = |it: &&ProcessTrace| !it.reached(Milestone::Exited) && it.termination.is_none();
+        self.processes.iter().filter(is_open).any(|it| it.files.iter().all(|file| is_new(file)))
     }
 
     /// Forgets all but about the last `bytes` of records, over all threads. False if there are no more than that.

@@ -12,8 +12,8 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use commtrace_format::{
     Block, BlockKind, ChunkHeader, ClockSample, Communicator, Connection, Datatype, Definition, Exception, Function,
     FunctionId, FunctionTable, Group, GroupId, Layer, Layers, Layout, Library, Link, LocationId, LogLine, Milestone,
-    Module, ModuleId, PathNode, Process, ProcessId, ProfilerEvent, Pulse, SamplingRefusal, Script, Site, StorageEvent,
-    SymmetricMemory, Termination, TerminationCause, Ticks, Transport, UcxWorker, Unrecorded, World,
+    Module, ModuleId, PathNode, PortReading, Process, ProcessId, ProfilerEvent, Pulse, SamplingRefusal, Script, Site,
+    StorageEvent, SymmetricMemory, Termination, TerminationCause, Ticks, Transport, UcxWorker, Unrecorded, World,
 };
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -184,6 +184,8 @@ pub struct ProcessTrace {
     pub unrecorded: BTreeSet<Unrecorded>,
     /// When its launcher told it to end, in Unix time, if that launcher notes so.
     pub signalled_at: Option<u64>,
+    /// In the order of their times.
+    pub port_readings: Vec<PortReading>,
     pub links: Vec<Link>,
     pub libraries: Vec<Library>,
     /// Of each context, in the order of their starts.
@@ -256,6 +258,8 @@ impl ProcessTrace {
         };
         definitions.into_iter().for_each(|definition| process.learn(definition, shared));
         process.milestones.sort_by_key(|(_, sample)| sample.ticks);
+        process.port_readings.sort_by_key(|it| it.at);
+        process.port_readings.dedup();
         // A handler may have jumped away from an `abort`.
         let lived_on = |it: &Termination| {
             let exited_in_order = process.reached(Milestone::Exited) && !process.reached(Milestone::Failed);
@@ -302,6 +306,7 @@ impl ProcessTrace {
             Definition::GroupDescription(id, text) => drop(self.group_descriptions.insert(id, text)),
             Definition::Unrecorded(what) => drop(self.unrecorded.insert(what)),
             Definition::Signalled { unix_ns } => self.signalled_at = Some(unix_ns),
+            Definition::Ports(reading) => self.port_readings.push(reading),
             Definition::GroupName(id, name) => drop(self.group_names.insert(id, name)),
             Definition::Link(link) if !self.links.contains(&link) => self.links.push(link),
             Definition::Library(library) if !self.libraries.contains(&library) => self.libraries.push(library),

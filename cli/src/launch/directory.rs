@@ -7,15 +7,27 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use commtrace_analyzer::{INDEX_EXTENSION, LAUNCHER_EXIT_EXTENSIONS, LauncherExit, Trace};
+use commtrace_analyzer::{INDEX_EXTENSION, LAUNCHER_EXIT_EXTENSIONS, LauncherExit, Process, Trace};
+
+use super::task::Task;
 
 /// The timeline that `run` writes.
 pub const TIMELINE: &str = "trace.pftrace";
+/// What `jobs` keeps of a trace.
+pub const SUMMARY: &str = "summary.cjob";
+
+fn default_stem(program: &str, suffix: impl std::fmt::Display) -> String {
+    format!("commtrace-{program}-{suffix}").replace(|c: char| !c.is_alphanumeric() && !"._+-".contains(c), "_")
+}
+
+/// The one that all tasks of a launcher arrive at.
+pub fn default_of_task(program: &str, task: &Task) -> Result<PathBuf> {
+    path::absolute(default_stem(program, task.launch_name())).context("cannot find the current directory")
+}
 
 /// Makes `commtrace-PROGRAM-YYYYMMDD-HHMMSS` here, with a further number if another job took that name.
 pub fn create_default(program: &str) -> Result<PathBuf> {
-    let program = program.replace(|c: char| !c.is_alphanumeric() && !"._+-".contains(c), "_");
-    let stem = format!("commtrace-{program}-{}", jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"));
+    let stem = default_stem(program, jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"));
     let mut name = stem.clone();
     let mut number = 1;
     while fs::create_dir(&name).is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists) {
@@ -29,7 +41,7 @@ fn files(dir: &Path) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-fn is_recorded(file: &Path) -> bool {
+pub fn is_recorded(file: &Path) -> bool {
     file.extension().is_some_and(|extension| extension == "ctrace" || extension == "cbuf")
 }
 
@@ -38,16 +50,19 @@ pub fn recorded_files(dir: &Path) -> Vec<PathBuf> {
     files(dir).filter(|file| is_recorded(file)).collect()
 }
 
-/// Whether `dir` holds a trace that a job with this id is no part of.
-pub fn holds_another_job(dir: &Path, job_id: Option<&str>) -> bool {
+/// Whether `dir` holds a trace that neither a job with this id nor the launch of this task is part of.
+pub fn holds_another_job(dir: &Path, job_id: Option<&str>, task: Option<&Task>) -> bool {
     let mut files = recorded_files(dir);
-    let Some(job_id) = job_id else { return !files.is_empty() };
+    if job_id.is_none() && task.is_none() {
+        return !files.is_empty();
+    }
     if let Some(note) = super::overwrite::of_sibling(dir) {
         files.retain(|file| !note.is_old(file));
     }
     // One file will do, as every node asks. Those that a sibling has only just created cannot be read yet.
     let trace = files.into_iter().find_map(|file| Trace::open(&[file]).ok());
-    trace.is_some_and(|trace| trace.job_ids().any(|id| id != job_id))
+    let is_own = |it: &Process| job_id == Some(&it.job_id) || task.is_some_and(|task| task.has_started(it));
+    trace.is_some_and(|trace| !trace.descriptions().all(is_own))
 }
 
 /// `HOST-PID-1a2b3c4d.nccl.log`, and not the user's own `train.nccl.log`.
@@ -58,14 +73,32 @@ fn is_our_log(file: &Path) -> bool {
         if unique.len() == 8 && u32::from_str_radix(unique, 16).is_ok() && pid.parse::<u32>().is_ok())
 }
 
+fn is_launcher_exit(file: &Path) -> bool {
+    file.extension().is_some_and(|own| LAUNCHER_EXIT_EXTENSIONS.iter().any(|it| own == *it))
+}
+
+/// Any other file of a trace comes from reading it.
+pub fn is_written_by_job(file: &Path) -> bool {
+    is_recorded(file) || is_launcher_exit(file)
+}
+
+fn is_companion(file: &Path) -> bool {
+    let is_index = file.extension().is_some_and(|own| own == INDEX_EXTENSION);
+    is_our_log(file)
+        || is_launcher_exit(file)
+        || is_index
+        || file.ends_with(TIMELINE)
+        || file.ends_with("sources.clines")
+}
+
 /// What belongs to a trace besides its processes' own files.
 pub fn companion_files(dir: &Path) -> Vec<PathBuf> {
-    let is_ours = |file: &PathBuf| {
-        let has = |extension: &&str| file.extension().is_some_and(|own| own == *extension);
-        let has_our_extension = LAUNCHER_EXIT_EXTENSIONS.iter().chain(&[INDEX_EXTENSION]).any(has);
-        is_our_log(file) || has_our_extension || file.ends_with(TIMELINE) || file.ends_with("sources.clines")
-    };
-    files(dir).filter(is_ours).collect()
+    files(dir).filter(|file| is_companion(file) || file.ends_with(SUMMARY)).collect()
+}
+
+/// All of a trace's files but its summary.
+pub fn trace_files(dir: &Path) -> Vec<PathBuf> {
+    files(dir).filter(|file| is_recorded(file) || is_companion(file)).collect()
 }
 
 /// Without this file less is known of the job's end, and nothing is lost.

@@ -10,3 +10,4 @@ pub mod overwrite;
 pub mod program;
 pub mod recording;
 pub mod runtime;
+pub mod task;

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use commtrace_settings::{
-    ClockChoice, DebugLevel, GpuDetail, RankSet, Sampling, Storage,
+    ClockChoice, DebugLevel, GpuDetail, RankSet, Sampling, SitePattern, Storage,
     forward::{PRELOAD, preload},
     parse_choice, parse_layers, parse_max_size, parse_subsystems, parse_switch, variable,
 };
@@ -31,7 +31,7 @@ pub struct Flags {
     /// A name for this launch, the same on every node [COMMTRACE_JOB_ID]
     #[arg(long, value_name = "ID")]
     job_id: Option<OsString>,
-    /// What to record: some of mpi, nccl, rccl, hccl, shmem, ucc, ucx and uct, or all or none; all but uct by default [COMMTRACE_LAYERS]
+    /// What to record: some of torch, mpi, nccl, rccl, hccl, shmem, ucc, ucx and uct, or all or none; all but uct by default [COMMTRACE_LAYERS]
     #[arg(long, value_name = "LIST")]
     layers: Option<OsString>,
     /// What to record of NCCL's and RCCL's work: auto, calls, kernels or proxy; auto by default [COMMTRACE_GPU_DETAIL]
@@ -121,6 +121,7 @@ pub fn checked(name: &str, value: &OsStr) -> Result<OsString> {
         _ if text.trim().is_empty() => Err("the value is empty".into()),
         // Ranks may start in another working directory.
         variable::DIR | variable::SPOOL_DIR => return Ok(path::absolute(without_line_ending(value))?.into()),
+        variable::SITE_DIR => text.parse::<SitePattern>().map(drop),
         variable::RANKS => text.parse::<RankSet>().map(drop),
         variable::MAX_SIZE => parse_max_size(&text).map(drop),
         variable::LAYERS => parse_layers(&text).map(drop),
@@ -128,7 +129,7 @@ pub fn checked(name: &str, value: &OsStr) -> Result<OsString> {
         variable::CLOCK => parse_choice::<ClockChoice>(&text).map(drop),
         variable::GPU_DETAIL => parse_choice::<GpuDetail>(&text).map(drop),
         variable::SAMPLES => parse_choice::<Sampling>(&text).map(drop),
-        variable::CALL_PATHS | variable::DLSYM | variable::NCCL_LOG | variable::PYTHON_SITES => {
+        variable::CALL_PATHS | variable::DLSYM | variable::NCCL_LOG | variable::PYTHON_SITES | variable::SITE => {
             parse_switch(&text).map(drop)
         }
         variable::DEBUG => parse_choice::<DebugLevel>(&text).map(drop),
@@ -158,6 +159,7 @@ impl Settings {
     pub fn environment(&self, dir: &Path, library: &Library) -> Environment {
         let mut environment = self.0.clone();
         environment.insert(variable::DIR, dir.into());
+        environment.extend(super::task::slurm_times().map(|times| (variable::SLURM_TIMES, times.into())));
         environment.insert(PRELOAD, preload::ending_in(&library.path, env::var_os(PRELOAD).as_deref()));
         environment
     }

@@ -4,7 +4,9 @@ pub mod advice;
 mod collectives;
 pub mod diff;
 pub mod findings;
+pub mod jobs;
 mod messages;
+pub mod prometheus;
 mod protocols;
 mod ranks;
 pub mod status;
@@ -55,6 +57,11 @@ pub fn render(report: &Report, style: Style) -> String {
     sections.join("\n")
 }
 
+/// The heading and the verdict, for one of several attempts.
+pub fn render_briefly(report: &Report) -> String {
+    format!("Attempt {}, {}{}", report.attempt, heading(report), waiting::verdict(report))
+}
+
 pub fn print(output: &str) -> anyhow::Result<ExitCode> {
     match std::io::stdout().write_all(output.as_bytes()) {
         // A reader such as `head` has seen enough.
@@ -64,7 +71,7 @@ pub fn print(output: &str) -> anyhow::Result<ExitCode> {
 }
 
 /// Names come from the traced program, and must not steer the terminal.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
 }
 
@@ -83,7 +90,13 @@ fn table(format: &str, rows: impl Iterator<Item = Vec<String>>) -> String {
     table.to_string().lines().map(|line| format!("{}\n", line.trim_end())).collect()
 }
 
+fn local_time(unix_ns: u64) -> String {
+    let moment = jiff::Timestamp::from_nanosecond(unix_ns.into()).unwrap_or_default();
+    jiff::ZonedDateTime::new(moment, jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
+}
+
 fn heading(report: &Report) -> String {
+    let label = report.attempts.get(report.attempt.wrapping_sub(1)).map(|it| it.identity.label());
     let mut facts = vec![
         format!(
             "{}: {} on {}",
@@ -94,6 +107,7 @@ fn heading(report: &Report) -> String {
         time(report.duration_ns),
         counted(report.calls, "call"),
         report.runtime.clone(),
+        label.filter(|it| !it.is_empty()).map(|it| format!("job {it}")).unwrap_or_default(),
     ];
     facts.extend(
         report
@@ -113,13 +127,19 @@ fn attempts(report: &Report) -> String {
         return String::new();
     }
     let row = |attempt: &Attempt| {
-        let start = jiff::Timestamp::from_nanosecond(attempt.start_unix_ns.into()).unwrap_or_default();
+        let ending = match (attempt.failed, attempt.requeued) {
+            (false, _) => "finished",
+            (true, true) => "requeued",
+            (true, false) => "did not finish",
+        };
+        let is_users = attempt.identity.job.as_ref() != Some(&attempt.job_id);
         vec![
             format!("{} {}", if attempt.number == report.attempt { "→" } else { " " }, attempt.number),
-            jiff::ZonedDateTime::new(start, jiff::tz::TimeZone::system()).strftime("%F %T").to_string(),
+            local_time(attempt.start_unix_ns),
             counted(attempt.ranks, "rank"),
-            if attempt.failed { "did not finish" } else { "finished" }.into(),
-            attempt.job_id.clone(),
+            ending.into(),
+            [attempt.title(), attempt.identity.name.clone().unwrap_or_default()].join("  ").trim().into(),
+            if is_users { attempt.job_id.clone() } else { String::new() },
         ]
     };
     let shown = report
@@ -131,7 +151,7 @@ fn attempts(report: &Report) -> String {
     format!(
         "Attempt {} of {total}; pick another with --attempt\n{}{}",
         report.attempt,
-        table("{:<}  {:<}  {:>}  {:<}  {:<}", shown.map(row)),
+        table("{:<}  {:<}  {:>}  {:<}  {:<}  {:<}", shown.map(row)),
         String::from_iter(endings)
     )
 }

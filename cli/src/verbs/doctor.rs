@@ -186,7 +186,7 @@ impl Findings {
     fn settings(&mut self) {
         for (name, value) in env::vars_os().filter(|(_, value)| !value.as_encoded_bytes().trim_ascii().is_empty()) {
             let name = name.to_string_lossy();
-            if variable::ALL.contains(&&*name) {
+            if variable::ALL.contains(&&*name) || variable::WITHOUT_FLAG.contains(&&*name) {
                 match checked(&name, &value) {
                     Ok(value) => self.fact("Setting", format_args!("{name}={}", value.display())),
                     Err(error) => self.problems.push(format!("{name}: {error}")),

@@ -5,7 +5,7 @@ use std::{
     ffi::{OsStr, OsString},
     fs, io, panic,
     path::{Path, PathBuf},
-    process::{Command, ExitCode},
+    process::{Command, ExitCode, ExitStatus},
     time::Duration,
 };
 
@@ -13,7 +13,7 @@ use anyhow::{Result, anyhow, ensure};
 use commtrace_analyzer::{LauncherExit, unix_now};
 use commtrace_settings::{
     command_line::{CommandLine, file_name, find_command},
-    forward::{Invocation, env, open_mpi},
+    forward::{Invocation, env, open_mpi, sbatch_forwards},
     variable,
 };
 
@@ -25,6 +25,7 @@ use crate::{
         job::{self, say},
         overwrite::{self, Overwrite},
         recording::{self, Environment, Settings},
+        task::Task,
     },
     summary,
     time::parse_time,
@@ -77,12 +78,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Ok(job::not_started(&words[0], &kind.into()));
     }
     let library = embedded::unpack()?;
+    let task = Task::here();
+    // Of the copies that a launcher has started, one speaks for all.
+    let speaks = task.as_ref().is_none_or(|task| task.rank == 0);
     let dir = match settings.dir() {
-        Some(dir) => claim(dir, &settings, args.overwrite, args.append)?,
-        None => announce_default_dir(&words)?,
+        Some(dir) => claim(dir, &settings, task.as_ref(), args.overwrite || args.append)?,
+        None => default_dir(&words, task.as_ref())?,
     };
+    if speaks && settings.dir().is_none() {
+        say(format_args!("recording to {}", file_name(dir.as_ref())));
+    }
     let mut overwrite = args.overwrite.then(|| Overwrite::begin(&dir, settings.text(variable::JOB_ID)));
     let earlier_files = HashSet::<PathBuf>::from_iter(directory::recorded_files(&dir));
+    let is_new = |file: &Path| !earlier_files.contains(file);
 
     let environment = settings.environment(&dir, &library);
     let (since, mut watchdog) = (unix_now(), None);
@@ -95,7 +103,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let was_interrupted = ended.as_ref().is_ok_and(|it| it.was_interrupted);
     let ended = ended.map(|it| it.status);
     let exit_code = ended.as_ref().map_or(0, |&status| job::exit_code(status));
-    let recorded = directory::recorded_files(&dir).iter().any(|file| !earlier_files.contains(file));
+    let recorded = directory::recorded_files(&dir).iter().any(|file| is_new(file));
     let exit_code = if was_hung { hang::EXIT_CODE.into() } else { exit_code };
     // How a job ended that recorded nothing would be taken for news of the trace that is there.
     if recorded && (exit_code != 0 || was_interrupted) {
@@ -105,23 +113,44 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     overwrite.into_iter().for_each(Overwrite::finish);
 
-    if !recorded && let Ok(&status) = ended.as_ref() {
+    let submission = ended.as_ref().is_ok_and(ExitStatus::success).then(|| submission(&words)).flatten();
+    if submission == Some(true) {
+        let old = if args.overwrite && !earlier_files.is_empty() { ", beside the old trace" } else { "" };
+        let dir = dir.display();
+        say(format_args!(
+            "the job is submitted, and will record to {dir}{old}; `commtrace report` reads it once it runs"
+        ));
+    } else if submission.is_some() {
+        say(
+            "the job is submitted without this environment, so it is not traced; put `commtrace run` inside its script",
+        );
+    } else if speaks
+        && !recorded
+        && let Ok(&status) = ended.as_ref()
+    {
         let job = EmptyJob { words: &words, settings: &settings, dir: &dir, library: &library, status };
         say(format_args!("the job recorded nothing: {}", job.likely_reason()));
         if args.overwrite && !earlier_files.is_empty() {
             say(format_args!("the trace in {} is still the old one", dir.display()));
         }
     }
-    if recorded {
-        read_trace(&dir, args.no_export);
+    let is_read = recorded && submission.is_none();
+    // The other tasks of a job that has ended well are about to end too.
+    if is_read && task.is_some() && speaks && exit_code == 0 && !args.no_export {
+        summary::wait_for_other_tasks(&dir, &is_new);
     }
-    if recorded
+    // A task that does not speak may have a spool to collect, if its own process did not end well.
+    if is_read && (speaks || exit_code != 0) {
+        read_trace(&dir, args.no_export || !speaks, &is_new);
+    }
+    if is_read
+        && speaks
         && args.open
         && let Err(error) = view::open(&dir)
     {
         say(format_args!("the trace is in {}, but the viewer failed: {error:#}", dir.display()));
     }
-    if !recorded && settings.dir().is_none() {
+    if !recorded && settings.dir().is_none() && submission != Some(true) && task.is_none() {
         // This fails, as it should, if the job put something there.
         let _ = fs::remove_dir(&dir);
     }
@@ -144,13 +173,13 @@ fn job_command(words: &[OsString], environment: &Environment, library: &Path) ->
 }
 
 /// Nothing that goes wrong here, a panic included, may change the job's exit code.
-fn read_trace(dir: &Path, no_export: bool) {
+fn read_trace(dir: &Path, no_export: bool, is_new: &(impl Fn(&Path) -> bool + panic::RefUnwindSafe)) {
     let read = panic::catch_unwind(|| {
         if no_export {
             summary::collect(dir);
             return Ok(());
         }
-        summary::print_and_export(dir)
+        summary::print_and_export(dir, is_new)
     });
     if let Err(error) = read.unwrap_or_else(|_| Err(anyhow!("an internal error"))) {
         say(format_args!("the trace is in {}, but its summary or timeline failed: {error:#}", dir.display()));
@@ -168,11 +197,11 @@ fn refuse_recursion(command: &OsStr) -> Result<()> {
     Ok(())
 }
 
-fn claim(dir: PathBuf, settings: &Settings, overwrite: bool, append: bool) -> Result<PathBuf> {
+fn claim(dir: PathBuf, settings: &Settings, task: Option<&Task>, may_hold_trace: bool) -> Result<PathBuf> {
     ensure!(dir.is_dir() || !dir.exists(), "{} is not a directory", dir.display());
     overwrite::finish_abandoned(&dir);
     ensure!(
-        overwrite || append || !directory::holds_another_job(&dir, settings.text(variable::JOB_ID)),
+        may_hold_trace || !directory::holds_another_job(&dir, settings.text(variable::JOB_ID), task),
         "{} already holds a trace; add --overwrite to replace it, or --append to add an attempt",
         dir.display()
     );
@@ -181,9 +210,15 @@ fn claim(dir: PathBuf, settings: &Settings, overwrite: bool, append: bool) -> Re
     Ok(dir)
 }
 
-fn announce_default_dir(words: &[OsString]) -> Result<PathBuf> {
-    let program = CommandLine::read(words).programs.first().copied().unwrap_or(0);
-    let dir = directory::create_default(&file_name(&words[program]))?;
-    say(format_args!("recording to {}", file_name(dir.as_ref())));
-    Ok(dir)
+fn default_dir(words: &[OsString], task: Option<&Task>) -> Result<PathBuf> {
+    let program = file_name(&words[CommandLine::read(words).programs.first().copied().unwrap_or(0)]);
+    task.map_or_else(|| directory::create_default(&program), |task| directory::default_of_task(&program, task))
+}
+
+/// For an `sbatch` that returns before its job runs: whether that job is traced.
+fn submission(words: &[OsString]) -> Option<bool> {
+    let sbatch =
+        &words[*CommandLine::read(words).programs.first().filter(|&&at| file_name(&words[at]) == "sbatch")?..];
+    (!sbatch.iter().any(|word| ["--wait", "-W", "--test-only"].iter().any(|it| word == it)))
+        .then(|| sbatch_forwards(sbatch))
 }

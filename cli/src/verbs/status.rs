@@ -9,7 +9,10 @@ use std::{
 
 use commtrace_analyzer::check::{State, Status};
 
-use crate::{input::Paths, text};
+use crate::{
+    input::{Choice, Paths},
+    text,
+};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -18,12 +21,14 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 pub struct Args {
     #[command(flatten)]
     paths: Paths,
-    /// Which attempt to read, counted from 1 [default: the last]
-    #[arg(long, value_name = "N")]
-    attempt: Option<usize>,
+    #[command(flatten)]
+    choice: Choice,
     /// Print every rank, as one line of JSON
     #[arg(long)]
     json: bool,
+    /// Print metrics in the text format of Prometheus, as for node_exporter's text files
+    #[arg(long, conflicts_with_all = ["json", "watch"])]
+    prometheus: bool,
     /// Show it again every second, until every rank has ended
     #[arg(long)]
     watch: bool,
@@ -33,7 +38,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (paths, mut was_running) = (args.paths.resolve()?, false);
     loop {
         let started = Instant::now();
-        let status = Status::of(&paths, args.attempt)?;
+        let status = Status::of(&paths, args.choice.newest(&paths)?)?;
+        if args.prometheus {
+            return text::print(&text::prometheus::render(&status, &std::path::absolute(&paths[0])?.to_string_lossy()));
+        }
         let output = if args.json { serde_json::to_string(&status)? + "\n" } else { text::status::render(&status) };
         if !args.watch {
             return text::print(&output);

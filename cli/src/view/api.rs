@@ -86,8 +86,11 @@ pub fn routes(catalogue: Catalogue) -> Router {
             Ok(Json(json!({"names": shelf.catalogue.names(), "searched": shelf.catalogue.searched()})).into_response())
         })
     };
+    let jobs =
+        |State(shelf): State<Arc<Shelf>>| in_background(move || Ok(Json(shelf.catalogue.jobs()?).into_response()));
     Router::new()
         .route("/list", get(list))
+        .route("/jobs", get(jobs))
         .route("/about", of_entry(Request::about))
         .route("/findings", of_entry(Request::findings))
         .route("/summary", of_entry(|request| Ok(Json(&*request.summary()?).into_response())))

@@ -11,6 +11,11 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use commtrace_analyzer::{Dataset, INDEX_EXTENSION, Trace, traces_under};
 
+use crate::{
+    launch::directory::SUMMARY,
+    site::{Listing, summaries::JobRow},
+};
+
 pub struct Catalogue {
     given: Vec<PathBuf>,
     roots: Vec<PathBuf>,
@@ -57,6 +62,17 @@ impl Catalogue {
         names
     }
 
+    /// Each job's path is its name here. The parts of one job, on several nodes' disks, are no jobs.
+    pub fn jobs(&self) -> Result<Listing> {
+        if self.entries.lock().unwrap_or_else(PoisonError::into_inner).values().any(|paths| paths.len() > 1) {
+            return Ok(Listing::default());
+        }
+        let is_inside = |row: &JobRow| self.stamp(row.path.as_ref(), &mut DefaultHasher::new()).is_ok();
+        let mut listing = Listing::under(&self.given, is_inside)?;
+        listing.jobs.iter_mut().for_each(|row| row.path = name_of(row.path.as_ref()));
+        Ok(listing)
+    }
+
     /// `None` if there is none of that name.
     pub fn find(&self, name: &str) -> Option<Result<Version>> {
         let known = || self.entries.lock().unwrap_or_else(PoisonError::into_inner).get(name).cloned();
@@ -88,9 +104,12 @@ impl Catalogue {
                 "{} is a link to a file outside the given paths; name that file's directory too",
                 file.display()
             );
-            // Reading a trace stores its source lines and its index beside it, each first under a hidden name.
+            // Reading a trace stores its source lines, its index and its summary beside it, each first under a hidden name.
             let is_hidden = file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".commtrace-"));
-            if !is_hidden && file.extension().is_none_or(|it| it != "clines" && it != INDEX_EXTENSION) {
+            if !is_hidden
+                && !file.ends_with(SUMMARY)
+                && file.extension().is_none_or(|it| it != "clines" && it != INDEX_EXTENSION)
+            {
                 (file, about.len(), about.modified().ok()).hash(stamp);
             }
         }

@@ -4,6 +4,7 @@ mod callback_scope;
 mod fast_path;
 mod location;
 mod names;
+mod network;
 mod process;
 mod pulse;
 pub mod python_audit;

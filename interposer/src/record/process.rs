@@ -14,15 +14,17 @@ use std::{
 };
 
 use commtrace_format::{
-    BlockKind, Buffer, ChunkHeader, Definition, FunctionId, FunctionTable, LocationId, Milestone, PathTree, ProcessId,
-    Samples, SamplesHeader, SamplingRefusal, Site, StorageEvent, Termination, TerminationCause, frame_head,
+    BlockKind, Buffer, ChunkHeader, Definition, FunctionId, FunctionTable, LocationId, Milestone, PathTree,
+    PortReading, ProcessId, Samples, SamplesHeader, SamplingRefusal, Site, StorageEvent, Termination, TerminationCause,
+    frame_head,
 };
-use commtrace_settings::{Sampling, SpoolReason, Storage, launcher_rank};
+use commtrace_settings::{Sampling, SpoolReason, Storage, is_private_mount, launcher_rank};
 use crossbeam_queue::SegQueue;
 use rustc_hash::FxHashSet;
 
 use super::{
     location::{IdleLocation, Location},
+    network::Network,
     pulse::{self, Pulses},
     sampler::SampleSink,
     termination,
@@ -75,6 +77,7 @@ pub struct Process {
     defined_keys: Mutex<FxHashSet<u64>>,
     location_count: AtomicU32,
     pub pulses: Pulses,
+    network: Mutex<Option<Network>>,
     /// When the pulse thread is to look at the free space again, before the next second.
     tends_soon: AtomicBool,
     started_ns: u64,
@@ -200,6 +203,10 @@ fn pulse(is_last: bool) -> Next {
     let for_samples = process.sample(is_last);
     let is_new_second = is_last || process.pulses.beat();
     is_last.then(|| process.pulses.beat_last());
+    if is_new_second {
+        let position = process.pulses.locations().map(|it| it.position()).fold(0, u64::wrapping_add);
+        process.read_ports(|network| network.read_if_due(position));
+    }
     if !is_new_second && !process.tends_soon.load(Ordering::Relaxed) {
         return for_samples;
     }
@@ -228,7 +235,8 @@ fn move_spool(is_last: bool) -> Next {
 fn needs_spool() -> bool {
     let (config, sharers) = (config(), store::sharers_at_start());
     // A file server may not answer, and then the job must not wait for it.
-    let asked = || sleeper::ask(move || SpoolReason::of(&config.dir, sharers).is_some(), Duration::from_secs(2));
+    let directory = config.dir.path();
+    let asked = || sleeper::ask(move || SpoolReason::of(directory, sharers).is_some(), Duration::from_secs(2));
     config.storage == Storage::Network || config.storage == Storage::Auto && asked().unwrap_or(true)
 }
 
@@ -247,7 +255,7 @@ impl Process {
         stop::announce_with(&(mark_milestone as fn(Milestone)));
         threads::prepare(pulse, move_spool);
         let process = with_own_descriptors(|| Self::open(on_network)).inspect_err(|error| {
-            let directory = config.dir.display();
+            let directory = config.dir.path().display();
             warn_of_storage(format_args!("cannot write in {directory}, so nothing is recorded: {error}"));
         });
         let process = process.ok().flatten();
@@ -265,7 +273,7 @@ impl Process {
         description.clock = clock::choose(config.clock).into();
         description.samples = clock::calibrate();
         let name = format!("{}-{}-{:016x}", description.host.replace('/', "_"), description.pid, id.0);
-        let stem = config.dir.join(&name);
+        let stem = config.dir.path().join(&name);
         let store = Store::new(id, stem.clone());
 
         let (buffer_stem, output) = if on_network {
@@ -274,16 +282,17 @@ impl Process {
                 let directory = config.spool_dir.display();
                 warn_of_storage(format_args!("cannot write in {directory}, so a kill would lose calls: {error}"));
             }
+            description.has_private_spool = is_private_mount(&spool.directory);
             description.spool =
                 Some(commtrace_format::Spool { directory: spool.directory.clone().into_os_string().into_vec() });
             (spool.directory.join(name), Output::Network(spool.into(), Mutex::new(Mover::new(store, stem)).into()))
         } else {
-            std::fs::create_dir_all(&config.dir)?;
+            config.dir.create()?;
             (stem, Output::Local(Mutex::new(store).into()))
         };
         let mode = if on_network { "network" } else { "local" };
         debug!(Info, Init, "recording with the {} clock", description.clock);
-        debug!(Info, File, "writing to {} in {mode} mode", config.dir.display());
+        debug!(Info, File, "writing to {} in {mode} mode", config.dir.path().display());
 
         let process = Self {
             id,
@@ -294,6 +303,7 @@ impl Process {
             defined_keys: Mutex::default(),
             location_count: AtomicU32::new(0),
             pulses: Pulses::default(),
+            network: Network::start().into(),
             tends_soon: AtomicBool::new(false),
             started_ns: description.samples[0].monotonic_ns,
             idle_locations: SegQueue::new(),
@@ -387,6 +397,12 @@ impl Process {
         fork_lock::between_forks(step).unwrap_or(Next::Sample)
     }
 
+    /// For the pulse thread.
+    fn read_ports(&self, read: impl FnOnce(&mut Network) -> Option<PortReading>) {
+        let reading = lock(&self.network).as_mut().filter(|_| !stop::has_stopped()).and_then(read);
+        reading.map(|reading| self.define(&Definition::Ports(reading)));
+    }
+
     /// In a file if there is space for one, and else in memory.
     pub fn new_buffer(&self) -> Option<Buffer> {
         if !self.is_own() {
@@ -427,7 +443,7 @@ impl Process {
         if let Some(cause) = termination::of_exit(status) {
             self.define(&Definition::Termination(Termination { cause, at: clock::now() }));
         }
-        with_own_descriptors(|| self.sample(true));
+        with_own_descriptors(|| (self.sample(true), self.read_ports(Network::read)));
         // The pulses of a short life say nothing.
         if clock::sample().monotonic_ns.saturating_sub(self.started_ns) > 2 * pulse::PERIOD_NS {
             let pulses = with_own_descriptors(|| self.pulses.beat_last());

@@ -18,7 +18,8 @@ pub(super) fn note(pid: u32, signal: u32) -> Option<()> {
     let unix_ns = clock::sample().unix_ns;
     let write = move || {
         let (name, id) = trace_of(pid)?;
-        let (path, mut block) = (config().dir.join(format!("{name}.signalled.{FILE_EXTENSION}")), Vec::new());
+        config().dir.create().ok()?;
+        let (path, mut block) = (config().dir.path().join(format!("{name}.signalled.{FILE_EXTENSION}")), Vec::new());
         Definition::Signalled { unix_ns }.write(id, &mut block);
         let file = std::fs::File::create_new(path).ok()?;
         without_write_signals(|| std::io::Write::write_all(&mut &file, &block)).ok()

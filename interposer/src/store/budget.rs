@@ -68,7 +68,7 @@ pub struct Budget {
 impl Budget {
     pub fn of_trace() -> Self {
         let earlier = EarlierAttempts { before: SystemTime::now(), bytes: 0, next_count: Some(Instant::now()) };
-        Self::new(config().dir.clone(), config().max_size.map_or(Kind::Trace(earlier), Kind::Fixed))
+        Self::new(config().dir.path().into(), config().max_size.map_or(Kind::Trace(earlier), Kind::Fixed))
     }
 
     pub fn of_spool() -> Self {

@@ -178,7 +178,7 @@ impl Store {
     }
 
     pub fn tell_failure(&mut self, error: &io::Error) {
-        let directory = config().dir.display();
+        let directory = config().dir.path().display();
         warn_of_storage(format_args!("cannot write the trace in {directory}, so calls are being lost: {error}"));
         self.note(StorageEvent::Failed(error.raw_os_error().unwrap_or(libc::EIO)));
     }
@@ -195,6 +195,10 @@ impl Store {
 
     fn append_definition(&mut self, head: &[u8], payload: &[u8]) -> io::Result<()> {
         let definition = Definition::parse(payload);
+        if let Some(Definition::Ports(_)) = definition {
+            self.append_samples(head, payload);
+            return Ok(());
+        }
         if let Some(Definition::Function(function)) = &definition {
             self.functions.insert(function.id, Arc::new(function.into()));
         }

@@ -40,6 +40,7 @@ pub struct Mover {
     /// The second of wall time in which they were last made.
     copied_at: Option<u64>,
     has_directory: bool,
+    is_refused: bool,
     all_written: bool,
     is_done: bool,
 }
@@ -66,6 +67,7 @@ impl Mover {
             copies: BTreeMap::new(),
             copied_at: None,
             has_directory: false,
+            is_refused: false,
             all_written: true,
             is_done: false,
         }
@@ -85,9 +87,11 @@ impl Mover {
     }
 
     fn move_all(&mut self, spool: &Spool, buffers: &Buffers, is_asked: bool) -> Next {
-        if !self.has_directory {
-            self.has_directory =
-                fs::create_dir_all(&config().dir).inspect_err(|error| self.store.tell_failure(error)).is_ok();
+        if !self.has_directory && !self.is_refused {
+            self.has_directory = config().dir.create().inspect_err(|error| self.store.tell_failure(error)).is_ok();
+        }
+        if !self.has_directory && !config().dir.is_trusted() {
+            return self.discard_all(spool);
         }
         let is_exiting = spool.is_exiting();
         let copies_are_due =
@@ -119,6 +123,18 @@ impl Mover {
         }
         self.is_done = true;
         spool.end_exit();
+        Next::Second
+    }
+
+    /// For a directory that another user may be able to read. Its first blocks are gone then, so it is not tried again.
+    fn discard_all(&mut self, spool: &Spool) -> Next {
+        self.is_refused = true;
+        std::iter::from_fn(|| spool.take()).for_each(|batch| spool.release(batch));
+        if spool.is_exiting() {
+            let _ = fs::remove_dir_all(&spool.directory);
+            self.is_done = true;
+            spool.end_exit();
+        }
         Next::Second
     }
 

@@ -23,7 +23,7 @@ impl RuntimeLog {
     pub fn of(library: &Library) -> Option<Self> {
         let name =
             log_name(library, &identity::host_name(), std::process::id()).filter(|_| config().keeps_runtime_log)?;
-        Some(Self { path: config().dir.join(name), bytes: 0 })
+        Some(Self { path: config().dir.path().join(name), bytes: 0 })
     }
 
     /// Keeps its start and its end if it takes more than `most`, and then returns true. The runtime goes on writing

@@ -97,6 +97,11 @@ fn is_of_kind(head: &[u8], kind: BlockKind) -> bool {
     Block::parse(head).is_ok_and(|block| block.kind == Some(kind))
 }
 
+fn is_optional(head: &[u8], payload: &[u8]) -> bool {
+    is_of_kind(head, BlockKind::Samples)
+        || is_of_kind(head, BlockKind::Definition) && matches!(Definition::parse(payload), Some(Definition::Ports(_)))
+}
+
 impl Spool {
     pub fn new(process: ProcessId, directory: PathBuf) -> Self {
         let state = State {
@@ -139,8 +144,8 @@ impl Spool {
         let mut state = lock(&self.state);
         let held = state.held();
         state.budget.before_writing(length, held);
-        // Samples give way to calls.
-        if is_of_kind(head, BlockKind::Samples) && state.backlog + length > state.max_backlog() / 2 {
+        // Samples and network counters give way to calls. The pulse thread writes them, and must not wait.
+        if is_optional(head, payload) && state.backlog + length > state.max_backlog() / 2 {
             return true;
         }
         while state.backlog > 0 && state.backlog + length > state.max_backlog() + extra {

@@ -8,8 +8,10 @@ use commtrace_settings::{
 };
 use once_cell::race::OnceBox;
 
+use super::trace_directory::TraceDirectory;
+
 pub struct Config {
-    pub dir: PathBuf,
+    pub dir: TraceDirectory,
     pub layers: Layers,
     /// `None` for a share of the job's budget.
     pub max_size: Option<u64>,
@@ -48,10 +50,20 @@ impl Config {
             std::path::absolute(&path).unwrap_or(path)
         };
         read(variable::DLSYM, settings::parse_switch, &mut problems);
+        let mut layers =
+            read(variable::LAYERS, settings::parse_layers, &mut problems).unwrap_or_else(settings::default_layers);
+        let mut dir = TraceDirectory::Given(path(variable::DIR, settings::DEFAULT_DIR));
+        if value(variable::SITE_DIR).is_some() && value(variable::DIR).is_none() {
+            let is_wanted = read(variable::SITE, settings::parse_switch, &mut problems).unwrap_or(true);
+            // A pattern that is wrong must not put a trace into each user's working directory.
+            match is_wanted.then(|| read(variable::SITE_DIR, str::parse, &mut problems)).flatten() {
+                Some(pattern) => dir = TraceDirectory::Site(pattern, Default::default()),
+                None => layers = Layers::default(),
+            }
+        }
         Self {
-            dir: path(variable::DIR, settings::DEFAULT_DIR),
-            layers: read(variable::LAYERS, settings::parse_layers, &mut problems)
-                .unwrap_or_else(settings::default_layers),
+            dir,
+            layers,
             max_size: read(variable::MAX_SIZE, settings::parse_max_size, &mut problems),
             ranks: read(variable::RANKS, |text| Ok((text.parse()?, text.trim().into())), &mut problems),
             job_id: read(variable::JOB_ID, |text| Ok(text.trim().into()), &mut problems).unwrap_or_default(),

@@ -7,7 +7,7 @@ use std::{
 };
 
 use commtrace_format::{Process, ProcessId};
-use commtrace_settings::{launch_id, launcher_rank, launcher_size};
+use commtrace_settings::{batch_job, launch_id, launcher_rank, launcher_size};
 
 use super::config::config;
 
@@ -51,6 +51,7 @@ pub fn describe() -> Process {
         library_version: env!("CARGO_PKG_VERSION").into(),
         job_id: config().job_id.clone(),
         launch_id: launch_id().unwrap_or_default(),
+        batch: batch_job().map(Box::new),
         launcher_rank: launcher_rank(),
         launcher_size: launcher_size(),
         traced_ranks: config().ranks.as_ref().map(|(_, text)| text.clone()).unwrap_or_default(),

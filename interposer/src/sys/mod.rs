@@ -17,6 +17,7 @@ pub mod memory;
 pub mod objects;
 pub mod panics;
 pub mod perf;
+pub mod ports;
 pub mod sleeper;
 pub mod stack;
 pub mod stop;
@@ -24,6 +25,7 @@ pub mod task;
 pub mod thread_key;
 pub mod thread_slot;
 pub mod threads;
+pub mod trace_directory;
 
 pub use cache::HandleCache;
 pub use hash::hash;

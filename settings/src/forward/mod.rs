@@ -51,7 +51,11 @@ impl Invocation {
     }
 
     fn settings(&self) -> Vec<(&'static str, OsString)> {
-        variable::ALL.into_iter().filter_map(|name| Some((name, self.get(name)?.into()))).collect()
+        variable::ALL
+            .into_iter()
+            .chain(variable::WITHOUT_FLAG)
+            .filter_map(|name| Some((name, self.get(name)?.into())))
+            .collect()
     }
 
     /// Whether it would have had an `LD_PRELOAD` untraced.
@@ -121,6 +125,11 @@ impl Role {
             Self::Rank => {}
         }
     }
+}
+
+/// Whether the job that this `sbatch` submits gets the caller's variables.
+pub fn sbatch_forwards(words: &[OsString]) -> bool {
+    slurm::sbatch_forwards(Invocation::here(words.into()))
 }
 
 /// What this process would have inherited, had its launcher forwarded no `LD_PRELOAD`.

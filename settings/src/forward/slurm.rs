@@ -127,6 +127,15 @@ pub(super) fn amend_srun(invocation: &mut Invocation, library: &Path) {
     }
 }
 
+pub(super) fn sbatch_forwards(mut invocation: Invocation) -> bool {
+    let mut has_all = true;
+    visit_values(&mut invocation, &["SBATCH_EXPORT"], ("--export", "--export"), |text| {
+        has_all = List::read(text).has_all();
+        None
+    });
+    has_all
+}
+
 /// A job that is submitted with a clean environment is not part of the one that is traced, and stays untraced.
 pub(super) fn amend_sbatch(invocation: &mut Invocation, library: &Path) {
     let has_own_preload = invocation.has_own_preload(library);

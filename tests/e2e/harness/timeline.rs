@@ -18,7 +18,7 @@ const FLOWS: &str = "
 const COUNTERS: &str = "
     SELECT rank.name AS rank, track.name, CAST(value AS INTEGER) AS value
     FROM counter JOIN track ON track.id = track_id JOIN track AS rank ON rank.id = track.parent_id
-    ORDER BY ts, counter.id";
+    WHERE rank.name != 'Network' ORDER BY ts, counter.id";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slice {

@@ -1,11 +1,12 @@
 // The traces and datasets under the given paths, and the ranks of one.
 import { useEffect, useState } from 'preact/hooks';
-import { get, reason, type About, type Finding, type Listing } from '../api';
+import { get, reason, type About, type Finding, type JobRow, type Listing } from '../api';
 import { Notice, Pending, type Loaded } from '../loading';
 import { link, type Place } from '../place';
 import { RankTree } from '../RankTree';
 import type { Subject } from '../subject';
 import { count, counted, time } from '../units';
+import { Jobs } from './Jobs';
 
 interface Row {
   about?: About;
@@ -104,54 +105,64 @@ export function Overview({ listing: { names, searched }, place, name, about, sub
   const where = searched.map((path) => (path === '.' ? 'the current directory' : path)).join(', ');
   if (name === undefined) {
     return (
-      <Notice title="No trace or dataset here">
-        <p>There is none in {where}, or up to three directories down.</p>
-        <p>
-          Record a job with <code>commtrace run -- mpirun -np 4 ./app</code>, and load this page again.
-        </p>
-      </Notice>
+      <main class="page">
+        <Notice title="No trace or dataset here">
+          <p>There is none in {where}, or up to three directories down.</p>
+          <p>
+            Record a job with <code>commtrace run -- mpirun -np 4 ./app</code>, and load this page again.
+          </p>
+        </Notice>
+        <Jobs summaryOf={() => undefined} />
+      </main>
     );
   }
   const linkTo = (other: string, page: string) =>
     link({ page, name: other }, other === name ? place : { theme: place.theme });
+  const summaryOf = ({ path, attempt }: JobRow) =>
+    names.includes(path)
+      ? link({ page: 'summary', name: path, attempt: String(attempt) }, { theme: place.theme })
+      : undefined;
   return (
     <main class="page overview">
-      <section class="card">
-        <h2>Traces and datasets</h2>
-        <p class="faint">Under {where}</p>
-        <table>
-          <thead>
-            <tr>
-              <th>Name</th>
-              <th>Kind</th>
-              <th class="number">Ranks</th>
-              <th class="number">Duration</th>
-              <th>Operator</th>
-              <th>Findings</th>
-              <th />
-            </tr>
-          </thead>
-          <tbody>
-            {names.map((it) => {
-              const row = rows.get(it) ?? {};
-              return (
-                <tr key={it} aria-current={it === name}>
-                  <td class="wraps">
-                    <a class="chooses" href={linkTo(it, 'overview')}>
-                      {it}
-                    </a>
-                  </td>
-                  <Cells row={row} />
-                  <td class="actions">
-                    {row.about?.is_trace && <a href={linkTo(it, 'summary')}>Summary</a>}
-                    {row.about && <a href={linkTo(it, 'graph')}>DAG</a>}
-                  </td>
-                </tr>
-              );
-            })}
-          </tbody>
-        </table>
-      </section>
+      <div class="lists">
+        {names.length > 1 && <Jobs summaryOf={summaryOf} />}
+        <section class="card" aria-label="Traces and datasets">
+          <h2>Traces and datasets</h2>
+          <p class="faint">Under {where}</p>
+          <table>
+            <thead>
+              <tr>
+                <th>Name</th>
+                <th>Kind</th>
+                <th class="number">Ranks</th>
+                <th class="number">Duration</th>
+                <th>Program</th>
+                <th>Findings</th>
+                <th />
+              </tr>
+            </thead>
+            <tbody>
+              {names.map((it) => {
+                const row = rows.get(it) ?? {};
+                return (
+                  <tr key={it} aria-current={it === name}>
+                    <td class="wraps">
+                      <a class="chooses" href={linkTo(it, 'overview')}>
+                        {it}
+                      </a>
+                    </td>
+                    <Cells row={row} />
+                    <td class="actions">
+                      {row.about?.is_trace && <a href={linkTo(it, 'summary')}>Summary</a>}
+                      {row.about && <a href={linkTo(it, 'graph')}>DAG</a>}
+                    </td>
+                  </tr>
+                );
+              })}
+            </tbody>
+          </table>
+        </section>
+      </div>
       <aside class="card">
         <h2>Ranks</h2>
         <p class="faint wraps">Of {name}, for the DAG and for Perfetto</p>

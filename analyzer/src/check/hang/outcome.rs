@@ -24,7 +24,10 @@ use crate::{
 const SLOWEST_EXIT: u64 = 10 * SECOND;
 
 impl Conclusion {
-    fn new(job: &Job, outcome: Outcome, verdict: String) -> Self {
+    fn new(job: &Job, outcome: Outcome, mut verdict: String) -> Self {
+        if job.attempts[job.attempt - 1].requeued && outcome != Outcome::Finished {
+            verdict += " It was then requeued.";
+        }
         let (attempt, attempts, is_in_order) = (job.attempt, job.attempts.clone(), outcome == Outcome::Finished);
         Self { outcome, verdict, attempt, attempts, stalled_ns: 0, is_in_order, cause: None }
     }
@@ -143,7 +146,9 @@ pub(super) fn conclude(case: Case, unexplained: Unexplained, check: &mut Check) 
         }
         _ => format!("The job {}", hung(job_state, silence_ns)),
     };
-    let verdict = format!("{opening} {}", cause.message);
+    let limit = time_limit(job_state).filter(|_| outcome == Outcome::Hung);
+    let limit = limit.map_or(String::new(), |it| format!(" It ended at its time limit of {it}."));
+    let verdict = format!("{opening} {}{limit}", cause.message);
     let blame = Blame { site: cause.sites.first().cloned(), message: cause.message, culprits: cause.culprits };
     Conclusion { stalled_ns, cause: Some(blame), ..Conclusion::new(job, outcome, verdict) }
 }
@@ -184,7 +189,8 @@ fn unfinished(case: &Case, unexplained: &Unexplained) -> Conclusion {
     let (is_live, quiet_ns) = (job_state.is_live(), job_state.end().since(job_state.progress));
     let is_quiet = quiet_ns >= MIN_STANDSTILL;
     let is_suspended = is_live && job_state.all.iter().all(|it| it.life.is_stopped || !it.life.is_running);
-    let interruption = interruption(job_state);
+    let at_limit = time_limit(job_state).map(|it| format!("The job was ended at its time limit of {it}"));
+    let interruption = at_limit.or_else(|| interruption(job_state));
     let was_interrupted = interruption.is_some();
     let (outcome, opening) = match interruption {
         _ if case.has_timed_out => (Outcome::Hung, "The job ran into its timeout".into()),
@@ -212,6 +218,11 @@ fn unfinished(case: &Case, unexplained: &Unexplained) -> Conclusion {
             .push("If one rank died and MPICH's launcher ended the rest at once, that would look the same.".into());
     }
     Conclusion { is_in_order, ..Conclusion::new(job, outcome, sentences.join(" ")) }
+}
+
+/// The limit, if it ended the job.
+fn time_limit(job_state: &JobState) -> Option<String> {
+    job_state.inspectors.job.exceeded_time_limit_ns().filter(|_| !job_state.is_live()).map(time)
 }
 
 fn interruption(job_state: &JobState) -> Option<String> {

@@ -6,6 +6,7 @@ mod checkpoints;
 mod counters;
 mod critical_path;
 mod extent;
+mod network;
 mod output;
 mod pass;
 mod proto;
@@ -190,6 +191,7 @@ impl Export<'_> {
         let check = self.answers.check.get_or_insert_with(|| Check::for_export(job, progress));
         write_findings(&mut root, job, &check.findings, selection.window);
         root.flush();
+        network::write_network(&mut root, job, selection);
         samples::write_samples(job, selection, &output);
         let duration = |time: Nanos| Duration::from_nanos(time.since(Nanos(0)));
         let shortest = Duration::from_nanos(selection.shortest_ns);

@@ -11,6 +11,8 @@ use crate::{
 const ROOT: u64 = 1;
 pub(crate) const FINDINGS: u64 = 2;
 pub(crate) const CRITICAL_PATH: u64 = 3;
+/// No rank's track has an id whose bits 2 to 26 are zero.
+const NETWORK: u64 = 1 << 27;
 const LAYER_BITS: u32 = 4;
 
 /// A rank's tracks, in the order they are shown.
@@ -95,6 +97,19 @@ pub(crate) fn findings() -> TrackDescriptor {
 
 pub(crate) fn critical_path() -> TrackDescriptor {
     at_top(CRITICAL_PATH, "Critical path")
+}
+
+pub(crate) fn network() -> TrackDescriptor {
+    at_top(NETWORK, "Network")
+}
+
+pub(crate) fn port_uuid(number: u64) -> u64 {
+    NETWORK * (number + 2)
+}
+
+pub(crate) fn port(number: u64, name: String, is_bytes: bool) -> TrackDescriptor {
+    let counter = Some(CounterDescriptor { unit: is_bytes.then_some(UNIT_BYTES) });
+    TrackDescriptor { parent: Some(NETWORK), counter, ..at_top(port_uuid(number), &name) }
 }
 
 pub(crate) fn root() -> TrackDescriptor {

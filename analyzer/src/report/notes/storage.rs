@@ -27,11 +27,15 @@ pub(crate) fn add(notes: &mut Notes) {
     let tail = |profile: &Profile| {
         let trace = &profile.member.trace;
         (!trace.has_tail() && !lacks_thread(profile) && !trace.has_stopped_recording())
-            .then(|| (cause_of_missing_tail(trace), 0))
+            .then(|| ((cause_of_missing_tail(trace), trace.description.has_private_spool), 0))
     };
     by_cause(notes, tail, |ranks, _, cause| match cause {
-        Some(cause) => format!("The tail of {ranks} may be missing: {cause}."),
-        None => format!(
+        (Some(cause), _) => format!("The tail of {ranks} may be missing: {cause}."),
+        (None, true) => format!(
+            "The tail of {ranks}, about a second, may be missing: it was in a spool that is private to the job, and is lost \
+             when the job ends."
+        ),
+        (None, false) => format!(
             "The tail of {ranks}, about a second, may be missing: it is on the node. A report run there collects it."
         ),
     });

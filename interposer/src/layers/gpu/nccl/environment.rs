@@ -66,9 +66,11 @@ fn change_settings() {
 
 /// NCCL puts the pid in place of `%p`, so that a child which only inherits the name does not overwrite the file.
 fn log_file() -> Vec<u8> {
-    let _ = fs::create_dir_all(&config().dir);
+    if config().dir.create().is_err() && !config().dir.is_trusted() {
+        return b"/dev/null".into();
+    }
     let directory =
-        config().dir.as_os_str().as_bytes().split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%%"[..]);
+        config().dir.path().as_os_str().as_bytes().split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%%"[..]);
     let unique = hash((std::process::id(), std::time::SystemTime::now())) as u32;
     [directory, format!("/%h-%p-{unique:08x}{LOG_SUFFIX}").into_bytes()].concat()
 }
