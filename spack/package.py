@@ -1,7 +1,8 @@
 """commtrace for Spack. docs/install.md says how to use it."""
 
-from spack.package import depends_on, license, requires, version
 from spack_repo.builtin.build_systems.cmake import CMakePackage
+
+from spack.package import depends_on, license, requires, version
 
 
 class Commtrace(CMakePackage):

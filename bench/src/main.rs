@@ -40,7 +40,7 @@ enum Benchmark {
     Sampling,
     /// What tracing adds to a step of PyTorch, and to a collective
     Torch {
-        #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u8).range(1..))]
+        #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
         launches: u8,
         /// Only the loops whose name contains this
         #[arg(long, default_value = "")]

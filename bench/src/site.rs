@@ -34,14 +34,22 @@ fn start_up(commtrace: &Path, dir: &Path) -> Result<()> {
     let library = output(Command::new(commtrace).arg("lib"))?;
     let [plain, added, _] = in_turns(|| Command::new("/bin/true"), library.trim_end(), dir, 2000)?;
     println!("/bin/true takes {:.2} ms, and {:.2} ms more in site mode", 1e3 * plain, 1e3 * added);
-    let make = || {
-        let (programs, mut make) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("programs"), Command::new("make"));
-        make.args(["--silent", "--always-make", "CC=mpicc.openmpi", "CFLAGS=-O2 -g -w"]).current_dir(dir);
-        make.arg(format!("VPATH={}", programs.display())).args(["loop.o", "ucx_loop.o", "ping_pong", "pauses.o"]);
-        make
-    };
-    let [plain, _, ratio] = in_turns(make, library.trim_end(), dir, 100)?;
-    println!("A build of four small files takes {:.0} ms, and {:.1}% more", 1e3 * plain, 100.0 * (ratio - 1.0));
+    // The cost is for each process, so it weighs more where files are small.
+    for (programs, targets, rounds) in [
+        ("programs", &["loop.o", "ucx_loop.o", "ping_pong", "pauses.o"][..], 30),
+        ("../tests/programs", &["check/faults.o", "check/legal.o", "endings/endings.o"], 20),
+    ] {
+        let make = || {
+            let (programs, mut make) = (Path::new(env!("CARGO_MANIFEST_DIR")).join(programs), Command::new("make"));
+            let flags = concat!("CFLAGS=-O2 -g -w -I", env!("CARGO_MANIFEST_DIR"), "/../include");
+            make.args(["--silent", "--always-make", "CC=mpicc.openmpi", flags, "OUTPUT_OPTION=-o object.o"]);
+            make.arg(format!("VPATH={}", programs.display())).args(targets).current_dir(dir);
+            make
+        };
+        let [plain, _, ratio] = in_turns(make, library.trim_end(), dir, rounds)?;
+        let (files, slower) = (targets.len(), 100.0 * (ratio - 1.0));
+        println!("A build of {files} files takes {:.0} ms, and {slower:.1}% more", 1e3 * plain);
+    }
     Ok(())
 }
 

@@ -7,32 +7,35 @@ use std::{
     io::{BufRead, BufReader, Write},
     path::Path,
     process::{Child, ChildStdout, Command, Stdio},
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
 
 use crate::{median, output, tools};
 
-const ROUNDS: usize = 30;
+const ROUNDS: usize = 40;
+const WARM_UP: Duration = Duration::from_secs(11);
 const TRACED: usize = 2;
 
-/// A name, the arguments of `torch_loop.py`, the ranks, and the fewest collectives of one rank in a batch.
-const LOOPS: [(&str, [&str; 2], usize, usize); 5] = [
-    ("DDP step, width 512, 2 ranks", ["512", "gloo"], 2, 6),
-    ("DDP step, width 512, 1 rank", ["512", "gloo"], 1, 6),
-    ("DDP step, width 256, 1 rank", ["256", "gloo"], 1, 6),
-    ("`all_reduce`, gloo, 1 rank", ["collective", "gloo"], 1, 1001),
-    ("`all_reduce`, PyTorch's fake backend", ["collective", "fake"], 1, 1001),
+/// A name, the arguments of `torch_loop.py`, each rank's cores, and the fewest collectives of one rank in a batch.
+const LOOPS: [(&str, [&str; 2], &[&str], usize); 5] = [
+    ("DDP step, 2 ranks that share both cores", ["512", "gloo"], &["0,1", "0,1"], 6),
+    ("DDP step, 2 ranks with one core each", ["512", "gloo"], &["0", "1"], 6),
+    ("DDP step, 1 rank", ["512", "gloo"], &["0"], 6),
+    ("`all_reduce` on gloo, 1 rank", ["collective", "gloo"], &["0"], 1001),
+    ("`all_reduce` on PyTorch's fake backend", ["collective", "fake"], &["0"], 1001),
 ];
 
 struct Job(Vec<(Child, BufReader<ChildStdout>)>);
 
 impl Job {
-    fn start(commtrace: Option<&Path>, arguments: [&str; 2], ranks: usize, dir: &Path) -> Result<Self> {
+    fn start(commtrace: Option<&Path>, arguments: [&str; 2], cores: &[&str], dir: &Path) -> Result<Self> {
+        let ranks = cores.len();
         std::fs::create_dir(dir)?;
         let start = |rank: usize| {
             let mut command = Command::new("timeout");
-            command.args(["600", "taskset", "-c", &rank.to_string()]).current_dir(dir);
+            command.args(["600", "taskset", "-c", cores[rank]]).current_dir(dir);
             if let Some(commtrace) = commtrace {
                 command.arg(commtrace).args(["exec", "-o", "trace", "--"]);
             }
@@ -65,11 +68,17 @@ impl Job {
 }
 
 /// Each round's times, for the three jobs.
-fn launch(commtrace: &Path, arguments: [&str; 2], ranks: usize, collectives: usize) -> Result<Vec<[f64; 3]>> {
+fn launch(commtrace: &Path, arguments: [&str; 2], cores: &[&str], collectives: usize) -> Result<Vec<[f64; 3]>> {
     let scratch = tempfile::tempdir()?;
     let dir = |index: usize| scratch.path().join(index.to_string());
-    let start = |index| Job::start((index == TRACED).then_some(commtrace), arguments, ranks, &dir(index));
+    let start = |index| Job::start((index == TRACED).then_some(commtrace), arguments, cores, &dir(index));
     let (mut jobs, mut rounds) = ([start(0)?, start(1)?, start(2)?], vec![[0.0; 3]; ROUNDS]);
+    // A script is sampled more often at first, which a training job hardly notices.
+    jobs[TRACED].batch()?;
+    let start = Instant::now();
+    while start.elapsed() < WARM_UP {
+        jobs.iter_mut().try_for_each(|job| job.batch().map(drop))?;
+    }
     for (first, round) in rounds.iter_mut().enumerate() {
         for index in (first..first + 3).map(|turn| turn % 3) {
             round[index] = jobs[index].batch()?;
@@ -80,7 +89,7 @@ fn launch(commtrace: &Path, arguments: [&str; 2], ranks: usize, collectives: usi
     let report = serde_json::from_str::<serde_json::Value>(&report)?;
     let row = report["functions"].as_array().into_iter().flatten().find(|it| it["name"] == "all_reduce");
     ensure!(
-        row.is_some_and(|it| it["calls"].as_u64() >= Some((ranks * collectives * ROUNDS) as u64)),
+        row.is_some_and(|it| it["calls"].as_u64() >= Some((cores.len() * collectives * ROUNDS) as u64)),
         "calls are missing from the trace"
     );
     Ok(rounds)
@@ -88,8 +97,8 @@ fn launch(commtrace: &Path, arguments: [&str; 2], ranks: usize, collectives: usi
 
 pub fn run(commtrace: &Path, launches: usize, only: &str) -> Result<()> {
     println!("| | Untraced, µs | Added, µs | Slower | An untraced twin |\n|---|---|---|---|---|");
-    for (name, arguments, ranks, collectives) in LOOPS.into_iter().filter(|it| it.0.contains(only)) {
-        let launches = (0..launches).map(|_| launch(commtrace, arguments, ranks, collectives));
+    for (name, arguments, cores, collectives) in LOOPS.into_iter().filter(|it| it.0.contains(only)) {
+        let launches = (0..launches).map(|_| launch(commtrace, arguments, cores, collectives));
         let rounds = launches.collect::<Result<Vec<_>>>()?.concat();
         let over_rounds = |value: fn(&[f64; 3]) -> f64| median(rounds.iter().map(value).collect());
         println!(

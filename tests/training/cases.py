@@ -167,7 +167,8 @@ def assert_late(report, words, line):
 
 def slow(delay):
     output(traced(torchrun(2, "slow.py", delay)))
-    words, comment = DELAYS[delay]
+    # The script's other code need not be what a GPU waits for, so only the call after it is named.
+    words, comment = ("", "backward") if ON_GPU and delay == "layer" else DELAYS[delay]
     assert_late(whole_report(2), words, site("slow.py", comment))
 
 

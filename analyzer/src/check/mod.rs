@@ -41,8 +41,12 @@ pub enum Depth {
 
 /// While a rank runs, an answer depends on when it is asked for.
 pub(crate) fn may_be_indexed(job: &Job) -> bool {
+    job.has_index() && is_over(job)
+}
+
+pub(crate) fn is_over(job: &Job) -> bool {
     // A job that ends meanwhile may have been seen running.
-    job.has_index() && *job.was_over.get_or_init(|| hang::is_over(job))
+    *job.was_over.get_or_init(|| hang::is_over(job))
 }
 
 /// `None` unless the job is running, and a later reading could go on from this one.

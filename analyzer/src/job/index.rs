@@ -139,7 +139,8 @@ impl Index {
         let stamp = hash_of((
             stamp_of_running,
             processes.par_iter().map(|it| stamp_of_process(it)).collect::<Vec<_>>(),
-            postcard::to_stdvec(&(job.attempt, &job.attempts, &job.launcher_exits, &job.notes)).ok()?,
+            borsh::to_vec(&job.attempts).ok()?,
+            postcard::to_stdvec(&(job.attempt, &job.launcher_exits, &job.notes)).ok()?,
         ));
         let name = format!("{:016x}-", hash_of(Vec::from_iter(processes.iter().map(|it| it.id.0))));
         let places = directory.map(|it| (it, String::new())).into_iter().chain(user_cache().map(|it| (it, name)));

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Identity, Outcome, Report};
 use crate::{
-    check::Check,
+    check::{Check, is_over},
     job::{Conclusion, Job},
     units::{share, sum},
 };
@@ -26,6 +26,8 @@ pub struct JobSummary {
     pub ranks: u32,
     pub cores: u32,
     pub outcome: Outcome,
+    /// A job that hangs may still be running too.
+    pub running: bool,
     pub healthy: bool,
     /// The parallel efficiency.
     pub efficiency: Option<f64>,
@@ -46,6 +48,7 @@ pub struct LateHost {
 
 impl JobSummary {
     pub fn of(job: &Job) -> Self {
+        let running = !is_over(job);
         let mut report = Report::of(job, &|_, _| {});
         if report.healthy {
             report.heed(&Check::for_export(job, &|_, _| {}));
@@ -68,6 +71,7 @@ impl JobSummary {
             ranks: report.ranks,
             cores,
             outcome: report.outcome,
+            running,
             healthy: report.healthy,
             efficiency,
             lost_core_hours: core_hours(((1.0 - used) * report.active_ns as f64).max(hung_ns as f64)),

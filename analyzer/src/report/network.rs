@@ -11,9 +11,9 @@ use super::{Finding, Report};
 use crate::{job::Job, units::count};
 
 const MIN_ERRORS: u64 = 10;
-const MIN_RETRANSMISSIONS: u64 = 20;
-/// TCP sends a few packets again on any busy network.
-const MAX_PACKETS_PER_RETRANSMISSION: u64 = 200;
+const MIN_RETRANSMISSIONS: u64 = 100;
+/// TCP sends up to one packet in a hundred again on a busy link that loses none.
+const MAX_PACKETS_PER_RETRANSMISSION: u64 = 50;
 /// Beside the median of the other hosts.
 const MIN_RATIO: u64 = 10;
 const MAX_FINDINGS: usize = 3;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use commtrace_analyzer::{PACK_EXTENSION, report::Outcome};
+use commtrace_analyzer::PACK_EXTENSION;
 
 use super::summaries::JobRow;
 
@@ -28,7 +28,7 @@ impl Policy {
         let (mut removed, mut by_user) = (Vec::new(), BTreeMap::<_, (u64, Vec<_>)>::new());
         for job in jobs.iter().filter(|it| !it.path.ends_with(&format!(".{PACK_EXTENSION}"))) {
             let age = Duration::from_nanos(now_unix_ns.saturating_sub(job.end_unix_ns));
-            let is_over = job.summary.outcome != Outcome::Running;
+            let is_over = !job.summary.running;
             match () {
                 () if is_over && age >= self.summary_age.max(self.max_age) => removed.push((job, Reason::Expired)),
                 () if job.trace_bytes == 0 => {}

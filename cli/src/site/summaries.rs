@@ -84,7 +84,7 @@ impl Stored {
     }
 
     fn is_running(&self) -> bool {
-        self.attempts.iter().any(|it| it.outcome == Outcome::Running)
+        self.attempts.iter().any(|it| it.running)
     }
 
     /// The stored one if it still holds, and else a new one.
@@ -113,7 +113,7 @@ impl Stored {
         let all = || self.removed.iter().chain(&self.attempts);
         let weight = |it: &JobSummary| {
             let has_gone_wrong = it.outcome != Outcome::Finished && !it.requeued;
-            (it.outcome == Outcome::Running, has_gone_wrong, !it.requeued, !it.healthy)
+            (it.running, has_gone_wrong, !it.requeued, !it.healthy)
         };
         let telling =
             all().max_by(|a, b| weight(a).cmp(&weight(b)).then(a.lost_core_hours.total_cmp(&b.lost_core_hours)))?;

@@ -248,7 +248,7 @@ impl Process {
         for (name, value) in commtrace_settings::variable::ALL.map(|name| (name, crate::sys::config::value(name))) {
             value.inspect(|value| debug!(Info, Env, "{name} is set to {value:?}"));
         }
-        if config.layers.is_empty() {
+        if config.layers.is_empty() || !config.records {
             return None;
         }
         let on_network = needs_spool();

@@ -12,6 +12,8 @@ use super::trace_directory::TraceDirectory;
 
 pub struct Config {
     pub dir: TraceDirectory,
+    /// False if the process is only to say what is wrong with its settings.
+    pub records: bool,
     pub layers: Layers,
     /// `None` for a share of the job's budget.
     pub max_size: Option<u64>,
@@ -50,19 +52,22 @@ impl Config {
             std::path::absolute(&path).unwrap_or(path)
         };
         read(variable::DLSYM, settings::parse_switch, &mut problems);
+        let (mut dir, mut records) = (TraceDirectory::Given(path(variable::DIR, settings::DEFAULT_DIR)), true);
         let mut layers =
             read(variable::LAYERS, settings::parse_layers, &mut problems).unwrap_or_else(settings::default_layers);
-        let mut dir = TraceDirectory::Given(path(variable::DIR, settings::DEFAULT_DIR));
         if value(variable::SITE_DIR).is_some() && value(variable::DIR).is_none() {
-            let is_wanted = read(variable::SITE, settings::parse_switch, &mut problems).unwrap_or(true);
+            if read(variable::SITE, settings::parse_switch, &mut problems) == Some(false) {
+                layers = Layers::default();
+            }
             // A pattern that is wrong must not put a trace into each user's working directory.
-            match is_wanted.then(|| read(variable::SITE_DIR, str::parse, &mut problems)).flatten() {
+            match read(variable::SITE_DIR, str::parse, &mut problems) {
                 Some(pattern) => dir = TraceDirectory::Site(pattern, Default::default()),
-                None => layers = Layers::default(),
+                None => records = false,
             }
         }
         Self {
             dir,
+            records,
             layers,
             max_size: read(variable::MAX_SIZE, settings::parse_max_size, &mut problems),
             ranks: read(variable::RANKS, |text| Ok((text.parse()?, text.trim().into())), &mut problems),

@@ -1,6 +1,9 @@
 //! Reads this process's memory through the kernel, so that a bad address gives nothing where a load would crash.
 
-use std::{cell::RefCell, ffi::c_void};
+use std::{
+    cell::{OnceCell, RefCell},
+    ffi::c_void,
+};
 
 use rustc_hash::FxHashMap;
 
@@ -9,14 +12,17 @@ const BLOCK: usize = 512;
 
 /// Each block is read once, so a value is for one look at memory that others may change.
 #[derive(Default)]
-pub struct CheckedMemory(RefCell<FxHashMap<usize, Option<Box<[u8; BLOCK]>>>>);
+pub struct CheckedMemory {
+    blocks: RefCell<FxHashMap<usize, Option<Box<[u8; BLOCK]>>>>,
+    thread: OnceCell<u32>,
+}
 
 impl CheckedMemory {
     pub fn read_into(&self, mut address: usize, mut out: &mut [u8]) -> Option<()> {
-        let blocks = &mut *self.0.borrow_mut();
+        let (blocks, thread) = (&mut *self.blocks.borrow_mut(), *self.thread.get_or_init(super::identity::thread_id));
         while !out.is_empty() {
             let start = address - address % BLOCK;
-            let bytes = &blocks.entry(start).or_insert_with(|| read_block(start)).as_ref()?[address - start..];
+            let bytes = &blocks.entry(start).or_insert_with(|| read_block(thread, start)).as_ref()?[address - start..];
             let part = out.split_off_mut(..out.len().min(bytes.len()))?;
             part.copy_from_slice(&bytes[..part.len()]);
             address += part.len();
@@ -30,12 +36,12 @@ impl CheckedMemory {
     }
 }
 
-fn read_block(start: usize) -> Option<Box<[u8; BLOCK]>> {
+fn read_block(thread: u32, start: usize) -> Option<Box<[u8; BLOCK]>> {
     let mut block = Box::new([0; BLOCK]);
     let local = libc::iovec { iov_base: block.as_mut_ptr().cast(), iov_len: BLOCK };
     let remote = libc::iovec { iov_base: start as *mut c_void, iov_len: BLOCK };
     // Safety: the local range is the block, and the kernel checks the other. The thread's id also works once the main
     // thread has ended.
-    let length = unsafe { libc::process_vm_readv(super::identity::thread_id() as _, &local, 1, &remote, 1, 0) };
+    let length = unsafe { libc::process_vm_readv(thread as _, &local, 1, &remote, 1, 0) };
     (length == BLOCK as isize).then_some(block)
 }

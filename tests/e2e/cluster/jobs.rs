@@ -5,7 +5,9 @@ use std::{fs, path::Path};
 use serde_json::{Value, json};
 
 use super::{STEPS, ask, assert_says, fields};
-use crate::harness::{Trace, cluster::Cluster, commtrace, run, runtimes, scratch};
+use crate::harness::{
+    Trace, background::Background, cluster::Cluster, commtrace, evidence::try_report, run, runtimes, scratch,
+};
 
 #[test]
 fn a_host_that_is_late_in_different_jobs_is_named() {
@@ -88,14 +90,17 @@ fn jobs_are_filtered_and_pruned() {
 }
 
 #[test]
-fn a_running_job_is_never_pruned() {
-    let (work, dir, mpi) = (scratch(), scratch(), runtimes()[0]);
-    let trace = Trace::at(dir.path().join("trace"));
-    let mut job = mpi.launch(1, mpi.compile(STEPS, &[], work.path()));
-    let mut job =
-        crate::harness::background::Background::start(&mut trace.command(&["--no-export"], job.arg("endless")));
-    job.wait_for("its trace", || crate::harness::evidence::try_report(&trace.dir).filter(|it| it.number("/calls") > 5));
-    run(commtrace().args("prune --healthy-age 0s --max-age 0s --summary-age 0s".split(' ')).arg(dir.path()))
-        .succeeded();
-    assert_eq!(fields(&ask("jobs", dir.path())["jobs"], "outcome"), json!([["running"]]));
+fn a_job_that_is_alive_is_never_pruned() {
+    for (mode, outcome) in [("endless", "running"), ("hang", "hung")] {
+        let (work, dir, mpi) = (scratch(), scratch(), runtimes()[0]);
+        let trace = Trace::at(dir.path().join("trace"));
+        let mut job = mpi.launch(2, mpi.compile(STEPS, &[], work.path()));
+        let mut job = Background::start(&mut trace.command(&["--no-export"], job.arg(mode)));
+        job.wait_for(outcome, || {
+            try_report(&trace.dir).filter(|it| it.number("/calls") > 5 && it.0["outcome"] == outcome)
+        });
+        let prune = "prune --healthy-age 0s --max-age 0s --summary-age 0s";
+        assert_eq!(run(commtrace().args(prune.split(' ')).arg(dir.path())).succeeded().stdout, "");
+        assert_eq!(fields(&ask("jobs", dir.path())["jobs"], "outcome running"), json!([[outcome, true]]));
+    }
 }

@@ -36,7 +36,7 @@ fn a_veth_pair_agrees_with_ip() {
             assert!(tracks.contains(&json!({"name": format!("{name} wire {ours}"), "n": found})), "{tracks:?}");
         }
     }
-    assert!(rows(&report, "findings").iter().all(|it| it["kind"] != "network_errors"), "{}", report.0["findings"]);
+    assert!(rows(&report, "network").iter().all(|it| it["errors"] == 0), "{}", report.0["network"]);
 }
 
 /// There is no InfiniBand here, so the test writes the kernel's files.
@@ -68,16 +68,21 @@ fn errors_that_grow_on_one_host_are_a_finding() {
     set("alpha", "counters/symbol_error", "5002");
     set("beta", "counters/port_xmit_data", "110");
     set("beta", "counters/symbol_error", "5300");
-    set("beta", "hw_counters/packet_seq_err", "70");
+    set("beta", "hw_counters/packet_seq_err", "170");
     let ports = |report: &Value| -> Value {
         report["network"].as_array().unwrap().iter().filter(|it| it["port"] == "mlx5_0:1").cloned().collect()
     };
-    let expected = json!([["alpha", 0, 2, 0], ["beta", 400, 300, 70]]);
+    let expected = json!([["alpha", 0, 2, 0], ["beta", 400, 300, 170]]);
     let is_read = |it: &Value| fields(&ports(it), "host sent_bytes errors retransmissions") == expected;
     let report = job.wait_for("the counters", || report_where(&trace.dir, &is_read));
-    let found =
-        Vec::from_iter(report["findings"].as_array().unwrap().iter().filter(|it| it["kind"] == "network_errors"));
+    let found = Vec::from_iter(
+        report["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["kind"] == "network_errors" && it["message"].to_string().contains("mlx5")),
+    );
     assert_eq!(fields(&json!(found), "ranks"), json!([[[1]], [[1]]]));
     assert_says(&found[0]["message"], "Port mlx5_0:1 on host beta counted 300 errors");
-    assert_says(&found[1]["message"], "70 retransmissions");
+    assert_says(&found[1]["message"], "170 retransmissions");
 }

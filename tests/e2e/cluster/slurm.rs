@@ -80,7 +80,7 @@ fn the_recipe_survives_a_requeue_and_scancel() {
 fn steps_and_array_tasks_are_listed_and_chosen() {
     for login in RUNTIMES.map(Login::new) {
         let ran = login.shell(
-            "salloc --nodes 2 commtrace run -o steps -- sh -c 'for it in app other app other; do srun ./$it; done'
+            "salloc --nodes 2 commtrace run -o four -- sh -c 'for it in app other app other; do srun ./$it; done'
             commtrace run -o array -- sbatch --array 4,7 --ntasks 2 --wrap 'srun ./app'; drain",
         );
         for (step, program) in ["app", "other", "app", "other"].into_iter().enumerate() {
@@ -93,9 +93,9 @@ fn steps_and_array_tasks_are_listed_and_chosen() {
             "{ran:?}"
         );
         for (options, attempt) in [("report --job .1", 2), ("check --job 1.2", 3), ("status --program app", 3)] {
-            assert_eq!(login.ask(options, "steps")["attempt"], attempt, "{options}");
+            assert_eq!(login.ask(options, "four")["attempt"], attempt, "{options}");
         }
-        let refused = run(commtrace().args(["report", "--job", "9"]).arg(login.dir.path().join("steps")));
+        let refused = run(commtrace().args(["report", "--job", "9"]).arg(login.dir.path().join("four")));
         assert!(refused.code == 2 && refused.stderr.contains("other in 1.3"), "{refused:?}");
         for task in ["4", "7"] {
             let report = login.ask(&format!("report --job 2_{task}"), "array");

@@ -38,7 +38,8 @@ fn assert_nested(report: &Report, inner: &str) {
     assert!((900_000_000..1_700_000_000).contains(&report.number("/waiting_ns")), "{}", report.0["waits"]);
     let cause = &rows(report, "root_causes")[0];
     assert_eq!(json!([cause["rank"], cause["site"]]), json!([1, site_of("torch/nested.py", "# sum")]));
-    assert_eq!(cause["code"][0]["site"], site_of("torch/nested.py", "# late"), "{cause}");
+    let task = json!({"name": "data_loader", "site": site_of("torch/nested.py", "# late")});
+    assert_eq!(cause["code"][0]["task"], task, "{cause}");
 }
 
 #[test]

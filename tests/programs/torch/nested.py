@@ -16,8 +16,7 @@ os.environ.setdefault("MASTER_PORT", "29501")
 dist.init_process_group("gloo", rank=rank, world_size=2)
 group = dist.new_group(group_desc="gradients")
 library.replace_backend(group.group_name.encode())
-for _ in range(30):
-    time.sleep(0.04 * rank)  # late
+for _ in torch.utils.data.DataLoader(range(30), collate_fn=lambda _: time.sleep(0.04 * rank)):  # late
     values = torch.full((100,), rank + 1, dtype=torch.int32)
     dist.all_reduce(values, group=group)  # sum
     assert values[0] == 3

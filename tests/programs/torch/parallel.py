@@ -51,7 +51,11 @@ def fsdp():
 
 
 def tensor():
-    from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+    from torch.distributed.tensor.parallel import (
+        ColwiseParallel,
+        RowwiseParallel,
+        parallelize_module,
+    )
 
     mesh = dist.init_device_mesh(device.type, (2, 2), mesh_dim_names=("dp", "tp"))
     model = parallelize_module(model_of(2), mesh["tp"], {"0": ColwiseParallel(), "1": RowwiseParallel()})

@@ -61,7 +61,8 @@ export function Jobs({ summaryOf }: { summaryOf: (job: JobRow) => string | undef
   const [[user, outcome, period], setFilters] = useState(['', '', 'any time'] as [string, string, Period]);
   if (!listing.value) return <Pending loaded={listing} what="the jobs" />;
   const { jobs, late_hosts } = listing.value;
-  if (jobs.length === 0) return null;
+  // A single trace has nothing to be ranked against.
+  if (jobs.length < 2 && jobs.every(summaryOf)) return null;
   const since = (Date.now() - PERIODS[period] * 86_400_000) * 1e6;
   const chosen = jobs.filter(
     (it) => [it.user, ''].includes(user) && [it.outcome, ''].includes(outcome) && it.end_unix_ns >= since,

@@ -125,7 +125,7 @@ export function Overview({ listing: { names, searched }, place, name, about, sub
   return (
     <main class="page overview">
       <div class="lists">
-        {names.length > 1 && <Jobs summaryOf={summaryOf} />}
+        <Jobs summaryOf={summaryOf} />
         <section class="card" aria-label="Traces and datasets">
           <h2>Traces and datasets</h2>
           <p class="faint">Under {where}</p>

@@ -21,6 +21,8 @@ use crate::sys::{clock, sleeper::Next, task::Task};
 const SECOND_NS: u64 = 1_000_000_000;
 /// A thread is sampled often for this much of the time in which it makes calls. A longer job has enough samples anyway.
 const FAST_NS: u64 = 60 * SECOND_NS;
+/// Each sample of a script wakes this thread and takes dozens of system calls, which is 1% of a core at the fast rate.
+const FAST_SCRIPT_NS: u64 = 10 * SECOND_NS;
 /// A thread has made calls once it has written more than a failed poll's entry.
 const MIN_BYTES_OF_CALLS: u64 = 16;
 
@@ -116,7 +118,8 @@ impl Thread {
             (self.position, self.called_at_ns) = (location.position(), now.monotonic_ns);
         }
         let is_calling = is_recent(self.called_at_ns);
-        let is_fast = is_calling && self.fast_ns < FAST_NS;
+        let script_thread = location.script_thread();
+        let is_fast = is_calling && self.fast_ns < if script_thread.is_some() { FAST_SCRIPT_NS } else { FAST_NS };
         self.fast_ns += if is_fast { now.monotonic_ns.saturating_sub(last.monotonic_ns) } else { 0 };
 
         let (readings, has_all) = location.take_readings();
@@ -127,7 +130,6 @@ impl Thread {
             }
             self.batch.add_use(&reading.interval, reason, time_ns);
         }
-        let script_thread = location.script_thread();
         let (samples, refusal) = stacks.take(&mut self.stacks, self.task, script_thread, [last, now], is_fast);
         refusal.inspect(|&refusal| sink.note_refusal(refusal));
         for sample in samples {
