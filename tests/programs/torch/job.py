@@ -1,10 +1,15 @@
 """Starts a rank on gloo, or with BACKEND=nccl on a GPU."""
 
+import atexit
 import os
+import time
 from datetime import timedelta
 
 import torch
 import torch.distributed as dist
+
+# A thread of gloo that frees its last work while Python shuts down aborts the process.
+atexit.register(time.sleep, 0.3)
 
 
 def start(timeout=120):

@@ -22,3 +22,4 @@ with tempfile.TemporaryDirectory() as out:
     )
     samples = list(torch.randint(128, (512, 16)))
     Trainer(GPT2LMHeadModel(config), arguments, collate, samples).train()  # train
+time.sleep(0.3)  # See job.py.

@@ -22,3 +22,4 @@ for _ in torch.utils.data.DataLoader(range(30), collate_fn=lambda _: time.sleep(
     assert values[0] == 3
 library.disconnect()
 dist.destroy_process_group()
+time.sleep(0.3)  # See job.py.

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+import time
 
 import torch
 import torch.distributed as dist
@@ -14,3 +15,4 @@ model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
 model(torch.full((2, 4), dist.get_rank() + 1.0)).sum().backward()  # backward
 os.write(1, f"gradient {model.module.weight.grad[0, 0].item()}\n".encode())
 dist.destroy_process_group()
+time.sleep(0.3)  # See job.py.

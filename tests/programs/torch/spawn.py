@@ -1,6 +1,7 @@
 """spawn.py [FAULT]: starts its own two ranks, each with a DataLoader's worker. With FAULT, rank 1 raises an exception."""
 
 import sys
+import time
 
 import torch
 import torch.distributed as dist
@@ -13,6 +14,7 @@ def train(rank):
             raise KeyError(step)  # raise
         dist.all_reduce(batch)  # sum
     dist.destroy_process_group()
+    time.sleep(0.3)  # See job.py.
 
 
 if __name__ == "__main__":
