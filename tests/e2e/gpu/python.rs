@@ -86,7 +86,7 @@ fn an_unknown_interpreter_keeps_the_native_site() {
 }
 
 #[test]
-fn an_interpreter_whose_layout_is_not_that_of_its_version_keeps_the_native_site() {
+fn an_interpreter_whose_layout_is_not_that_of_its_version_gets_no_wrong_site() {
     for (python, claimed) in
         pythons().iter().flat_map(|it| ["3.10", "3.11", "3.12", "3.13", "3.14"].map(|claimed| (it, claimed)))
     {
@@ -102,6 +102,13 @@ fn an_interpreter_whose_layout_is_not_that_of_its_version_keeps_the_native_site(
         fs::write(&patched, bytes).unwrap();
         run(Command::new("install").args([&patched, &copy])).succeeded();
         let home = python.parent().unwrap().parent().unwrap();
-        assert_native(&train(&copy, &[("PYTHONHOME", home.to_str().unwrap())]));
+        let recording = train(&copy, &[("PYTHONHOME", home.to_str().unwrap())]);
+        // Two versions may agree in all that is read.
+        let sites = sites_of(&recording.report, "ncclAllReduce");
+        if sites.len() > 1 {
+            assert_eq!(sites, sites_of(&train(python, &[]).report, "ncclAllReduce"), "{python:?} as {claimed}");
+        } else {
+            assert_native(&recording);
+        }
     }
 }
