@@ -180,7 +180,7 @@ def transformers(launcher):
     report = whole_report(2)
     assert_late(report, "waiting for its DataLoader", site(program, "train"))
     assert site(program, "tokenize") in [it["site"] for it in report["root_causes"][0]["code"]], report["root_causes"][0]
-    assert {it["name"]: it["calls"] for it in report["functions"]}["DDP.finalize_backward"] == 2 * 30
+    assert {it["name"]: it["calls"] for it in report["functions"]}["DDP.finalize_backward"] == 2 * 45
 
 
 def kill_once_hung(command):

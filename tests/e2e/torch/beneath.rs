@@ -28,14 +28,14 @@ fn backend(mut compiler: Command, flags: &[String]) -> PathBuf {
     compiled(compiler.args(["-ltorch_cpu", "-lc10"]), "backend.so")
 }
 
-/// Rank 0 waits 30 times for 40 ms.
+/// Rank 0 waits 60 times for 40 ms.
 fn assert_nested(report: &Report, inner: &str) {
     let counts = |name: &str| {
         let row = rows(report, "functions").iter().find(|it| it["name"] == name).unwrap();
         json!([row["calls"], row["inner_calls"]])
     };
-    assert_eq!([counts("all_reduce"), counts(inner)], [json!([60, 0]), json!([60, 60])]);
-    assert!((900_000_000..1_700_000_000).contains(&report.number("/waiting_ns")), "{}", report.0["waits"]);
+    assert_eq!([counts("all_reduce"), counts(inner)], [json!([120, 0]), json!([120, 120])]);
+    assert!((1_800_000_000..3_400_000_000).contains(&report.number("/waiting_ns")), "{}", report.0["waits"]);
     let cause = &rows(report, "root_causes")[0];
     assert_eq!(json!([cause["rank"], cause["site"]]), json!([1, site_of("torch/nested.py", "# sum")]));
     let task = json!({"name": "data_loader", "site": site_of("torch/nested.py", "# late")});

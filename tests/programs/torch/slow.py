@@ -9,7 +9,7 @@ from job import start
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-DELAY, STEPS = 0.04, 60
+DELAY, STEPS = 0.04, 120
 
 
 class Samples(Dataset):
