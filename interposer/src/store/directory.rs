@@ -177,7 +177,7 @@ impl Store {
         }
     }
 
-    pub fn tell_failure(&mut self, error: &io::Error) {
+    fn tell_failure(&mut self, error: &io::Error) {
         let directory = config().dir.path().display();
         warn_of_storage(format_args!("cannot write the trace in {directory}, so calls are being lost: {error}"));
         self.note(StorageEvent::Failed(error.raw_os_error().unwrap_or(libc::EIO)));

@@ -40,7 +40,6 @@ pub struct Mover {
     /// The second of wall time in which they were last made.
     copied_at: Option<u64>,
     has_directory: bool,
-    is_refused: bool,
     all_written: bool,
     is_done: bool,
 }
@@ -67,7 +66,6 @@ impl Mover {
             copies: BTreeMap::new(),
             copied_at: None,
             has_directory: false,
-            is_refused: false,
             all_written: true,
             is_done: false,
         }
@@ -75,7 +73,7 @@ impl Mover {
 
     /// For a process whose own threads have to do the moving.
     pub fn is_due(&self, spool: &Spool) -> bool {
-        spool.waiting() > 1 || spool.is_exiting() || self.copied_at != this_second()
+        self.has_directory && spool.waiting() > 1 || spool.is_exiting() || self.copied_at != this_second()
     }
 
     pub fn step(&mut self, spool: &Spool, buffers: &Buffers) -> Next {
@@ -87,13 +85,13 @@ impl Mover {
     }
 
     fn move_all(&mut self, spool: &Spool, buffers: &Buffers, is_asked: bool) -> Next {
-        if !self.has_directory && !self.is_refused {
-            self.has_directory = config().dir.create().inspect_err(|error| self.store.tell_failure(error)).is_ok();
-        }
-        if !self.has_directory && !config().dir.is_trusted() {
-            return self.discard_all(spool);
-        }
         let is_exiting = spool.is_exiting();
+        if !self.has_directory
+            && let Err(error) = config().dir.create()
+        {
+            return self.go_without_directory(spool, &error, is_exiting);
+        }
+        self.has_directory = true;
         let copies_are_due =
             std::mem::replace(&mut self.copied_at, this_second()) != self.copied_at || is_exiting || is_asked;
         // Buffers are read first and written last, so that every chunk before theirs is there ahead of them.
@@ -126,11 +124,12 @@ impl Mover {
         Next::Second
     }
 
-    /// For a directory that another user may be able to read. Its first blocks are gone then, so it is not tried again.
-    fn discard_all(&mut self, spool: &Spool) -> Next {
-        self.is_refused = true;
-        std::iter::from_fn(|| spool.take()).for_each(|batch| spool.release(batch));
-        if spool.is_exiting() {
+    /// The server may come back, so calls stay in the spool for as long as the process lives.
+    fn go_without_directory(&mut self, spool: &Spool, error: &io::Error, is_exiting: bool) -> Next {
+        let directory = config().dir.path().display();
+        warn_of_storage(format_args!("cannot write the trace in {directory}, so calls may be lost: {error}"));
+        self.copied_at = this_second();
+        if is_exiting {
             let _ = fs::remove_dir_all(&spool.directory);
             self.is_done = true;
             spool.end_exit();

@@ -38,9 +38,4 @@ impl TraceDirectory {
             Self::Site(pattern, _) => pattern.create(self.path()),
         }
     }
-
-    /// Whether files may be written in it even though [`Self::create`] has failed.
-    pub fn is_trusted(&self) -> bool {
-        matches!(self, Self::Given(_))
-    }
 }

@@ -84,6 +84,23 @@ fn a_users_own_directory_wins_and_a_wrong_pattern_records_nothing() {
 }
 
 #[test]
+fn a_file_server_that_is_away_at_the_start_loses_nothing() {
+    let (dir, mpi) = (scratch(), Mpi::OpenMpi4);
+    let (site, log) = (dir.path().join("site"), dir.path().join("log"));
+    let mut job = words(&["sh", "-c", r#"exec "$@" >"$0" 2>&1"#]);
+    job.arg(&log).arg(mpi.compile(STEPS, &[], dir.path())).arg("endless").env("OMPI_MCA_ess_singleton_isolated", "1");
+    job.env("LD_PRELOAD", library()).env("COMMTRACE_SITE_DIR", site.join("%u")).env("COMMTRACE_STORAGE", "network");
+    let mut job = Background::start(job.env("USER", "someone").env("COMMTRACE_SPOOL_DIR", dir.path().join("spool")));
+    let has_warned = || fs::read_to_string(&log).is_ok_and(|it| it.contains("cannot write the trace"));
+    job.wait_for("the warning", || has_warned().then_some(()));
+    fs::create_dir(&site).unwrap();
+    let is_stream = |it: fs::DirEntry| it.path().extension().is_some_and(|it| it == "ctrace");
+    job.wait_for("the trace", || fs::read_dir(site.join("someone")).ok()?.flatten().any(is_stream).then_some(()));
+    let report = Trace::at(site.join("someone")).report();
+    assert!(report.0["functions"].as_array().unwrap().iter().any(|it| it["name"] == "MPI_Init"), "{}", report.0);
+}
+
+#[test]
 #[ignore = "it needs Environment Modules; scripts/test-extended runs it"]
 fn the_module_file_traces_mpirun() {
     let (dir, site, mpi) = (scratch(), scratch(), Mpi::OpenMpi4);

@@ -66,7 +66,7 @@ fn change_settings() {
 
 /// NCCL puts the pid in place of `%p`, so that a child which only inherits the name does not overwrite the file.
 fn log_file() -> Vec<u8> {
-    if config().dir.create().is_err() && !config().dir.is_trusted() {
+    if config().dir.create().is_err() {
         return b"/dev/null".into();
     }
     let directory =
