@@ -12,19 +12,27 @@ use once_cell::race::OnceRef;
 use super::lookup::find_function_guarded;
 
 /// What a function does, and what its recorded words mean.
+#[derive(Clone, Copy)]
+#[repr(C)]
 pub struct Spec {
     pub layer: Layer,
     pub action: Action,
     pattern: Pattern,
     properties: Properties,
-    args: &'static str,
-    results: &'static str,
+    args: InlineText<160>,
+    results: InlineText<80>,
 }
 
 impl Spec {
-    pub const fn new(layer: Layer, action: Action, args: &'static str, results: &'static str) -> Self {
+    pub const fn new(layer: Layer, action: Action, args: &str, results: &str) -> Self {
         let properties = if layer.enqueues() { Properties::NONE.with(Property::Enqueues) } else { Properties::NONE };
+        let (args, results) = (InlineText::new(args), InlineText::new(results));
         Self { layer, action, pattern: Pattern::None, properties, args, results }
+    }
+
+    /// Whether both record the same arguments.
+    pub fn has_args_of(&self, other: &Self) -> bool {
+        self.args.as_str() == other.args.as_str()
     }
 
     pub const fn having(&self, property: Property) -> Self {
@@ -39,18 +47,41 @@ impl Spec {
         Self { pattern, ..*self }
     }
 
-    pub const fn with(&self, action: Action, results: &'static str) -> Self {
-        Self { action, results, ..*self }
+    pub const fn with(&self, action: Action, results: &str) -> Self {
+        Self { action, results: InlineText::new(results), ..*self }
     }
 }
 
+/// It holds no pointer. There are thousands, and the loader would have to relocate each in every process that starts.
+#[repr(C)]
 pub struct Symbol {
-    name: &'static CStr,
-    pub spec: &'static Spec,
-    /// An `MPI_*_c` form, whose counts have 64 bits.
-    pub has_large_counts: bool,
     real: AtomicUsize,
     id: AtomicU16,
+    /// An `MPI_*_c` form, whose counts have 64 bits.
+    pub has_large_counts: bool,
+    is_profiling_name: bool,
+    pub spec: Spec,
+    name: InlineText<56>,
+}
+
+#[derive(Clone, Copy)]
+struct InlineText<const CAPACITY: usize> {
+    length: u8,
+    /// With a NUL after the text.
+    bytes: [u8; CAPACITY],
+}
+
+impl<const CAPACITY: usize> InlineText<CAPACITY> {
+    const fn new(text: &str) -> Self {
+        assert!(text.len() < CAPACITY);
+        let mut bytes = [0; CAPACITY];
+        bytes.split_at_mut(text.len()).0.copy_from_slice(text.as_bytes());
+        Self { length: text.len() as u8, bytes }
+    }
+
+    fn as_str(&self) -> &str {
+        str::from_utf8(&self.bytes[..self.length.into()]).unwrap_or_default()
+    }
 }
 
 /// Symbols by half their id. Ids are handed out at first use, from 2. The odd one after each is for its inner calls.
@@ -71,30 +102,35 @@ macro_rules! symbol {
         #[used]
         #[unsafe(link_section = "commtrace_symbols")]
         static LISTED: &(&str, &$crate::link::Spec) = &($name, &$spec);
-        $crate::link::Symbol::new(concat!($name, "\0"), &$spec)
+        $crate::link::Symbol::new($name, &$spec)
     }};
 }
 pub(crate) use symbol;
 
 impl Symbol {
-    /// For [`symbol!`]. `name` ends in a NUL.
-    pub const fn new(name: &'static str, spec: &'static Spec) -> Self {
-        let Ok(c_name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("the name must end in a NUL") };
-        let has_large_counts = matches!(name.as_bytes(), [.., b'_', b'c', 0]);
-        Self { name: c_name, spec, has_large_counts, real: AtomicUsize::new(0), id: AtomicU16::new(0) }
+    /// For [`symbol!`].
+    pub const fn new(name: &str, spec: &Spec) -> Self {
+        Self {
+            real: AtomicUsize::new(0),
+            id: AtomicU16::new(0),
+            has_large_counts: matches!(name.as_bytes(), [.., b'_', b'c']),
+            is_profiling_name: matches!(name.as_bytes(), [b'P', b'M', b'P', b'I', b'_', ..]),
+            spec: *spec,
+            name: InlineText::new(name),
+        }
     }
 
-    pub fn c_name(&self) -> &'static CStr {
-        self.name
+    pub fn c_name(&self) -> &CStr {
+        CStr::from_bytes_until_nul(&self.name.bytes).unwrap_or_default()
     }
 
     /// The name that users know, which for `PMPI_Send` is `MPI_Send`.
-    pub fn name(&self) -> &'static str {
-        &self.name.to_str().unwrap_or_default()[self.is_profiling_name().into()..]
+    pub fn name(&self) -> &str {
+        &self.name.as_str()[self.is_profiling_name.into()..]
     }
 
     pub fn is_profiling_name(&self) -> bool {
-        self.name.to_bytes().starts_with(b"PMPI_")
+        self.is_profiling_name
     }
 
     /// The next function of this name, so that other tools chain. A failure is not remembered: it may be loaded later.
@@ -114,7 +150,7 @@ impl Symbol {
 
     #[cold]
     fn resolve(&self) -> Option<usize> {
-        let real = find_function_guarded(self.name)?;
+        let real = find_function_guarded(self.c_name())?;
         self.real.store(real, Ordering::Release);
         Some(real)
     }
@@ -142,11 +178,12 @@ impl Symbol {
     pub fn definition(id: FunctionId) -> Option<Function> {
         // Safety: the table holds only null and pointers made from `&'static Symbol`.
         let symbol = unsafe { BY_ID.get(id.0 as usize / 2)?.load(Ordering::Acquire).as_ref() }?;
-        let Spec { layer, action, pattern, properties, args, results } = *symbol.spec;
+        let Spec { layer, action, pattern, properties, args, results } = symbol.spec;
         let layer = RENAMED_LAYER.get().filter(|[from, _]| *from == layer).map_or(layer, |&[_, to]| to);
         let properties = Some(properties.names());
         let [name, layer, action, pattern, args, results] =
-            [symbol.name(), layer.name(), action.into(), pattern.into(), args, results].map(String::from);
+            [symbol.name(), layer.name(), action.into(), pattern.into(), args.as_str(), results.as_str()]
+                .map(String::from);
         Some(Function { id, name, layer, is_inner: id.0 % 2 == 1, action, pattern, args, results, properties })
     }
 }

@@ -6,6 +6,7 @@ use commtrace_format::{
     Reduction,
 };
 
+use super::wrapper::MAX_WORDS;
 use crate::link::Spec;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +67,23 @@ pub struct Family {
     pub kind: Kind,
     /// They may end before the routine's last parameters.
     pub roles: &'static [Role],
+}
+
+/// A routine's own copy of its family's. As a symbol does, it spares the loader a pointer.
+#[derive(Clone, Copy)]
+pub struct Roles([Role; MAX_WORDS], u8);
+
+impl Roles {
+    pub const fn new(roles: &[Role]) -> Self {
+        let mut all = [Other; MAX_WORDS];
+        all.split_at_mut(roles.len()).0.copy_from_slice(roles);
+        Self(all, roles.len() as u8)
+    }
+
+    #[inline(always)]
+    pub fn as_slice(&self) -> &[Role] {
+        &self.0[..self.1.into()]
+    }
 }
 
 use Role::*;

@@ -62,17 +62,18 @@ fn routines_agree_with_the_header() {
     });
     assert_eq!(declared, BTreeSet::new(), "these are not wrapped");
 
-    for &&Routine { ref symbol, family, element, has_context } in present {
+    for &&Routine { ref symbol, kind, ref roles, element, has_context } in present {
+        let roles = roles.as_slice();
         let (name, size) = (symbol.name(), element.size);
         let parameter = |position| format!("decltype(parameter_of<{position}>({name}))");
         check.holds(&format!("count_of({name}) <= {MAX_WORDS}"));
         if has_context {
             check.has_type(&parameter(0), "shmem_ctx_t");
         }
-        for (position, role) in (usize::from(has_context)..).zip(family.roles) {
+        for (position, role) in (usize::from(has_context)..).zip(roles) {
             let real = parameter(position);
             match role {
-                Role::Remote | Role::Local if matches!(family.kind, Kind::Access | Kind::Collective { .. }) => {
+                Role::Remote | Role::Local if matches!(kind, Kind::Access | Kind::Collective { .. }) => {
                     check.holds(&format!("points_to<{real}>({size})"));
                 }
                 Role::Remote | Role::Local => check.holds(&format!("std::is_pointer_v<{real}>")),
@@ -91,11 +92,11 @@ fn routines_agree_with_the_header() {
             }
         }
         let result = format!("decltype(result_of({name}))");
-        let returns_register =
-            element.is_floating && [&GET_ONE, &READ, &ATOMIC_1].iter().any(|&it| std::ptr::eq(it, family));
+        let returns_register = element.is_floating
+            && [&GET_ONE, &READ, &ATOMIC_1].iter().any(|it| (it.spec.action, it.roles) == (symbol.spec.action, roles));
         check.holds(&format!("std::is_void_v<{result}> || std::is_floating_point_v<{result}> == {returns_register}"));
-        match family.kind {
-            Kind::Access => check.equals(&format!("count_of({name})"), family.roles.len() + usize::from(has_context)),
+        match kind {
+            Kind::Access => check.equals(&format!("count_of({name})"), roles.len() + usize::from(has_context)),
             Kind::Poll { is_int, .. } => check.has_type(&result, if is_int { "int" } else { "size_t" }),
             _ => {}
         }

@@ -110,7 +110,7 @@ pub fn before(kind: Kind, context: usize) {
 #[cold]
 pub fn after(routine: &Routine, status: i32, team: GroupId, context_at: usize) {
     let name = routine.symbol.name();
-    guarded(|| match routine.family.kind {
+    guarded(|| match routine.kind {
         // Only this form can fail.
         Kind::Start if name == "shmem_init_thread" && status != 0 => {}
         Kind::Start => {

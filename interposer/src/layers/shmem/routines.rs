@@ -12,7 +12,8 @@ macro_rules! routine {
         const _: () = {
             static ROUTINE: Routine = Routine {
                 symbol: symbol!(concat!($($part),+), $family.spec),
-                family: &$family,
+                kind: $family.kind,
+                roles: Roles::new($family.roles),
                 element: $element,
                 has_context: $has_context,
             };

@@ -3,7 +3,7 @@
 use commtrace_format::{GroupId, Layer};
 
 use super::{
-    families::{Family, Kind, Role},
+    families::{Kind, Role, Roles},
     lifecycle::{self, ActiveSet},
 };
 use crate::{
@@ -39,7 +39,8 @@ impl Element {
 #[repr(C)]
 pub struct Routine {
     pub symbol: Symbol,
-    pub family: &'static Family,
+    pub kind: Kind,
+    pub roles: Roles,
     pub element: Element,
     pub has_context: bool,
 }
@@ -105,7 +106,7 @@ pub unsafe extern "C-unwind" fn wrapper<R: Returned>(
 fn record<R: Returned>(entry: Entry, words: &Words, real: impl FnOnce() -> R) -> R {
     // Safety: only the stubs of routines lead here, and they pass the address of a whole one.
     let routine: &Routine = unsafe { &*std::ptr::with_exposed_provenance(std::ptr::from_ref(entry.symbol).addr()) };
-    let kind = routine.family.kind;
+    let kind = routine.kind;
     let does_nothing = kind == Kind::Free && words[0] == 0;
     let recording =
         (!does_nothing && lifecycle::may_record(kind)).then(|| Recording::begin_in(Layer::Shmem, entry)).flatten();
@@ -151,7 +152,8 @@ impl Arguments {
     #[inline(always)]
     fn of(routine: &Routine, words: &Words) -> Self {
         let mut found = Self { context: routine.has_context.then_some(words[0]), ..Self::default() };
-        let roles = routine.family.roles.iter().filter(|&&role| role != Role::Value || !routine.element.is_floating);
+        let roles =
+            routine.roles.as_slice().iter().filter(|&&role| role != Role::Value || !routine.element.is_floating);
         for (role, &word) in roles.zip(&words[routine.has_context.into()..]) {
             match role {
                 Role::Remote => found.remote = word,
@@ -191,7 +193,7 @@ impl Arguments {
         let (group, remote, local) = (group.into(), self.remote as u64, self.local as u64);
         let bytes = |count: u64| count.wrapping_mul(routine.element.size.into());
         let rank = |pe: i32| if pe >= 0 { pe as u64 } else { commtrace_format::peer::INVALID as u64 };
-        match routine.family.kind {
+        match routine.kind {
             Kind::Access => {
                 let (target, moved) = (rank(self.pe), bytes(self.count.unwrap_or(1)));
                 match (self.strides, self.signal) {

@@ -229,7 +229,7 @@ unsafe fn record(patched: &Patched, index: usize, arguments: [usize; 8], real: i
             patched.is_defined.store(true, Ordering::Release);
         }
         let args = [patched.transport_id, bytes, (arguments[1] as u8).into()];
-        scope.record(symbol, &args[..if std::ptr::eq(symbol.spec, &MESSAGE) { 3 } else { 2 }], &[], [begin, end]);
+        scope.record(symbol, &args[..if symbol.spec.has_args_of(&MESSAGE) { 3 } else { 2 }], &[], [begin, end]);
     }
     returned
 }

@@ -99,7 +99,7 @@ unsafe extern "C-unwind" fn init_rank(
 /// One of the functions that have [`INIT`] is the first that a program calls in any copy of the library.
 #[inline(always)]
 fn route(entry: &Entry) -> Route {
-    if std::ptr::eq(entry.symbol.spec, &INIT) {
+    if entry.symbol.spec.has_args_of(&INIT) {
         guarded(|| COPIES.look_for(c"ncclGetVersion"));
     }
     library::route(entry)
