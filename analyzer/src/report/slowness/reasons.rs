@@ -28,6 +28,8 @@ pub(crate) struct Work {
 pub(crate) struct Excess {
     pub time_ns: f64,
     variance: f64,
+    /// The weight of the late ranks' heaviest sample.
+    heaviest_ns: f64,
     /// Of the late ranks, and of the punctual ones.
     samples: [u64; 2],
 }
@@ -87,18 +89,24 @@ impl Work {
 impl Excess {
     fn of(time_ns: f64, is_punctual: bool) -> Self {
         let time_ns = if is_punctual { -time_ns } else { time_ns };
-        Self { time_ns, variance: time_ns * time_ns, samples: [!is_punctual, is_punctual].map(u64::from) }
+        let samples = [!is_punctual, is_punctual].map(u64::from);
+        Self { time_ns, variance: time_ns * time_ns, heaviest_ns: time_ns.max(0.0), samples }
     }
 
     pub(crate) fn add(&mut self, other: Self) {
         self.time_ns += other.time_ns;
         self.variance += other.variance;
+        self.heaviest_ns = self.heaviest_ns.max(other.heaviest_ns);
         self.samples = [0, 1].map(|side| self.samples[side] + other.samples[side]);
     }
 
     /// Whether chance is no likely cause of it.
     pub(crate) fn is_significant(&self) -> bool {
-        self.samples[0] >= 2 && self.samples[1] == 0 || self.time_ns > 2.0 * self.variance.sqrt()
+        // The first sample after an idle time weighs as much as dozens of others, and its variance would drown them.
+        let holds_without = |left_out_ns: f64| {
+            self.time_ns - left_out_ns > 2.0 * (self.variance - left_out_ns * left_out_ns).max(0.0).sqrt()
+        };
+        self.samples[0] >= 2 && self.samples[1] == 0 || holds_without(0.0) || holds_without(self.heaviest_ns)
     }
 }
 
@@ -139,5 +147,25 @@ impl Explanation {
             Reason::Sleeping if sampled_ns(Reason::Io) > sampled_ns(Reason::Sleeping).max(0.0) => Reason::Io,
             reason => reason,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_significant(late_ms: &[f64], punctual_ms: &[f64]) -> bool {
+        let mut excess = Excess::default();
+        late_ms.iter().for_each(|ms| excess.add(Excess::of(ms * 1e6, false)));
+        punctual_ms.iter().for_each(|ms| excess.add(Excess::of(ms * 1e6, true)));
+        excess.is_significant()
+    }
+
+    #[test]
+    fn one_heavy_sample_neither_hides_a_difference_nor_makes_one() {
+        assert!(is_significant(&[[500.0].as_slice(), &[10.0; 30]].concat(), &[10.0]));
+        assert!(!is_significant(&[500.0], &[10.0]));
+        assert!(!is_significant(&[500.0], &[]));
+        assert!(!is_significant(&[10.0; 50], &[500.0]));
     }
 }
