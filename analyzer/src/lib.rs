@@ -45,6 +45,6 @@ pub use export::{
 pub use job::{CallPath, Frame, INDEX_EXTENSION, Job, Newcomer, OverwriteNote, Progress, Selector, Window};
 pub use ops::{LAYERS_FROM_TOP, Rules, transport_in_line};
 pub use report::{Report, diff, diff::Diff};
-pub use search::{PACK_EXTENSION, newest_under, traces_under};
+pub use search::{MAX_DEPTH_OF_LISTS, PACK_EXTENSION, newest_under, traces_under};
 pub use team::{Network, Team};
 pub use trace::{LAUNCHER_EXIT_EXTENSIONS, LauncherExit, Trace, unix_now};

@@ -14,6 +14,8 @@ pub const PACK_EXTENSION: &str = "ctpack";
 
 /// Deep enough for `runs/monday/trace`, and shallow enough to be quick in a home directory.
 const MAX_DEPTH: usize = 3;
+/// Under a directory that the user names. Enough for a cluster, a user, a date, a job and a step.
+pub const MAX_DEPTH_OF_LISTS: usize = 6;
 
 /// The directory at or under `root` whose job wrote last.
 pub fn newest_under(root: &Path) -> Option<PathBuf> {
@@ -37,14 +39,14 @@ fn newest(directory: &Path, depth: usize) -> Option<(SystemTime, PathBuf)> {
 pub fn traces_under(root: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
     if root.is_dir() {
-        collect(root, 0, &mut found)
+        collect(root, 0, if root == "." { MAX_DEPTH } else { MAX_DEPTH_OF_LISTS }, &mut found)
     } else {
         found.push(root.into())
     }
     found
 }
 
-fn collect(directory: &Path, depth: usize, found: &mut Vec<PathBuf>) {
+fn collect(directory: &Path, depth: usize, max_depth: usize, found: &mut Vec<PathBuf>) {
     let entries: Vec<_> = fs::read_dir(directory).into_iter().flatten().flatten().collect();
     let has = |entry: &fs::DirEntry, extension| entry.path().extension().is_some_and(|it| it == extension);
     // Many a directory has a manifest.json that is no dataset's.
@@ -54,7 +56,7 @@ fn collect(directory: &Path, depth: usize, found: &mut Vec<PathBuf>) {
     }
     for entry in entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
         match entry.file_type() {
-            Ok(kind) if kind.is_dir() && depth < MAX_DEPTH => collect(&entry.path(), depth + 1, found),
+            Ok(kind) if kind.is_dir() && depth < max_depth => collect(&entry.path(), depth + 1, max_depth, found),
             Ok(kind) if kind.is_file() && has(entry, PACK_EXTENSION) => found.push(entry.path()),
             _ => {}
         }

@@ -55,14 +55,15 @@ fn plain_launch_id() -> Option<String> {
     Some(id + &variable("OMPI_MCA_orte_precondition_transports").unwrap_or_default())
 }
 
+pub fn parent_of(pid: &u32) -> Option<u32> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok().filter(|&parent| parent > 0)
+}
+
 /// Hydra tells its ranks no id, but all proxies of a launch have the same port and group on their command lines.
 fn hydra_launch_id() -> Option<String> {
-    let parent = |pid: &u32| {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok().filter(|&parent| parent > 0)
-    };
     let own_pid = fs::read_link("/proc/self").ok()?.to_str()?.parse().ok()?;
-    std::iter::successors(parent(&own_pid), parent).find_map(|pid| {
+    std::iter::successors(parent_of(&own_pid), parent_of).find_map(|pid| {
         let command = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
         let option = |name| command.split('\0').skip_while(|word| *word != name).nth(1);
         Some(format!("hydra {} {}", option("--control-port")?, option("--pgid")?))

@@ -30,7 +30,9 @@ pub use choice::{
 };
 pub use commtrace_format::{BatchJob, Limit};
 pub use free_space::{Allowance, FreeSpace, Usage, file_size_limit};
-pub use launcher::{launch_id, launcher_node_rank, launcher_node_size, launcher_rank, launcher_size, torchrun_id};
+pub use launcher::{
+    launch_id, launcher_node_rank, launcher_node_size, launcher_rank, launcher_size, parent_of, torchrun_id,
+};
 pub use machine::{FileSystem, SpoolReason, cycle_counter_is_usable, is_private_mount};
 pub use ranks::RankSet;
 pub use site::SitePattern;

@@ -24,12 +24,8 @@ pub fn launched_size() -> Option<usize> {
 
 /// Open MPI's or Hydra's. Wrappers such as `time` or a script may stand between it and us.
 fn launcher_daemon() -> Option<PathBuf> {
-    let parent_of = |pid: &u32| {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
-    };
     let is_daemon = |name: &str| ["orte", "prte", "hydra"].iter().any(|start| name.starts_with(start));
-    iter::successors(Some(parent_id()), parent_of)
+    iter::successors(Some(parent_id()), commtrace_settings::parent_of)
         .filter_map(|pid| fs::read_link(format!("/proc/{pid}/exe")).ok())
         .find(|program| program.file_name().and_then(OsStr::to_str).is_some_and(is_daemon))
 }

@@ -13,15 +13,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use commtrace_analyzer::{PACK_EXTENSION, units::counted};
+use commtrace_analyzer::{MAX_DEPTH_OF_LISTS, PACK_EXTENSION, units::counted};
 use nix::unistd::{self, Gid, Uid, User};
 use serde::{Deserialize, Serialize};
 
 use super::summaries::{self, JobRow};
 use crate::launch::directory::{self, SUMMARY};
 
-/// Enough for a cluster, a user, a date, a job and a step.
-const MAX_DEPTH: usize = 6;
 const NO_GROUP: u32 = 65534;
 
 #[derive(Serialize, Deserialize)]
@@ -42,6 +40,7 @@ enum Request {
 pub struct Found {
     pub jobs: Vec<JobRow>,
     pub notes: Vec<String>,
+    pub removed: Vec<PathBuf>,
 }
 
 #[derive(Default)]
@@ -75,7 +74,7 @@ impl Walk {
         for entry in entries.flatten().filter(|it| !it.file_name().as_encoded_bytes().starts_with(b".")) {
             let (inner, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
             let is_pack = kind.is_file() && inner.extension().is_some_and(|it| it == PACK_EXTENSION);
-            if is_pack || kind.is_dir() && depth < MAX_DEPTH {
+            if is_pack || kind.is_dir() && depth < MAX_DEPTH_OF_LISTS {
                 entry.metadata().iter().for_each(|about| self.visit(&inner, about, depth + 1));
             } else if directory::is_recorded(&inner) || inner.ends_with(SUMMARY) {
                 own_files.push(entry);
@@ -118,21 +117,25 @@ pub fn list(root: &Path) -> Result<Found> {
     Ok(found)
 }
 
-/// Gives a note for each that failed.
-pub fn remove(removals: impl Iterator<Item = (String, Removal)>) -> Vec<String> {
+/// Gives those that it removed, and a note for each that failed.
+pub fn remove(removals: impl Iterator<Item = (String, Removal)>) -> Found {
     let mut by_user = BTreeMap::<_, Vec<_>>::new();
     removals.for_each(|(user, removal)| by_user.entry(user).or_default().push(removal));
-    let mut notes = Vec::new();
+    let mut all = Found::default();
     for (user, removals) in by_user {
         let uid = User::from_name(&user).ok().flatten().map(|it| it.uid.as_raw()).or(user.parse().ok());
         let request = Request::Remove(removals);
-        notes.extend(match uid {
-            Some(uid) if uid != 0 && Uid::effective().is_root() => ask(uid, &request).notes,
-            Some(_) => answer(request).notes,
-            None => vec![format!("The traces of {user} stay: that user is not known.")],
-        });
+        let Found { notes, removed, .. } = match uid {
+            Some(uid) if uid != 0 && Uid::effective().is_root() => ask(uid, &request),
+            Some(_) => answer(request),
+            None => {
+                Found { notes: vec![format!("The traces of {user} stay: that user is not known.")], ..Found::default() }
+            }
+        };
+        all.notes.extend(notes);
+        all.removed.extend(removed);
     }
-    notes
+    all
 }
 
 fn answer(request: Request) -> Found {
@@ -148,8 +151,9 @@ fn answer(request: Request) -> Found {
         }
         Request::Remove(removals) => {
             for Removal { path, end_unix_ns, keeps_summary, root } in removals {
-                if let Err(error) = summaries::remove(&path, end_unix_ns, keeps_summary) {
-                    walk.found.notes.push(format!("{} stays: {error:#}.", path.display()));
+                match summaries::remove(&path, end_unix_ns, keeps_summary) {
+                    Ok(()) => walk.found.removed.push(path.clone()),
+                    Err(error) => walk.found.notes.push(format!("{} stays: {error:#}.", path.display())),
                 }
                 // This fails for one that has other files. Those directly under the root are the users' own, and stay.
                 let mut below_users =

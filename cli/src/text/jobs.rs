@@ -53,7 +53,7 @@ pub fn render_removals(removals: &[(&JobRow, Reason)], is_dry_run: bool, problem
             Reason::TooLarge => "a trace past the size limit",
             Reason::Expired => "an old summary",
         };
-        let verb = if is_dry_run { "Would remove" } else { "Removing" };
+        let verb = if is_dry_run { "Would remove" } else { "Removed" };
         format!("{verb} {what}, {}: {}\n", bytes(job.trace_bytes), printable(&job.path))
     };
     String::from_iter(removals.iter().map(line)) + &notes(problems)

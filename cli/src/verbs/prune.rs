@@ -1,6 +1,11 @@
 //! `commtrace prune`.
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
 
 use commtrace_analyzer::unix_now;
 use commtrace_settings::parse_max_size;
@@ -8,7 +13,7 @@ use commtrace_settings::parse_max_size;
 use crate::{
     site::{
         Listing,
-        owners::{self, Removal},
+        owners::{self, Found, Removal},
         policy::{Policy, Reason},
         summaries::JobRow,
     },
@@ -41,13 +46,18 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Args { dir, healthy_age, max_age, summary_age, max_size, dry_run } = args;
     let Listing { jobs, mut notes, .. } = Listing::under(&[&dir], |_| true)?;
-    let chosen = Policy { healthy_age, max_age, summary_age, max_bytes: max_size }.apply(&jobs, unix_now());
+    let mut chosen = Policy { healthy_age, max_age, summary_age, max_bytes: max_size }.apply(&jobs, unix_now());
     let removal = |&(job, reason): &(&JobRow, Reason)| {
         let (path, keeps_summary) = (job.path.clone().into(), reason != Reason::Expired);
         (job.user.clone(), Removal { root: dir.clone(), path, end_unix_ns: job.end_unix_ns, keeps_summary })
     };
-    let failures = if dry_run { Vec::new() } else { owners::remove(chosen.iter().map(removal)) };
-    let code = if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
-    notes.extend(failures);
+    let mut code = ExitCode::SUCCESS;
+    if !dry_run {
+        let Found { removed, notes: failures, .. } = owners::remove(chosen.iter().map(removal));
+        let removed = HashSet::<PathBuf>::from_iter(removed);
+        chosen.retain(|(job, _)| removed.contains(Path::new(&job.path)));
+        code = if failures.is_empty() { code } else { ExitCode::FAILURE };
+        notes.extend(failures);
+    }
     text::print(&text::jobs::render_removals(&chosen, dry_run, &notes)).map(|_| code)
 }

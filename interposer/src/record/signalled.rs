@@ -29,9 +29,7 @@ pub(super) fn note(pid: u32, signal: u32) -> Option<()> {
 
 /// The start of the names of a child's files, and its id, which that ends in. They are in the name of a buffer that it has mapped.
 fn trace_of(pid: u32) -> Option<(String, ProcessId)> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"))?;
-    (parent.trim().parse() == Ok(std::process::id())).then_some(())?;
+    (commtrace_settings::parent_of(&pid)? == std::process::id()).then_some(())?;
     let maps = std::fs::read(format!("/proc/{pid}/maps")).ok()?;
     String::from_utf8_lossy(&maps).lines().find_map(|line| {
         let buffer = line.rsplit_once('/')?.1.strip_suffix(BUFFER_EXTENSION)?.strip_suffix('.')?;
