@@ -182,7 +182,7 @@ impl<'a, O: Observer> CompletionHandler<'a, O> {
                 self.observer.assumed_size();
             }
         }
-        let (posted, completed) = (request.posted.span, now.map(|now| now.span.end));
+        let (Moment { span: posted, location: posted_on }, completed) = (request.posted, now.map(|now| now.span.end));
         if let (Some((group, number)), Some(end), Outcome::Done) = (request.rendezvous, completed, status.outcome) {
             self.routers.router.announce(outgoing, group, number, Span { end: self.done.unwrap_or(end), ..posted });
         }
@@ -198,6 +198,7 @@ impl<'a, O: Observer> CompletionHandler<'a, O> {
                 origin,
                 layer,
                 posted,
+                posted_on,
                 completed,
                 done: self.done.take(),
                 location,

@@ -97,6 +97,7 @@ pub(crate) struct Finished<'a> {
     pub origin: &'a Origin,
     pub layer: Layer,
     pub posted: Span,
+    pub posted_on: LocationId,
     /// `None` if it was not seen to complete.
     pub completed: Option<Nanos>,
     /// When its backend had done it, if that is known. The program may have come to wait for it only later.

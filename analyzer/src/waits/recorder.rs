@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BlockingInterval, LocationIndex, Log, PlaceId, Point, Shape, Waiting,
+    BlockingInterval, LocationIndex, Log, MIN_STALL_NS, PlaceId, Point, Shape, Waiting,
     activity::{Activity, Polls},
     epochs,
     log::{Part, Post},
@@ -87,6 +87,8 @@ pub(crate) struct WaitRecorder<'a> {
     /// Its parts in the collectives that are under way, by operation, and in those that the current call has completed.
     open_parts: FxHashMap<u64, Part>,
     completed_parts: Vec<Part>,
+    /// What the current call has completed, but whose backend may have blocked in the call that posted it.
+    slow_posts: Vec<(BlockingInterval, u32, Option<Part>)>,
     active_since: Nanos,
     /// Set by the first call of a shutdown.
     active_until: Option<Nanos>,
@@ -97,7 +99,7 @@ pub(crate) struct WaitRecorder<'a> {
 impl Saved for WaitRecorder<'_> {
     saved_fields! {
         values: sites, locations, log, posts, completed, last_finished, claims, claiming, open_parts, completed_parts,
-            active_since, active_until, has_communicated, regions;
+            slow_posts, active_since, active_until, has_communicated, regions;
         parts:;
         unsaved: waiting, member;
     }
@@ -120,6 +122,7 @@ impl<'a> WaitRecorder<'a> {
             claiming: None,
             open_parts: FxHashMap::default(),
             completed_parts: Vec::new(),
+            slow_posts: Vec::new(),
             active_since: member.span().0,
             active_until: None,
             has_communicated: false,
@@ -242,11 +245,33 @@ impl<'a> WaitRecorder<'a> {
         if !self.completed_parts.is_empty() {
             self.log.parts.extend(self.completed_parts.drain(..).map(|part| (part, interval)));
         }
+        if !self.slow_posts.is_empty() {
+            self.complete_slow_posts(Some(interval));
+        }
+    }
+
+    /// A process group's backend may block while it posts an operation, or in the wait for it. The longer call is taken.
+    #[cold]
+    fn complete_slow_posts(&mut self, wait: Option<BlockingInterval>) {
+        for (post, note, part) in self.slow_posts.drain(..) {
+            let interval = wait.filter(|wait| wait.span.length() > post.span.length()).unwrap_or(post);
+            self.log.completions.extend((note != 0).then_some((note, Some(interval))));
+            self.log.parts.extend(part.map(|part| (part, interval)));
+        }
+    }
+
+    #[cold]
+    fn note_slow_post(&mut self, finished: &Finished) {
+        let location = self.locations[self.index_of(finished.posted_on)].0.location;
+        let place = self.site(finished.origin).place;
+        let post = BlockingInterval { span: finished.posted, location, place, shape: Shape::Plain };
+        self.slow_posts.push((post, finished.notes.wait, self.open_parts.remove(&finished.operation)));
     }
 
     /// For what completes outside the program's own calls.
     #[cold]
     fn complete_unseen(&mut self) {
+        self.complete_slow_posts(None);
         self.log.completions.extend(self.completed.drain(..).map(|note| (note, None)));
         self.completed_parts.clear();
     }
@@ -337,6 +362,13 @@ impl Observer for WaitRecorder<'_> {
 
     #[inline(always)]
     fn finished(&mut self, finished: &Finished) {
+        // A backend that tells when its work was done does it in the background.
+        if Rules::of(finished.layer).has_process_groups
+            && finished.posted.length() > MIN_STALL_NS
+            && (finished.request.is_some() && finished.completed.is_some() && finished.done.is_none())
+        {
+            return self.note_slow_post(finished);
+        }
         match (finished.notes.wait, finished.completed) {
             (0, _) if self.open_parts.is_empty() => {}
             (0, completed) => {

@@ -26,3 +26,4 @@ pub use process::{
 };
 pub use recording::{Exit, Recording};
 pub use runtime::{Runtime, note_unrecorded_libraries, settings};
+pub use time_use::note_worker_threads;

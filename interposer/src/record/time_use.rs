@@ -2,7 +2,10 @@
 //!
 //! A sleep or a lost core makes its interval long, so the thread asks the kernel only at the end of a long one.
 
-use std::ops::Range;
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use commtrace_format::{IntervalKind, MEASURED_INTERVAL, Ticks};
 
@@ -15,6 +18,15 @@ use crate::sys::{
 const NOTABLE: u64 = 20;
 /// The kernel's time is asked for only after so long, because it is counted in ticks of at least this length.
 const MIN_NS_FOR_USAGE: u64 = 1_000_000;
+/// A hypervisor takes the core away without a context switch, which only the thread's CPU clock shows.
+const MAX_NS_WITHOUT_CPU_CLOCK: u64 = 100_000_000;
+
+static CALLS_WAKE_THREADS: AtomicBool = AtomicBool::new(false);
+
+/// For a runtime whose calls hand their work to threads of its own.
+pub fn note_worker_threads() {
+    CALLS_WAKE_THREADS.store(true, Ordering::Relaxed);
+}
 
 #[derive(Clone)]
 pub struct Reading {
@@ -31,6 +43,9 @@ pub struct TimeMeter {
     at: Ticks,
     monotonic_ns: u64,
     cpu_ns: u64,
+    cpu_clock_at_ns: u64,
+    /// Its sleeps and its preemptions, at the last reading.
+    switches: [u64; 2],
     usage: ThreadUsage,
     usage_at_ns: u64,
 }
@@ -43,6 +58,8 @@ impl TimeMeter {
             at: clock::now(),
             monotonic_ns,
             cpu_ns: own_cpu_ns(),
+            cpu_clock_at_ns: monotonic_ns,
+            switches: [usage.sleeps, usage.preemptions],
             usage,
             usage_at_ns: monotonic_ns,
         }
@@ -56,7 +73,8 @@ impl TimeMeter {
             *self = Self::start();
             return None;
         }
-        let (now_ns, cpu_ns) = (clock::monotonic_ns(), own_cpu_ns());
+        let (totals, now_ns) = (ThreadUsage::of_this_thread(), clock::monotonic_ns());
+        let cpu_ns = self.cpu_ns_at(now_ns, &totals, kind);
         let elapsed_ns = now_ns.saturating_sub(self.monotonic_ns);
         let share = interval.end.since(interval.start.max(self.at)).0 as f64 / elapsed.0 as f64;
         let length_ns = (elapsed_ns as f64 * share) as u64;
@@ -65,7 +83,7 @@ impl TimeMeter {
         if off_core_ns <= length_ns / NOTABLE && length_ns < MIN_NS_FOR_USAGE {
             return None;
         }
-        let before = std::mem::replace(&mut self.usage, ThreadUsage::of_this_thread());
+        let before = std::mem::replace(&mut self.usage, totals);
         let usage_ns = now_ns.saturating_sub(std::mem::replace(&mut self.usage_at_ns, now_ns));
         let mut usage = self.usage.since(before);
         // The kernel's time in a call is the runtime's.
@@ -77,6 +95,25 @@ impl TimeMeter {
             off_core_ns,
             usage,
         })
+    }
+
+    /// Reading the CPU clock makes the scheduler renew a time slice that has run out. A thread that the call then wakes on
+    /// the same core, as gloo's are, would start a whole slice late. So the clock is read only where it has news.
+    fn cpu_ns_at(&mut self, now_ns: u64, totals: &ThreadUsage, kind: IntervalKind) -> u64 {
+        let [sleeps, preemptions] = std::mem::replace(&mut self.switches, [totals.sleeps, totals.preemptions]);
+        let is_due = now_ns.saturating_sub(self.cpu_clock_at_ns) >= MAX_NS_WITHOUT_CPU_CLOCK;
+        let at_most_ns = self.cpu_ns + now_ns.saturating_sub(self.monotonic_ns);
+        if totals.sleeps == sleeps && !is_due {
+            if totals.preemptions == preemptions {
+                return at_most_ns;
+            }
+            // The totals are up to a tick behind, so that much of a preemption goes unseen.
+            if kind != IntervalKind::InCall && CALLS_WAKE_THREADS.load(Ordering::Relaxed) {
+                return at_most_ns.min(totals.cpu_ns + clock::tick_ns());
+            }
+        }
+        self.cpu_clock_at_ns = now_ns;
+        own_cpu_ns()
     }
 }
 

@@ -59,6 +59,14 @@ pub fn monotonic_ns() -> u64 {
     nanoseconds(libc::CLOCK_MONOTONIC)
 }
 
+/// The period of the kernel's timer.
+pub fn tick_ns() -> u64 {
+    let mut period = libc::timespec::default();
+    // Safety: the record is valid for writing.
+    unsafe { libc::clock_getres(libc::CLOCK_MONOTONIC_COARSE, &mut period) };
+    period.tv_nsec as u64
+}
+
 /// The tightest of a few tries, since the thread may be preempted between the clocks.
 pub fn sample() -> ClockSample {
     let attempt = || {

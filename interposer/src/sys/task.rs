@@ -30,6 +30,8 @@ pub fn own_cpu_ns() -> u64 {
 /// A thread's totals, from `getrusage`.
 #[derive(Clone, Copy, Default)]
 pub struct ThreadUsage {
+    /// As of the last timer tick, or the thread's last change of state.
+    pub cpu_ns: u64,
     pub system_ns: u64,
     pub faults: u64,
     /// Those that waited for a disk.
@@ -47,8 +49,11 @@ impl ThreadUsage {
             libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
             usage
         };
+        let [user_ns, system_ns] =
+            [usage.ru_utime, usage.ru_stime].map(|it| it.tv_sec as u64 * 1_000_000_000 + it.tv_usec as u64 * 1000);
         Self {
-            system_ns: usage.ru_stime.tv_sec as u64 * 1_000_000_000 + usage.ru_stime.tv_usec as u64 * 1000,
+            cpu_ns: user_ns + system_ns,
+            system_ns,
             faults: (usage.ru_minflt + usage.ru_majflt) as u64,
             major_faults: usage.ru_majflt as u64,
             disk_blocks: (usage.ru_inblock + usage.ru_oublock) as u64,
@@ -60,6 +65,7 @@ impl ThreadUsage {
     pub fn since(self, before: Self) -> Self {
         let new = |field: fn(Self) -> u64| field(self).saturating_sub(field(before));
         Self {
+            cpu_ns: new(|it| it.cpu_ns),
             system_ns: new(|it| it.system_ns),
             faults: new(|it| it.faults),
             major_faults: new(|it| it.major_faults),

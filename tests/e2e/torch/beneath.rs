@@ -64,3 +64,14 @@ fn mpi_is_an_inner_layer() {
     });
     assert_nested(&report, "MPI_Iallreduce");
 }
+
+#[test]
+fn a_backend_that_blocks_while_it_posts_waits_there() {
+    let library = backend(Mpi::OpenMpi4.compiler("mpicxx"), &["-DWITH_MPI".into()]);
+    let Recording { report, .. } = Recording::of_job("MPI".into(), |_| {
+        let mut job = Mpi::OpenMpi4.launch(2, python());
+        isolated(job.arg(program("nested.py")).arg(library).envs(ENVIRONMENT).env("BLOCKS_IN_POST", "1"))
+    });
+    assert_nested(&report, "MPI_Iallreduce");
+    assert_eq!(report.0["waits"][0]["function"], "all_reduce");
+}

@@ -63,3 +63,17 @@ fn each_call_has_its_line_size_and_group() {
             .succeeded();
     }
 }
+
+#[test]
+fn a_wait_in_a_future_is_waiting() {
+    for python in pythons() {
+        let Recording { report, label, .. } =
+            Recording::of_job(python.display().to_string(), |_| torchrun(&python, "futures.py"));
+        let wait = &rows(&report, "waits")[0];
+        let site = site_of("torch/futures.py", "# wait");
+        assert_eq!(json!([wait["function"], wait["site"]]), json!(["Future.wait", site]), "{label}");
+        assert!((1_300_000_000..2_400_000_000).contains(&report.number("/waiting_ns")), "{label}: {wait}");
+        assert_eq!(report.0["root_causes"][0]["rank"], 1, "{label}");
+        assert_eq!(report.0["outcome"], "finished", "{label}");
+    }
+}

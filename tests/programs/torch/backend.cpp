@@ -43,6 +43,8 @@ struct Nested : c10d::Backend {
     const std::string getBackendName() const override { return "nested"; }
     c10::intrusive_ptr<c10d::Work> allreduce(std::vector<at::Tensor> &tensors, const c10d::AllreduceOptions &) override {
         sum(tensors[0].data_ptr<int>(), tensors[0].numel());
+        if (std::getenv("BLOCKS_IN_POST"))
+            complete();
         return c10::make_intrusive<Posted>();
     }
 };

@@ -77,7 +77,7 @@ pub(crate) fn notes(job: &Job, report: &Report, profiles: &[Profile]) -> Vec<Str
     );
 
     notes.about(|profile| profile.totals.process_groups.without_wait > 0, |ranks| {
-        format!("Some operations of {ranks} ended with no call that waited for them. Any waiting in their futures counts as computing.")
+        format!("Some operations of {ranks} ended with no call that waited for them. Waiting for them in C++, or in a future that is not gloo's, cannot be told from computing.")
     });
     device::add(&mut notes, report);
     let mut notes = notes.sentences;

@@ -1,7 +1,7 @@
 //! Asks Python through its documented C interface, which needs the GIL and holds in every version and build.
 
 use std::{
-    ffi::{CStr, c_int},
+    ffi::{CStr, c_char, c_int},
     iter::successors,
 };
 
@@ -14,6 +14,27 @@ macro_rules! call {
     }};
 }
 pub(crate) use call;
+
+/// A `PyMethodDef`.
+#[repr(C)]
+pub struct Method {
+    name: *const c_char,
+    function: *const (),
+    flags: c_int,
+    documentation: usize,
+}
+
+// Safety: it points only to a constant and to code.
+unsafe impl Sync for Method {}
+
+impl Method {
+    pub const TAKES_TUPLE: c_int = 1;
+    pub const TAKES_KEYWORDS: c_int = 2;
+
+    pub const fn new(name: &'static CStr, function: *const (), flags: c_int) -> Self {
+        Self { name: name.as_ptr(), function, flags, documentation: 0 }
+    }
+}
 
 /// A reference of ours. It exists only while the GIL is held.
 pub struct Object(usize);

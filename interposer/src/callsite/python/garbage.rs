@@ -1,11 +1,11 @@
 //! Knows which thread collects garbage. A collection starts at any allocation, so the thread's frames do not tell.
 
 use std::{
-    ffi::{CStr, c_char, c_int},
+    ffi::{CStr, c_char},
     sync::atomic::{AtomicBool, AtomicUsize, Ordering},
 };
 
-use super::api::{Gil, Object, call};
+use super::api::{Gil, Method, Object, call};
 
 /// The state of the thread that is collecting, or 0.
 static COLLECTOR: AtomicUsize = AtomicUsize::new(0);
@@ -14,19 +14,9 @@ pub(super) fn is_collected_by(state: usize) -> bool {
     COLLECTOR.load(Ordering::Relaxed) == state
 }
 
-/// A `PyMethodDef`.
-#[repr(C)]
-struct Method {
-    name: &'static [u8; 10],
-    function: extern "C" fn(usize, usize) -> usize,
-    flags: c_int,
-    documentation: usize,
-}
-
 /// Adds a function to `gc.callbacks`, once.
 pub fn watch(_: &Gil) -> Option<()> {
-    const TAKES_TUPLE: c_int = 1;
-    static CALLBACK: Method = Method { name: b"commtrace\0", function: on_phase, flags: TAKES_TUPLE, documentation: 0 };
+    static CALLBACK: Method = Method::new(c"commtrace", on_phase as *const (), Method::TAKES_TUPLE);
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     (!IS_WATCHING.swap(true, Ordering::Relaxed)).then_some(())?;
     // Safety: the GIL is held, and the method lives for ever. The module is built into the interpreter.

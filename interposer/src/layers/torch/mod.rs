@@ -4,6 +4,7 @@
 //! type information, and stands in front of them only once all are as expected and the process makes a group.
 
 mod backward;
+mod futures;
 mod groups;
 mod kernels;
 mod operations;

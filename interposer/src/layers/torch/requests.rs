@@ -30,6 +30,9 @@ use crate::{
 /// The results of a call that completes requests. The words of each are those of [`Request::results`].
 pub const COMPLETED: &str = "error found * index outcome done_before actual_source actual_tag actual_bytes";
 
+/// A wait for a future names only the oldest, so that waiting for each of many takes linear space.
+const MAX_AWAITED_FUTURES: usize = 64;
+
 static ABANDONED_SPEC: Spec = spec(Action::Notice, "request outcome done_before", "");
 static ABANDONED: Symbol = symbol!("completion", ABANDONED_SPEC);
 
@@ -61,6 +64,7 @@ pub struct Request {
     unfinished_parts: u32,
     done: Option<Ticks>,
     has_failed: bool,
+    has_future: bool,
     pub received: Option<Received>,
 }
 
@@ -73,6 +77,7 @@ struct Table {
     by_work: FxHashMap<usize, usize>,
     by_part: FxHashMap<usize, (usize, u64)>,
     of_reducers: Vec<usize>,
+    with_futures: Vec<usize>,
     /// Nothing can wait for these any more, except through their futures.
     abandoned: Vec<usize>,
     last_done: Ticks,
@@ -93,6 +98,9 @@ impl Table {
         self.unused.push(Reverse(index));
         if request.reducer != 0 {
             self.of_reducers.retain(|&other| other != index);
+        }
+        if request.has_future {
+            self.with_futures.retain(|&other| other != index);
         }
         Some(request)
     }
@@ -168,6 +176,30 @@ pub fn complete_all(numbers: &[u64]) -> (Vec<Option<Request>>, Option<Ticks>) {
     let requests = Vec::from_iter(numbers.iter().map(|&number| table.take(number as usize - 1)));
     let last_done = requests.iter().flatten().all(|it| it.done.is_some()).then_some(table.last_done);
     (requests, last_done)
+}
+
+/// For a work whose future is handed out. Only gloo tells when that is done.
+pub fn note_future(work: usize) {
+    let table = &mut *lock(&TABLE);
+    if let Some(&index) = table.by_work.get(&work)
+        && let Some(request) = table.requests[index].as_mut().filter(|it| it.reducer == 0 && !it.has_future)
+        && (request.unfinished_parts > 0 || request.done.is_some())
+    {
+        request.has_future = true;
+        table.with_futures.push(index);
+    }
+}
+
+pub fn numbers_with_futures() -> Vec<u64> {
+    lock(&TABLE).with_futures.iter().take(MAX_AWAITED_FUTURES).map(|&index| index as u64 + 1).collect()
+}
+
+/// Ends a request that has a future, if gloo has done it.
+pub fn complete_if_done(number: u64) -> Option<Request> {
+    let (index, table) = (number as usize - 1, &mut *lock(&TABLE));
+    table.requests[index].filter(|it| it.has_future && it.unfinished_parts == 0 && !it.has_failed)?;
+    table.abandoned.retain(|&other| other != index);
+    table.take(index)
 }
 
 fn abandon(table: &mut Table, index: usize) {

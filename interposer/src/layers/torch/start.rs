@@ -9,7 +9,7 @@ use std::{
 
 use commtrace_format::{Action, Definition, Layer, Library, Unrecorded};
 
-use super::{kernels, spec};
+use super::{futures, kernels, spec};
 use crate::{
     callsite::python::{
         api::{Gil, call},
@@ -21,7 +21,7 @@ use crate::{
         intercept::{Intercepted, stub},
         symbol,
     },
-    record::{admit_by_launcher, define_once, note_unrecorded_libraries, python_audit, settings},
+    record::{admit_by_launcher, define_once, note_unrecorded_libraries, note_worker_threads, python_audit, settings},
     sys::{clock, config::config, guard::guarded, log::warn, objects::object_at, panics::caught},
 };
 
@@ -94,6 +94,8 @@ pub fn begin(call: &Intercepted, entry: Entry) -> Option<Recording> {
     });
     patched?.ok()?;
     IS_RECORDING.store(true, Ordering::Relaxed);
+    note_worker_threads();
+    Gil::with(futures::watch);
     config().python_sites.then(|| Gil::with(garbage::watch));
     Some(recording)
 }

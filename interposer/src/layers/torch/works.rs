@@ -1,6 +1,6 @@
 //! Records the waits for a `c10d::Work`, whatever its class.
 //!
-//! Each work that stands for a request is given a copy of its class's vtable, in which three methods lead here. No other
+//! Each work that stands for a request is given a copy of its class's vtable, in which four methods lead here. No other
 //! object and no read-only memory is changed.
 
 use std::{
@@ -26,7 +26,7 @@ use crate::{
         SavedArguments, Spec, Symbol,
         ask::call_with_words,
         find_data, find_function,
-        intercept::{Intercepted, stub},
+        intercept::{FIRST_AFTER_RESULT, Intercepted, stub},
         symbol,
         table::read,
     },
@@ -53,6 +53,7 @@ struct Slots {
     wait: usize,
     is_completed: usize,
     source_rank: usize,
+    get_future: usize,
 }
 
 #[repr(C)]
@@ -78,6 +79,7 @@ fn slots() -> Option<&'static Slots> {
             wait: slot_of(c"_ZN4c10d4Work4waitENSt6chrono8durationIlSt5ratioILl1ELl1000EEEE")?,
             is_completed: slot_of(c"_ZN4c10d4Work11isCompletedEv")?,
             source_rank: slot_of(c"_ZNK4c10d4Work10sourceRankEv")?,
+            get_future: slot_of(c"_ZN4c10d4Work9getFutureEv")?,
         })
     };
     SLOTS.get_or_init(|| Box::new(find())).as_ref()
@@ -111,7 +113,8 @@ impl Class {
         let word = |index: usize| memory.word(vtable - 8 * PREFIX_WORDS + 8 * index);
         word(PREFIX_WORDS + slots.wait)?;
         let mut methods = std::array::from_fn(|index| word(PREFIX_WORDS + index).unwrap_or(0));
-        for (slot, stub) in [(DELETE, delete as *const ()), (slots.wait, wait as _), (slots.is_completed, test as _)] {
+        let stubs = [delete, wait, test, get_future];
+        for (slot, stub) in [DELETE, slots.wait, slots.is_completed, slots.get_future].into_iter().zip(stubs) {
             methods[slot] = stub as usize;
         }
         let prefix = std::array::from_fn(|index| word(index).unwrap_or(0));
@@ -146,20 +149,24 @@ impl Class {
 }
 
 macro_rules! methods {
-    ($($stub:ident $run:ident at $slot:expr => $handler:expr,)*) => {$(
+    ($($stub:ident $run:ident of $this:expr, at $slot:expr => $handler:expr,)*) => {$(
         stub!($stub, $run);
         unsafe extern "C-unwind" fn $run(saved: &SavedArguments) -> usize {
             let slot = $slot(slots().expect("a work is followed only if they are known"));
             // Safety: only a copy of a vtable leads here, for a method whose parameters are words.
-            unsafe { Intercepted::handle(saved, Class::of_followed(saved.integers[0]).method(slot), $handler) }
+            unsafe { Intercepted::handle(saved, Class::of_followed(saved.integers[$this]).method(slot), $handler) }
         }
     )*};
 }
 
 methods! {
-    wait run_wait at |slots: &Slots| slots.wait => |call| record(call, &WAIT),
-    test run_test at |slots: &Slots| slots.is_completed => |call| record(call, &TEST),
-    delete run_delete at |_| DELETE => |call: &Intercepted| {
+    wait run_wait of 0, at |slots: &Slots| slots.wait => |call| record(call, &WAIT),
+    test run_test of 0, at |slots: &Slots| slots.is_completed => |call| record(call, &TEST),
+    get_future run_get_future of FIRST_AFTER_RESULT, at |slots: &Slots| slots.get_future => |call: &Intercepted| {
+        requests::note_future(call.word(FIRST_AFTER_RESULT));
+        call.forward()
+    },
+    delete run_delete of 0, at |_| DELETE => |call: &Intercepted| {
         requests::forget(call.word(0));
         call.forward()
     },
