@@ -10,7 +10,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CallReader, ChunkHeader, FunctionTable, Layout, LocationId, ProcessId, Pulse, Termination, Ticks, Trailer, VERSION,
+    CallReader, ChunkHeader, FunctionTable, LastCall, Layout, LocationId, ProcessId, Pulse, Termination, Ticks,
+    Trailer, VERSION,
 };
 
 pub const BUFFER_FILE_SIZE: usize = 256 << 10;
@@ -151,6 +152,7 @@ pub struct BufferSnapshot {
     pub is_cut_off: bool,
     pub termination: Option<Termination>,
     pub pulse: Option<Pulse>,
+    pub last_call: Option<LastCall>,
 }
 
 impl BufferSnapshot {
@@ -173,7 +175,10 @@ impl BufferSnapshot {
             if trailer.len() < Trailer::SIZE {
                 trailer = read_at(Self::HEADER_SIZE + used, Trailer::SIZE)?;
             }
-            (empty.termination, empty.pulse) = Trailer::read(&trailer);
+            // Version 1 has records in place of the trailer.
+            if Self::version(&before) > Some(1) {
+                (empty.termination, empty.pulse, empty.last_call) = Trailer::read(&trailer, empty.header.location);
+            }
             let records = read_at(Self::HEADER_SIZE, used)?;
             let stable = ..offset_of!(Header, used);
             let after = read_at(0, Self::HEADER_SIZE)?;
@@ -227,7 +232,8 @@ impl BufferSnapshot {
         let used =
             usize::try_from(word(offset_of!(Header, used))?).ok().filter(|&it| it <= CAPACITY + Trailer::SIZE)?;
         let process = ProcessId(word(offset_of!(Header, process))?);
-        let empty = Self { process, header, records: Vec::new(), is_cut_off: false, termination: None, pulse: None };
+        let (records, termination, pulse, last_call) = Default::default();
+        let empty = Self { process, header, records, is_cut_off: false, termination, pulse, last_call };
         (1..=VERSION).contains(&Self::version(bytes)?).then_some((empty, used))
     }
 
@@ -253,7 +259,7 @@ impl BufferSnapshot {
         let ChunkHeader { location, sequence, calls_before, start, paused, .. } = self.header;
         let used = self.records.len() as u64;
         let words = [MAGIC, self.process.0, location.0.into(), sequence, calls_before, start.0, paused.into(), used];
-        let trailer = Trailer::image(self.termination.as_ref(), self.pulse.as_ref());
+        let trailer = Trailer::image(self.termination.as_ref(), self.pulse.as_ref(), self.last_call.as_ref());
         [words.map(u64::to_le_bytes).as_flattened(), &self.records, &trailer].concat()
     }
 }

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BatchJob, BlockKind, ClockSample, Communicator, Connection, Exception, Function, Layer, LogLine, Members, PathNode,
-    PortReading, ProfilerEvent, Pulse, SamplingRefusal, StorageEvent, SymmetricMemory, Termination, Ticks, Transport,
-    UcxWorker,
+    BatchJob, BlockKind, ClockSample, Communicator, Connection, Exception, Function, LastCall, Layer, Leak, LogLine,
+    Members, Misuse, MpiEnvironment, PathNode, PortReading, ProfilerEvent, Pulse, SamplingRefusal, StorageEvent,
+    SymmetricMemory, Termination, Ticks, Transport, UcxWorker,
     block::{parse_with_defaults, serialize},
     write_block,
 };
@@ -77,6 +77,11 @@ pub enum Definition {
         unix_ns: u64,
     },
     Ports(PortReading),
+    Mpi(MpiEnvironment),
+    Misuse(Misuse),
+    Leaks(Vec<Leak>),
+    /// It is in a buffer's trailer for as long as there is a buffer.
+    LastCall(LastCall),
 }
 
 /// Communication that the process has or may have, and that is not in its trace.

@@ -35,6 +35,7 @@ mod function;
 mod layer;
 mod ledger;
 mod members;
+mod misuse;
 mod network;
 mod outline;
 mod packing;
@@ -77,6 +78,7 @@ pub use function::{
 pub use layer::{Layer, Layers, PerLayer, raw_handle};
 pub use ledger::Ledger;
 pub use members::Members;
+pub use misuse::{Assertions, CallSite, Fault, HandleKind, LastCall, Leak, Misuse, MpiEnvironment, ThreadLevel};
 pub use network::{PortCounters, PortReading};
 pub use outline::Outline;
 pub use packing::SplitChunk;

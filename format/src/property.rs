@@ -58,6 +58,8 @@ pub enum Property {
     CountsAllBlocks,
     /// It fails by throwing an exception, also when it has waited in vain for another rank.
     Throws,
+    /// A flush after which only the caller's buffers are free. The accesses may still be under way at their targets.
+    FlushesLocally,
 }
 
 /// With the operation of a function that always reduces in one way.

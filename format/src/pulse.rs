@@ -1,11 +1,15 @@
 //! Signs of life. Calls alone cannot tell a rank that computes from one that is frozen, nor when a killed one ended.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::{
+    ffi::CStr,
+    mem::offset_of,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    Block, ClockSample, LocationId, Site, Ticks,
+    Block, CallSite, ClockSample, LastCall, LocationId, ModuleId, Site, Ticks,
     block::{parse_with_defaults, serialize},
 };
 
@@ -119,15 +123,21 @@ fn read_slot<T: DeserializeOwned>(slot: &[u8]) -> Option<T> {
 
 const TERMINATION_WORDS: usize = 4;
 const PULSE_WORDS: usize = 62;
+const FAILURE_WORDS: usize = 7;
+/// A site's module plus one, or 0 outside such a call; its offset; and the function's name.
+const UNRECORDED_WORDS: usize = 2 + Trailer::NAME_BYTES / 8;
 
-/// The end of a buffer, which its location's thread leaves alone. Pulses take turns, so that one is whole at any moment.
+/// The end of a buffer. Pulses take turns, so that one is whole at any moment.
 #[repr(C)]
 pub struct Trailer {
     termination: Slot<TERMINATION_WORDS>,
     pulses: [Slot<PULSE_WORDS>; 2],
+    failure: Slot<FAILURE_WORDS>,
+    unrecorded: [AtomicU64; UNRECORDED_WORDS],
 }
 
 impl Trailer {
+    pub const NAME_BYTES: usize = 56;
     pub const SIZE: usize = size_of::<Self>();
 
     pub fn store_pulse(&self, number: u64, pulse: &Pulse) {
@@ -138,19 +148,56 @@ impl Trailer {
         self.termination.store(termination);
     }
 
-    pub(crate) fn read(bytes: &[u8]) -> (Option<Termination>, Option<Pulse>) {
-        let (termination, pulses) = bytes.split_at_checked(8 * TERMINATION_WORDS).unwrap_or_default();
-        let pulses = pulses.chunks(8 * PULSE_WORDS).filter_map(read_slot::<Pulse>);
-        (read_slot(termination), pulses.max_by_key(|pulse| pulse.at.ticks))
+    /// For the location's own thread, also in a signal handler. Without a class, the thread has crashed.
+    pub fn store_failure(&self, error_class: Option<&str>, at: Ticks) {
+        self.failure.store(&(error_class, at));
     }
 
-    pub(crate) fn image(termination: Option<&Termination>, pulse: Option<&Pulse>) -> Vec<u8> {
+    /// For the location's own thread. The name ends in a NUL.
+    #[inline(always)]
+    pub fn enter_unrecorded(&self, name: &[u8; Self::NAME_BYTES], site: Site) {
+        self.failure.0[0].store(0, Ordering::Relaxed);
+        let words = [site.offset].into_iter().chain(name.as_chunks().0.iter().map(|&it| u64::from_le_bytes(it)));
+        self.unrecorded[1..].iter().zip(words).for_each(|(word, value)| word.store(value, Ordering::Relaxed));
+        self.unrecorded[0].store(u64::from(site.module.0) + 1, Ordering::Release);
+    }
+
+    #[inline(always)]
+    pub fn leave_unrecorded(&self) {
+        self.unrecorded[0].store(0, Ordering::Release);
+    }
+
+    pub(crate) fn read(bytes: &[u8], location: LocationId) -> (Option<Termination>, Option<Pulse>, Option<LastCall>) {
+        let part = |offset: usize, words: usize| bytes.get(offset..offset + 8 * words).unwrap_or_default();
+        let pulses = part(offset_of!(Self, pulses), 2 * PULSE_WORDS).chunks(8 * PULSE_WORDS);
+        let pulse = pulses.filter_map(read_slot::<Pulse>).max_by_key(|pulse| pulse.at.ticks);
+        let unrecorded = || {
+            let (module, rest) = part(offset_of!(Self, unrecorded), UNRECORDED_WORDS).split_first_chunk()?;
+            let (offset, name) = rest.split_first_chunk()?;
+            let module = ModuleId(u64::from_le_bytes(*module).checked_sub(1)?.try_into().ok()?);
+            let function = CStr::from_bytes_until_nul(name).ok()?.to_str().ok()?.into();
+            Some(CallSite { function, site: Site { module, offset: u64::from_le_bytes(*offset) } })
+        };
+        let (unrecorded, failure) = (unrecorded(), read_slot(part(offset_of!(Self, failure), FAILURE_WORDS)));
+        let last_call =
+            (unrecorded.is_some() || failure.is_some()).then_some(LastCall { location, unrecorded, failure });
+        (read_slot(part(0, TERMINATION_WORDS)), pulse, last_call)
+    }
+
+    pub(crate) fn image(termination: Option<&Termination>, pulse: Option<&Pulse>, last: Option<&LastCall>) -> Vec<u8> {
         let slot = |bytes: Option<Vec<u8>>, words: usize| {
             let mut slot = bytes.map_or(Vec::new(), |bytes| [&head_of(&bytes)[..], &bytes].concat());
             slot.resize(8 * words, 0);
             slot
         };
         let pulse = slot(pulse.map(serialize), PULSE_WORDS);
-        [slot(termination.map(serialize), TERMINATION_WORDS), pulse.clone(), pulse].concat()
+        let failure = slot(last.and_then(|it| it.failure.as_ref()).map(serialize), FAILURE_WORDS);
+        let mut unrecorded =
+            last.and_then(|it| it.unrecorded.as_ref()).map_or(Vec::new(), |CallSite { function, site }| {
+                [[u64::from(site.module.0) + 1, site.offset].map(u64::to_le_bytes).as_flattened(), function.as_bytes()]
+                    .concat()
+            });
+        unrecorded.resize(8 * UNRECORDED_WORDS, 0);
+        [slot(termination.map(serialize), TERMINATION_WORDS), pulse.clone(), pulse, failure, unrecorded].concat()
     }
 }

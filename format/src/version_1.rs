@@ -30,6 +30,7 @@ const PROPERTIES: &[(Layer, Property, &str)] = &[
     (Mpi, CollectiveOnFile, "File_*_all File_*_ordered File_*_begin"),
     (Mpi, DynamicWindow, "Win_create_dynamic"),
     (Mpi, SyncsWindow, "Win_sync"),
+    (Mpi, FlushesLocally, "Win_flush_local*"),
     (Mpi, GathersBlocks, "Gatherv* Igatherv Allgatherv* Iallgatherv"),
     (Mpi, ScattersBlocks, "Scatterv* Iscatterv"),
     (Mpi, ExchangesBlocks, "Alltoallv* Ialltoallv Alltoallw* Ialltoallw"),

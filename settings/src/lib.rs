@@ -55,6 +55,7 @@ pub mod variable {
     pub const NCCL_LOG: &str = "COMMTRACE_NCCL_LOG";
     pub const PYTHON_SITES: &str = "COMMTRACE_PYTHON_SITES";
     pub const CALL_PATHS: &str = "COMMTRACE_CALL_PATHS";
+    pub const VERIFY_BUFFERS: &str = "COMMTRACE_VERIFY_BUFFERS";
     pub const SAMPLES: &str = "COMMTRACE_SAMPLES";
 
     /// The administrator's pattern, and the user's answer to it.
@@ -66,7 +67,7 @@ pub mod variable {
     pub const WITHOUT_FLAG: [&str; 3] = [SITE_DIR, SITE, SLURM_TIMES];
 
     /// Those that have a flag.
-    pub const ALL: [&str; 16] = [
+    pub const ALL: [&str; 17] = [
         DIR,
         LAYERS,
         MAX_SIZE,
@@ -83,6 +84,7 @@ pub mod variable {
         PYTHON_SITES,
         CALL_PATHS,
         SAMPLES,
+        VERIFY_BUFFERS,
     ];
 }
 

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use smart_default::SmartDefault;
 
+use super::Rule;
 use crate::{
     graph::NodeId,
     job::{Conclusion, Job, Member, Nanos, Rank},
@@ -33,6 +34,10 @@ const MAX_FINDINGS: usize = 100;
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Kind {
+    FailedCall,
+    InvalidArgument,
+    EpochError,
+    ThreadError,
     CollectiveMismatch,
     Deadlock,
     MissingRank,
@@ -47,6 +52,8 @@ pub enum Kind {
     WrongResult,
     SeparateWorlds,
     PotentialDeadlock,
+    MessageRace,
+    ResourceLeak,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, BorshSerialize, BorshDeserialize)]
@@ -64,6 +71,11 @@ pub struct Finding {
     pub culprits: BTreeSet<u32>,
     pub message: String,
     pub sites: Vec<String>,
+    /// What the MPI standard requires, and where.
+    pub rule: Option<String>,
+    /// Of one kind, the weightiest come first.
+    #[serde(skip)]
+    pub(crate) weight: u64,
     /// When it first showed.
     #[serde(skip)]
     pub(crate) time: Nanos,
@@ -139,17 +151,20 @@ pub(crate) struct Occurrence<'a> {
     pub others: &'a [Rank],
     pub places: &'a [&'a Place],
     pub nodes: &'a [NodeId],
+    pub rule: Option<Rule>,
 }
 
 impl<'a> Occurrence<'a> {
     pub(crate) fn new(kind: Kind, time: Nanos, culprits: &'a [Rank], places: &'a [&'a Place]) -> Self {
-        Self { kind, time, count: 1, culprits, others: &[], places, nodes: &[] }
+        Self { kind, time, count: 1, culprits, others: &[], places, nodes: &[], rule: None }
     }
 }
 
 impl<K: Ord> Occurrences<K> {
     pub(crate) fn add(&mut self, key: K, it: Occurrence, message: impl Fn() -> String) {
-        let new = || (Finding::new(it.kind, it.time, message(), it.places.iter().copied()), 0);
+        let rule = || it.rule.map(|rule| rule.sentence().into());
+        let new =
+            || (Finding { rule: rule(), ..Finding::new(it.kind, it.time, message(), it.places.iter().copied()) }, 0);
         let (finding, count) = self.0.entry(key).or_insert_with(new);
         if *count == 0 || it.time < finding.time {
             (finding.time, finding.nodes) = (it.time, it.nodes.to_vec());
@@ -182,10 +197,11 @@ impl Finding {
         places: impl IntoIterator<Item = &'a Place>,
     ) -> Self {
         let sites = places.into_iter().map(|it| &it.site).filter(|it| !it.is_empty()).unique().cloned().collect();
-        let is_warning = matches!(kind, Kind::SeparateWorlds | Kind::PotentialDeadlock);
+        let is_warning =
+            matches!(kind, Kind::SeparateWorlds | Kind::PotentialDeadlock | Kind::MessageRace | Kind::ResourceLeak);
         let severity = if is_warning { Severity::Warning } else { Severity::Error };
         let (ranks, culprits, nodes) = Default::default();
-        Self { kind, severity, ranks, culprits, message: sentence(message), sites, time, nodes }
+        Self { kind, severity, ranks, culprits, message: sentence(message), sites, rule: None, weight: 0, time, nodes }
     }
 }
 
@@ -209,8 +225,8 @@ impl Check {
 
     pub(super) fn sorted(mut self) -> Self {
         self.coverage.sort_by_key(|it| it.kind);
-        self.findings
-            .sort_by(|one, other| (one.kind, one.time, &one.message).cmp(&(other.kind, other.time, &other.message)));
+        let key = |it: &Finding| (it.kind, std::cmp::Reverse(it.weight), it.time);
+        self.findings.sort_by(|one, other| (key(one), &one.message).cmp(&(key(other), &other.message)));
         for alike in std::mem::take(&mut self.findings).chunk_by(|one, other| one.kind == other.kind) {
             self.findings.extend(alike.iter().take(MAX_FINDINGS).cloned());
             let (more, kind) = (alike.len().saturating_sub(MAX_FINDINGS), <&str>::from(alike[0].kind));

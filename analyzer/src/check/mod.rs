@@ -7,6 +7,7 @@ mod calls;
 mod finding;
 mod graph;
 mod hang;
+mod rules;
 
 pub(crate) use calls::{CollectiveChecker, Inspector, Messages};
 use calls::{Inspectors, LastProgress};
@@ -14,10 +15,12 @@ pub use finding::{Check, Coverage, Finding, Kind, Severity};
 use finding::{Occurrence, Occurrences, Place, named, subject};
 use hang::JobState;
 pub use hang::{Activity, Awaited, RankStatus, State, Status};
+use rules::Rule;
 
 pub use crate::job::{Conclusion, Outcome};
 use crate::{
     job::{Job, Parts, Progress, Rank},
+    ops::Rules,
     replay::{Replay, Replayer, Resumption, replay_alone, shards_for},
     saved::{self, Saved},
     team::Team,
@@ -26,8 +29,8 @@ use crate::{
 use commtrace_format::Layer;
 
 const MAX_EXPORTED_CALLS: u64 = 1_000_000;
-const TASKS_LEFT_OUT: &str = "The trace is long, so memory conflicts, declared results and potential deadlocks were not \
-                              looked for; `commtrace check` does that.";
+const TASKS_LEFT_OUT: &str = "The trace is long, so memory conflicts, declared results, potential deadlocks and message \
+                              races were not looked for; `commtrace check` does that.";
 
 /// How far to look.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -153,7 +156,8 @@ impl Check {
         let partial = {
             let (inspectors, messages) = (&Inspectors { job, all: inspectors }, &mut Messages::merge(sinks));
             collectives.conclude(&inspectors.all, &mut check);
-            calls::conclude_arguments(inspectors, &mut check);
+            calls::conclude_faults(inspectors, &mut check);
+            calls::conclude_leaks(inspectors, &mut check);
             messages.conclude(inspectors, &mut check);
             let conclusion = hang::conclude(&JobState::of(inspectors, messages), depth == Depth::Hung, &mut check);
             check.conclusion = Some(job.conclusion.get_or_init(|| conclusion).clone());
@@ -178,6 +182,18 @@ impl Check {
             job.separate_worlds().map(|it| Finding::new(Kind::SeparateWorlds, Default::default(), it, []));
         check.findings.extend(separate_worlds);
         check.notes.extend(job.unrecorded());
+        // A finding about another library's calls has nothing to do with MPI's standard.
+        if job
+            .layers()
+            .iter()
+            .map(Rules::of)
+            .all(|it| it.has_datatypes || it.is_transport || it.is_program || it.has_generic_collective)
+            && job.layers().contains(Layer::Mpi)
+        {
+            for finding in check.findings.iter_mut().filter(|it| it.rule.is_none()) {
+                finding.rule = Rule::of_kind(finding.kind).map(|rule| rule.sentence().into());
+            }
+        }
         job.sources.store();
         let check = check.sorted();
         index_name.inspect(|name| job.write_index(name, &check, &mut Parts::default()));

@@ -3,19 +3,28 @@
 use commtrace_format::{Call, CollectiveKind, Field, Layout};
 
 use super::Slice;
-use crate::job::GroupIndex;
+use crate::job::{GroupIndex, Rank};
 
 #[derive(Clone)]
 pub enum Annotation {
     /// Its receive took any sender or any tag.
-    Wildcard,
+    Wildcard {
+        is_from_any: bool,
+        capacity: u64,
+    },
     /// Its slice at this position is in another rank's window.
     Remote {
         slice: usize,
         window: GroupIndex,
         is_atomic: bool,
         lock: Option<Lock>,
+        /// How many fences its rank has made on the window, if that is known.
+        fences: Option<u64>,
+        /// Nothing comes back from its target, so only a flush says that it has arrived.
+        is_one_way: bool,
     },
+    /// It completes its rank's accesses to this target, or to all, also at the target.
+    Flushes(GroupIndex, Option<Rank>),
     Symmetric(Symmetric),
     /// It is the call of a put that has read this source when it returns.
     Reads(Slice),

@@ -1,11 +1,11 @@
 //! Ordering that a program may rely on, such as by a probe, but that the graph has no edge for. The checks allow for it.
 
-use commtrace_format::{Action, Completion, Field, Layout, Posting, Properties, Property, raw_handle};
+use commtrace_format::{Action, Completion, Field, Layout, Pattern, Posting, Properties, Property, raw_handle};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{NodeId, links::take_leaving};
 use crate::{
-    job::Nanos,
+    job::{Member, Nanos},
     ops::{CallView, Finished, Rules},
 };
 
@@ -13,10 +13,13 @@ use crate::{
 pub struct Hints {
     /// A request's last node, and a call that may have found it complete before the one that the graph has.
     pub completions: Vec<[NodeId; 2]>,
-    /// When some rank learnt how far another had come: by a probe, a synchronous send or a constructor.
+    /// When some rank learnt how far another had come: by a probe, a synchronous send, a constructor, a fence or the end of a window.
     pub contacts: Vec<Nanos>,
     /// Some rank calls `MPI_Win_sync`, as one does to watch its own window.
     pub loads_from_windows: bool,
+    /// Some rank locks its own window, or all windows. It may then keep its own use of that apart from others' accesses.
+    pub locks_own_window: bool,
+    pub locks_all_windows: bool,
     /// Where the graph is a segment of the trace: the times of the edges that come from outside it, in order.
     pub lost_edges: Vec<Nanos>,
 }
@@ -28,6 +31,8 @@ impl Hints {
         self.completions.extend(completions.map(|ends| ends.map(|id| id.wrapping_add(offset))));
         self.contacts.extend(other.contacts);
         self.loads_from_windows |= other.loads_from_windows;
+        self.locks_own_window |= other.locks_own_window;
+        self.locks_all_windows |= other.locks_all_windows;
     }
 
     /// Leaves those of the nodes from `node` on, and the contacts from `contact` on.
@@ -89,7 +94,7 @@ impl OrderingHints {
     }
 
     /// For a call that is no failed poll.
-    pub(crate) fn call(&mut self, CallView { call, layout, span, .. }: &CallView, node: NodeId) {
+    pub(crate) fn call(&mut self, member: &Member, CallView { call, layout, span, .. }: &CallView, node: NodeId) {
         match layout.action {
             _ if !Rules::of(layout.layer).has_requests => {}
             Action::Probe | Action::Claim => {
@@ -102,6 +107,15 @@ impl OrderingHints {
                 self.completed.extend(handles.filter_map(|it| self.by_handle.remove(&raw_handle(it))).flatten());
             }
             Action::Prepare => {}
+            Action::FreeGroup if layout.args.has(Field::Window) => self.hints.contacts.push(span.end),
+            _ if layout.pattern == Pattern::Fence => self.hints.contacts.push(span.end),
+            _ if layout.pattern == Pattern::Lock && !layout.args.has(Field::Target) => {
+                self.hints.locks_all_windows = true
+            }
+            _ if layout.pattern == Pattern::Lock => {
+                let own = member.trace.groups.get(&layout.group(call)).map(|it| it.rank.into());
+                self.hints.locks_own_window |= own == Some(layout.args.get(call.args, Field::Target));
+            }
             _ if layout.is(Property::Synchronous) => self.hints.contacts.push(span.end),
             _ => self.hints.loads_from_windows |= layout.is(Property::SyncsWindow),
         }

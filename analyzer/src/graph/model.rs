@@ -134,6 +134,8 @@ pub struct Node {
     pub span: Span,
     pub peer: Option<Rank>,
     pub tag: Option<i64>,
+    /// Of a message's two ends: the low bits of its group's index. A dataset lacks it.
+    pub communicator: u16,
     pub notify: Option<u32>,
     pub state: State,
     pub opens_call: bool,

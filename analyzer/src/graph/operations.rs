@@ -1,6 +1,6 @@
 //! Makes the graph's nodes for messages, collectives and one-sided accesses, and notes which will get edges to other ranks.
 
-use commtrace_format::{Action, Envelope, Field, Pattern, Posting, Property};
+use commtrace_format::{Action, Envelope, Field, Pattern, Posting, Property, peer};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     job::{GroupIndex, Job, Member, Rank},
-    ops::{CallView, CollectiveId, Rules},
+    ops::{CallView, CollectiveId, Rules, window_and_target},
 };
 
 #[expect(clippy::large_enum_variant, reason = "most operations are messages")]
@@ -90,6 +90,13 @@ impl<'a> Operations<'a> {
     pub(crate) fn observe_epochs(&mut self, view: &CallView, node: Option<NodeId>) {
         if view.layout.args.has(Field::Window) || view.layout.results.has(Field::Window) {
             self.ends.epochs.observe(self.job, self.member, view, node);
+            let CallView { call, layout, .. } = view;
+            if matches!(layout.pattern, Pattern::Flush | Pattern::Unlock)
+                && !layout.is(Property::FlushesLocally)
+                && let Some((node, (window, target))) = node.zip(window_and_target(self.job, self.member, layout, call))
+            {
+                self.annotations.push((node, Annotation::Flushes(window, target)));
+            }
         } else if Rules::of(view.layout.layer).has_symmetric_memory {
             self.flags.observe(self.job, self.member, view, &mut self.annotations);
         }
@@ -201,18 +208,21 @@ impl<'a> Operations<'a> {
                     let transfer =
                         Node { peer, tag, ..self.node(view, subject, Role::Transfer, bytes, &slices.map(Some)) };
                     self.locations.push(cursor, transfer);
-                    let record =
-                        Node { peer, tag, notify: Some(0), ..self.node(view, subject, Role::Record, bytes, &[]) };
+                    let (communicator, node) =
+                        (self.communicator(envelope), self.node(view, subject, Role::Record, bytes, &[]));
+                    let record = Node { peer, tag, communicator, notify: Some(0), ..node };
                     self.ends.records.push((serial as u32, self.locations.push(cursor, record)));
                 }
                 let (envelope, buffer, capacity) = receive?;
                 let ((peer, tag), slice) = (self.far_end(envelope), buffer.slice(List::Destination, capacity));
                 let bytes = if envelope.layer.enqueues() { capacity } else { 0 };
-                let wait =
-                    Node { peer, tag, notify: Some(0), ..self.node(view, subject, Role::Wait, bytes, &[Some(slice)]) };
+                let (communicator, node) =
+                    (self.communicator(envelope), self.node(view, subject, Role::Wait, bytes, &[Some(slice)]));
+                let wait = Node { peer, tag, communicator, notify: Some(0), ..node };
                 let id = self.locations.push(cursor, wait);
                 self.ends.waits.push((operation as u32, id));
-                self.annotations.extend(envelope.has_wildcard().then_some((id, Annotation::Wildcard)));
+                let wildcard = Annotation::Wildcard { is_from_any: envelope.peer == peer::ANY, capacity };
+                self.annotations.extend(envelope.has_wildcard().then_some((id, wildcard)));
                 return Some(buffer);
             }
             Shape::Collective => {
@@ -229,6 +239,11 @@ impl<'a> Operations<'a> {
             Shape::Access => self.add_access(cursor, view, subject),
         }
         None
+    }
+
+    #[inline]
+    fn communicator(&self, envelope: Envelope) -> u16 {
+        self.member.group_index(envelope.group).map_or(0, |it| it.0 as u16)
     }
 
     #[inline]
@@ -293,7 +308,11 @@ impl<'a> Operations<'a> {
             if let Some(window) = window.filter(|_| peer.is_some()) {
                 self.ends.epochs.displace(id, far, window, arg(Field::Displacement));
                 let lock = peer.and_then(|peer| epochs::lock_on(&view.state.epochs, window, peer));
-                self.annotations.push((id, Annotation::Remote { slice: far, window, is_atomic, lock }));
+                let epochs = Some(&view.state.epochs).filter(|it| !it.has_lost_count);
+                let fences = epochs.and_then(|it| Some(it.windows.get(&window)?.fences));
+                let is_one_way = layout.action != Action::Get && !layout.args.has(Field::RecvBytes);
+                self.annotations
+                    .push((id, Annotation::Remote { slice: far, window, is_atomic, lock, fences, is_one_way }));
             } else if is_shmem {
                 let has_read_source = shmem::frees_source(layout);
                 let reader = call_node.filter(|_| has_read_source && from.is_known());

@@ -1,9 +1,6 @@
 //! What holds for all calls of one library, and what its names mean. Analyses ask here, and never go by a name themselves.
 
-use commtrace_format::{
-    Datatype,
-    Layer::{self, *},
-};
+use commtrace_format::Layer::{self, *};
 
 /// A library comes before those that it may run on.
 pub const LAYERS_FROM_TOP: [Layer; 9] = [Torch, Shmem, Mpi, Nccl, Rccl, Hccl, Ucc, Ucx, Uct];
@@ -92,22 +89,4 @@ pub(crate) fn operation_name(name: &str) -> &str {
 /// Whether a group's origin is the name of a handle such as `MPI_COMM_WORLD`, and not of the function that made it.
 pub(crate) fn is_predefined(origin: &str) -> bool {
     ["MPI_COMM_", "SHMEM_TEAM_"].iter().any(|prefix| origin.starts_with(prefix))
-}
-
-/// Whether a basic datatype is floating, and its size. Names for one and the same representation are not told apart.
-pub(crate) type Class = (bool, u64);
-
-/// `None` for a pair, and for bytes that may stand for anything.
-pub(crate) fn class(basic: &Datatype) -> Option<Class> {
-    if let Some(name) = basic.name.strip_prefix("torch.") {
-        let is_complex = name.starts_with("complex");
-        return Some((is_complex || name.contains("float"), basic.size >> u32::from(is_complex)))
-            .filter(|_| name != "uint8");
-    }
-    let has = |words: &[&str]| words.iter().any(|word| basic.name.contains(word));
-    let is_pair = basic.name.starts_with("MPI_2")
-        || basic.name.ends_with("_INT") && basic.name != "MPI_INT" && !has(&["LONG_LONG"]);
-    let is_known = basic.name.starts_with("MPI_") && !is_pair && !has(&["BYTE", "PACKED"]) && basic.size > 0;
-    let is_floating = has(&["FLOAT", "DOUBLE", "REAL", "COMPLEX"]);
-    is_known.then(|| (is_floating, if has(&["COMPLEX"]) { basic.size / 2 } else { basic.size }))
 }

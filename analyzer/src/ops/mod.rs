@@ -21,8 +21,8 @@ pub(crate) use events::{Arrival, Channel, Contents, End, Item, MatchEvent, Outgo
 pub(crate) use files::{FileSeries, Files};
 pub use gpu::Timing;
 pub(crate) use gpu::{Doubt, Enqueue, Execution, Kind, Pending, Series, Step, Streams, Variety, Work, whole_size};
-pub(crate) use layers::{Class, class, is_predefined, operation_name, short_name, started_name};
 pub use layers::{LAYERS_FROM_TOP, Rules};
+pub(crate) use layers::{is_predefined, operation_name, short_name, started_name};
 pub(crate) use observer::{
     Access, CallState, CallView, Finished, Notes, Observer, Origin, Poster, Region, tell_both, tell_some,
 };

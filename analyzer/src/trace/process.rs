@@ -11,9 +11,10 @@ use std::{
 use borsh::{BorshDeserialize, BorshSerialize};
 use commtrace_format::{
     Block, BlockKind, ChunkHeader, ClockSample, Communicator, Connection, Datatype, Definition, Exception, Function,
-    FunctionId, FunctionTable, Group, GroupId, Layer, Layers, Layout, Library, Link, LocationId, LogLine, Milestone,
-    Module, ModuleId, PathNode, PortReading, Process, ProcessId, ProfilerEvent, Pulse, SamplingRefusal, Script, Site,
-    StorageEvent, SymmetricMemory, Termination, TerminationCause, Ticks, Transport, UcxWorker, Unrecorded, World,
+    FunctionId, FunctionTable, Group, GroupId, LastCall, Layer, Layers, Layout, Leak, Library, Link, LocationId,
+    LogLine, Milestone, Misuse, Module, ModuleId, MpiEnvironment, PathNode, PortReading, Process, ProcessId,
+    ProfilerEvent, Pulse, SamplingRefusal, Script, Site, StorageEvent, SymmetricMemory, Termination, TerminationCause,
+    Ticks, Transport, UcxWorker, Unrecorded, World,
 };
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -210,6 +211,12 @@ pub struct ProcessTrace {
     /// The first of each.
     pub termination: Option<Termination>,
     pub exception: Option<Exception>,
+    pub mpi: Option<MpiEnvironment>,
+    /// In the order of their times.
+    pub misuses: Vec<Misuse>,
+    /// The last that were told.
+    pub leaks: Vec<Leak>,
+    pub last_calls: BTreeMap<LocationId, LastCall>,
     pub storage_events: Vec<StorageEvent>,
     pub profiler_events: Vec<ProfilerEvent>,
     pub locations: Vec<Location>,
@@ -260,6 +267,8 @@ impl ProcessTrace {
         process.milestones.sort_by_key(|(_, sample)| sample.ticks);
         process.port_readings.sort_by_key(|it| it.at);
         process.port_readings.dedup();
+        process.misuses.sort_by_key(|it| it.at);
+        process.misuses.dedup();
         // A handler may have jumped away from an `abort`.
         let lived_on = |it: &Termination| {
             let exited_in_order = process.reached(Milestone::Exited) && !process.reached(Milestone::Failed);
@@ -307,6 +316,20 @@ impl ProcessTrace {
             Definition::Unrecorded(what) => drop(self.unrecorded.insert(what)),
             Definition::Signalled { unix_ns } => self.signalled_at = Some(unix_ns),
             Definition::Ports(reading) => self.port_readings.push(reading),
+            Definition::Mpi(environment) => self.mpi = Some(environment),
+            Definition::Misuse(misuse) => self.misuses.push(misuse),
+            Definition::Leaks(leaks) => {
+                let progress = |all: &[Leak]| (all.iter().any(|it| it.is_final), all.iter().map(|it| it.made).max());
+                if progress(&leaks) >= progress(&self.leaks) {
+                    self.leaks = leaks;
+                }
+            }
+            Definition::LastCall(new) => {
+                let time = |it: &LastCall| it.failure.as_ref().map(|failure| failure.1);
+                if self.last_calls.get(&new.location).is_none_or(|known| time(known) <= time(&new)) {
+                    self.last_calls.insert(new.location, new);
+                }
+            }
             Definition::GroupName(id, name) => drop(self.group_names.insert(id, name)),
             Definition::Link(link) if !self.links.contains(&link) => self.links.push(link),
             Definition::Library(library) if !self.libraries.contains(&library) => self.libraries.push(library),

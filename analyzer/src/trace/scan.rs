@@ -107,6 +107,7 @@ pub(crate) fn scan_file(path: &Path) -> Result<Option<Scanned>, Error> {
                 contents.files.push(path.into());
                 contents.definitions.extend(snapshot.pulse.clone().map(Definition::Pulse));
                 contents.definitions.extend(snapshot.termination.map(Definition::Termination));
+                contents.definitions.extend(snapshot.last_call.clone().map(Definition::LastCall));
                 contents.buffers.push((path.into(), snapshot));
             }
             None => scanned.damage = Some(format!("{} is damaged, and was left out.", path.display())),

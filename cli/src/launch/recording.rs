@@ -40,6 +40,9 @@ pub struct Flags {
     /// Keep NCCL's own log of each process in the trace directory [COMMTRACE_NCCL_LOG]
     #[arg(long)]
     nccl_log: bool,
+    /// Find writes to a buffer that MPI is still sending from; this reads each such buffer twice [COMMTRACE_VERIFY_BUFFERS]
+    #[arg(long)]
+    verify_buffers: bool,
     /// Give a Python script's lines as call sites: on or off [COMMTRACE_PYTHON_SITES]
     #[arg(long, value_name = "SWITCH")]
     python_sites: Option<OsString>,
@@ -83,6 +86,7 @@ impl Flags {
             ("--layers", variable::LAYERS, self.layers),
             ("--gpu-detail", variable::GPU_DETAIL, self.gpu_detail),
             ("--nccl-log", variable::NCCL_LOG, self.nccl_log.then(|| "on".into())),
+            ("--verify-buffers", variable::VERIFY_BUFFERS, self.verify_buffers.then(|| "on".into())),
             ("--python-sites", variable::PYTHON_SITES, self.python_sites),
             ("--call-paths", variable::CALL_PATHS, self.call_paths),
             ("--samples", variable::SAMPLES, self.samples),
@@ -129,9 +133,12 @@ pub fn checked(name: &str, value: &OsStr) -> Result<OsString> {
         variable::CLOCK => parse_choice::<ClockChoice>(&text).map(drop),
         variable::GPU_DETAIL => parse_choice::<GpuDetail>(&text).map(drop),
         variable::SAMPLES => parse_choice::<Sampling>(&text).map(drop),
-        variable::CALL_PATHS | variable::DLSYM | variable::NCCL_LOG | variable::PYTHON_SITES | variable::SITE => {
-            parse_switch(&text).map(drop)
-        }
+        variable::CALL_PATHS
+        | variable::DLSYM
+        | variable::NCCL_LOG
+        | variable::PYTHON_SITES
+        | variable::SITE
+        | variable::VERIFY_BUFFERS => parse_switch(&text).map(drop),
         variable::DEBUG => parse_choice::<DebugLevel>(&text).map(drop),
         variable::DEBUG_SUBSYS => parse_subsystems(&text).map(drop),
         _ => Ok(()),

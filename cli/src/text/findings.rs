@@ -10,7 +10,8 @@ use super::paragraph;
 pub fn render_findings(check: &Check) -> String {
     let finding = |it: &commtrace_analyzer::check::Finding| {
         let severity = if it.severity == Severity::Error { "Error" } else { "Warning" };
-        format!("{severity}: {}\n{}", <&str>::from(it.kind), paragraph("  ", &it.message))
+        let rule = it.rule.as_ref().map_or(String::new(), |rule| paragraph("  ", rule));
+        format!("{severity}: {}\n{}{rule}", <&str>::from(it.kind), paragraph("  ", &it.message))
     };
     check.findings.iter().map(finding).collect::<Vec<_>>().join("\n")
 }

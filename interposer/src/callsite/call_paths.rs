@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     link::{Entry, Symbol, known_unloads},
-    sys::{config::config, guard::guarded, memory::CheckedMemory, objects::object_at, stack::ThreadStack},
+    sys::{guard::guarded, memory::CheckedMemory, objects::object_at, stack::ThreadStack},
 };
 
 const RECENT_BITS: u32 = 7;
@@ -66,14 +66,26 @@ pub struct CallPaths {
     frames_in_sites: usize,
     unwinder: Unwinder,
     unloads: u64,
+    /// Without them, a path is only its site.
+    keeps_callers: bool,
 }
 
-impl Default for CallPaths {
-    fn default() -> Self {
+impl CallPaths {
+    pub fn new(keeps_callers: bool) -> Self {
         let recent = vec![KnownPath::default(); 1 << RECENT_BITS];
         let recent = recent.try_into().unwrap_or_else(|_| unreachable!("the vector has that length"));
         let (words, known, branches, sites, unwinder) = Default::default();
-        Self { recent, words, known, branches, sites, frames_in_sites: 0, unwinder, unloads: known_unloads() }
+        Self {
+            recent,
+            words,
+            known,
+            branches,
+            sites,
+            frames_in_sites: 0,
+            unwinder,
+            unloads: known_unloads(),
+            keeps_callers,
+        }
     }
 }
 
@@ -151,11 +163,12 @@ impl CallPaths {
     #[cold]
     #[inline(never)]
     pub fn learn(&mut self, entry: Entry, thread_stack: ThreadStack, define: impl DefinePath) -> u64 {
+        let keeps_callers = self.keeps_callers;
         let learn = || {
             let branch = self.find_among_all(entry).err()?;
             let (frames, words, frame_pointer) = self.unwind(&entry, thread_stack);
             let addresses = Vec::from_iter(frames.iter().map(|frame| frame.address));
-            let site = self.site_of(&addresses, || define_frames(&frames, entry.symbol, define));
+            let site = self.site_of(&addresses, || define_frames(&frames, entry.symbol, keeps_callers, define));
             let Entry { return_address, stack_pointer, .. } = entry;
             let is_on_own_stack = words.iter().all(|word| thread_stack.above(stack_pointer).contains(&word.address));
             let words = self.words.add(&words);
@@ -172,12 +185,12 @@ impl CallPaths {
         let mut stack = LiveStack { entry, own, checked, words: Vec::new(), frame_pointer: (0, 0) };
         let registers =
             Registers { address: entry.return_address, stack_pointer: entry.stack_pointer, link_register: None };
-        let (mut frames, mut needs) = (Vec::new(), Vec::new());
+        let (mut frames, mut needs, keeps_callers) = (Vec::new(), Vec::new(), self.keeps_callers);
         self.unwinder.walk(registers, &mut stack, |frame, stack| {
             frames.push(frame);
             needs.push((stack.words.len(), stack.frame_pointer));
             // Without paths, the site is still the first frame behind a binding.
-            frames.len() < MAX_FRAMES && (config().call_paths || frame.owner() == CodeOwner::Binding)
+            frames.len() < MAX_FRAMES && (keeps_callers || frame.owner() == CodeOwner::Binding)
         });
         // The first of the frames that start the thread decides the rest.
         let length = length_without_start(&frames);
@@ -236,13 +249,13 @@ impl CallPaths {
 }
 
 /// Leaves out the frames of communication libraries and of other tools, unless the thread is theirs.
-fn define_frames(frames: &[Frame], symbol: &Symbol, define: impl DefinePath) -> u64 {
+fn define_frames(frames: &[Frame], symbol: &Symbol, keeps_callers: bool, define: impl DefinePath) -> u64 {
     let is_library =
         |frame: &Frame| frame.is_ours() || matches!(frame.owner(), CodeOwner::Communication | CodeOwner::Binding);
     let own = frames.iter().skip_while(|it| is_library(it) || is_in_tool(it, symbol)).filter(|it| !is_library(it));
     let own = Vec::from_iter(own.copied());
     let frames = if own.iter().any(|frame| frame.owner() == CodeOwner::Program) { &own } else { frames };
-    let frames = if config().call_paths { frames } else { &frames[..1] };
+    let frames = if keeps_callers { frames } else { &frames[..1] };
     let addresses = Vec::from_iter(frames.iter().map(|frame| frame.address));
     // An address in the executable means the same for ever, so it can stand for itself.
     let is_lasting = matches!(frames, [only] if only.code.is_none_or(|code| code.is_in_executable));

@@ -6,7 +6,7 @@ use std::{
     sync::atomic::{AtomicPtr, AtomicU16, AtomicUsize, Ordering},
 };
 
-use commtrace_format::{Action, Function, FunctionId, Layer, Pattern, Properties, Property, Reduction};
+use commtrace_format::{Action, Function, FunctionId, Layer, Pattern, Properties, Property, Reduction, Trailer};
 use once_cell::race::OnceRef;
 
 use super::lookup::find_function_guarded;
@@ -17,7 +17,7 @@ use super::lookup::find_function_guarded;
 pub struct Spec {
     pub layer: Layer,
     pub action: Action,
-    pattern: Pattern,
+    pub pattern: Pattern,
     properties: Properties,
     args: InlineText<160>,
     results: InlineText<80>,
@@ -61,7 +61,9 @@ pub struct Symbol {
     pub has_large_counts: bool,
     is_profiling_name: bool,
     pub spec: Spec,
-    name: InlineText<56>,
+    /// As users know it, which for `PMPI_Send` is `MPI_Send`.
+    name: InlineText<{ Trailer::NAME_BYTES }>,
+    exported_name: InlineText<56>,
 }
 
 #[derive(Clone, Copy)]
@@ -110,23 +112,29 @@ pub(crate) use symbol;
 impl Symbol {
     /// For [`symbol!`].
     pub const fn new(name: &str, spec: &Spec) -> Self {
+        let is_profiling_name = matches!(name.as_bytes(), [b'P', b'M', b'P', b'I', b'_', ..]);
         Self {
             real: AtomicUsize::new(0),
             id: AtomicU16::new(0),
             has_large_counts: matches!(name.as_bytes(), [.., b'_', b'c']),
-            is_profiling_name: matches!(name.as_bytes(), [b'P', b'M', b'P', b'I', b'_', ..]),
+            is_profiling_name,
             spec: *spec,
-            name: InlineText::new(name),
+            name: InlineText::new(name.split_at(is_profiling_name as usize).1),
+            exported_name: InlineText::new(name),
         }
     }
 
     pub fn c_name(&self) -> &CStr {
-        CStr::from_bytes_until_nul(&self.name.bytes).unwrap_or_default()
+        CStr::from_bytes_until_nul(&self.exported_name.bytes).unwrap_or_default()
     }
 
-    /// The name that users know, which for `PMPI_Send` is `MPI_Send`.
     pub fn name(&self) -> &str {
-        &self.name.as_str()[self.is_profiling_name.into()..]
+        self.name.as_str()
+    }
+
+    #[inline(always)]
+    pub fn padded_name(&self) -> &[u8; Trailer::NAME_BYTES] {
+        &self.name.bytes
     }
 
     pub fn is_profiling_name(&self) -> bool {

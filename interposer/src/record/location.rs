@@ -54,8 +54,18 @@ pub(super) fn is_paused() -> bool {
 }
 
 /// Whether the calling thread has a location.
-pub(super) fn has_made_calls() -> bool {
+#[inline(always)]
+pub fn has_made_calls() -> bool {
     Location::attached().is_some()
+}
+
+/// Keeps an error that the runtime has raised on the calling thread, or without one, that it has crashed in a call. A signal
+/// handler may call it.
+pub fn note_failure(error_class: Option<&str>) {
+    let location = Location::attached().filter(|&it| error_class.is_some() || activity_of(it) != activity::IDLE);
+    // Safety: the field never changes.
+    let shared = location.map(|location| unsafe { (*location.as_ptr()).shared });
+    shared.inspect(|shared| shared.trailer.store_failure(error_class, clock::now()));
 }
 
 #[inline(always)]
@@ -139,8 +149,10 @@ pub(super) struct Location {
     /// Whether either its thread or a suspended call is done with the location.
     pub(super) is_half_released: AtomicBool,
     pub(super) encoder: Encoder<Sink>,
-    shared: &'static LocationState,
+    pub(super) shared: &'static LocationState,
     pub(super) paths: CallPaths,
+    /// For calls that leave no record. Their paths are many, and would leave no space for those of the others.
+    lines: Option<Box<(CallPaths, HandleCache<Site>)>>,
     pub(super) repeats: Repeats,
     /// `None` unless the process runs a Python that is known.
     pub(super) python: Option<Box<Frames>>,
@@ -275,7 +287,8 @@ impl Location {
             nestings: HandleCache::default(),
             is_half_released: AtomicBool::new(false),
             encoder: Encoder::new(buffer, Sink { process, shared, meter: None }),
-            paths: CallPaths::default(),
+            paths: CallPaths::new(config().call_paths),
+            lines: None,
             repeats: Repeats::default(),
             outer_site: 0,
             python: Frames::new().inspect(|it| _ = it.is_initialized().then(python_audit::watch)).map(Box::new),
@@ -307,8 +320,30 @@ impl Location {
         Some(self.paths.of_script(frames, |addresses: &[usize]| process.define_path(addresses)))
     }
 
+    /// The line from which the program makes a call, without its callers.
+    #[inline]
+    pub(super) fn line(&mut self, entry: &Entry) -> Site {
+        let (script_line, process) = (self.script_site(), self.encoder.sink().process);
+        let (paths, sites) =
+            &mut **self.lines.get_or_insert_with(|| Box::new((CallPaths::new(false), HandleCache::default())));
+        let word = script_line.or_else(|| paths.find(entry).map(|path| path.site));
+        let word = word.unwrap_or_else(|| match !paths.is_full() || guarded(|| paths.forget_stacks()).is_some() {
+            true => paths.learn(*entry, self.stack, |_: &[usize]| None),
+            false => entry.return_address as u64,
+        }) as usize;
+        *sites.get(word, || Some(process.locate_address(word)))
+    }
+
+    /// As `line`, for a hook that the runtime calls from deep inside a function of its own.
+    #[cold]
+    pub(super) fn line_beyond_runtime(&mut self, entry: &Entry) -> Site {
+        let word = self.site(entry);
+        self.encoder.sink().process.locate_address(word as usize)
+    }
+
     #[cold]
     fn forget_stacks(&mut self) {
+        self.lines = None;
         self.paths.forget_stacks();
         self.repeats.clear();
     }

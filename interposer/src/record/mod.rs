@@ -19,7 +19,7 @@ mod time_use;
 
 pub use callback_scope::{CallbackScope, as_program};
 pub use fast_path::FastPath;
-pub use location::{LayerStates, count_progress_call, forget_handles, set_paused};
+pub use location::{LayerStates, count_progress_call, forget_handles, has_made_calls, note_failure, set_paused};
 pub use names::{count_repeat, define_text, new_group_id};
 pub use process::{
     admit, admit_by_launcher, admit_by_launcher_or, awaiting_rank, define, define_once, mark_milestone, on_load,

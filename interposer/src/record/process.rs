@@ -189,6 +189,9 @@ pub(super) fn get_or_start() -> Option<&'static Process> {
 pub fn note_termination(cause: impl FnOnce() -> Option<TerminationCause>) {
     let Some(process) = running().filter(|process| process.is_own() && !sleeper::is_ours()) else { return };
     let Some(cause) = cause() else { return };
+    if matches!(cause, TerminationCause::Signal(signal) if termination::is_fault(signal)) {
+        super::note_failure(None);
+    }
     process.pulses.store_termination(&Termination { cause, at: clock::now() });
     if let Output::Network(spool, _) = &process.output
         && !Location::is_interrupted()
@@ -367,6 +370,10 @@ impl Process {
         self.locate_in(modules, address)
     }
 
+    pub fn locate_address(&self, address: usize) -> Site {
+        self.locate_in(&mut lock(&self.defined).modules, address)
+    }
+
     fn locate_in(&self, modules: &mut Modules, address: usize) -> Site {
         let (site, new_module) = modules.locate(address);
         new_module.inspect(|module| _ = self.define(module));
@@ -452,6 +459,7 @@ impl Process {
         let functions = lock(&self.defined).functions.clone();
         for mut snapshot in self.buffers.snapshots() {
             snapshot.complete_header(&functions);
+            snapshot.last_call.take().map(|it| self.define(&Definition::LastCall(it)));
             if snapshot.records.is_empty() || self.append_chunk(&snapshot.header, &snapshot.records) {
                 self.buffers.remove(snapshot.header.location);
             }

@@ -35,7 +35,7 @@ const HISTORY: usize = 8;
 #[repr(align(128))]
 pub struct LocationState {
     pub id: LocationId,
-    trailer: &'static Trailer,
+    pub trailer: &'static Trailer,
     position: &'static BufferPosition,
     task: AtomicU64,
     attached_at: AtomicU64,

@@ -2,7 +2,7 @@
 
 use std::{marker::PhantomData, ptr::NonNull, sync::atomic::Ordering};
 
-use commtrace_format::{FunctionId, Layer, ListEdit, OpenCall, Ticks, UNWOUND};
+use commtrace_format::{FunctionId, Layer, ListEdit, OpenCall, Site, Ticks, Trailer, UNWOUND};
 
 use super::{
     location::{LayerStates, Location, activity, layers_of},
@@ -259,6 +259,34 @@ impl<S: LayerStates> Recording<S> {
         let result = real();
         resume(self.location);
         result
+    }
+
+    /// The line from which the program makes the call, without its callers.
+    #[inline(always)]
+    pub fn line(&mut self) -> Site {
+        let entry = self.entry;
+        self.location().line(&entry)
+    }
+
+    /// As `pass`. Should the process end inside the function, the trace says so.
+    #[inline(always)]
+    pub fn pass_unrecorded<T>(&mut self, real: impl FnOnce() -> T) -> T {
+        struct Leave(&'static Trailer);
+        impl Drop for Leave {
+            fn drop(&mut self) {
+                self.0.leave_unrecorded();
+            }
+        }
+        let (site, leave) = (self.line(), Leave(self.location().shared.trailer));
+        leave.0.enter_unrecorded(self.entry.symbol.padded_name(), site);
+        self.pass(real)
+    }
+
+    /// For a hook that shows the thread to be inside a function which has no wrapper.
+    pub fn note_unwrapped(&mut self, function: &[u8; Trailer::NAME_BYTES]) {
+        let (entry, location) = (self.entry, self.location());
+        let site = location.line_beyond_runtime(&entry);
+        location.shared.trailer.enter_unrecorded(function, site);
     }
 
     /// Records a whole call, whose results `read` gets from what it returned. With `None` it was a poll that failed.

@@ -51,6 +51,11 @@ pub fn on_load() {
     REAL.iter().for_each(|real| _ = real.address());
 }
 
+/// Whether the signal is one that a thread brings on itself.
+pub(super) fn is_fault(signal: u8) -> bool {
+    CRASHES.contains(&signal.into()) && c_int::from(signal) != libc::SIGKILL
+}
+
 fn action_of(signal: c_int) -> libc::sighandler_t {
     // Safety: a record of zeros is valid, and the action is only read.
     unsafe {

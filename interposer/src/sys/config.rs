@@ -28,6 +28,7 @@ pub struct Config {
     pub python_sites: bool,
     pub call_paths: bool,
     pub samples: Sampling,
+    pub verifies_buffers: bool,
     pub debug: Option<DebugLevel>,
     pub subsystems: Vec<Subsystem>,
     /// Values that could not be read. Only a process that records says so.
@@ -80,6 +81,7 @@ impl Config {
             python_sites: read(variable::PYTHON_SITES, settings::parse_switch, &mut problems).unwrap_or(true),
             call_paths: read(variable::CALL_PATHS, settings::parse_switch, &mut problems).unwrap_or(true),
             samples: read(variable::SAMPLES, settings::parse_choice, &mut problems).unwrap_or(Sampling::Auto),
+            verifies_buffers: read(variable::VERIFY_BUFFERS, settings::parse_switch, &mut problems).unwrap_or(false),
             debug: read(variable::DEBUG, settings::parse_choice, &mut problems),
             subsystems: read(variable::DEBUG_SUBSYS, settings::parse_subsystems, &mut problems)
                 .unwrap_or_else(|| settings::parse_subsystems("all").unwrap_or_default()),

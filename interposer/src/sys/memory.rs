@@ -38,10 +38,15 @@ impl CheckedMemory {
 
 fn read_block(thread: u32, start: usize) -> Option<Box<[u8; BLOCK]>> {
     let mut block = Box::new([0; BLOCK]);
-    let local = libc::iovec { iov_base: block.as_mut_ptr().cast(), iov_len: BLOCK };
-    let remote = libc::iovec { iov_base: start as *mut c_void, iov_len: BLOCK };
-    // Safety: the local range is the block, and the kernel checks the other. The thread's id also works once the main
+    read_checked(thread, start, &mut *block).map(|()| block)
+}
+
+/// Without a cache. `thread` is any of the process's that lives.
+pub fn read_checked(thread: u32, address: usize, out: &mut [u8]) -> Option<()> {
+    let local = libc::iovec { iov_base: out.as_mut_ptr().cast(), iov_len: out.len() };
+    let remote = libc::iovec { iov_base: address as *mut c_void, iov_len: out.len() };
+    // Safety: the local range is the slice, and the kernel checks the other. The thread's id also works once the main
     // thread has ended.
     let length = unsafe { libc::process_vm_readv(thread as _, &local, 1, &remote, 1, 0) };
-    (length == BLOCK as isize).then_some(block)
+    (length == out.len() as isize).then_some(())
 }

@@ -2,8 +2,10 @@
 
 mod datasets;
 mod faults;
+mod generator;
 mod hangs;
 mod legal;
+mod misuse;
 mod scale;
 
 use crate::harness::evidence::site_of;

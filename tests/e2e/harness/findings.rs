@@ -31,8 +31,13 @@ impl Findings {
         self.all().iter().filter(|finding| finding["severity"] == "error")
     }
 
+    /// Without leaks, which most small test programs have.
+    pub fn faults(&self) -> Vec<&Value> {
+        self.all().iter().filter(|finding| finding["kind"] != "resource_leak").collect()
+    }
+
     pub fn kinds(&self) -> Vec<&str> {
-        self.all().iter().map(|finding| finding["kind"].as_str().unwrap()).collect()
+        self.faults().into_iter().map(|finding| finding["kind"].as_str().unwrap()).collect()
     }
 
     pub fn skipped(&self) -> u64 {

@@ -40,7 +40,10 @@ impl Recording {
         // Some programs make calls that fail, on purpose.
         let has_failed_calls = rows(&report, "functions").iter().any(|row| row["errors"] != 0);
         let findings = Findings::of(&trace.dir);
-        let is_meant = |kind: &serde_json::Value| has_failed_calls && (kind == "invalid_task" || kind == "truncation");
+        let is_meant = |kind: &serde_json::Value| {
+            has_failed_calls
+                && ["invalid_task", "invalid_argument", "failed_call", "truncation"].iter().any(|it| kind == it)
+        };
         let has_threads = findings.0["notes"].to_string().contains("order between threads");
         assert!(
             findings.errors().all(|it| is_meant(&it["kind"])) && (findings.skipped() == 0 || has_threads),

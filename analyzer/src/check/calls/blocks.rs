@@ -1,9 +1,10 @@
-//! Checks that sender and receiver agree on the size of each block of `MPI_Alltoallv`, `MPI_Gatherv` and their like.
+//! Checks that sender and receiver agree on each block of `MPI_Alltoallv`, `MPI_Gatherv` and their like.
 
 use commtrace_format::{Call, Field, Layout, Pattern, Property};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::signatures::{Class, Classes};
 use crate::job::{Member, Rank};
 
 /// Stands for the root, or for every rank, at one end of a block.
@@ -20,10 +21,15 @@ pub(crate) struct Blocks {
     speakers: FxHashMap<u32, Rank>,
     root: Option<u32>,
     differing: Option<[Claim; 2]>,
+    /// What the giver and the getters of each block take it for, by their positions in the group.
+    types: FxHashMap<[u32; 2], [Option<(Class, Rank)>; 2]>,
+    /// The first giver and getter that disagree.
+    pub mixed: Option<[(Class, Rank); 2]>,
 }
 
 impl Blocks {
-    pub(crate) fn add(&mut self, member: &Member, layout: &Layout, call: &Call) {
+    pub(crate) fn add(&mut self, member: &Member, layout: &Layout, call: &Call, classes: &mut Classes) {
+        self.add_types(member, layout, call, classes);
         let group = member.trace.groups.get(&layout.group(call)).filter(|group| group.remote_size == 0);
         let Some(own) = group.filter(|_| layout.pattern != Pattern::Neighbours).map(|group| group.rank) else { return };
         let (arg, is_paired) = (|field| layout.args.get(call.args, field), layout.is(Property::ExchangesBlocks));
@@ -48,6 +54,44 @@ impl Blocks {
         }
         self.speakers.insert(own, member.rank);
         self.root = layout.args.has(Field::Root).then(|| arg(Field::Root) as u32);
+    }
+
+    fn add_types(&mut self, member: &Member, layout: &Layout, call: &Call, classes: &mut Classes) -> Option<()> {
+        let (group, arg) = (member.trace.groups.get(&layout.group(call))?, |field| layout.args.get(call.args, field));
+        let mut claim = |ends, side: usize, datatype| {
+            let sides = self.types.entry(ends).or_default();
+            let own = (classes.of(&member.trace.datatypes, datatype)?, member.rank);
+            // All that get one block must agree with its giver, and so with each other.
+            let other = sides[1 - side].or(sides[side]).filter(|it| it.0 != own.0);
+            let pair = other.map(|other| if side == 0 { [own, other] } else { [other, own] });
+            (self.mixed, sides[side]) = (self.mixed.or(pair), Some(own));
+            Some(())
+        };
+        let (own, items) = (group.own_position(), layout.args.items(call.args));
+        let get = |item, field| layout.args.get_in_item(item, field);
+        let type_of = |item, field| Some(get(item, Field::Datatype)).filter(|&it| it != 0).unwrap_or(arg(field));
+        if layout.is(Property::ExchangesBlocks) {
+            for item in items {
+                let peer = group.peer_position(get(item, Field::Target) as i64)?;
+                match get(item, Field::Bytes) {
+                    0 => claim([peer, own], 1, type_of(item, Field::RecvDatatype)),
+                    _ => claim([own, peer], 0, type_of(item, Field::Datatype)),
+                };
+            }
+        } else if layout.pattern == Pattern::Neighbours && !layout.args.repeated.contains(&Some(Field::Datatype)) {
+            // Each rank gives one datatype to all of its neighbours.
+            (arg(Field::Bytes) > 0).then(|| claim([own, ANY], 0, arg(Field::Datatype)));
+            let sources = member.trace.neighbours.get(&group.id).filter(|_| arg(Field::RecvBytes) > 0)?;
+            let chosen =
+                items.filter(|item| get(item, Field::RecvBytes) > 0).map(|item| get(item, Field::Target) as usize);
+            let chosen = Some(Vec::from_iter(chosen))
+                .filter(|it| !it.is_empty())
+                .unwrap_or_else(|| (0..sources.len()).collect());
+            for &source in chosen.into_iter().filter_map(|index| sources.get(index)).filter(|&&it| it != ANY) {
+                claim([source, ANY], 1, arg(Field::RecvDatatype));
+            }
+        }
+        Some(())
     }
 
     fn claim(&mut self, ends: [u32; 2], side: usize, claim: Claim) {

@@ -14,13 +14,13 @@ use serde::{Deserialize, Serialize};
 use super::{
     Inspector,
     blocks::Blocks,
-    datatypes::Classes,
+    signatures::{Class, Classes, Signature},
     uneven_calls::{self, Camp},
 };
 use crate::{
     check::{Check, Finding, Kind, Place, subject},
     job::{GroupIndex, Job, Member, Nanos, Rank},
-    ops::{Class, CollectiveId, Origin, Poster, Rules, operation_name},
+    ops::{CollectiveId, Origin, Poster, Rules, operation_name},
     saved::{Saved, saved_fields},
     trace::Ending,
 };
@@ -43,6 +43,8 @@ struct Terms {
     block: Option<[u64; 2]>,
     /// Of the numbers that it gives and gets.
     classes: [Option<Class>; 2],
+    /// On an intercommunicator each half gets what the other gives: whether it is in the second.
+    half: Option<bool>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -50,6 +52,8 @@ struct Entry {
     calls: Vec<(Terms, Rank, Origin, Nanos)>,
     /// The ids of a shape and a datatype with which some rank has given such terms.
     tensors: Vec<(Terms, Rank, [u64; 2])>,
+    /// The same for the datatypes that it gives and gets, where one of them has mixed types.
+    mixtures: Vec<(Terms, Rank, [u64; 2])>,
     blocks: Blocks,
 }
 
@@ -74,7 +78,8 @@ fn terms(member: &Member, layout: &Layout, call: &Call, classes: &mut Classes) -
     let (word, arg) = (|field| position(field).map(|at| call.args[at]), |field| layout.args.get(call.args, field));
     let kind = word(Field::Collective).and_then(CollectiveKind::from_repr);
     let name = kind.map_or(operation_name(&layout.name), |kind| <&str>::from(kind));
-    let is_inter = member.trace.groups.get(&layout.group(call)).is_none_or(|group| group.remote_size > 0);
+    let group = member.trace.groups.get(&layout.group(call));
+    let is_inter = group.is_none_or(|group| group.remote_size > 0);
     let is_rooted = matches!(layout.pattern, Pattern::OneToAll | Pattern::AllToOne);
     let has_blocks = layout.is(Property::GathersBlocks)
         || layout.is(Property::ScattersBlocks)
@@ -91,12 +96,16 @@ fn terms(member: &Member, layout: &Layout, call: &Call, classes: &mut Classes) -
     };
     let block = sides[0].or(sides[1]).zip(sides[1].or(sides[0])).map(<[u64; 2]>::from);
     let class = |[bytes, datatype]: [Field; 2]| {
-        let is_compared = (rules.has_datatypes || rules.has_process_groups) && is_even && !is_inter && arg(bytes) > 0;
+        // Where each pair of ranks has a block of its own, the blocks are compared.
+        let is_pairwise = layout.is(Property::ExchangesBlocks) || layout.pattern == Pattern::Neighbours;
+        let is_compared =
+            (rules.has_datatypes && !is_pairwise || rules.has_process_groups && is_even) && arg(bytes) > 0;
         let datatype = if rules.has_process_groups { Field::Datatype } else { datatype };
         is_compared.then(|| classes.of(&member.trace.datatypes, arg(datatype)))?
     };
     Terms {
         classes: [[Field::Bytes, Field::Datatype], [Field::RecvBytes, Field::RecvDatatype]].map(class),
+        half: group.filter(|_| is_inter && !is_rooted).map(|it| it.in_second_half),
         name: FxBuildHasher.hash_one(name),
         root: word(Field::Root).filter(|_| is_rooted && !is_inter).map(|root| root as i64),
         reduction: word(Field::Reduction),
@@ -108,7 +117,13 @@ impl Entry {
     fn is_wrong(&self) -> bool {
         let first = self.calls[0].0;
         let agrees = |terms: &Terms| {
-            *terms == Terms { block: terms.block.and(first.block).or(terms.block), classes: terms.classes, ..first }
+            *terms
+                == Terms {
+                    block: terms.block.and(first.block).or(terms.block),
+                    classes: terms.classes,
+                    half: terms.half,
+                    ..first
+                }
         };
         self.blocks.disagreement().is_some()
             || first.block.is_some_and(|[given, gotten]| given != gotten)
@@ -116,8 +131,14 @@ impl Entry {
     }
 
     fn mixes_types(&self) -> bool {
-        let mut classes = self.calls.iter().flat_map(|(terms, ..)| terms.classes).flatten();
-        classes.next().is_some_and(|first| classes.any(|class| class != first))
+        let mut first = [None; 2];
+        let differs = |(terms, ..): &(Terms, Rank, Origin, Nanos)| {
+            terms.classes.iter().zip([false, true]).any(|(class, gets)| {
+                let direction = usize::from(terms.half.is_some_and(|half| half != gets));
+                class.is_some_and(|class| *first[direction].get_or_insert(class) != class)
+            })
+        };
+        self.blocks.mixed.is_some() || { self.calls.iter() }.any(differs)
     }
 }
 
@@ -132,13 +153,10 @@ impl Shard {
     }
 }
 
-fn name_numbers(classes: [Option<Class>; 2]) -> String {
-    let name = |(is_floating, size): Class| format!("{size}-byte {}", if is_floating { "floats" } else { "integers" });
-    match classes {
-        [Some(given), Some(gotten)] if given != gotten => {
-            format!(" giving {} and expecting {}", name(given), name(gotten))
-        }
-        [given, gotten] => given.or(gotten).map_or(String::new(), |class| format!(" with {}", name(class))),
+fn name_numbers(names: [Option<String>; 2]) -> String {
+    match names {
+        [Some(given), Some(gotten)] if given != gotten => format!(" giving {given} and expecting {gotten}"),
+        [given, gotten] => given.or(gotten).map_or(String::new(), |name| format!(" with {name}")),
     }
 }
 
@@ -173,8 +191,14 @@ impl<'a> CollectiveChecker<'a> {
                 [Field::Shape, Field::Datatype].map(|it| layout.args.get(call.args, it)),
             ));
         }
+        if terms.classes.iter().any(|it| matches!(it, Some(Class::Mixed(_))))
+            && entry.mixtures.iter().all(|(known, ..)| *known != terms)
+        {
+            let datatypes = [Field::Datatype, Field::RecvDatatype].map(|it| layout.args.get(call.args, it));
+            entry.mixtures.push((terms, member.rank, datatypes));
+        }
         if Rules::of(layout.layer).has_datatypes && terms.block.is_none() && !layout.args.repeated.is_empty() {
-            entry.blocks.add(member, layout, call);
+            entry.blocks.add(member, layout, call, classes);
         }
         if entry.calls.len() >= self.members.get(&key.0).map_or(0, |ranks| ranks.len())
             && let Some(entry) = shard.open.remove(&key)
@@ -254,8 +278,15 @@ impl<'a> CollectiveChecker<'a> {
             let trace = &self.job.member(rank)?.trace;
             Some(format!(" with {} of shape {}", trace.datatypes.get(&datatype)?.name, trace.texts.get(&shape)?))
         };
+        let numbers = |terms: &Terms, side: usize| {
+            let mixture = || {
+                let &(_, rank, datatypes) = entry.mixtures.iter().find(|(known, ..)| known == terms)?;
+                Some(Signature::of(&self.job.member(rank)?.trace.datatypes, datatypes[side])?.describe())
+            };
+            terms.classes[side].map(|class| mixture().unwrap_or_else(|| class.name()))
+        };
         let detail = |terms: &Terms| match () {
-            () if is_of_types => tensor(terms).unwrap_or_else(|| name_numbers(terms.classes)),
+            () if is_of_types => tensor(terms).unwrap_or_else(|| name_numbers([0, 1].map(|side| numbers(terms, side)))),
             () if differs(&|it| it.name == first.name) || !is_wrong || disagreement.is_some() => String::new(),
             () if differs(&|it| it.root == first.root) => format!(" with root {}", terms.root.unwrap_or(-1)),
             () if differs(&|it| it.reduction == first.reduction) => {
@@ -282,8 +313,18 @@ impl<'a> CollectiveChecker<'a> {
         let all: BTreeSet<_> = self.members[&group].iter().map(|rank| rank.0).collect();
         let present: BTreeSet<_> = by_terms.values().flatten().copied().collect();
         let majority = by_terms.values().find(|ranks| 2 * ranks.len() > present.len() && ranks.len() < present.len());
-        let culprits = match disagreement {
-            Some([(less, one), (more, other)]) if by_terms.len() == 1 => {
+        let culprits = match (entry.blocks.mixed.filter(|_| is_of_types), disagreement) {
+            (Some([(given, giver), (gotten, getter)]), _) => {
+                parts.push(format!(
+                    "rank {} gives {} where rank {} expects {}",
+                    giver.0,
+                    given.name(),
+                    getter.0,
+                    gotten.name()
+                ));
+                [giver.0, getter.0].into()
+            }
+            (_, Some([(less, one), (more, other)])) if by_terms.len() == 1 => {
                 parts.push(format!("a block that has {less} bytes on rank {} has {more} on rank {}", one.0, other.0));
                 [one.0, other.0].into()
             }

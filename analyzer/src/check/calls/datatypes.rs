@@ -1,32 +1,24 @@
-//! What a datatype's constructors say: which bytes it touches, and which basic types it is a sequence of.
+//! What a datatype's constructors say: which bytes it touches, and which types it is made of.
 
 use std::{ops::Range, sync::Arc};
 
 use commtrace_format::Datatype;
-use itertools::Itertools;
-use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
-
-use crate::{
-    ops::{Class, class},
-    units::sum,
-};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) type Datatypes = FxHashMap<u64, Arc<Datatype>>;
 
 pub(crate) const MAX_BLOCKS: usize = 1 << 16;
 const MAX_DEPTH: u32 = 64;
-const MAX_RUNS: usize = 256;
 
 /// So many elements of a child in a row, from this offset.
-struct Member<'a> {
-    child: &'a Datatype,
-    count: i64,
+pub(super) struct Member<'a> {
+    pub child: &'a Datatype,
+    pub count: i64,
     offset: i64,
 }
 
 /// `None` for a constructor that is not known, and for one whose numbers were too many to record.
-fn members<'a>(all: &'a Datatypes, datatype: &Datatype) -> Option<Vec<Member<'a>>> {
+pub(super) fn members<'a>(all: &'a Datatypes, datatype: &Datatype) -> Option<Vec<Member<'a>>> {
     let child = |index: usize| Some(&**all.get(datatype.children.get(index)?)?);
     // Large counts are among the addresses, in the same order.
     let numbers = [&datatype.integers[..], &datatype.addresses].concat();
@@ -107,66 +99,26 @@ fn add_blocks(
     Some(())
 }
 
-/// Runs of one basic type, each with its bytes. Data of the type repeats them without end.
-pub(crate) type Signature<'a> = Vec<(&'a Datatype, u64)>;
-
-/// `None` if it is not known, or has bytes that stand for anything.
-pub(crate) fn signature<'a>(all: &'a Datatypes, datatype: &'a Datatype, depth: u32) -> Option<Signature<'a>> {
-    if datatype.children.is_empty() {
-        return class(datatype).map(|_| vec![(datatype, datatype.size)]);
-    }
-    let deeper = Some(depth + 1).filter(|&deeper| deeper < 8)?;
-    if datatype.name != "struct" {
-        return signature(all, all.get(&datatype.children[0])?, deeper);
-    }
-    let mut runs = Vec::new();
-    for Member { child, count, .. } in
-        members(all, datatype)?.into_iter().filter(|it| it.count > 0 && it.child.size > 0)
-    {
-        match &signature(all, child, deeper)?[..] {
-            &[(basic, _)] => runs.push((basic, child.size.checked_mul(count as u64)?)),
-            several => {
-                let bytes = sum(several.iter().map(|&(_, bytes)| bytes));
-                let repeats = usize::try_from(child.size.checked_mul(count as u64)?.checked_div(bytes)?).ok()?;
-                runs.extend(several.repeat(Some(repeats).filter(|&it| it <= MAX_RUNS)?));
-            }
-        }
-        (runs.len() <= MAX_RUNS).then_some(())?;
-    }
-    Some(runs).filter(|runs| !runs.is_empty())
+/// The bytes that the first two of the ranges which overlap share, and their owners.
+pub(crate) fn shared_bytes(mut ranges: Vec<(Range<u64>, u64)>) -> Option<(u64, [u64; 2])> {
+    ranges.sort_unstable_by_key(|(range, owner)| (range.start, *owner));
+    let [(one, first), (other, second)] = ranges.array_windows().find(|[one, other]| other.0.start < one.0.end)?;
+    Some((one.end.min(other.end) - other.start, [*first.min(second), *first.max(second)]))
 }
 
-/// Those of one process's datatypes that have been asked for.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Classes(FxHashMap<u64, Option<Class>>);
-
-impl Classes {
-    /// `None` unless all of the type's numbers are of one.
-    pub(crate) fn of(&mut self, all: &Datatypes, id: u64) -> Option<Class> {
-        *self.0.entry(id).or_insert_with(|| {
-            let runs = signature(all, all.get(&id)?, 0)?;
-            class(runs[0].0).filter(|&first| runs[1..].iter().all(|(basic, _)| class(basic) == Some(first)))
-        })
-    }
-}
-
-/// The first byte at which two signatures differ, with the two basic types there.
-pub(crate) fn first_difference<'a>(signatures: [&Signature<'a>; 2]) -> Option<(u64, [&'a Datatype; 2])> {
-    let classes = signatures.map(|it| Vec::from_iter(it.iter().map(|&(basic, bytes)| (basic, bytes, class(basic)))));
-    if classes.iter().flatten().map(|it| it.2).all_equal() {
-        return None;
-    }
-    let mut runs = classes.each_ref().map(|signature| signature.iter().copied().cycle());
-    let (mut current, mut offset) = ([runs[0].next()?, runs[1].next()?], 0u64);
-    for _ in 0..4 * MAX_RUNS {
-        if current[0].2 != current[1].2 {
-            return Some((offset, current.map(|(basic, ..)| basic)));
+/// The different predefined types that it is made of, and whether it is more than a duplicate of one.
+pub(crate) fn predefined_parts<'a>(all: &'a Datatypes, datatype: &'a Datatype) -> Option<(Vec<&'a Datatype>, bool)> {
+    let (mut parts, mut is_derived, mut seen, mut next) = (Vec::new(), false, FxHashSet::default(), vec![datatype]);
+    while let Some(it) = next.pop() {
+        if it.children.is_empty() {
+            // Other types have no children if those were too many to record.
+            (it.name.starts_with("MPI_") || it.name.starts_with("f90_")).then_some(())?;
+            parts.extend((it.size > 0).then_some(it));
         }
-        let step = current[0].1.min(current[1].1);
-        offset = offset.checked_add(step)?;
-        for (current, runs) in current.iter_mut().zip(&mut runs) {
-            *current = if current.1 == step { runs.next()? } else { (current.0, current.1 - step, current.2) };
+        is_derived |= !it.children.is_empty() && it.name != "dup";
+        for id in it.children.iter().filter(|&&id| seen.insert(id)) {
+            next.push(all.get(id)?);
         }
     }
-    None
+    Some((parts, is_derived))
 }

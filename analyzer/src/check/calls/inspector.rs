@@ -6,15 +6,16 @@ use commtrace_format::{Action, Call, Completion, Field, GroupId, Layout, Locatio
 use rustc_hash::FxHashMap;
 
 use super::{
-    CollectiveChecker, Inside, LastProgress, OpenCollective, Thread, arguments::Arguments, datatypes::Classes,
-    operations::Operations, progress::RankProgress, uneven_calls::CallCount,
+    CollectiveChecker, Faults, Inside, LastProgress, OpenCollective, Thread, arguments::Arguments,
+    concurrency::Concurrency, epochs::EpochChecker, operations::Operations, progress::RankProgress,
+    signatures::Classes, uneven_calls::CallCount, windows::Windows,
 };
 use crate::{
     check::Place,
     job::{GroupIndex, Job, Member, Nanos, Rank, Span},
     ops::{
         CallState, CallView, CollectivePart, Enqueue, Epochs, Execution, Files, Finished, Notes, Observer, Origin,
-        Poster, Streams, Work,
+        Poster, Rules, Streams, Work,
     },
     saved::{Saved, saved_fields},
     trace::{Ending, Gap},
@@ -35,6 +36,12 @@ pub(crate) struct Inspector<'a> {
     pub threads: BTreeMap<LocationId, Thread>,
     pub streams: Streams,
     pub arguments: Arguments,
+    pub(super) faults: Faults,
+    pub(super) windows: Windows,
+    pub(super) epochs: EpochChecker,
+    concurrency: Concurrency,
+    /// The beginning of its last call that moved data with no error.
+    pub(super) last_communication: Nanos,
     pub files: Files,
     pub progress: RankProgress,
     /// On each group, the last collective that it got through and that needs every member.
@@ -66,7 +73,8 @@ pub(crate) struct Inspectors<'a> {
 
 impl Saved for Inspector<'_> {
     saved_fields! {
-        values: operations, state, classes, threads, streams, arguments, files, progress, passed, collective_counts,
+        values: operations, state, classes, threads, streams, arguments, faults, windows, epochs, concurrency,
+            last_communication, files, progress, passed, collective_counts,
             epochs_at_interruption, abort, device_abort, has_started, origins, repeats, is_whole, unnumbered;
         parts:;
         unsaved: job, collectives, member, ids, interruption, has_process_groups;
@@ -89,7 +97,7 @@ impl<'a> Inspectors<'a> {
 
 impl<'a> Inspector<'a> {
     pub(crate) fn new(job: &'a Job, collectives: &'a CollectiveChecker<'a>, member: &'a Member) -> Self {
-        let (operations, state, threads, arguments) = Default::default();
+        let (operations, state, threads, arguments, faults, windows, epochs, concurrency) = Default::default();
         Self {
             job,
             collectives,
@@ -101,6 +109,11 @@ impl<'a> Inspector<'a> {
             threads,
             streams: Streams::new(member),
             arguments,
+            faults,
+            windows,
+            epochs,
+            concurrency,
+            last_communication: Nanos(-Nanos::LIMIT),
             files: Files::default(),
             progress: RankProgress::new(member.span().0),
             passed: FxHashMap::default(),
@@ -191,6 +204,27 @@ impl<'a> Inspector<'a> {
             args: call.args.to_vec(),
             operations: self.operations.of_call(view),
             list: layout.request_list(call.args).and_then(|list| call.request_lists.get(list)).cloned(),
+        }
+    }
+
+    #[inline]
+    fn observe_faults(&mut self, view: &CallView) {
+        let (CallView { call, layout, span, .. }, member, faults) = (view, self.member, &mut self.faults);
+        self.arguments.observe(member, view, faults);
+        if layout.error(call) == 0 && !matches!(layout.action, Action::Lifecycle | Action::FreeGroup) {
+            self.last_communication = span.begin;
+        }
+        if !Rules::of(layout.layer).has_datatypes {
+            return;
+        }
+        if layout.args.has(Field::Window) || layout.results.has(Field::Window) {
+            self.windows.observe(self.job, member, view);
+            self.epochs.observe(self.job, member, view, faults);
+        } else if layout.is(Property::Finalizes) && member.trace.mpi.is_some() && member.trace.exception.is_none() {
+            self.epochs.observe_finalize(view, faults);
+        }
+        if member.trace.locations.len() > 1 {
+            self.concurrency.observe(member, view, faults);
         }
     }
 
@@ -289,7 +323,7 @@ impl Observer for Inspector<'_> {
             Action::Collective => self.is_whole &= layout.error(&call) == 0 || layout.results.has(Field::Sequence),
             _ => {}
         }
-        self.arguments.observe(self.job, self.member, view);
+        self.observe_faults(view);
         self.operations.posted.clear();
         if is_final { self.operations.given_up.clear() } else { self.operations.forget_given_up() }
     }
@@ -331,12 +365,14 @@ impl Observer for Inspector<'_> {
 
     fn unknown_call(&mut self, _: &Call) {
         self.is_whole = false;
+        self.epochs.lose_track();
     }
 
     fn gap(&mut self, location: LocationId, span: Span, _: &Gap) {
         self.progress.advance_other(span.end, false);
         self.progress.threads.remove(&location);
         self.files = Files::default();
+        self.epochs.lose_track();
         self.operations.forget_given_up();
         self.threads.remove(&location);
         (self.is_whole, self.has_started) = (false, true);

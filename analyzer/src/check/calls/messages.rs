@@ -7,10 +7,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Inspector, Inspectors,
-    datatypes::{first_difference, signature},
-};
+use super::{Inspector, Inspectors, signatures::Signature};
 use crate::{
     check::{Check, Kind, Occurrence, Occurrences, Place},
     job::{Nanos, Rank},
@@ -128,8 +125,8 @@ impl Messages {
             });
             let [Some(sent), Some(received)] = types else { continue };
             let difference = differences.entry([sent.1, received.1]).or_insert_with(|| {
-                let [sent, received] = [sent, received].map(|(all, id)| signature(all, all.get(&id)?, 0));
-                first_difference([&sent?, &received?])
+                let [sent, received] = [sent, received].map(|(all, id)| Signature::of(all, id));
+                sent?.first_difference(&received?)
             });
             let Some((offset, [sent, received])) = difference.filter(|&(at, _)| at < traffic.max_bytes) else {
                 continue;

@@ -37,7 +37,7 @@ fn cycles(tasks: &Tasks, check: &mut Check) -> impl Iterator<Item = Vec<NodeId>>
     for edge in graph.edges.iter().filter(|edge| edge.kind == EdgeKind::Notify) {
         let (record, wait) = (graph.node(edge.from), graph.node(edge.to));
         // A wildcard might have taken another message, and an empty one never grows.
-        let is_free = matches!(tasks.annotations.get(&edge.to), Some(Annotation::Wildcard)) || record.bytes == 0;
+        let is_free = matches!(tasks.annotations.get(&edge.to), Some(Annotation::Wildcard { .. })) || record.bytes == 0;
         if !record.label.rules().may_buffer_sends {
             continue;
         }

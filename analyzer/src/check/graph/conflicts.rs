@@ -13,10 +13,11 @@ use super::{
     intervals::{Interval, intervals},
     precedence::Precedence,
     strides::Elements,
+    windows::Windows,
 };
 use crate::{
     check::{Check, Kind, Occurrence, Occurrences, Place, calls::datatypes},
-    graph::{Annotation, List, Lock, Memory, NodeId, Slice, State, Symmetric, UNKNOWN_HOLES, shmem},
+    graph::{Annotation, List, Lock, Memory, NodeId, Slice, State, Symmetric, UNKNOWN_HOLES, shmem, task},
     job::{GroupIndex, Nanos, Rank, Span},
     units::count,
 };
@@ -32,12 +33,19 @@ struct Access {
     slice: Slice,
     writes: bool,
     /// Of an access to another rank's window.
-    remote: Option<(GroupIndex, bool, Option<Lock>)>,
+    remote: Option<Remote>,
     symmetric: Option<Symmetric>,
 }
 
-/// Accesses are compared only within one. The order between threads is not known, nor that between a window's use by its own
-/// rank and by others.
+#[derive(Clone, Copy, PartialEq)]
+struct Remote {
+    is_atomic: bool,
+    lock: Option<Lock>,
+    fences: Option<u64>,
+}
+
+/// Accesses are compared only within one, since the order between threads is not known. A rank's own use of its window is in
+/// two.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Space {
     Thread(Rank, u64),
@@ -68,6 +76,7 @@ impl Earlier {
 
 struct Search<'a> {
     tasks: &'a Tasks<'a>,
+    windows: &'a Windows,
     /// Whether the graph has every edge between ranks.
     is_ordered: bool,
     /// Atomics that fetch, and loads from a window, may be the program's own locks and flags, whose order no edge shows.
@@ -97,8 +106,10 @@ impl Conflicts {
         let has_flags = tasks.hints.loads_from_windows
             || annotations.any(|it| matches!(it, Annotation::Remote { slice: 0, is_atomic: true, .. }));
         let knows_targets = !tasks.job.is_some_and(shmem::is_old_trace);
+        let windows = &Windows::of(tasks);
         let search = |across_ranks, found| {
-            let mut search = Search { tasks, is_ordered, has_flags, knows_targets, checked: 0, skipped: 0, found };
+            let mut search =
+                Search { tasks, windows, is_ordered, has_flags, knows_targets, checked: 0, skipped: 0, found };
             search.run(across_ranks);
             search
         };
@@ -164,8 +175,9 @@ impl Search<'_> {
                 }
                 let mut is_known = overlapping.len() < MAX_COMPARISONS;
                 for (class, key, other) in overlapping.drain(..) {
-                    let is_after = precedence.is_after(other.node);
-                    if !is_after && (access.writes || other.writes) {
+                    let is_after = self.is_after(&precedence, space, &other, &access);
+                    let are_own = matches!(space, Space::Window(..)) && access.remote.or(other.remote).is_none();
+                    if !is_after && (access.writes || other.writes) && !are_own {
                         is_known &= self.judge(&other, &access).is_some();
                     }
                     if self.stands_in_for(&access, &other, is_after) {
@@ -182,6 +194,28 @@ impl Search<'_> {
                 earlier.entry(class).or_default().insert(key, access);
             }
         }
+    }
+
+    /// Whether the access that is being visited begins only once an earlier one is over.
+    fn is_after(&self, precedence: &Precedence, space: Space, earlier: &Access, later: &Access) -> bool {
+        let graph = self.tasks.graph;
+        if let Some([Some(one), Some(other)]) =
+            earlier.remote.zip(later.remote).map(|(one, other)| [one.fences, other.fences])
+            && one != other
+        {
+            return true;
+        }
+        // A receive's node stands for its message's arrival, but its buffer is MPI's from its posting on.
+        let node = graph.node(later.node);
+        let was_posted_first =
+            || node.label.task == task::WAIT && node.span.begin < graph.node(earlier.node).span.begin;
+        let is_in_flight = || self.tasks.job.is_some() && graph.locations[node.location as usize].queue > 0;
+        precedence.is_after(earlier.node)
+            && !(matches!(space, Space::Thread(..)) && later.writes && is_in_flight() && was_posted_first())
+            && earlier
+                .remote
+                .and_then(|_| self.windows.arrival(earlier.node))
+                .is_none_or(|flush| precedence.is_after(flush))
     }
 
     /// For each access, from the last to the first: how many accesses later comes the last one that may conflict with it.
@@ -221,7 +255,7 @@ impl Search<'_> {
             && is_alike
             && graph.node(new.node).label == graph.node(old.node).label
             && graph.rank_of(new.node) == graph.rank_of(old.node);
-        let kind = |it: &Access| (it.remote, it.symmetric.map(|it| it.is_atomic));
+        let kind = |it: &Access| (it.remote.map(|it| (it.is_atomic, it.lock)), it.symmetric.map(|it| it.is_atomic));
         is_repeat && new.writes == old.writes
             || is_after && (is_alike || covers) && (new.writes || !old.writes) && kind(new) == kind(old)
     }
@@ -254,8 +288,8 @@ impl Search<'_> {
                     access.slice.group = 0;
                     Space::Memory(slice.rank, slice.memory)
                 }
-                Some(&Annotation::Remote { slice: far, window, is_atomic, lock }) if far == position => {
-                    access.remote = Some((window, is_atomic, lock));
+                Some(&Annotation::Remote { slice: far, window, is_atomic, lock, fences, .. }) if far == position => {
+                    access.remote = Some(Remote { is_atomic, lock, fences });
                     Space::Window(slice.rank, window)
                 }
                 Some(&Annotation::Symmetric(symmetric)) if is_at_target => {
@@ -267,6 +301,9 @@ impl Search<'_> {
                 _ => Space::Thread(slice.rank, graph.locations[node.location as usize].stream),
             };
             found.push((space, access));
+            if matches!(space, Space::Thread(rank, _) if rank == graph.rank_of(id)) {
+                found.extend(self.windows.around(*slice).map(|window| (Space::Window(slice.rank, window), access)));
+            }
         }
         skipped
     }
@@ -275,19 +312,24 @@ impl Search<'_> {
     fn judge(&mut self, earlier: &Access, later: &Access) -> Option<()> {
         let graph = self.tasks.graph;
         let (ranks, nodes) = ([earlier, later].map(|it| graph.rank_of(it.node)), [earlier.node, later.node]);
-        if let Some(((_, one_atomic, one_lock), (_, other_atomic, other_lock))) = earlier.remote.zip(later.remote) {
+        if earlier.remote.or(later.remote).is_some() {
+            let [one_atomic, other_atomic] = [earlier, later].map(|it| it.remote.is_some_and(|it| it.is_atomic));
+            let [one_lock, other_lock] = [earlier, later].map(|it| it.remote.and_then(|it| it.lock));
+            let (hints, has_own_use) = (&self.tasks.hints, earlier.remote.and(later.remote).is_none());
             let reductions = nodes.map(|id| graph.node(id).label.reduction.as_deref());
             let go_together =
                 reductions[0] == reductions[1] || reductions.iter().any(|it| matches!(it, Some("noop" | "replace")));
-            let are_excluded = ranks[0] != ranks[1] && [one_lock, other_lock].contains(&Some(Lock::Exclusive));
+            let has_exclusive = [one_lock, other_lock].contains(&Some(Lock::Exclusive));
+            let are_excluded = ranks[0] != ranks[1] && has_exclusive && !has_own_use;
             if one_atomic && other_atomic && (go_together || ranks[0] == ranks[1]) || are_excluded {
                 return Some(());
             }
             let threads = nodes.map(|id| graph.locations[graph.node(id).location as usize].stream);
             let is_threaded = |rank| self.tasks.threaded.contains(&rank);
             let is_passive = one_lock.or(other_lock).is_some();
-            let has_mutex = [one_lock, other_lock] == [Some(Lock::Guarded); 2];
-            let has_contact = || self.tasks.hints.has_contact_between(nodes.map(|id| graph.node(id).span.begin));
+            let may_lock_own = has_own_use && (hints.locks_own_window || hints.locks_all_windows && has_exclusive);
+            let has_mutex = [one_lock, other_lock] == [Some(Lock::Guarded); 2] || may_lock_own;
+            let has_contact = || hints.has_contact_between(nodes.map(|id| graph.node(id).span.begin));
             let is_unsure = ranks[0] != ranks[1]
                 && (!self.is_ordered
                     || is_passive && (self.has_flags || has_mutex || has_contact())

@@ -5,14 +5,17 @@ mod conflicts;
 mod contracts;
 mod intervals;
 mod precedence;
+mod races;
 mod results;
 #[cfg(test)]
 mod segments_test;
 mod strides;
+mod windows;
 
 use buffering::Buffered;
 use conflicts::Conflicts;
 use itertools::Itertools;
+use races::Races;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Check, Kind, Occurrence, Occurrences, Place};
@@ -121,8 +124,8 @@ fn check_in_segments(job: &Job, is_whole: bool, half_overlap: usize, progress: P
         max_nodes: None,
         max_tasks: None,
     };
-    let (mut buffered, mut conflicts, mut results) =
-        (Buffered::default(), Conflicts::default(), Occurrences::default());
+    let (mut buffered, mut conflicts, mut races, mut results) =
+        (Buffered::default(), Conflicts::default(), Races::default(), Occurrences::default());
     let cut =
         graph::read_segments(job, &options, half_overlap, progress, |Segment { mut unfolded, own, unfinished }| {
             let is_ordered =
@@ -130,12 +133,14 @@ fn check_in_segments(job: &Job, is_whole: bool, half_overlap: usize, progress: P
             let tasks = Tasks { own, ..Tasks::new(&unfolded.graph, Some(job), &unfolded.annotations, unfolded.hints) };
             buffered.check(&tasks, check);
             conflicts.check(&tasks, is_ordered, check);
+            races.check(&tasks, is_ordered, check);
             results::check_declared(&tasks, is_ordered, &mut results, check);
             check.cover(Kind::MemoryConflict, 0, unfinished);
         });
     let Ok(cut) = cut else { return };
     check.findings.extend(buffered.into_findings());
     conflicts.conclude(half_overlap, check);
+    races.conclude(check);
     check.findings.extend(results.into_findings());
     if let Some(cut) = cut {
         let seconds = cut.0 as f64 / 1e9;

@@ -2,7 +2,7 @@
 
 use super::{Activity, Failures, JobState, RankState, SECOND, StandstillRule};
 use crate::{
-    check::{Kind, Place},
+    check::{Kind, Place, calls::FailedCall},
     job::Source,
 };
 
@@ -10,6 +10,8 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Condition {
     Raised,
+    /// MPI ended it for an error in a call.
+    Refused,
     /// By this signal.
     Crashed(u8),
     Aborted,
@@ -57,13 +59,25 @@ impl Condition {
         matches!(self, Self::Absent(activity) if !activity.is_idle())
     }
 
-    pub(crate) fn kind(self) -> Kind {
-        if self.is_stall() { Kind::StalledRank } else { Kind::MissingRank }
+    /// The call that brought the rank into this condition.
+    pub(crate) fn failed_call<'a>(self, rank_state: &RankState<'a>) -> Option<FailedCall<'a>> {
+        matches!(self, Self::Refused | Self::Crashed(_)).then(|| rank_state.inspector.failed_call())?
+    }
+
+    pub(crate) fn kind(self, first: Option<&RankState>) -> Kind {
+        match () {
+            () if first.is_some_and(|it| self.failed_call(it).is_some()) => Kind::FailedCall,
+            () if self.is_stall() => Kind::StalledRank,
+            () => Kind::MissingRank,
+        }
     }
 
     /// Where the rank got into this condition, and whether that is inside a call.
     pub(crate) fn place(self, job_state: &JobState, rank_state: &RankState) -> Option<(bool, Place)> {
         let RankState { inspector, life, progress, .. } = *rank_state;
+        if let Some(call) = self.failed_call(rank_state) {
+            return Some((true, call.place));
+        }
         let (is_open, origin) = match (self, &inspector.member.trace.exception, inspector.device_abort) {
             (Self::Raised, Some(it), _) => {
                 let line = Source::Line { file: it.file.clone(), line: it.line, function: String::new() };

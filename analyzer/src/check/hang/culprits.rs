@@ -222,11 +222,11 @@ impl<'a> Diagnosis<'a> {
             let stack = first.filter(|_| matches!(condition, Condition::Absent(_)) && culprits.len() == 1);
             let seen = stack.and_then(RankState::sampled_stack).and_then(|(frames, own)| frames.get(own).cloned());
             let last_seen = seen.as_ref().map_or(String::new(), |frame| format!(" It was last seen in {frame}."));
-            let doubt = wording::doubt(condition, first, has_waited);
+            let doubt = wording::doubt(condition, first, has_waited && condition != Condition::Refused);
             let message = format!("{} {what}.{last_seen}{meanwhile}{doubt}", named(&culprits));
             let seen = seen.map(|frame| Place { call: frame.function, site: frame.site });
             let places = place.iter().map(|(_, place)| place).chain(&places).chain(&seen);
-            let finding = Finding { culprits, ..Finding::new(condition.kind(), time, message, places) };
+            let finding = Finding { culprits, ..Finding::new(condition.kind(first), time, message, places) };
             causes.push(self.cause(finding, Some(condition), &waiters));
         }
         causes

@@ -56,6 +56,9 @@ fn own_failure(rank_state: &RankState) -> Option<(Condition, Nanos)> {
     {
         return Some((Condition::Aborted, at));
     }
+    if let Some(call) = inspector.failed_call().filter(|it| it.class.is_some() && !rank_state.life.is_here) {
+        return Some((Condition::Refused, call.time));
+    }
     if process.has_succeeded() || inspector.interruption.is_some() {
         return None;
     }

@@ -28,7 +28,7 @@ use standstill::StandstillRule;
 pub use status::{Awaited, RankStatus, State, Status};
 use waits::{Dependency, Wait};
 
-use super::{Check, Finding, Kind};
+use super::{Check, Finding, Kind, calls::argument_of};
 use crate::{
     job::{Conclusion, Rank},
     trace::SIGABRT,
@@ -113,9 +113,16 @@ impl Case<'_> {
         let have_thrown = ranks.iter().all(|it| it.inspector.has_thrown());
         let standstill = self.circumstances.standstill.until(first.iter().map(|it| it.time).min());
         let standstill = if has_aborted_device || have_thrown { standstill.run_out(job_state) } else { standstill };
-        let is_fault = |condition| matches!(condition, Condition::Crashed(signal) if signal != SIGABRT);
+        let is_fault = |it: &failures::Failure| match it.condition {
+            Condition::Crashed(signal) => signal != SIGABRT,
+            // Other errors may come of a partner's death.
+            Condition::Refused => {
+                job_state.of_rank(it.rank).and_then(|it| argument_of(it.inspector.failed_call()?.class?)).is_some()
+            }
+            _ => false,
+        };
         if first.is_empty()
-            || first.iter().any(|it| is_fault(it.condition))
+            || first.iter().any(is_fault)
             || !have_thrown && !ranks.iter().all(|it| standstill.has_rank_in_standstill(it))
         {
             return false;

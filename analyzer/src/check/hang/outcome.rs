@@ -68,11 +68,12 @@ fn outcome_of(job_state: &JobState, cause: &Cause) -> Outcome {
     }
 }
 
-/// A rank that fails with nothing left to communicate is missed by none.
+/// A rank that fails with nothing left to communicate is missed by none, but a crash is always a finding.
 fn is_finding(job_state: &JobState, cause: &Cause) -> bool {
     let is_through = |it: &RankState| it.inspector.has_finalized() || it.trace().has_stopped_recording();
     let is_through = |&rank: &u32| job_state.of_rank(Rank(rank)).is_some_and(is_through);
     cause.silence_ns.is_some()
+        || matches!(cause.condition, Some(Condition::Refused | Condition::Crashed(_)))
         || cause.condition.is_some_and(Condition::is_stall)
         || cause.condition != Some(Condition::Exited(Some(0))) && !cause.finding.culprits.iter().all(is_through)
 }
@@ -126,7 +127,9 @@ pub(super) fn conclude(case: Case, unexplained: Unexplained, check: &mut Check) 
             check.findings.extend((finding.kind == Kind::Hang).then(|| finding.clone()));
             (Outcome::Hung, *silence_ns, finding.clone())
         }
-        (.., Some(code)) if !job_state.all.iter().all(|it| it.inspector.has_finalized()) => {
+        (.., Some(code))
+            if fault_code(job_state).is_some() || !job_state.all.iter().all(|it| it.inspector.has_finalized()) =>
+        {
             let what = if fault_code(job_state).is_some() { "a crash" } else { "an error" };
             let message =
                 format!("the launcher's exit code, {code}, tells of {what}. The trace does not show on which rank.");

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{Activity, Condition, JobState, RankState, Wait, failures::fault_code};
 use crate::{
-    check::{Inspectors, Place, named, subject},
+    check::{Inspectors, Place, calls::argument_of, named, subject},
     job::Nanos,
     trace::Ending,
     units::time,
@@ -59,7 +59,13 @@ pub(crate) fn condition(
             let waited = finalizing.map_or(String::new(), |it| format!(", and then waited in {}", it.call));
             format!("raised {bare}{waited}")
         }
-        Condition::Crashed(number) => format!("crashed with {}{at}", signal(number)),
+        Condition::Refused => {
+            let class = first.and_then(|it| it.inspector.failed_call()?.class).unwrap_or("an error");
+            format!("got {class}{at}, and MPI ended the job{}", why_call_failed(condition, first))
+        }
+        Condition::Crashed(number) => {
+            format!("crashed with {}{at}{}", signal(number), why_call_failed(condition, first))
+        }
         Condition::Aborted => format!("aborted{at}"),
         Condition::Exited(Some(0))
             if process.is_some_and(|it| it.ending() == Ending::Exited && it.reached(Milestone::Initialized)) =>
@@ -83,6 +89,17 @@ pub(crate) fn condition(
             format!("never arrived: {} for {}{at}", activity.words(), time(spent))
         }
     }
+}
+
+/// The argument at fault, as a sentence to append before a full stop.
+fn why_call_failed(condition: Condition, first: Option<&RankState>) -> String {
+    let why = first.and_then(|it| {
+        let call = condition.failed_call(it)?;
+        let fault =
+            it.inspector.all_faults().into_iter().find(|fault| fault.place == call.place).map(|fault| fault.clause);
+        fault.or_else(|| Some(format!("is refused for its {}", argument_of(call.class?)?)))
+    });
+    why.map_or(String::new(), |why| format!(". The call {why}"))
 }
 
 /// What the trace leaves open, as a sentence to append.

@@ -232,6 +232,7 @@ impl Reader {
                 Name::Number(tag) => Some(tag),
                 Name::Text(text) => u64::from_str_radix(text.trim_start_matches("0x"), 16).ok().map(|tag| tag as i64),
             }),
+            communicator: 0,
             notify,
             state: own.state,
             opens_call: own.opens_call,

@@ -201,7 +201,7 @@ impl<'a> Tasks<'a> {
                 None
             }
         });
-        self.ordering.call(view, first);
+        self.ordering.call(self.member, view, first);
         for (index, Posted { numbers, properties, posting, ending }) in posted.drain(..).enumerate() {
             let (begin, flushed) = (self.operations.locations.next_id(), std::mem::take(&mut flushed));
             let mut flight = InFlight { nodes: first..first + 1, flushed, queue: None, receives_into };

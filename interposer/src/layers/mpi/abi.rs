@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use commtrace_format::{Reduction, peer};
+use commtrace_format::{Assertions, HandleKind, Reduction, peer};
 
 use super::parameters::{RequestPtr, element};
 use crate::{link::find_data, sys::objects::object_at};
@@ -27,6 +27,8 @@ pub enum CountLayout {
 
 pub struct Abi {
     pub family: Family,
+    /// The user's setting, which is here since every call has this at hand.
+    pub verifies_buffers: bool,
     /// The bits of a word that a handle uses.
     pub handle_mask: usize,
     pub any_source: i32,
@@ -44,11 +46,19 @@ pub struct Abi {
     pub comm_self: usize,
     pub comm_null: usize,
     pub datatype_null: usize,
+    pub group_null: usize,
+    pub group_empty: usize,
+    pub op_null: usize,
+    pub win_null: usize,
+    pub file_null: usize,
+    pub tag_ub: i32,
+    pub assertions: Assertions,
     pub err_truncate: i32,
     pub err_in_status: i32,
     pub err_pending: i32,
     pub lock_exclusive: i32,
-    pub thread_multiple: i32,
+    /// From `MPI_THREAD_SINGLE` up.
+    pub thread_levels: [i32; 4],
     /// `MPI_CART`, `MPI_GRAPH` and `MPI_DIST_GRAPH`.
     pub topologies: [i32; 3],
     /// In the order of [`REDUCTIONS`].
@@ -101,6 +111,7 @@ pub const COMBINERS: [&str; 16] = [
 impl Abi {
     pub const MPICH: Self = Self {
         family: Family::Mpich,
+        verifies_buffers: false,
         handle_mask: u32::MAX as usize,
         any_source: -2,
         any_tag: -1,
@@ -116,10 +127,17 @@ impl Abi {
         comm_self: 0x4400_0001,
         comm_null: 0x0400_0000,
         datatype_null: 0x0c00_0000,
+        group_null: 0x0800_0000,
+        group_empty: 0x4800_0000,
+        op_null: 0x1800_0000,
+        win_null: 0x2000_0000,
+        file_null: 0,
+        tag_ub: 0x6440_0001,
+        assertions: Assertions { no_check: 1024, no_store: 2048, no_put: 4096, no_precede: 8192, no_succeed: 16384 },
         err_truncate: 14,
         err_in_status: 17,
         err_pending: 18,
-        thread_multiple: 3,
+        thread_levels: [0, 1, 2, 3],
         lock_exclusive: 234,
         topologies: [2, 1, 3],
         reductions: [
@@ -144,6 +162,7 @@ impl Abi {
     /// The standard leaves a status's private fields to each runtime, so `status_count` is filled in later.
     pub const STANDARD: Self = Self {
         family: Family::Standard,
+        verifies_buffers: false,
         handle_mask: usize::MAX,
         any_source: -1,
         any_tag: -2,
@@ -159,10 +178,17 @@ impl Abi {
         comm_self: 0x102,
         comm_null: 0x100,
         datatype_null: 0x200,
+        group_null: 0x108,
+        group_empty: 0x109,
+        op_null: 0x20,
+        win_null: 0x110,
+        file_null: 0x118,
+        tag_ub: 501,
+        assertions: Assertions { no_check: 1024, no_precede: 2048, no_put: 4096, no_store: 8192, no_succeed: 16384 },
         err_truncate: 15,
         err_in_status: 19,
         err_pending: 18,
-        thread_multiple: 4096,
+        thread_levels: [0, 1024, 2048, 4096],
         lock_exclusive: 301,
         topologies: [211, 212, 213],
         reductions: [0x21, 0x23, 0x22, 0x24, 0x30, 0x31, 0x32, 0x28, 0x29, 0x2a, 0x38, 0x39, 0x3c, 0x3d],
@@ -176,9 +202,11 @@ impl Abi {
         proc_null: -2,
         status_size: 24,
         status_count: CountLayout::Whole,
+        tag_ub: 0,
+        assertions: Assertions { no_check: 1, no_precede: 2, no_put: 4, no_store: 8, no_succeed: 16 },
         err_in_status: 18,
         err_pending: 19,
-        thread_multiple: 3,
+        thread_levels: [0, 1, 2, 3],
         lock_exclusive: 1,
         topologies: [1, 2, 3],
         combiners: [0, 1, 2, 3, 5, 6, 8, 9, 18, 11, 12, 13, 14, 15, 16, 17],
@@ -193,9 +221,33 @@ impl Abi {
             comm_null: variable("mpi_comm_null")?,
             request_null: variable("request_null")?,
             datatype_null: variable("mpi_datatype_null")?,
+            group_null: variable("mpi_group_null")?,
+            group_empty: variable("mpi_group_empty")?,
+            op_null: variable("mpi_op_null")?,
+            win_null: variable("mpi_win_null")?,
+            file_null: variable("mpi_file_null")?,
             reductions: REDUCTIONS.map(|(_, name)| variable(&format!("mpi_op_{name}")).unwrap_or(0)),
             ..Self::OPEN_MPI
         })
+    }
+
+    /// Whether it is the kind's null handle, or a null pointer in its place.
+    pub fn is_null(&self, kind: HandleKind, handle: usize) -> bool {
+        let null = match kind {
+            HandleKind::Communicator => self.comm_null,
+            HandleKind::Window => self.win_null,
+            HandleKind::Datatype => self.datatype_null,
+            HandleKind::Group => self.group_null,
+            HandleKind::Operation => self.op_null,
+            HandleKind::Request => self.request_null,
+            HandleKind::File => self.file_null,
+        };
+        handle == null || handle == 0
+    }
+
+    /// The handle in an argument. A file is a pointer in every ABI.
+    pub fn handle(&self, kind: HandleKind, word: usize) -> usize {
+        if kind == HandleKind::File { word } else { word & self.handle_mask }
     }
 
     /// Whether the runtime can be asked about this datatype with no risk. An error in our question would go to the

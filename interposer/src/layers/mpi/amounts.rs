@@ -3,12 +3,13 @@
 //! Only the arguments that MPI would read are touched. The others may be null or garbage: a receive buffer's
 //! description off the root, or a send buffer's under `MPI_IN_PLACE`.
 
-use commtrace_format::{Datatype, peer};
+use commtrace_format::{Datatype, Fault, HandleKind, peer};
 
 use super::{
     context::{Context, Data},
     groups::GroupInfo,
     parameters::*,
+    verification::Part,
 };
 
 /// The description of a collective's send or receive buffer.
@@ -81,6 +82,16 @@ impl Side {
         Used { buffer: self.buffer(), side: self, blocks }
     }
 
+    /// # Safety
+    /// MPI reads this side's arrays at `index`.
+    unsafe fn datatype(self, cx: &Context, index: usize) -> Type {
+        match self {
+            Self::Even(Data(.., datatype)) | Self::Varied(.., datatype) => datatype,
+            // Safety: the caller vouches for the index.
+            Self::Mixed(.., types) => Type(unsafe { cx.abi.handle_at(types.0, index) }),
+        }
+    }
+
     /// Block `index` as its count, its datatype's id, its bytes, and its offset in bytes.
     ///
     /// # Safety
@@ -92,14 +103,13 @@ impl Side {
             |array| unsafe { if large { element::<i64>(array, index) } else { element::<i32>(array, index).into() } };
         let count = match self {
             Self::Even(Data(_, count, _)) => cx.count(count),
-            Self::Varied(_, counts, ..) | Self::Mixed(_, counts, ..) => number(counts.0).max(0) as u64,
+            Self::Varied(_, counts, ..) | Self::Mixed(_, counts, ..) => cx.checked_count(number(counts.0)),
         };
-        let datatype = match self {
-            Self::Even(Data(.., datatype)) | Self::Varied(.., datatype) => cx.datatype(datatype),
-            Self::Mixed(..) if count == 0 => return [0, Datatype::UNUSED, 0, 0],
-            // Safety: as above.
-            Self::Mixed(.., types) => cx.datatype(Type(unsafe { cx.abi.handle_at(types.0, index) })),
-        };
+        if matches!(self, Self::Mixed(..)) && count == 0 {
+            return [0, Datatype::UNUSED, 0, 0];
+        }
+        // Safety: as above.
+        let datatype = cx.used_datatype(unsafe { self.datatype(cx, index) }, count);
         let offset = match self {
             Self::Even(_) | Self::Varied(_, _, None, _) => 0,
             Self::Varied(_, _, Some(displacements), _) => number(displacements.0).wrapping_mul(datatype.extent),
@@ -107,14 +117,13 @@ impl Side {
             // Safety: as above.
             Self::Mixed(_, _, Offsets::Addresses(displacements), _) => unsafe { element(displacements.0, index) },
         };
-        let id = if datatype.id == 0 && count == 0 { Datatype::UNUSED } else { datatype.id };
-        [count, id, count.wrapping_mul(datatype.size), offset as u64]
+        [count, datatype.id, count.wrapping_mul(datatype.size), offset as u64]
     }
 }
 
 impl Used {
     /// The words `buffer count datatype bytes`. For a `v` or `w` side, appends to `peers` the items
-    /// `target bytes displacement recv_bytes recv_displacement` of each peer that has data.
+    /// `target bytes displacement recv_bytes recv_displacement` of each peer that has data, for a `w` side with its `datatype`.
     fn words(self, cx: &mut Context, receives: bool, peers: &mut Vec<u64>) -> [u64; 4] {
         let buffer = cx.buffer(self.buffer);
         let (range, absent) = match self.blocks {
@@ -132,6 +141,13 @@ impl Used {
                 bytes.wrapping_mul(range.len().saturating_sub(absent.count_ones() as usize) as u64),
             ];
         }
+        if let Side::Varied(_, Counts(0), ..)
+        | Side::Varied(_, _, Some(Displacements(0)), _)
+        | Side::Mixed(_, Counts(0), ..) = self.side
+            && !range.is_empty()
+        {
+            cx.tell(Fault::NullArray);
+        }
         let [mut total_count, mut first_datatype, mut total_bytes] = [0, Datatype::UNUSED, 0u64];
         for index in range.filter(|&index| index >= 64 || absent >> index & 1 == 0) {
             // Safety: `describe` picks the blocks that MPI reads on this rank.
@@ -141,15 +157,37 @@ impl Used {
                 first_datatype = datatype;
             }
             if bytes > 0 && matches!(self.blocks, Blocks::All(..)) {
-                crate::sys::allocator::or_give_up(peers.try_reserve(5));
+                crate::sys::allocator::or_give_up(peers.try_reserve(6));
                 peers.extend(if receives {
                     [index as u64, 0, 0, bytes, offset]
                 } else {
                     [index as u64, bytes, offset, 0, 0]
                 });
+                peers.extend(matches!(self.side, Side::Mixed(..)).then_some(datatype));
             }
         }
         [buffer, total_count, first_datatype, total_bytes]
+    }
+
+    /// What MPI reads of a send buffer.
+    #[cold]
+    fn parts(self, cx: &mut Context) -> Vec<Part> {
+        let range = match self.blocks {
+            Blocks::One(index) if self.buffer.0 != cx.abi.in_place => index..index + 1,
+            Blocks::All(length, 0) if self.buffer.0 != cx.abi.in_place => 0..length,
+            _ => 0..0,
+        };
+        let mut next = 0;
+        let part = |index| {
+            // Safety: `describe` picks the blocks that MPI reads on this rank.
+            let ([count, _, _, offset], datatype) =
+                unsafe { (self.side.block(cx, index), self.side.datatype(cx, index)) };
+            let is_in_a_row = matches!(self.side, Side::Even(_) | Side::Varied(_, _, None, _));
+            let offset = if is_in_a_row { next } else { offset };
+            next = offset.wrapping_add(count.wrapping_mul(cx.datatype(datatype).extent as u64));
+            Part { address: self.buffer.0.wrapping_add(offset as usize), count, datatype }
+        };
+        range.map(part).collect()
     }
 }
 
@@ -168,9 +206,16 @@ impl Role {
     }
 }
 
-/// Writes the call's words to `args`, using `peers` as scratch, and returns the bytes that it counts for.
-pub fn describe(cx: &mut Context, comm: Comm, shape: Shape, args: &mut Vec<u64>, peers: &mut Vec<u64>) -> u64 {
-    let group = *cx.group(comm.0);
+/// Writes the call's words to `args`, using `peers` as scratch, and returns the bytes that it counts for. If `sent` is given, it
+/// gets what the call only reads.
+pub fn describe(
+    cx: &mut Context,
+    comm: Comm,
+    shape: Shape,
+    [args, peers]: [&mut Vec<u64>; 2],
+    sent: Option<&mut Vec<Part>>,
+) -> u64 {
+    let group = cx.group(HandleKind::Communicator, comm.0);
     args.push(group.id.0.into());
     let (root, op) = match shape {
         Shape::Barrier => return 0,
@@ -217,10 +262,13 @@ pub fn describe(cx: &mut Context, comm: Comm, shape: Shape, args: &mut Vec<u64>,
             (from.used(blocks), Some(to.used(all(group.neighbours.incoming))))
         }
     };
+    if let Some(sent) = sent.filter(|_| is_root || gets.is_some()) {
+        *sent = gives.parts(cx);
+    }
     let gives = gives.words(cx, false, peers);
     let gets = gets.map(|gets| gets.words(cx, true, peers));
     args.extend(gives.into_iter().chain(gets.into_iter().flatten()));
-    args.extend(root.into_iter().chain(op.map(|op| cx.abi.reduction_word(op.0))));
+    args.extend(root.into_iter().chain(op.map(|op| cx.reduction_word(op))));
     crate::sys::allocator::or_give_up(args.try_reserve(peers.len()));
     args.append(peers);
     gives[3].max(gets.map_or(0, |gets| gets[3]))

@@ -15,16 +15,17 @@ use super::{
     context::{Context, Data, Real},
     parameters::*,
     persistent::prepare_collective,
-    spec,
+    spec, verification,
 };
 use crate::link::Spec;
 
 macro_rules! fields {
-    ($extra:literal) => {
+    ($extra:literal $(, $in_item:literal)?) => {
         concat!(
             "comm buffer count datatype bytes recv_buffer recv_count recv_datatype recv_bytes ",
             $extra,
             " * target bytes displacement recv_bytes recv_displacement"
+            $(, " ", $in_item)?
         )
     };
 }
@@ -89,7 +90,7 @@ collectives! {
     alltoallv(ExchangesBlocks): [Alltoallv Ialltoallv Alltoallv_init] +c Irregular fields!(""),
         |buf: Buf, counts: Counts, at: Displacements, ty: Type, to: Buf, to_counts: Counts, to_at: Displacements, to_ty: Type|
         AllToAll(Varied(buf, counts, Some(at), ty), Varied(to, to_counts, Some(to_at), to_ty));
-    alltoallw(ExchangesBlocks): [Alltoallw Ialltoallw Alltoallw_init] +c Irregular fields!(""),
+    alltoallw(ExchangesBlocks): [Alltoallw Ialltoallw Alltoallw_init] +c Irregular fields!("", "datatype"),
         |buf: Buf, counts: Counts, at: Displacements, types: TypePtr,
          to: Buf, to_counts: Counts, to_at: Displacements, to_types: TypePtr|
         AllToAll(Mixed(buf, counts, LikeCounts(at), types), Mixed(to, to_counts, LikeCounts(to_at), to_types));
@@ -118,7 +119,7 @@ collectives! {
     neighbor_alltoallv: [Neighbor_alltoallv Ineighbor_alltoallv Neighbor_alltoallv_init] +c Neighbours fields!(""),
         |buf: Buf, counts: Counts, at: Displacements, ty: Type, to: Buf, to_counts: Counts, to_at: Displacements, to_ty: Type|
         Neighbours { from: Varied(buf, counts, Some(at), ty), to: Varied(to, to_counts, Some(to_at), to_ty), same_to_all: false };
-    neighbor_alltoallw: [Neighbor_alltoallw Ineighbor_alltoallw Neighbor_alltoallw_init] +c Neighbours fields!(""),
+    neighbor_alltoallw: [Neighbor_alltoallw Ineighbor_alltoallw Neighbor_alltoallw_init] +c Neighbours fields!("", "datatype"),
         |buf: Buf, counts: Counts, at: ByteDisplacements, types: TypePtr,
          to: Buf, to_counts: Counts, to_at: ByteDisplacements, to_types: TypePtr|
         Neighbours {
@@ -131,13 +132,18 @@ collectives! {
 #[inline(never)]
 fn collective(mut cx: Context, real: &dyn Real, comm: Comm, shape: Shape, request: Option<RequestPtr>) -> c_int {
     let mut scratch = cx.take_scratch();
-    let bytes = describe(&mut cx, comm, shape, &mut scratch.args, &mut scratch.results);
+    let mut sent = (cx.abi.verifies_buffers && request.is_some()).then(Vec::new);
+    let bytes = describe(&mut cx, comm, shape, [&mut scratch.args, &mut scratch.results], sent.as_mut());
+    let is_persistent = cx.recording.symbol().spec.action == Action::Prepare;
     let code = match request {
-        Some(request) if cx.recording.symbol().spec.action == Action::Prepare => {
-            prepare_collective(&mut cx, real, &scratch.args, bytes, request)
-        }
+        Some(request) if is_persistent => prepare_collective(&mut cx, real, &scratch.args, bytes, request),
         _ => cx.record(&scratch.args, real, request),
     };
+    match sent.zip(request).filter(|_| code == 0) {
+        Some((sent, request)) if is_persistent => verification::prepare(&cx, request, &sent),
+        Some((sent, request)) => verification::begin_request(&mut cx, request, &sent),
+        None => {}
+    }
     cx.return_scratch(scratch);
     code
 }
@@ -153,6 +159,7 @@ mod local {
 
     fn reduce(mut cx: Context, real: &dyn Real, from: Data, to: Buf, op: Op) -> c_int {
         let [buffer, count, datatype, bytes] = cx.data(from);
-        cx.record(&[buffer, count, datatype, bytes, to.0 as u64, cx.abi.reduction_word(op.0)], real, None)
+        let reduction = cx.reduction_word(op);
+        cx.record(&[buffer, count, datatype, bytes, to.0 as u64, reduction], real, None)
     }
 }

@@ -2,12 +2,13 @@
 
 use std::ffi::c_int;
 
-use commtrace_format::{Action, Definition, GroupId, Lineage, Link, LinkRole, Ticks};
+use commtrace_format::{Action, Definition, GroupId, HandleKind, Lineage, Link, LinkRole, Ticks};
 
 use super::{
     abi::Abi,
     context::{Context, Real},
     groups::{self, Known},
+    handles,
     parameters::*,
     spec,
 };
@@ -35,37 +36,37 @@ wrappers! {
 
     [Comm_split] SPLIT (comm: Comm, color: Int, key: Int, new: CommPtr) => create(Some(comm), Birth::Split(color, key), new);
     [Comm_split_type] DERIVE (comm: Comm, kind: Int, key: Int, info: Other, new: CommPtr) => create(Some(comm), Birth::Part, new);
-    [Comm_create] DERIVE (comm: Comm, group: Other, new: CommPtr) => create(Some(comm), Birth::Part, new);
+    [Comm_create] DERIVE (comm: Comm, group: Group, new: CommPtr) => create(Some(comm), Birth::Part, new);
     [Cart_create Graph_create] DERIVE (comm: Comm, count: Int, shape: IntPtr, links: IntPtr, reorder: Int, new: CommPtr)
         => create(Some(comm), Birth::Part, new);
     [Cart_sub] DERIVE (comm: Comm, kept: IntPtr, new: CommPtr) => create(Some(comm), Birth::Part, new);
     [Dist_graph_create] DERIVE (
-        comm: Comm, count: Int, sources: IntPtr, degrees: IntPtr, targets: IntPtr, weights: IntPtr, info: Other,
+        comm: Comm, count: Int, sources: IntPtr, degrees: IntPtr, targets: IntPtr, weights: Other, info: Other,
         reorder: Int, new: CommPtr
     ) => create(Some(comm), Birth::Part, new);
     [Dist_graph_create_adjacent] DERIVE (
-        comm: Comm, incoming: Int, sources: IntPtr, source_weights: IntPtr, outgoing: Int, targets: IntPtr,
-        target_weights: IntPtr, info: Other, reorder: Int, new: CommPtr
+        comm: Comm, incoming: Int, sources: IntPtr, source_weights: Other, outgoing: Int, targets: IntPtr,
+        target_weights: Other, info: Other, reorder: Int, new: CommPtr
     ) => create(Some(comm), Birth::Part, new);
     [Intercomm_merge] DERIVE (comm: Comm, high: Int, new: CommPtr) => create(Some(comm), Birth::Part, new);
 
-    [Comm_create_group] SUBGROUP (comm: Comm, group: Other, tag: Int, new: CommPtr)
+    [Comm_create_group] SUBGROUP (comm: Comm, group: Group, tag: Int, new: CommPtr)
         => create(Some(comm), Birth::Members(Label::Tag(comm, tag)), new);
-    [Comm_create_from_group] PARENTLESS (group: Other, tag: Text, info: Other, handler: Other, new: CommPtr)
+    [Comm_create_from_group] PARENTLESS (group: Group, tag: Text, info: Other, handler: Other, new: CommPtr)
         => create(None, Birth::Members(Label::Text(tag)), new);
     [Intercomm_create(JoinsRemoteGroup)] DERIVE
         (comm: Comm, leader: Int, bridge: Comm, remote_leader: Int, tag: Int, new: CommPtr)
         => create(Some(comm), Birth::Members(Label::None), new);
     [Intercomm_create_from_groups(JoinsRemoteGroup)] PARENTLESS (
-        group: Other, leader: Int, remote_group: Other, remote_leader: Int, tag: Text, info: Other, handler: Other,
+        group: Group, leader: Int, remote_group: Group, remote_leader: Int, tag: Text, info: Other, handler: Other,
         new: CommPtr
     ) => create(None, Birth::Members(Label::Text(tag)), new);
 
     [Comm_spawn] DERIVE
-        (command: Text, argv: Other, count: Int, info: Other, root: Int, comm: Comm, new: CommPtr, codes: IntPtr)
+        (command: Text, argv: Other, count: Int, info: Other, root: Int, comm: Comm, new: CommPtr, codes: Other)
         => create(Some(comm), Birth::Link(LinkRole::Spawner), new);
     [Comm_spawn_multiple] DERIVE
-        (count: Int, commands: Other, argvs: Other, counts: IntPtr, infos: Other, root: Int, comm: Comm, new: CommPtr, codes: IntPtr)
+        (count: Int, commands: Other, argvs: Other, counts: IntPtr, infos: Other, root: Int, comm: Comm, new: CommPtr, codes: Other)
         => create(Some(comm), Birth::Link(LinkRole::Spawner), new);
     [Comm_accept(AwaitsOtherJob)] DERIVE (port: Text, info: Other, root: Int, comm: Comm, new: CommPtr)
         => create(Some(comm), Birth::Link(LinkRole::Acceptor), new);
@@ -74,8 +75,8 @@ wrappers! {
     [Comm_join(AwaitsOtherJob)] PARENTLESS (socket: Int, new: CommPtr)
         => create(None, Birth::Members(Label::None), new);
 
-    [Comm_free Comm_disconnect] FREE (comm: CommPtr) => free(comm.0);
-    [Comm_set_name] UNRECORDED (comm: Comm, name: Text) => set_name(comm.0, name);
+    [Comm_free Comm_disconnect] FREE (comm: CommPtr) => free(HandleKind::Communicator, comm.0);
+    [Comm_set_name] UNRECORDED (comm: Comm, name: Text) => set_name(HandleKind::Communicator, comm.0, name);
 }
 
 /// How a new communicator's members can tell that they mean the same one.
@@ -118,6 +119,7 @@ fn create(mut cx: Context, real: &dyn Real, parent: Option<Comm>, birth: Birth, 
     let (abi, origin) = (cx.abi, cx.recording.symbol().name());
     // Safety: the call succeeded, so it stored a handle there.
     let handle = unsafe { abi.handle_at(new.0, 0) };
+    handles::note_made(&mut cx, HandleKind::Communicator, handle);
     let parent = parent.map_or(0, |parent| parent.0 & abi.handle_mask);
     let id = guarded(|| Some(describe(abi, parent, handle, birth, begin)?.register(handle, origin))).flatten();
     let id = id.unwrap_or(GroupId::UNKNOWN).0.into();
@@ -194,21 +196,22 @@ pub fn link(new: &mut Known, role: LinkRole, key: u64, begin: Ticks) {
 }
 
 /// Frees a communicator or a window. It is forgotten afterwards, because its attributes' callbacks may still use it.
-pub fn free(mut cx: Context, real: &dyn Real, pointer: usize) -> c_int {
+pub fn free(mut cx: Context, real: &dyn Real, kind: HandleKind, pointer: usize) -> c_int {
     // Safety: the parameter points to a handle.
     let handle = unsafe { cx.abi.handle_at(pointer, 0) };
-    let id = cx.group(handle).id;
+    let id = if pointer == 0 { GroupId::UNKNOWN } else { cx.group(kind, handle).id };
     let code = cx.record(&[id.0.into()], real, None);
     if code == 0 {
         guarded(|| groups::forget(handle, id));
+        handles::note_freed(&mut cx, handle);
     }
     code
 }
 
-pub fn set_name(entry: Entry, real: &dyn Real, handle: usize, name: Text) -> c_int {
+pub fn set_name(entry: Entry, real: &dyn Real, kind: HandleKind, handle: usize, name: Text) -> c_int {
     let code = real(Statuses::NONE);
     if let (0, Some(mut cx)) = (code, Context::begin(entry))
-        && let id @ GroupId(1..) = cx.group(handle).id
+        && let id @ GroupId(1..) = cx.group(kind, handle).id
     {
         // Safety: the call succeeded.
         guarded(|| define(&Definition::GroupName(id, unsafe { name.get() })));

@@ -15,6 +15,7 @@ use super::{
     runtime::error_class,
     spec,
     status::note_cancel,
+    verification,
 };
 use crate::{link::Spec, sys::allocator::or_give_up};
 
@@ -131,6 +132,13 @@ impl Hot for One {
         let [source, tag, bytes, outcome] = unsafe { abi.status_words(status, 0, 0) };
         returned.exit(&[0, 1, 0, source, tag, bytes, outcome])
     }
+
+    fn verify(self, cx: &mut Context, key: &[usize]) {
+        // Safety: the call succeeded, so it set the flag.
+        if self.flag.is_none_or(|flag| unsafe { element::<c_int>(flag.0, 0) } != 0) {
+            verification::end_request(cx, key[0] as u64);
+        }
+    }
 }
 
 #[cold]
@@ -225,6 +233,10 @@ fn complete_list(
     if !found_nothing {
         let completed = Completed { abi, code: returned.code, requests, handles, which, statuses };
         own.mark_filled(abi, completed.add_to(results, hides_errors));
+        for item in results[2..].chunks(5).take_while(|_| abi.verifies_buffers) {
+            let handle = if let Handles::Short(handles) = handles { handles[item[0] as usize] } else { item[0] };
+            verification::end_request(&mut cx, handle);
+        }
         if let (Which::All, Handles::Long(_, list), 0) = (which, handles, returned.code) {
             lists.iter_mut().for_each(|lists| lists.mark_finished(list));
         }
@@ -315,13 +327,24 @@ fn add_failed(
 
 fn inspect_one(mut cx: Context, real: &dyn Real, request: Request, flag: IntPtr) -> c_int {
     let handle = request.0 & cx.abi.handle_mask;
-    poll(&mut cx, real, &[handle as u64], flag)
+    let code = poll(&mut cx, real, &[handle as u64], flag);
+    // Safety: the call succeeded, so it set the flag.
+    if cx.abi.verifies_buffers && code == 0 && unsafe { element::<c_int>(flag.0, 0) } != 0 {
+        verification::end_request(&mut cx, handle as u64);
+    }
+    code
 }
 
 fn inspect_list(mut cx: Context, real: &dyn Real, count: Int, requests: RequestPtr, flag: IntPtr) -> c_int {
     let mut scratch = cx.take_scratch();
     let (_, args) = Handles::read(&mut cx, (count, requests), &mut scratch.args, &mut scratch.lists);
     let code = poll(&mut cx, real, args, flag);
+    if cx.abi.verifies_buffers {
+        // Any of them may have been found complete.
+        scratch.results.clear();
+        read_requests(&cx, count, requests, &mut scratch.results);
+        scratch.results.iter().for_each(|&handle| verification::forget_request(handle));
+    }
     cx.return_scratch(scratch);
     code
 }
@@ -340,6 +363,7 @@ fn release(mut cx: Context, real: &dyn Real, request: RequestPtr) -> c_int {
     // Safety: the parameter points to a request.
     let handle = unsafe { cx.abi.request_at(request, 0) };
     persistent::forget(handle);
+    cx.abi.verifies_buffers.then(|| verification::free_request(handle));
     cx.record(&[handle], real, None)
 }
 

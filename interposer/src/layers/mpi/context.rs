@@ -2,13 +2,14 @@
 
 use std::ffi::c_int;
 
-use commtrace_format::{Action, Datatype, IN_PLACE, Ticks};
+use commtrace_format::{Action, Datatype, Fault, HandleKind, IN_PLACE, Reduction, Ticks};
 
 use super::{
     abi::Abi,
     datatypes::{self, TypeInfo},
     groups::{self, GroupInfo},
-    parameters::{Buf, Count, Rank, RequestPtr, Statuses, Tag, Type},
+    lifecycle,
+    parameters::{Buf, Count, Op, Rank, RequestPtr, Statuses, Tag, Type},
     request_lists::RequestLists,
     runtime,
     status::OwnStatuses,
@@ -105,8 +106,8 @@ impl Returned {
 pub struct Data(pub Buf, pub Count, pub Type);
 
 #[inline(always)]
-pub fn count_word(symbol: &Symbol, count: Count) -> u64 {
-    (if symbol.has_large_counts { count.0 as i64 } else { (count.0 as i32).into() }).max(0) as u64
+pub fn signed_count(symbol: &Symbol, count: Count) -> i64 {
+    if symbol.has_large_counts { count.0 as i64 } else { (count.0 as i32).into() }
 }
 
 impl Context {
@@ -115,16 +116,57 @@ impl Context {
         Some(Self { abi: runtime::abi()?, recording: Recording::begin(entry)? })
     }
 
+    /// For a function that needs MPI to be running.
+    #[inline(always)]
+    pub fn begin_checked(entry: Entry) -> Option<Self> {
+        let mut cx = Self::begin(entry)?;
+        if !lifecycle::allows_calls() {
+            cx.tell_forbidden_call();
+        }
+        Some(cx)
+    }
+
     /// A communicator or a window.
     #[inline(always)]
-    pub fn group(&mut self, handle: usize) -> &GroupInfo {
+    pub fn group(&mut self, kind: HandleKind, handle: usize) -> GroupInfo {
         let handle = handle & self.abi.handle_mask;
-        self.recording.layers().mpi.groups.get(handle, move || groups::look_up(handle))
+        let group = *self.recording.layers().mpi.groups.get(handle, move || groups::look_up(handle));
+        if group.id.0 == 0 {
+            self.check_handle(kind, handle);
+        }
+        group
     }
 
     #[inline(always)]
     pub fn group_word(&mut self, handle: usize) -> u64 {
-        self.group(handle).id.0.into()
+        self.group(HandleKind::Communicator, handle).id.0.into()
+    }
+
+    #[inline(always)]
+    pub fn window_word(&mut self, handle: usize) -> u64 {
+        self.group(HandleKind::Window, handle).id.0.into()
+    }
+
+    #[inline(always)]
+    pub fn reduction_word(&mut self, op: Op) -> u64 {
+        let word = self.abi.reduction_word(op.0);
+        if word == Reduction::User as u64 {
+            self.check_handle(HandleKind::Operation, op.0);
+        }
+        word
+    }
+
+    /// The datatype of so many elements that the call moves, with its word.
+    #[inline(always)]
+    pub fn used_datatype(&mut self, handle: Type, count: u64) -> TypeInfo {
+        match self.datatype(handle) {
+            unknown @ TypeInfo { id: 0, .. } if count == 0 => TypeInfo { id: Datatype::UNUSED, ..unknown },
+            unknown @ TypeInfo { id: 0, .. } => {
+                self.check_datatype(handle);
+                unknown
+            }
+            known => known,
+        }
     }
 
     #[inline(always)]
@@ -134,8 +176,16 @@ impl Context {
     }
 
     #[inline(always)]
-    pub fn count(&self, count: Count) -> u64 {
-        count_word(self.recording.symbol(), count)
+    pub fn count(&mut self, count: Count) -> u64 {
+        self.checked_count(signed_count(self.recording.symbol(), count))
+    }
+
+    #[inline(always)]
+    pub fn checked_count(&mut self, count: i64) -> u64 {
+        if count < 0 {
+            self.tell(Fault::NegativeCount(count));
+        }
+        count.max(0) as u64
     }
 
     #[inline(always)]
@@ -155,9 +205,9 @@ impl Context {
     /// The words `buffer count datatype bytes`.
     #[inline(always)]
     pub fn data(&mut self, Data(buffer, count, datatype): Data) -> [u64; 4] {
-        let (count, datatype) = (self.count(count), self.datatype(datatype));
-        let id = if datatype.id == 0 && count == 0 { Datatype::UNUSED } else { datatype.id };
-        [buffer.0 as u64, count, id, count.wrapping_mul(datatype.size)]
+        let count = self.count(count);
+        let datatype = self.used_datatype(datatype, count);
+        [buffer.0 as u64, count, datatype.id, count.wrapping_mul(datatype.size)]
     }
 
     pub fn take_scratch(&mut self) -> Scratch {

@@ -10,39 +10,21 @@ use std::{
     sync::Mutex,
 };
 
-use commtrace_format::{Action, Datatype, Definition};
+use commtrace_format::{Datatype, Definition};
 
 use super::{
     abi::{Abi, COMBINERS},
-    context::{Context, Real},
-    parameters::*,
     runtime::ask,
-    spec,
 };
 use crate::{
-    link::{Entry, Spec},
     record::{define, forget_handles},
-    sys::guard::{guarded, lock},
+    sys::guard::lock,
 };
 
 /// How many constructor arguments of one committed type are recorded. Its size is exact regardless.
 const MAX_TREE_NUMBERS: i64 = 4096;
 const MAX_TREE_DEPTH: usize = 32;
 const MAX_REMEMBERED_IDS: usize = 1 << 16;
-
-static UNRECORDED: Spec = spec(Action::Local, "", "");
-
-wrappers! {
-    [Type_commit] UNRECORDED (ty: TypePtr) => learn_datatypes(&[ty]);
-    // These hand out types that may be committed already.
-    [Type_dup] UNRECORDED (old: Type, new: TypePtr) => learn_datatypes(&[new]);
-    [Type_create_f90_real Type_create_f90_complex] UNRECORDED (precision: Int, range: Int, new: TypePtr)
-        => learn_datatypes(&[new]);
-    [Type_create_f90_integer] UNRECORDED (range: Int, new: TypePtr) => learn_datatypes(&[new]);
-    [File_get_view] UNRECORDED (file: File, start: Other, element: TypePtr, layout: TypePtr, representation: Text)
-        => learn_datatypes(&[element, layout]);
-    [Type_free] UNRECORDED (ty: TypePtr) => free(ty);
-}
 
 /// All zero for a type that is not known.
 #[derive(Clone, Copy, Default)]
@@ -63,7 +45,8 @@ pub fn look_up(abi: &Abi, handle: usize) -> Option<TypeInfo> {
     })
 }
 
-fn learn(abi: &Abi, handle: usize) -> Option<TypeInfo> {
+/// For a valid type.
+pub fn learn(abi: &Abi, handle: usize) -> Option<TypeInfo> {
     let (info, _) = describe(abi, handle, &mut MAX_TREE_NUMBERS.clone(), 0)?;
     if lock(&KNOWN).insert(handle, info).is_some_and(|old| old.id != info.id) {
         forget_handles();
@@ -71,26 +54,15 @@ fn learn(abi: &Abi, handle: usize) -> Option<TypeInfo> {
     Some(info)
 }
 
-fn learn_datatypes(entry: Entry, real: &dyn Real, outputs: &[TypePtr]) -> c_int {
-    let code = real(Statuses::NONE);
-    if let (0, Some(cx)) = (code, Context::begin(entry)) {
-        for output in outputs {
-            // Safety: the call succeeded, so it stored a valid type there.
-            guarded(|| learn(cx.abi, unsafe { cx.abi.handle_at(output.0, 0) }));
-        }
-    }
-    code
-}
-
-/// The handle is forgotten first: once it is free, another thread may get it for a new type.
-fn free(cx: Context, real: &dyn Real, datatype: TypePtr) -> c_int {
-    // Safety: the parameter points to a handle.
-    let handle = unsafe { cx.abi.handle_at(datatype.0, 0) };
-    if guarded(|| lock(&KNOWN).remove(&handle)).flatten().is_some() {
+pub fn forget(handle: usize) {
+    if lock(&KNOWN).remove(&handle).is_some() {
         forget_handles();
     }
-    drop(cx);
-    real(Statuses::NONE)
+}
+
+/// The number of types that a valid one is made of.
+pub fn child_count(handle: usize) -> usize {
+    Envelope::of(handle).map_or(0, |it| it.lengths[3].max(0) as usize)
 }
 
 /// Defines the type and those that it is made of. The flag tells whether a handle to it is one that must be freed.

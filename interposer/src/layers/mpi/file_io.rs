@@ -3,10 +3,11 @@
 
 use std::ffi::c_int;
 
-use commtrace_format::Action::FileAccess;
+use commtrace_format::{Action::FileAccess, HandleKind};
 
 use super::{
     context::{Context, Data, Real, plain},
+    handles,
     parameters::*,
     spec,
 };
@@ -68,12 +69,18 @@ fn open(mut cx: Context, real: &dyn Real, comm: Comm, file: FilePtr) -> c_int {
     let returned = cx.call_shared(&[comm], real, Statuses::NONE);
     let error = returned.error();
     // Safety: a call that succeeded stored a file there, and a file is a pointer in every ABI.
-    returned.exit_shared(&[error, if error == 0 { unsafe { element(file.0, 0) } } else { 0 }])
+    let handle: usize = if error == 0 { unsafe { element(file.0, 0) } } else { 0 };
+    handles::note_made(&mut cx, HandleKind::File, handle);
+    returned.exit_shared(&[error, handle as u64])
 }
 
-fn close(cx: Context, real: &dyn Real, file: FilePtr) -> c_int {
+fn close(mut cx: Context, real: &dyn Real, file: FilePtr) -> c_int {
     // Safety: the parameter points to a file.
-    manage(cx, real, File(unsafe { element(file.0, 0) }))
+    let handle: usize = unsafe { element(file.0, 0) };
+    cx.check_handle(HandleKind::File, handle);
+    let code = cx.record(&[handle as u64], real, None);
+    (code == 0).then(|| handles::note_freed(&mut cx, handle));
+    code
 }
 
 fn manage(mut cx: Context, real: &dyn Real, file: File) -> c_int {

@@ -63,7 +63,12 @@ fn constants(abi: &Abi) -> Vec<(String, i64)> {
         ("MPI_ERR_TRUNCATE", abi.err_truncate.into()),
         ("MPI_ERR_IN_STATUS", abi.err_in_status.into()),
         ("MPI_ERR_PENDING", abi.err_pending.into()),
-        ("MPI_THREAD_MULTIPLE", abi.thread_multiple.into()),
+        ("MPI_TAG_UB", abi.tag_ub.into()),
+        ("MPI_MODE_NOCHECK", abi.assertions.no_check as i64),
+        ("MPI_MODE_NOSTORE", abi.assertions.no_store as i64),
+        ("MPI_MODE_NOPUT", abi.assertions.no_put as i64),
+        ("MPI_MODE_NOPRECEDE", abi.assertions.no_precede as i64),
+        ("MPI_MODE_NOSUCCEED", abi.assertions.no_succeed as i64),
         ("MPI_LOCK_EXCLUSIVE", abi.lock_exclusive.into()),
     ];
     constants.extend(["MPI_CART", "MPI_GRAPH", "MPI_DIST_GRAPH"].into_iter().zip(abi.topologies.map(i64::from)));
@@ -76,6 +81,9 @@ fn constants(abi: &Abi) -> Vec<(String, i64)> {
         CountLayout::Unknown => vec![],
     });
     let mut constants: Vec<_> = constants.into_iter().map(|(name, value)| (name.to_string(), value)).collect();
+    let levels = ["SINGLE", "FUNNELED", "SERIALIZED", "MULTIPLE"].into_iter().zip(abi.thread_levels);
+    constants.extend(levels.map(|(name, value)| (format!("MPI_THREAD_{name}"), value.into())));
+    constants.extend(errors::classes(abi.family).map(|(name, value)| (name.to_string(), value.into())));
     let combiners = COMBINERS.iter().zip(abi.combiners);
     constants.extend(combiners.map(|(name, value)| (format!("MPI_COMBINER_{}", name.to_uppercase()), value.into())));
     if abi.family != Family::OpenMpi {
@@ -85,6 +93,11 @@ fn constants(abi: &Abi) -> Vec<(String, i64)> {
             ("comm_self", abi.comm_self),
             ("comm_null", abi.comm_null),
             ("datatype_null", abi.datatype_null),
+            ("group_null", abi.group_null),
+            ("group_empty", abi.group_empty),
+            ("op_null", abi.op_null),
+            ("win_null", abi.win_null),
+            ("file_null", abi.file_null),
         ];
         let handles = handles.into_iter().chain(REDUCTIONS.map(|(_, name)| name).into_iter().zip(abi.reductions));
         constants.extend(handles.map(|(name, value)| (format!("MPI_{}", name.to_uppercase()), value as i64)));
@@ -98,12 +111,12 @@ fn declarations_and_constants_agree_with_the_headers() {
         collectives::declarations(),
         communicators::declarations(),
         completion::declarations(),
-        datatypes::declarations(),
         file_io::declarations(),
         lifecycle::declarations(),
         one_sided::declarations(),
         persistent::declarations(),
         point_to_point::declarations(),
+        unrecorded::declarations(),
     ]
     .concat();
     let dir = tempfile::tempdir().unwrap();

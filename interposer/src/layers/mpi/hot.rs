@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use super::{
     abi::Abi,
     context::{Context, Real, Returned},
+    errors,
     parameters::{Comm, Statuses},
     point_to_point::{End, fixed_words, varied_words},
     status::BLANK,
@@ -42,6 +43,9 @@ pub trait Hot: Copy {
     /// # Safety
     /// The call succeeded, with this status.
     unsafe fn outputs(self, abi: &Abi, status: Statuses) -> Option<impl AsRef<[u64]> + use<Self>>;
+
+    /// For a call that has succeeded while buffers are verified. No call repeats then.
+    fn verify(self, _cx: &mut Context, _key: &[usize]) {}
 
     /// `key` is as it was before the call.
     fn exit(self, abi: &Abi, key: &[usize], returned: Returned, status: Statuses) -> c_int;
@@ -88,7 +92,8 @@ pub fn fast_path<const ATTEMPT: u8>(
         }
         call.exit(abi, key.as_ref(), Returned { code, end, exit: fast.exit() }, status);
         outputs.inspect(|outputs| fast.remember(outputs.as_ref()));
-        code
+        drop(fast);
+        errors::noting(entry, code)
     })
     .or(Some(code))
 }
@@ -104,6 +109,12 @@ pub fn hot(mut cx: Context, real: &impl Real, call: impl Hot) -> c_int {
     let key = call.key(abi);
     let mut own = BLANK;
     let status = call.status().map_or(Statuses::NONE, |given| abi.statuses_or(given, &mut own));
+    if cx.abi.verifies_buffers {
+        let returned = cx.call_shared(args.as_ref(), real, status);
+        let code = call.exit(abi, key.as_ref(), returned, status);
+        (code == 0).then(|| call.verify(&mut cx, key.as_ref()));
+        return code;
+    }
     let open = cx.recording.enter_noting_repeat(args.as_ref(), key.as_ref(), 0);
     call.message().inspect(|&(comm, end)| cx.recording.note_variation(open, &fixed_words(comm, end)));
     let (code, exit) = cx.recording.forward(open, false, || real(status));

@@ -4,17 +4,20 @@ use std::{
     ffi::c_int,
     sync::{
         Mutex,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
 };
 
-use commtrace_format::{Action, Definition, Lineage, LinkRole, Members, Milestone, Termination, Ticks, World};
+use commtrace_format::{
+    Action, Definition, Lineage, LinkRole, Members, Milestone, MpiEnvironment, Termination, ThreadLevel, Ticks, World,
+};
 
 use super::{
     abi::Abi,
     communicators::link,
     context::{Context, Real},
     groups::{Known, with_group},
+    handles,
     parameters::*,
     runtime::{self, ask},
     spec,
@@ -36,8 +39,8 @@ static ABORT: Spec = spec(Action::Lifecycle, "comm code", "error");
 static PCONTROL: Spec = spec(Action::Lifecycle, "level", "error");
 
 wrappers! {
-    [Init] LIFECYCLE (argc: IntPtr, argv: Other) => start_runtime(None);
-    [Init_thread] LIFECYCLE (argc: IntPtr, argv: Other, required: Int, provided: IntPtr) => start_runtime(None);
+    [Init] LIFECYCLE (argc: Other, argv: Other) => start_runtime(None);
+    [Init_thread] LIFECYCLE (argc: Other, argv: Other, required: Int, provided: Other) => start_runtime(None);
     [Session_init] LIFECYCLE (info: Other, handler: Other, session: SessionPtr) => start_runtime(Some(session));
     [Finalize(Finalizes)] LIFECYCLE () => end_runtime(None);
     [Session_finalize(Finalizes)] LIFECYCLE (session: SessionPtr) => end_runtime(Some(session));
@@ -46,6 +49,24 @@ wrappers! {
 
 /// The sessions that are open, with `None` for the world model.
 static RUNNING: Mutex<Vec<Option<usize>>> = Mutex::new(Vec::new());
+
+/// The one thread that may make calls, or one of these two.
+static CALLER: AtomicUsize = AtomicUsize::new(NO_THREAD);
+const ANY_THREAD: usize = 0;
+const NO_THREAD: usize = 1;
+
+/// Whether the standard lets the calling thread make a call now.
+#[inline(always)]
+pub fn allows_calls() -> bool {
+    let caller = CALLER.load(Ordering::Relaxed);
+    caller == ANY_THREAD || caller == this_thread()
+}
+
+#[inline(always)]
+fn this_thread() -> usize {
+    // Safety: it has no preconditions.
+    unsafe { libc::pthread_self() as usize }
+}
 
 /// Whether the runtime may be asked questions.
 pub fn is_running() -> bool {
@@ -105,6 +126,7 @@ fn start_runtime(entry: Entry, real: &dyn Real, session: Option<SessionPtr>) -> 
 fn join_world(abi: &Abi, session: Option<SessionPtr>) -> Option<World> {
     // Safety: the call succeeded, so it stored a session there.
     lock(&RUNNING).push(session.map(|session| unsafe { abi.handle_at(session.0, 0) }));
+    CALLER.store(ANY_THREAD, Ordering::Relaxed);
     with_world_group(abi, |group, size| {
         let mut rank = 0u32;
         // Safety: the group is valid, and the output is an `int`.
@@ -128,16 +150,32 @@ fn describe_world(abi: &Abi, world: World, session: Option<SessionPtr>, begin: T
     }
     if lock(&RUNNING).len() == 1 {
         mark_milestone(Milestone::Initialized);
-        let mut level: c_int = 0;
-        // Safety: it takes a pointer to an `int`, in the world model. A session may have any level.
-        if session.is_some() || unsafe { ask!(Query_thread(&raw mut level)) }.is_none() || level == abi.thread_multiple
-        {
-            mark_milestone(Milestone::ConcurrentCallsAllowed);
+        // A session may have any level.
+        let environment = session.is_none().then(|| environment(abi)).flatten();
+        match environment.map(|it| it.thread_level) {
+            None | Some(ThreadLevel::Multiple) => mark_milestone(Milestone::ConcurrentCallsAllowed),
+            Some(ThreadLevel::Serialized) => {}
+            Some(_) => CALLER.store(this_thread(), Ordering::Relaxed),
         }
+        environment.map(|it| define(&Definition::Mpi(it)));
     }
     if session.is_none() {
         describe_predefined(abi, rank, size, begin);
     }
+}
+
+fn environment(abi: &Abi) -> Option<MpiEnvironment> {
+    use ThreadLevel::*;
+    let (mut level, mut bound, mut is_set) = (0 as c_int, 0usize, 0 as c_int);
+    // Safety: the world model is running. The attribute is the address of an `int`.
+    let max_tag = unsafe {
+        ask!(Query_thread(&raw mut level))?;
+        ask!(Comm_get_attr(abi.comm_world, abi.tag_ub, &raw mut bound, &raw mut is_set))?;
+        if is_set != 0 { element::<u32>(bound, 0) } else { u32::MAX }
+    };
+    let thread_level =
+        [Single, Funneled, Serialized, Multiple][abi.thread_levels.iter().position(|&it| it == level)?];
+    Some(MpiEnvironment { thread_level, max_tag: max_tag.into(), assertions: abi.assertions })
 }
 
 /// For an MPI that another runtime has started without `MPI_Init`, as Open MPI's OpenSHMEM does.
@@ -180,6 +218,9 @@ fn end_runtime(mut cx: Context, real: &dyn Real, session: Option<SessionPtr>) ->
             let mut running = lock(&RUNNING);
             running.retain(|open| *open != session);
             if running.is_empty() {
+                // Only now, since an attribute's callback may free handles inside the call.
+                handles::tell_leaks_at_end();
+                CALLER.store(NO_THREAD, Ordering::Relaxed);
                 mark_milestone(Milestone::Finalized);
             }
         });

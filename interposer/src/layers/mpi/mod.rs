@@ -10,10 +10,13 @@ mod communicators;
 mod completion;
 mod context;
 mod datatypes;
+mod errors;
 mod file_io;
 mod groups;
+mod handles;
 mod hot;
 mod lifecycle;
+mod misuse;
 mod one_sided;
 mod open_mpi_waitall;
 mod parameters;
@@ -22,6 +25,8 @@ mod point_to_point;
 mod request_lists;
 mod runtime;
 mod status;
+mod unrecorded;
+mod verification;
 
 #[cfg(test)]
 mod header_test;
@@ -41,6 +46,10 @@ pub struct ThreadState {
     groups: HandleCache<groups::GroupInfo>,
     datatypes: HandleCache<datatypes::TypeInfo>,
     prepared: HandleCache<persistent::Prepared>,
+    /// The handles that are neither null nor freed.
+    usable: HandleCache<bool>,
+    /// Hashes of the faults that it has told of, each with its site.
+    told: HandleCache<bool>,
     scratch: context::Scratch,
 }
 
@@ -49,6 +58,7 @@ impl ThreadState {
         self.groups.clear();
         self.datatypes.clear();
         self.prepared.clear();
+        self.usable.clear();
     }
 
     /// A reader does not follow them through a pause.

@@ -2,16 +2,17 @@
 
 use std::ffi::c_int;
 
-use commtrace_format::{Action, Datatype, GroupId, Pattern, Reduction};
+use commtrace_format::{Action, Datatype, GroupId, HandleKind, Pattern, Reduction};
 
 use super::{
     communicators::{free, set_name},
     completion::poll,
     context::{Context, Data, Real},
-    groups,
+    groups, handles,
     parameters::*,
     runtime::ask,
     spec,
+    verification::{self, Part},
 };
 use crate::{link::Spec, sys::guard::guarded};
 
@@ -62,8 +63,8 @@ wrappers! {
         => create(comm, Long(0), Count(1), Base::Given(Buf(0)), win);
     [Win_attach] ATTACH (win: Win, base: Buf, size: Long) => on_window(win, &[base.0 as u64, size.0 as u64]);
     [Win_detach] ATTACH (win: Win, base: Buf) => on_window(win, &[base.0 as u64, 0]);
-    [Win_free] FREE (win: WinPtr) => free(win.0);
-    [Win_set_name] UNRECORDED (win: Win, name: Text) => set_name(win.0, name);
+    [Win_free] FREE (win: WinPtr) => free(HandleKind::Window, win.0);
+    [Win_set_name] UNRECORDED (win: Win, name: Text) => set_name(HandleKind::Window, win.0, name);
 
     [Put] +c PUT (buf: Buf, count: Count, ty: Type, rank: Rank, at: Long, to_count: Count, to_ty: Type, win: Win)
         => access(Target(win, rank, at, to_count, to_ty), Data(buf, count, ty), Update::None, None);
@@ -98,15 +99,15 @@ wrappers! {
 
     [Win_fence] FENCE (assert: Int, win: Win) => on_window(win, &[assert.word()]);
     [Win_sync(SyncsWindow)] SYNC (win: Win) => on_window(win, &[]);
-    [Win_post] POST (group: Other, assert: Int, win: Win) => open_for_group(win, assert, group);
+    [Win_post] POST (group: Group, assert: Int, win: Win) => open_for_group(win, assert, group);
     [Win_wait] WAIT (win: Win) => on_window(win, &[]);
     [Win_test] TEST (win: Win, flag: IntPtr) => test(win, flag);
-    [Win_start] START (group: Other, assert: Int, win: Win) => open_for_group(win, assert, group);
+    [Win_start] START (group: Group, assert: Int, win: Win) => open_for_group(win, assert, group);
     [Win_complete] COMPLETE (win: Win) => on_window(win, &[]);
     [Win_lock] LOCK (kind: Int, rank: Rank, assert: Int, win: Win) => on_target(win, rank, Some((kind, assert)));
     [Win_lock_all] LOCK_ALL (assert: Int, win: Win) => on_window(win, &[assert.word()]);
-    [Win_flush Win_flush_local] FLUSH (rank: Rank, win: Win) => on_target(win, rank, None);
-    [Win_flush_all Win_flush_local_all] FLUSH_ALL (win: Win) => on_window(win, &[]);
+    [Win_flush Win_flush_local(FlushesLocally)] FLUSH (rank: Rank, win: Win) => on_target(win, rank, None);
+    [Win_flush_all Win_flush_local_all(FlushesLocally)] FLUSH_ALL (win: Win) => on_window(win, &[]);
     [Win_unlock] UNLOCK (rank: Rank, win: Win) => on_target(win, rank, None);
     [Win_unlock_all] UNLOCK_ALL (win: Win) => on_window(win, &[]);
 }
@@ -129,6 +130,9 @@ enum Update {
 }
 
 fn create(mut cx: Context, real: &dyn Real, comm: Comm, size: Long, unit: Count, base: Base, win: WinPtr) -> c_int {
+    if let (Base::Given(base), 1..) = (&base, size.0) {
+        cx.check_argument("base", Argument::Pointer(base.0));
+    }
     let args = [cx.group_word(comm.0), size.0 as u64, cx.count(unit)];
     let returned = cx.call_shared(&args, real, Statuses::NONE);
     if returned.code != 0 {
@@ -142,6 +146,7 @@ fn create(mut cx: Context, real: &dyn Real, comm: Comm, size: Long, unit: Count,
         };
         (cx.abi.handle_at(win.0, 0), base)
     };
+    handles::note_made(&mut cx, HandleKind::Window, handle);
     let (parent, origin) = (comm.0 & cx.abi.handle_mask, cx.recording.symbol().name());
     let id = guarded(|| Some(groups::next_child(parent)?.register(handle, origin))).flatten();
     returned.exit_shared(&[0, id.unwrap_or(GroupId::UNKNOWN).0.into(), base as u64])
@@ -157,36 +162,53 @@ fn access(
     request: Option<RequestPtr>,
 ) -> c_int {
     let Target(win, rank, displacement, count, datatype) = target;
-    let mut args = [0; 14];
+    let (mut args, count) = ([0; 14], cx.count(count));
     args[..5].copy_from_slice(&[
-        cx.group_word(win.0),
+        cx.window_word(win.0),
         cx.rank(rank),
         displacement.0 as u64,
-        cx.count(count),
-        cx.datatype(datatype).id,
+        count,
+        cx.used_datatype(datatype, count).id,
     ]);
     let length = match update {
         Update::None => 9,
         Update::Reduce(op) => {
-            args[9] = cx.abi.reduction_word(op.0);
+            args[9] = cx.reduction_word(op);
             10
         }
         Update::Fetch(op, old) => {
-            args[9] = op.map_or(Reduction::Replace as u64, |op| cx.abi.reduction_word(op.0));
+            args[9] = op.map_or(Reduction::Replace as u64, |op| cx.reduction_word(op));
             args[10..].copy_from_slice(&cx.data(old));
             14
         }
     };
     // With `MPI_NO_OP` the origin's arguments are ignored, and may be garbage.
-    let origin = if args[9] == Reduction::NoOp as u64 { [0, 0, Datatype::UNUSED, 0] } else { cx.data(origin) };
-    args[5..9].copy_from_slice(&origin);
-    cx.record(&args[..length], real, request)
+    let words = if args[9] == Reduction::NoOp as u64 { [0, 0, Datatype::UNUSED, 0] } else { cx.data(origin) };
+    args[5..9].copy_from_slice(&words);
+    let code = cx.record(&args[..length], real, request);
+    if cx.abi.verifies_buffers
+        && code == 0
+        && words[3] > 0
+        && args[1] as i64 >= 0
+        && cx.recording.symbol().spec.action != Action::Get
+    {
+        let part = Part::of(&cx, origin);
+        verification::begin_access(&mut cx, [args[0], args[1]], request, part);
+    }
+    code
 }
 
 fn on_window(mut cx: Context, real: &dyn Real, win: Win, rest: &[u64]) -> c_int {
-    let mut args = [cx.group_word(win.0), 0, 0, 0];
+    let mut args = [cx.window_word(win.0), 0, 0, 0];
     args[1..=rest.len()].copy_from_slice(rest);
-    cx.record(&args[..=rest.len()], real, None)
+    let code = cx.record(&args[..=rest.len()], real, None);
+    let spec = &cx.recording.symbol().spec;
+    if cx.abi.verifies_buffers
+        && matches!(spec.pattern, Pattern::Fence | Pattern::CloseAccess | Pattern::Flush | Pattern::Unlock)
+    {
+        verification::end_accesses(&mut cx, args[0], spec.has_args_of(&FLUSH).then_some(args[1]));
+    }
+    code
 }
 
 fn on_target(cx: Context, real: &dyn Real, win: Win, rank: Rank, lock: Option<(Int, Int)>) -> c_int {
@@ -198,13 +220,13 @@ fn on_target(cx: Context, real: &dyn Real, win: Win, rank: Rank, lock: Option<(I
 }
 
 fn test(mut cx: Context, real: &dyn Real, win: Win, flag: IntPtr) -> c_int {
-    let window = cx.group_word(win.0);
+    let window = cx.window_word(win.0);
     poll(&mut cx, real, &[window], flag)
 }
 
 /// The group is asked about only after the runtime has accepted it, so its ranks are results.
-fn open_for_group(mut cx: Context, real: &dyn Real, win: Win, assert: Int, group: Other) -> c_int {
-    let args = [cx.group_word(win.0), assert.word()];
+fn open_for_group(mut cx: Context, real: &dyn Real, win: Win, assert: Int, group: Group) -> c_int {
+    let args = [cx.window_word(win.0), assert.word()];
     let returned = cx.call_shared(&args, real, Statuses::NONE);
     let mut results = vec![returned.error()];
     if returned.code == 0 {

@@ -1,6 +1,26 @@
 //! The types of MPI's parameters. Each is passed in one integer register or stack slot, whatever the ABI, so each is a
 //! word here. The upper half of a word that holds an `int` is garbage.
 
+use commtrace_format::HandleKind;
+
+/// What can be wrong with an argument on its own.
+#[derive(Clone, Copy)]
+pub enum Argument {
+    Unchecked,
+    Count(Count),
+    Handle(HandleKind, usize),
+    /// One that MPI reads or writes through, unless it is an array without elements.
+    Pointer(usize),
+}
+
+impl Argument {
+    /// Whether a recorded call must have it checked. Its handler checks the others, where it knows that MPI reads them.
+    #[inline(always)]
+    pub fn is_suspect(self) -> bool {
+        matches!(self, Self::Pointer(0) | Self::Handle(HandleKind::Group | HandleKind::File, _))
+    }
+}
+
 /// Lets a wrapper put its own statuses in place of `MPI_STATUS_IGNORE`.
 pub trait Parameter: Copy {
     /// The C type without `const`, in the ordinary and the large-count form. The header test checks it.
@@ -11,10 +31,15 @@ pub trait Parameter: Copy {
     fn with_statuses(self, _: Statuses) -> Self {
         self
     }
+
+    #[inline(always)]
+    fn argument(self) -> Argument {
+        Argument::Unchecked
+    }
 }
 
 macro_rules! parameters {
-    ($($(#[$doc:meta])* $name:ident: $($c_type:literal)|+;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident: $($c_type:literal)|+ $(=> $argument:expr)?;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy)]
         #[repr(transparent)]
@@ -26,6 +51,11 @@ macro_rules! parameters {
                 let types = [$($c_type),+];
                 [types[0], types[types.len() - 1]]
             };
+
+            $(#[inline(always)]
+            fn argument(self) -> Argument {
+                $argument(self.0)
+            })?
         }
     )*};
 }
@@ -37,27 +67,32 @@ parameters! {
     Int: "int";
     Rank: "int";
     Tag: "int";
-    Count: "int" | "MPI_Count";
+    Count: "int" | "MPI_Count" => |word| Argument::Count(Count(word));
     /// An `MPI_Aint`, `MPI_Offset` or `MPI_Count`.
     Long: "Long";
-    Comm: "MPI_Comm";
-    Type: "MPI_Datatype";
-    Op: "MPI_Op";
-    Win: "MPI_Win";
-    File: "MPI_File";
+    Comm: "MPI_Comm" => |word| Argument::Handle(HandleKind::Communicator, word);
+    Type: "MPI_Datatype" => |word| Argument::Handle(HandleKind::Datatype, word);
+    Op: "MPI_Op" => |word| Argument::Handle(HandleKind::Operation, word);
+    Win: "MPI_Win" => |word| Argument::Handle(HandleKind::Window, word);
+    File: "MPI_File" => |word| Argument::Handle(HandleKind::File, word);
+    Group: "MPI_Group" => |word| Argument::Handle(HandleKind::Group, word);
     Request: "MPI_Request";
     Text: "char *";
-    IntPtr: "int *";
+    IntPtr: "int *" => Argument::Pointer;
     Counts: "int *" | "MPI_Count *";
     Displacements: "int *" | "MPI_Aint *";
     ByteDisplacements: "MPI_Aint *";
-    TypePtr: "MPI_Datatype *";
-    CommPtr: "MPI_Comm *";
-    WinPtr: "MPI_Win *";
-    FilePtr: "MPI_File *";
-    RequestPtr: "MPI_Request *";
-    MessagePtr: "MPI_Message *";
-    SessionPtr: "MPI_Session *";
+    TypePtr: "MPI_Datatype *" => Argument::Pointer;
+    CommPtr: "MPI_Comm *" => Argument::Pointer;
+    GroupPtr: "MPI_Group *" => Argument::Pointer;
+    OpPtr: "MPI_Op *" => Argument::Pointer;
+    /// An output of any other type.
+    Out: "Any" => Argument::Pointer;
+    WinPtr: "MPI_Win *" => Argument::Pointer;
+    FilePtr: "MPI_File *" => Argument::Pointer;
+    RequestPtr: "MPI_Request *" => Argument::Pointer;
+    MessagePtr: "MPI_Message *" => Argument::Pointer;
+    SessionPtr: "MPI_Session *" => Argument::Pointer;
 }
 
 /// One status or an array of them. A row that only passes its status on declares it as [`Other`].

@@ -10,14 +10,16 @@ use std::{
     },
 };
 
-use commtrace_format::{Action, peer};
+use commtrace_format::{Action, HandleKind, peer};
 
 use super::{
     completion::read_requests,
     context::{Context, Data, Real},
+    handles,
     parameters::*,
     point_to_point::{End, words},
     spec,
+    verification::{self, Part},
 };
 use crate::{
     link::Spec,
@@ -80,6 +82,7 @@ enum Side {
 
 pub fn forget(handle: u64) {
     if ANY_PREPARED.load(Ordering::Relaxed) && guarded(|| lock(&PREPARED).remove(&handle)).flatten().is_some() {
+        guarded(|| handles::forget(handle as usize));
         forget_handles();
     }
 }
@@ -96,6 +99,7 @@ fn prepare(
         // Safety: the call succeeded, so it stored a request there.
         let handle = unsafe { cx.abi.request_at(request, 0) };
         let origin = cx.recording.symbol().id(false).0.into();
+        handles::note_made(cx, HandleKind::Request, handle as usize);
         ANY_PREPARED.store(true, Ordering::Relaxed);
         guarded(|| {
             let [comm, dest, source, tag, buffer, bytes] = describe();
@@ -123,7 +127,7 @@ fn prepare_message(
     let [comm, peer, tag, buffer, count, datatype, bytes] = words(&mut cx, comm, end);
     let elements = partitions.map_or(1, |(parts, count)| (parts.length() as u64).wrapping_mul(count.0 as u64));
     let (count, bytes) = (count.wrapping_mul(elements), bytes.wrapping_mul(elements));
-    prepare(&mut cx, real, &[comm, peer, tag, buffer, count, datatype, bytes], request, || {
+    let code = prepare(&mut cx, real, &[comm, peer, tag, buffer, count, datatype, bytes], request, || {
         // Partitioned requests pair up once, in the order they are made, and never with ordinary messages. Their
         // number in that order goes above the tag, which makes each pair a channel of its own.
         let tag = tag | partitions.map_or(0, |_| (count_repeat((side, comm, peer, tag)) + 1) << 32);
@@ -131,7 +135,12 @@ fn prepare_message(
             Side::Send => [comm, peer, NO_PEER, tag, buffer, if peer == NO_PEER { 0 } else { bytes }],
             Side::Receive => [comm, NO_PEER, peer, tag, buffer, 0],
         }
-    })
+    });
+    // A partition may be written until it is marked as ready.
+    if cx.abi.verifies_buffers && code == 0 && side == Side::Send && partitions.is_none() && peer != NO_PEER {
+        verification::prepare(&cx, request, &[Part::of(&cx, end.0)]);
+    }
+    code
 }
 
 fn start(mut cx: Context, real: &dyn Real, count: Int, requests: RequestPtr) -> c_int {
@@ -156,6 +165,7 @@ fn start(mut cx: Context, real: &dyn Real, count: Int, requests: RequestPtr) -> 
             results.extend([index as u64, after]);
             guarded(|| rename(before, after));
         }
+        cx.abi.verifies_buffers.then(|| verification::start(&mut cx, before, after));
     }
     cx.return_scratch(scratch);
     if error == 0 { returned.exit_shared(&results) } else { returned.exit_shared(&[error]) }
@@ -165,6 +175,7 @@ fn rename(before: u64, after: u64) {
     let mut prepared = lock(&PREPARED);
     if let Some(request) = prepared.remove(&before) {
         prepared.insert(after, request);
+        handles::rename(before as usize, after as usize);
         forget_handles();
     }
 }

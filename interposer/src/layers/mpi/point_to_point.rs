@@ -6,11 +6,12 @@ use commtrace_format::Action::{Claim, Collect, Local, Probe, Transfer};
 
 use super::{
     abi::{Abi, CountLayout},
-    context::{Context, Data, Real, Returned, count_word, plain},
+    context::{Context, Data, Real, Returned, plain, signed_count},
     hot::{Hot, hot},
     parameters::*,
     spec,
     status::BLANK,
+    verification::{self, Part},
 };
 use crate::link::{Entry, Spec};
 
@@ -128,7 +129,8 @@ pub fn varied_words(
     End(Data(buffer, count, _), _, tag): End,
     like: &[u64; 7],
 ) -> Option<[u64; 7]> {
-    let (&[comm, peer, _, _, known_count, datatype, known_bytes], count) = (like, count_word(entry.symbol, count));
+    let (&[comm, peer, _, _, known_count, datatype, known_bytes], count) =
+        (like, signed_count(entry.symbol, count) as u64);
     // Neither the datatype nor its size can be told from a call without elements.
     let is_plain = |count| (1..1 << 31).contains(&count);
     let bytes = match count == known_count {
@@ -167,6 +169,13 @@ impl Hot for Post {
     #[inline(always)]
     fn exit(self, abi: &Abi, _: &[usize], returned: Returned, _: Statuses) -> c_int {
         returned.exit_posting(abi, self.2)
+    }
+
+    fn verify(self, cx: &mut Context, _: &[usize]) {
+        let Self(_, End(data, peer, _), Some(request)) = self else { return };
+        if cx.recording.symbol().spec.has_args_of(&SEND) && peer.0 as i32 >= 0 {
+            verification::begin_request(cx, request, &[Part::of(cx, data)]);
+        }
     }
 }
 

@@ -55,7 +55,7 @@ fn detect() -> Option<Abi> {
         Some(abi) => debug!(Info, Init, "the MPI library has the {:?} ABI", abi.family),
         None => warn(format_args!("this MPI library has none of the known ABIs, so its calls are not recorded")),
     }
-    abi
+    abi.map(|abi| Abi { verifies_buffers: config().verifies_buffers, ..abi })
 }
 
 /// MPICH and the runtimes built on it keep its layout, after the three public fields.

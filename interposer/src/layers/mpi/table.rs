@@ -37,12 +37,17 @@ macro_rules! wrappers {
                 // Safety: the program's own call, unchanged.
                 let forward = move || unsafe { real($($parameter),*) };
                 let record = move |answer: &$crate::sys::panics::Answer<_>| {
+                    #[allow(unused_imports, reason = "some functions have no parameter")]
+                    use $crate::layers::mpi::parameters::Parameter as _;
+                    if false $(|| $parameter.argument().is_suspect())* {
+                        $crate::layers::mpi::misuse::check_suspects(entry, &[$((stringify!($parameter), $parameter.argument())),*]);
+                    }
                     let Some(context) = wrappers!(@context $handler entry) else { return forward() };
                     // Safety: the program's own call, but for statuses that it had asked to ignore.
                     let real = move |_statuses| answer.keep(unsafe {
                         real($($crate::layers::mpi::parameters::Parameter::with_statuses($parameter, _statuses)),*)
                     });
-                    $handler(context, &real, $($argument),*)
+                    $crate::layers::mpi::errors::noting(entry, $handler(context, &real, $($argument),*))
                 };
                 $crate::sys::panics::contained(record, forward)
             }
@@ -81,8 +86,8 @@ macro_rules! wrappers {
     // These handlers run also where nothing is recorded, or must not count as an open call, so they get the raw entry.
     (@context start_runtime $entry:ident) => { Some($entry) };
     (@context set_name $entry:ident) => { Some($entry) };
-    (@context learn_datatypes $entry:ident) => { Some($entry) };
-    (@context $handler:ident $entry:ident) => { $crate::layers::mpi::context::Context::begin($entry) };
+    (@context unrecorded $entry:ident) => { Some($entry) };
+    (@context $handler:ident $entry:ident) => { $crate::layers::mpi::context::Context::begin_checked($entry) };
 
     (@route hot $name:ident $properties:tt $large:tt $spec:ident) => { wrappers!(@export $name $properties $large $spec first); };
     (@route $handler:ident $name:ident $properties:tt $large:tt $spec:ident) => { wrappers!(@export $name $properties $large $spec wrapper); };
