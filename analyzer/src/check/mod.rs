@@ -188,7 +188,7 @@ impl Check {
             .iter()
             .map(Rules::of)
             .all(|it| it.has_datatypes || it.is_transport || it.is_program || it.has_generic_collective)
-            && job.layers().contains(Layer::Mpi)
+            && job.layers().iter().any(|it| Rules::of(it).has_datatypes)
         {
             for finding in check.findings.iter_mut().filter(|it| it.rule.is_none()) {
                 finding.rule = Rule::of_kind(finding.kind).map(|rule| rule.sentence().into());

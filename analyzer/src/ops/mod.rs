@@ -1,6 +1,7 @@
 //! What a call means: its requests, its collective's number, its epochs, its GPU stream and its UCX protocol. Each is
 //! decided here, once, and shown to every analysis through an [`Observer`].
 
+pub(crate) mod basic_types;
 mod collectives;
 mod completion;
 mod epochs;
@@ -8,6 +9,7 @@ mod events;
 mod files;
 mod gpu;
 mod layers;
+mod mpi_names;
 mod observer;
 mod ordering;
 mod regions;
@@ -23,6 +25,7 @@ pub use gpu::Timing;
 pub(crate) use gpu::{Doubt, Enqueue, Execution, Kind, Pending, Series, Step, Streams, Variety, Work, whole_size};
 pub use layers::{LAYERS_FROM_TOP, Rules};
 pub(crate) use layers::{is_predefined, operation_name, short_name, started_name};
+pub(crate) use mpi_names::{argument_of, null_name, reduction_name};
 pub(crate) use observer::{
     Access, CallState, CallView, Finished, Notes, Observer, Origin, Poster, Region, tell_both, tell_some,
 };

@@ -7,7 +7,7 @@ use crate::link::{
 };
 
 const NAMES: Names = Names {
-    prefixes: &["MPI_", "PMPI_", "shmem_", "ucc_", "ucp_", "nccl", "Hccl"],
+    prefixes: &["MPI_", "PMPI_", "MPIX_", "PMPIX_", "shmem_", "ucc_", "ucp_", "nccl", "Hccl"],
     plugin_prefix: nccl::PLUGIN_PREFIX,
     offer_plugin: nccl::offer_plugin,
 };

@@ -60,6 +60,14 @@ impl<S: LayerStates> Recording<S> {
         Self::start(pointer, entry, if is_inner { activity::INNER } else { 0 })
     }
 
+    /// Reads what the calling thread's layers know, if that is up to date and the thread is in no call. Nothing is begun.
+    #[inline(always)]
+    pub fn peek<T>(read: impl FnOnce(&S) -> T) -> Option<T> {
+        let pointer = Location::attached().filter(|&it| activity_of(it) == activity::IDLE)?;
+        // Safety: the location is this thread's, and no call holds a reference to it.
+        unsafe { pointer.as_ref().is_current().then(|| read(layers_of::<S>(pointer))) }
+    }
+
     /// Decides about a call that arrives while another is open. Runtimes and other tools call through the profiling
     /// names. A callback of the user's, such as an error handler, uses the plain ones or a language binding.
     #[cold]

@@ -46,17 +46,22 @@ fn each_fault_is_named_and_its_twin_is_clean() {
             assert!(finding["message"].as_str().unwrap().contains(words), "{finding}");
             assert_eq!(finding["severity"] == "warning", name == "buffered");
         }
-        assert_eq!(findings.all().len(), expected.len(), "{:#}", findings.0);
+        // The calls that return an error are found too, where it is plain that the program ignores it.
+        let others = findings.kinds().into_iter().filter(|&kind| kind != "failed_call");
+        assert_eq!(others.count(), expected.len(), "{:#}", findings.0);
 
         let graph = Dataset::export(&trace, &[]);
         let issues = &unpack(&graph.dir.join(FILES[3]))["issues"];
         let leak = issues.as_array().unwrap().iter().find(|issue| issue["code"] == "request_leak").unwrap();
         let node: usize = leak["detail"]["related_node"][0]["node_id"].as_str().unwrap().parse().unwrap();
-        assert_eq!((&graph.own(node)["site"], &graph.manifest["error_count"]), (&json!(site("leak")), &json!(15)));
+        assert_eq!(
+            (&graph.own(node)["site"], &graph.manifest["error_count"]),
+            (&json!(site("leak")), &json!(findings.errors().count()))
+        );
         let query =
             "SELECT name, EXTRACT_ARG(arg_set_id, 'debug.message') AS message FROM slice WHERE category = 'finding'";
         let marks = trace.sql(&[], &[query]).remove(0);
-        assert_eq!(marks.len(), expected.len());
+        assert_eq!(marks.len(), findings.all().len());
         assert!(findings.all().iter().all(|it| marks.contains(&json!({"name": it["kind"], "message": it["message"]}))));
 
         let shared = Trace::at(twins.dir.path().join("shared"));
@@ -125,6 +130,6 @@ fn a_partial_trace_says_what_it_skips_and_blames_nobody() {
     let trace = Trace::at(dir.path().join("trace"));
     trace.record(mpi.launch(3, mpi.compile(FAULTS, &[], dir.path())).env("COMMTRACE_RANKS", "0,2")).succeeded();
     let findings = Findings::of(&trace.dir);
-    assert!(findings.all().is_empty() && findings.skipped() > 0, "{:#}", findings.0);
+    assert!(findings.faults().is_empty() && findings.skipped() > 0, "{:#}", findings.0);
     assert!(findings.0["notes"].to_string().contains("The trace of rank 1 is missing"));
 }

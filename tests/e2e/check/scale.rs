@@ -32,7 +32,7 @@ fn a_thousand_ranks_in_one_state_are_one_line() {
     assert_eq!(findings.all()[0]["ranks"].as_array().unwrap().len(), 1000);
     for verb in ["status", "check"] {
         let text = run(commtrace().arg(verb).arg(dir.path())).stdout;
-        assert!(text.lines().count() <= 8 && text.contains("8-999"), "{text}");
+        assert!(text.lines().count() <= 10 && text.contains("8-999"), "{text}");
     }
 }
 

@@ -79,8 +79,10 @@ fn our_own_dataset_reads_back_as_the_same_graph() {
                 max_tasks: None,
             };
             let mut dataset = commtrace_analyzer::Dataset::of(&job, TaskGraph::of(&job, &options, &|_, _| {}).unwrap());
-            // Only the checks of a trace use it, so it is not written.
-            dataset.graph.nodes.iter_mut().for_each(|node| std::sync::Arc::make_mut(&mut node.label).function = None);
+            // Only the checks of a trace use these, so they are not written.
+            for node in &mut dataset.graph.nodes {
+                (std::sync::Arc::make_mut(&mut node.label).function, node.communicator) = (None, 0);
+            }
             dataset.write(&dir.path().join("graph")).unwrap();
             let again = commtrace_analyzer::Dataset::read(&dir.path().join("graph")).unwrap();
             dataset.graph.nodes.iter().zip(&again.graph.nodes).for_each(|(node, again)| assert_eq!(node, again));

@@ -60,7 +60,7 @@ fn every_setting_has_a_flag_that_wins_over_its_variable() {
         command.arg(verb).envs(variable::ALL.map(|name| (name, "overridden")));
         for (name, value) in variable::ALL.iter().zip(&values) {
             let flag = name.replace("COMMTRACE_", "--").replace('_', "-").to_lowercase();
-            command.arg(flag).args((*name != variable::NCCL_LOG).then_some(value));
+            command.arg(flag).args((![variable::NCCL_LOG, variable::VERIFY_BUFFERS].contains(name)).then_some(value));
         }
         let ran = run(command.arg("printenv").args(variable::ALL)).succeeded();
         assert_eq!(ran.stdout.lines().collect::<Vec<_>>(), values);

@@ -2,7 +2,9 @@
 
 use std::{fs, path::Path, process::Command};
 
-use crate::harness::{Mpi, Trace, mpi4py_job, mpi4py_tests, run, runtimes_with, scratch};
+use serde_json::{Value, json};
+
+use crate::harness::{Mpi, Trace, findings::Findings, mpi4py_job, mpi4py_tests, run, runtimes_with, scratch};
 
 const RANKS: usize = 2;
 
@@ -64,5 +66,11 @@ fn verdicts_are_the_same_traced_and_untraced() {
         let [matched, unmatched_sends, unmatched_receives, _] = report.matching();
         assert!(matched > 1000, "{mpi:?}: {matched}");
         assert_eq!([unmatched_sends, unmatched_receives], [0, 0], "{mpi:?}");
+
+        // One test sends the bytes of a string, and receives them as `unsigned`. All others handle their errors.
+        let findings = Findings::of(&trace.dir);
+        let is_true = |it: &Value| it["kind"] == "type_mismatch" && it["sites"] == json!(["test_msgspec.py:189"]);
+        let false_errors = Vec::from_iter(findings.errors().filter(|it| !is_true(it)).map(|it| &it["message"]));
+        assert!(false_errors.is_empty(), "{mpi:?}: {false_errors:#?}");
     }
 }

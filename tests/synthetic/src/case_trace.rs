@@ -22,7 +22,8 @@ const SECOND: u64 = 1_000_000_000;
 const NO_PEER: u64 = peer::NULL as u64;
 const SIGSEGV: u8 = 11;
 /// Names and sizes. Their ids count from [`BYTE`].
-const DATATYPES: [(&str, u64); 4] = [("MPI_BYTE", 1), ("MPI_INT", 4), ("MPI_FLOAT", 4), ("MPI_DOUBLE", 8)];
+const DATATYPES: [(&str, u64); 5] =
+    [("MPI_UINT8_T", 1), ("MPI_INT", 4), ("MPI_FLOAT", 4), ("MPI_DOUBLE", 8), ("MPI_BYTE", 1)];
 
 impl Case {
     /// Writes the job's trace to `dir`, or says which line cannot be written.
@@ -405,7 +406,8 @@ fn describe_data(
     if !layout.args.has(Bytes) && !layout.args.has(RecvBytes) {
         return Ok(Vec::new());
     }
-    let name = words.0.remove("type").unwrap_or("MPI_BYTE".into());
+    let name =
+        words.0.remove("type").unwrap_or(if layout.args.has(Reduction) { "MPI_UINT8_T" } else { "MPI_BYTE" }.into());
     let found = (BYTE..).zip(DATATYPES).find(|it| it.1.0 == name);
     let (datatype, (_, unit)) = found.ok_or_else(|| format!("`{name}` is not a known type"))?;
     let bytes = words.number("bytes", Some(8))?;

@@ -159,7 +159,7 @@ impl RankWriter {
         sink.define(Definition::Milestone(Milestone::Initialized, sample(epoch_ns, start)));
         sink.define(Definition::Datatype(Datatype {
             id: BYTE,
-            name: "MPI_BYTE".into(),
+            name: "MPI_UINT8_T".into(),
             size: 1,
             extent: 1,
             ..Datatype::default()

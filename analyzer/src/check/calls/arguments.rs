@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Faults, basic_types,
+    Faults,
     datatypes::{blocks, predefined_parts, shared_bytes},
     signatures::Signature,
 };
@@ -13,7 +13,7 @@ use crate::{
     check::Rule,
     graph::{Buffer, List},
     job::Member,
-    ops::{CallView, Rules},
+    ops::{CallView, Rules, basic_types, reduction_name},
 };
 
 /// No address lies in the first page. With `MPI_BOTTOM`, datatypes or displacements lead beyond it.
@@ -145,7 +145,7 @@ impl Judge<'_> {
         }
         if gotten > 0 && layout.args.items(call.args).len() > 0 {
             self.blocks_of_peers();
-        } else if gotten > 0 {
+        } else if gotten > 0 && self.arg(Field::RecvBuffer) != IN_PLACE {
             self.receiving(Field::RecvDatatype, gotten);
         }
         if given > 0 && gotten > 0 && !layout.is(Property::ReplacesBuffer) {
@@ -310,7 +310,7 @@ impl Use {
         match self {
             Self::Reduction { datatype, reduction, is_access } => {
                 let reduction = Reduction::from_repr(reduction)?;
-                let operation = format!("MPI_{}", <&str>::from(reduction).to_uppercase().replace("NOOP", "NO_OP"));
+                let operation = reduction_name(reduction);
                 let (parts, is_derived) = predefined_parts(all, all.get(&datatype)?)?;
                 match (reduction, &parts[..]) {
                     (Reduction::User, _) => is_access.then(|| "has an operation that is not predefined".into()),

@@ -5,6 +5,8 @@ use std::{ops::Range, sync::Arc};
 use commtrace_format::Datatype;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::ops::basic_types;
+
 pub(crate) type Datatypes = FxHashMap<u64, Arc<Datatype>>;
 
 pub(crate) const MAX_BLOCKS: usize = 1 << 16;
@@ -112,7 +114,7 @@ pub(crate) fn predefined_parts<'a>(all: &'a Datatypes, datatype: &'a Datatype) -
     while let Some(it) = next.pop() {
         if it.children.is_empty() {
             // Other types have no children if those were too many to record.
-            (it.name.starts_with("MPI_") || it.name.starts_with("f90_")).then_some(())?;
+            basic_types::is_known(it).then_some(())?;
             parts.extend((it.size > 0).then_some(it));
         }
         is_derived |= !it.children.is_empty() && it.name != "dup";

@@ -262,16 +262,16 @@ pub(super) fn conclude(inspectors: &Inspectors, found: &mut Occurrences<(Place, 
             sides.sort_by_key(|(_, (_, asserted))| asserted & bit == 0);
             let [(giver, (call, given)), (other, (other_call, other_given))] = sides;
             ((given ^ other_given) & bit != 0)
-                .then(|| report((giver, call), format!("asserts {name}, unlike"), (other, other_call)));
+                .then(|| report((giver, call), format!("asserts MPI_MODE_{name}, unlike"), (other, other_call)));
         };
         for (epoch, &start) in started {
             let Some(post) = at_target(epoch) else { continue };
-            compare("MPI_MODE_NOCHECK", modes.no_check, [(rank, start), (epoch.target, post)]);
+            compare("NOCHECK", modes.no_check, [(rank, start), (epoch.target, post)]);
         }
         for (epoch, &fence) in exposed.iter().filter(|(epoch, _)| epoch.origin.is_none()) {
             let sides = [*first_fences.entry((epoch.window, epoch.number)).or_insert((rank, fence)), (rank, fence)];
-            compare("MPI_MODE_NOPRECEDE", modes.no_precede, sides);
-            compare("MPI_MODE_NOSUCCEED", modes.no_succeed, sides);
+            compare("NOPRECEDE", modes.no_precede, sides);
+            compare("NOSUCCEED", modes.no_succeed, sides);
         }
     }
 }

@@ -108,33 +108,6 @@ impl<'a> Inspector<'a> {
     }
 }
 
-/// The argument that an error of this class is about.
-pub(crate) fn argument_of(class: &str) -> Option<&'static str> {
-    Some(match class.strip_prefix("MPI_ERR_")? {
-        "BUFFER" => "buffer",
-        "COUNT" => "count",
-        "TYPE" => "datatype",
-        "TAG" => "tag",
-        "COMM" => "communicator",
-        "RANK" => "rank",
-        "REQUEST" => "request",
-        "ROOT" => "root",
-        "GROUP" => "group",
-        "OP" => "operation",
-        "TOPOLOGY" => "communicator's topology",
-        "DIMS" => "dimensions",
-        "TRUNCATE" => "receive buffer, which is too small",
-        "WIN" => "window",
-        "ASSERT" => "assertion",
-        "LOCKTYPE" => "lock type",
-        "DISP" | "RMA_RANGE" => "displacement",
-        "SIZE" => "size",
-        "INFO" => "info",
-        "FILE" => "file",
-        _ => return None,
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

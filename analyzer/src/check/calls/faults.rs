@@ -1,8 +1,8 @@
 //! The mistakes that one rank makes on its own, from its calls and from what its recorder has noted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use commtrace_format::{CallSite, HandleKind, Misuse};
+use commtrace_format::{CallSite, Misuse};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ use super::{Inspector, Inspectors, error_codes::Handling};
 use crate::{
     check::{Check, Kind, Occurrence, Occurrences, Place, Rule, named},
     job::{Nanos, Rank},
-    ops::{CallView, Origin},
+    ops::{CallView, Origin, null_name},
     units::counted,
 };
 
@@ -54,18 +54,6 @@ impl Faults {
     ) {
         let first = || Entry { origin, time, count: 0, clause: clause(), other };
         self.0.entry((origin.number, rule)).or_insert_with(first).count += 1;
-    }
-}
-
-fn null_name(kind: HandleKind) -> &'static str {
-    match kind {
-        HandleKind::Communicator => "MPI_COMM_NULL",
-        HandleKind::Window => "MPI_WIN_NULL",
-        HandleKind::Datatype => "MPI_DATATYPE_NULL",
-        HandleKind::Group => "MPI_GROUP_NULL",
-        HandleKind::Operation => "MPI_OP_NULL",
-        HandleKind::Request => "MPI_REQUEST_NULL",
-        HandleKind::File => "MPI_FILE_NULL",
     }
 }
 
@@ -139,7 +127,7 @@ impl Fault {
 }
 
 pub(crate) fn conclude(inspectors: &Inspectors, check: &mut Check) {
-    let (mut found, mut handled) = (Occurrences::default(), BTreeMap::<_, std::collections::BTreeSet<_>>::new());
+    let (mut found, mut handled) = (Occurrences::default(), BTreeMap::<_, BTreeSet<_>>::new());
     for inspector in &inspectors.all {
         let (errors, rank) = (Vec::from_iter(inspector.returned_errors()), inspector.member.rank);
         let faults = inspector.all_faults();

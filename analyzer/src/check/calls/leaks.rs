@@ -45,7 +45,7 @@ pub(crate) fn conclude(inspectors: &Inspectors, check: &mut Check) {
             (open, _) => format!("{} of them are", count(open)),
         };
         let end = if leak.is_final { "never freed" } else { "not freed when MPI raises an error" };
-        let growth = if leak.open > 1 { " In a loop, that grows until MPI has no more." } else { "" };
+        let growth = if leak.open > 1 { " If that goes on, MPI runs out of them or of memory." } else { "" };
         let message = format!("{who} {most}{}{each} by {place}, and {left} {end}.{growth}", counted(leak.made, noun));
         let finding = Finding::new(Kind::ResourceLeak, time, message, [&place]);
         check.findings.push(Finding { culprits: ranks.clone(), ranks, weight: leak.open, ..finding });

@@ -1,7 +1,6 @@
 //! The checks that need only one pass over the calls.
 
 mod arguments;
-mod basic_types;
 mod blocks;
 mod collectives;
 mod concurrency;
@@ -20,7 +19,7 @@ mod uneven_calls;
 mod windows;
 
 pub(crate) use collectives::CollectiveChecker;
-pub(crate) use error_codes::{FailedCall, argument_of};
+pub(crate) use error_codes::FailedCall;
 use faults::Faults;
 pub(crate) use faults::conclude as conclude_faults;
 pub(crate) use inspector::{Inspector, Inspectors};

@@ -7,11 +7,11 @@ use itertools::Itertools;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    basic_types::{self, Basic},
-    datatypes::{Datatypes, Member, members},
+use super::datatypes::{Datatypes, Member, members};
+use crate::{
+    ops::basic_types::{self, Basic},
+    units::sum,
 };
-use crate::units::sum;
 
 const MAX_RUNS: usize = 4096;
 const MAX_DEPTH: u32 = 32;

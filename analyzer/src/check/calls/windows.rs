@@ -45,10 +45,15 @@ impl Windows {
             let window = member.group_index(GroupId(layout.results.get(call.results, Field::Window) as u32));
             self.sizes.extend(window.map(|window| (window, [Field::Size, Field::DisplacementUnit].map(arg))));
         }
+        // A get's own buffer may be larger than what it reads.
+        let at_target = || {
+            let size = member.trace.datatypes.get(&arg(Field::TargetDatatype)).map_or(u64::MAX, |it| it.size);
+            size.saturating_mul(arg(Field::TargetCount))
+        };
         if layout.args.has(Field::TargetDatatype)
             && let Some(window) = member.group_index(layout.group(call))
             && let Some(target) = job.peer_rank(member, layout.group(call), arg(Field::Target) as i64)
-            && let bytes @ 1.. = arg(Field::Bytes).max(arg(Field::RecvBytes))
+            && let bytes @ 1.. = arg(Field::Bytes).max(arg(Field::RecvBytes)).min(at_target())
         {
             let far = Buffer::new(member, 0, arg(Field::TargetDatatype)).remote(Some(target), Some(0));
             let far = far.slice(List::Source, bytes);

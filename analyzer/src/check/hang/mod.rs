@@ -28,9 +28,10 @@ use standstill::StandstillRule;
 pub use status::{Awaited, RankStatus, State, Status};
 use waits::{Dependency, Wait};
 
-use super::{Check, Finding, Kind, calls::argument_of};
+use super::{Check, Finding, Kind};
 use crate::{
     job::{Conclusion, Rank},
+    ops::argument_of,
     trace::SIGABRT,
 };
 

@@ -7,8 +7,9 @@ use itertools::Itertools;
 
 use super::{Activity, Condition, JobState, RankState, Wait, failures::fault_code};
 use crate::{
-    check::{Inspectors, Place, calls::argument_of, named, subject},
+    check::{Inspectors, Place, named, subject},
     job::Nanos,
+    ops::argument_of,
     trace::Ending,
     units::time,
 };

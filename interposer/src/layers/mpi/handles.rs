@@ -91,7 +91,7 @@ pub fn note_made(cx: &mut Context, kind: HandleKind, handle: usize) {
     });
 }
 
-/// For a datatype that MPI hands back, which may be committed or not, and predefined or not.
+/// For a handle that the program need not have made, and of which no more is known than that it is alive.
 pub fn note_reference(handle: usize) {
     lock(&REGISTRY).add_reference(handle, None);
 }

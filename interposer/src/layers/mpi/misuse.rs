@@ -7,12 +7,13 @@ use std::{ffi::c_int, hash::Hash, mem::discriminant};
 use commtrace_format::{CallSite, Definition, Fault, HandleKind, Misuse};
 
 use super::{
-    context::Context,
+    context::{Context, signed_count},
     handles, lifecycle,
     parameters::{Argument, Type},
-    runtime::ask,
+    runtime::{self, ask},
 };
 use crate::{
+    layers::Recording,
     link::Entry,
     record::define,
     sys::{clock, guard::guarded, hash},
@@ -28,6 +29,24 @@ pub fn check_suspects(entry: Entry, arguments: Arguments) {
     if let Some(mut cx) = Context::begin(entry) {
         arguments.iter().filter(|it| it.1.is_suspect()).for_each(|&(name, it)| cx.check_argument(name, it));
     }
+}
+
+/// Whether a check of the call would find nothing, going only by what the thread has checked before.
+#[inline(always)]
+pub fn is_known_to_be_right(entry: Entry, arguments: Arguments) -> bool {
+    let Some(abi) = runtime::detected_abi().filter(|_| lifecycle::allows_calls()) else { return false };
+    let mut is_right = true;
+    let known = Recording::peek(|layers| {
+        for &(_, argument) in arguments {
+            is_right &= match argument {
+                Argument::Unchecked => true,
+                Argument::Count(count) => signed_count(entry.symbol, count) >= 0,
+                Argument::Handle(kind, word) => layers.mpi.usable.cached(abi.handle(kind, word)).is_some(),
+                Argument::Pointer(address) => address != 0,
+            };
+        }
+    });
+    known.is_some() && is_right
 }
 
 impl Context {

@@ -81,6 +81,24 @@ macro_rules! wrappers {
             }
         }
     };
+    (@entry unrecorded $wrapper:ident ($($parameter:ident: $type:ty),*) ($($argument:expr),*)) => {
+        #[inline(never)]
+        unsafe extern "C-unwind" fn first(
+            a: Registers, b: Registers, c: Registers, d: Registers, $($parameter: $type),*
+        ) -> std::ffi::c_int {
+            let entry = $crate::link::Entry::new([a, b, c, d]);
+            let Some(real) = needs_no_check(entry, $($argument),*).then(|| entry.symbol.real()).flatten() else {
+                // Safety: the same call, handed on.
+                return unsafe { $wrapper(a, b, c, d, $($parameter),*) };
+            };
+            // Safety: as in the wrapper.
+            let real = unsafe { std::mem::transmute::<usize, unsafe extern "C-unwind" fn($($type),*) -> std::ffi::c_int>(real) };
+            // Safety: the program's own call, unchanged.
+            let code = unsafe { real($($parameter),*) };
+            $crate::sys::panics::caught(|| $crate::layers::mpi::errors::noting(entry, code));
+            code
+        }
+    };
     (@entry $handler:ident $wrapper:ident $parameters:tt $arguments:tt) => {};
 
     // These handlers run also where nothing is recorded, or must not count as an open call, so they get the raw entry.
@@ -90,6 +108,7 @@ macro_rules! wrappers {
     (@context $handler:ident $entry:ident) => { $crate::layers::mpi::context::Context::begin_checked($entry) };
 
     (@route hot $name:ident $properties:tt $large:tt $spec:ident) => { wrappers!(@export $name $properties $large $spec first); };
+    (@route unrecorded $name:ident $properties:tt $large:tt $spec:ident) => { wrappers!(@export $name $properties $large $spec first); };
     (@route $handler:ident $name:ident $properties:tt $large:tt $spec:ident) => { wrappers!(@export $name $properties $large $spec wrapper); };
 
     (@export $name:ident $properties:tt [c] $spec:ident $target:ident) => {

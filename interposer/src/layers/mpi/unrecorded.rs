@@ -9,12 +9,15 @@ use super::{
     datatypes,
     errors::HAS_OWN_HANDLER,
     handles, lifecycle,
-    misuse::Arguments,
+    misuse::{Arguments, is_known_to_be_right},
     parameters::*,
-    spec,
+    runtime, spec,
 };
 use crate::{
-    link::{Entry, Spec},
+    link::{
+        Entry, Spec,
+        intercept::{Intercepted, intercept},
+    },
     record::has_made_calls,
     sys::guard::guarded,
 };
@@ -25,6 +28,8 @@ static UNRECORDED: Spec = spec(Action::Local, "", "");
 #[derive(Clone, Copy)]
 enum Effect {
     Nothing,
+    /// It has copied the program's data, and so might have crashed with arguments that look right.
+    CopiesData,
     MakesType(TypePtr),
     /// Its copy is committed if the original is.
     CopiesType(Type, TypePtr),
@@ -70,6 +75,7 @@ unrecorded! {
     [Type_commit] (datatype: TypePtr) Commits(datatype);
     [Type_free] (datatype: TypePtr) Frees(HandleKind::Datatype, datatype.0);
     [Type_create_f90_real Type_create_f90_complex] (precision: Int, range: Int, newtype: TypePtr) FindsType(newtype);
+    [Type_get_value_index] (value: Type, index: Type, pair: TypePtr) FindsType(pair);
     [Type_create_f90_integer] (range: Int, newtype: TypePtr) FindsType(newtype);
     [File_get_view] (file: File, disp: Out, etype: TypePtr, filetype: TypePtr, datarep: Text) GivesView([etype, filetype]);
     [Type_get_contents] (datatype: Type, integers: Int, addresses: Int, types: Int, a: Other, b: Other, children: Other)
@@ -80,8 +86,8 @@ unrecorded! {
     [Type_size] +c (datatype: Type, size: Out) Nothing;
     [Type_get_extent Type_get_true_extent] +c (datatype: Type, lb: Out, extent: Out) Nothing;
     [Get_count Get_elements] +c (status: Out, datatype: Type, count: Out) Nothing;
-    [Pack] +c (inbuf: Buf, count: Count, datatype: Type, outbuf: Out, size: Count, position: Out, comm: Comm) Nothing;
-    [Unpack] +c (inbuf: Out, size: Count, position: Out, outbuf: Buf, count: Count, datatype: Type, comm: Comm) Nothing;
+    [Pack] +c (inbuf: Buf, count: Count, datatype: Type, outbuf: Out, size: Count, position: Out, comm: Comm) CopiesData;
+    [Unpack] +c (inbuf: Out, size: Count, position: Out, outbuf: Buf, count: Count, datatype: Type, comm: Comm) CopiesData;
     [Pack_size] +c (count: Count, datatype: Type, comm: Comm, size: Out) Nothing;
     [Buffer_attach] +c (buffer: Out, size: Count) Nothing;
 
@@ -110,8 +116,6 @@ unrecorded! {
     [Comm_set_errhandler] (comm: Comm, errhandler: Other) Nothing;
     [Win_set_errhandler] (win: Win, errhandler: Other) Nothing;
     [Comm_create_errhandler Win_create_errhandler File_create_errhandler] (function: Out, errhandler: Out) MakesHandler;
-    [Alloc_mem] (size: Long, info: Other, baseptr: Out) Nothing;
-    [Free_mem] (base: Other) Nothing;
 }
 
 /// MPI 3 has removed these, so newer headers lack them. Programs still use them where a library has them.
@@ -127,10 +131,35 @@ mod removed {
     }
 }
 
+// What these extensions make is not followed, but it may have the handle of something that was freed.
+intercept! {
+    "MPIX_Comm_shrink" | "PMPIX_Comm_shrink" | "MPIX_Comm_ishrink" | "PMPIX_Comm_ishrink" | "MPIX_Comm_get_failed"
+    | "PMPIX_Comm_get_failed" | "MPIX_Comm_failure_get_acked" | "PMPIX_Comm_failure_get_acked" => |call| make_unseen(call, 1),
+    "MPIX_Stream_comm_create" | "MPIX_Threadcomm_init" => |call| make_unseen(call, 2),
+    "MPIX_Stream_comm_create_multiplex" => |call| make_unseen(call, 3),
+    "MPIX_Op_create_x" | "PMPIX_Op_create_x" => |call| make_unseen(call, 4),
+}
+
+/// `output` is the position of the handle's address among the arguments.
+fn make_unseen(call: &Intercepted, output: usize) -> usize {
+    let code = call.forward();
+    if let (0, Some(abi)) = (code as c_int, runtime::detected_abi()) {
+        // Safety: the call succeeded, so it stored a handle there.
+        guarded(|| handles::note_reference(unsafe { abi.handle_at(call.word(output), 0) }));
+    }
+    code
+}
+
+/// Programs ask for their rank in inner loops. An error that MPI still raises is seen as for a function without a wrapper.
+#[inline(always)]
+fn needs_no_check(entry: Entry, arguments: Arguments, effect: Effect) -> bool {
+    matches!(effect, Nothing) && is_known_to_be_right(entry, arguments)
+}
+
 #[inline(never)]
 fn unrecorded(entry: Entry, real: &dyn Real, arguments: Arguments, effect: Effect) -> c_int {
     // A thread that only asks for its rank is not worth a buffer.
-    let is_followed = has_made_calls() || !matches!(effect, Nothing) || !lifecycle::allows_calls();
+    let is_followed = has_made_calls() || !matches!(effect, Nothing | CopiesData) || !lifecycle::allows_calls();
     let Some(mut cx) = is_followed.then(|| Context::begin_checked(entry)).flatten() else {
         return real(Statuses::NONE);
     };
@@ -155,7 +184,7 @@ fn unrecorded(entry: Entry, real: &dyn Real, arguments: Arguments, effect: Effec
     let refer = |handle| guarded(|| (!abi.is_predefined_datatype(handle)).then(|| handles::note_reference(handle)));
     match effect {
         _ if code != 0 => {}
-        Nothing => {}
+        Nothing | CopiesData => {}
         MakesType(new) => handles::note_made(&mut cx, HandleKind::Datatype, handle_at(new.0)),
         CopiesType(old, new) => {
             handles::note_made(&mut cx, HandleKind::Datatype, handle_at(new.0));
@@ -163,7 +192,9 @@ fn unrecorded(entry: Entry, real: &dyn Real, arguments: Arguments, effect: Effec
                 learn(new);
             }
         }
-        Commits(pointer) | FindsType(pointer) => learn(pointer),
+        Commits(pointer) => learn(pointer),
+        FindsType(pointer) if handle_at(pointer.0) == abi.datatype_null => {}
+        FindsType(pointer) => _ = (refer(handle_at(pointer.0)), learn(pointer)),
         GivesView(pointers) => pointers.into_iter().for_each(|it| _ = (refer(handle_at(it.0)), learn(it))),
         GivesChildren(parent, children) => {
             let count = guarded(|| datatypes::child_count(parent.0 & abi.handle_mask)).unwrap_or(0);

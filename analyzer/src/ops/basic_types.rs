@@ -49,6 +49,10 @@ fn group(basic: &Datatype) -> Option<Group> {
     })
 }
 
+pub(crate) fn is_known(basic: &Datatype) -> bool {
+    group(basic).is_some()
+}
+
 /// `None` for a type that is not known.
 pub(crate) fn is_defined(reduction: Reduction, basic: &Datatype) -> Option<bool> {
     use {Group::*, Reduction::*};
