@@ -54,7 +54,7 @@ fn every_setting_has_a_flag_that_wins_over_its_variable() {
     let dir = scratch();
     let path = dir.path().to_str().unwrap();
     let values = [path, "mpi", "64 MiB", "0-7,12", "night", "local", path, "monotonic", "off", "warn", "^call"];
-    let values = [&values[..], &["proxy", "on", "off", "off", "on"]].concat();
+    let values = [&values[..], &["proxy", "on", "off", "off", "on", "on"]].concat();
     for verb in ["run", "exec"] {
         let mut command = commtrace();
         command.arg(verb).envs(variable::ALL.map(|name| (name, "overridden")));
