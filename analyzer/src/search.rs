@@ -35,7 +35,7 @@ fn newest(directory: &Path, depth: usize) -> Option<(SystemTime, PathBuf)> {
     candidates.max()
 }
 
-/// The traces, packed traces and datasets at or under `root`. Links are not followed.
+/// The traces, packed traces and datasets at or under `root`. A link to one is found, but nothing beneath a link is.
 pub fn traces_under(root: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
     if root.is_dir() {
@@ -57,7 +57,8 @@ fn collect(directory: &Path, depth: usize, max_depth: usize, found: &mut Vec<Pat
     for entry in entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
         match entry.file_type() {
             Ok(kind) if kind.is_dir() && depth < max_depth => collect(&entry.path(), depth + 1, max_depth, found),
-            Ok(kind) if kind.is_file() && has(entry, PACK_EXTENSION) => found.push(entry.path()),
+            Ok(_) if has(entry, PACK_EXTENSION) && entry.path().is_file() => found.push(entry.path()),
+            Ok(kind) if kind.is_symlink() && depth < max_depth => collect(&entry.path(), depth + 1, depth + 1, found),
             _ => {}
         }
     }

@@ -13,6 +13,7 @@ import { chosenRanks } from './ranks';
 import { placeOfFinding, subjectQuery, type Subject } from './subject';
 import { SummaryView } from './summary/SummaryView';
 import { ThemeButton, useTheme, type Theme } from './theme';
+import { WindowMenu } from './WindowMenu';
 
 const PAGES = { overview: 'Overview', summary: 'Summary', graph: 'DAG' };
 type Page = keyof typeof PAGES;
@@ -48,8 +49,9 @@ export function Standalone({ summary }: { summary: Summary }) {
 }
 
 function SummaryPage({ subject }: { subject: Subject }) {
-  const summary = useLoaded('summary', subjectQuery(subject));
-  const findings = useLoaded('findings', subjectQuery(subject));
+  const isLive = () => subject.about.is_live;
+  const summary = useLoaded('summary', subjectQuery(subject), isLive);
+  const findings = useLoaded('findings', subjectQuery(subject), isLive);
   if (!summary.value) return <Pending loaded={summary} what="the summary" />;
   // The verdict on a job that did not finish is likely to be among the findings.
   if (!summary.value.complete && !findings.value) return <Pending loaded={findings} what="the findings" />;
@@ -63,8 +65,11 @@ export function App() {
   const listing = useLoaded('list', {});
   const names = listing.value?.names ?? [];
   const name = place.name ?? names[0];
-  const about = useLoaded('about', name === undefined ? undefined : subjectQuery({ name, place }));
-  const ranks = useMemo(() => about.value && chosenRanks(place.ranks, about.value), [about.value, place.ranks]);
+  const query = name === undefined ? undefined : subjectQuery({ name, place });
+  const about = useLoaded('about', query, (it) => it?.is_live === true);
+  // Another list of the same ranks would make the graph be laid out again.
+  const hosts = useMemo(() => JSON.stringify(about.value?.hosts), [about.value]);
+  const ranks = useMemo(() => about.value && chosenRanks(place.ranks, about.value), [hosts, place.ranks]);
   const subject = name !== undefined && about.value && ranks ? { place, name, about: about.value, ranks } : undefined;
 
   const pages = (Object.keys(PAGES) as Page[]).filter((it) => it !== 'summary' || about.value?.is_trace !== false);
@@ -94,6 +99,7 @@ export function App() {
           {name}
         </span>
         {subject && page !== 'overview' && <Excerpt subject={subject} />}
+        {subject?.about.is_trace && <WindowMenu subject={subject} />}
         {subject?.about.is_trace && <PerfettoButtons key={name} subject={subject} />}
       </Bar>
       {content()}

@@ -8,12 +8,15 @@ const PERFETTO = 'https://ui.perfetto.dev';
 const PING_MS = 100;
 const PATIENCE_MS = 30_000;
 
-async function timeline(subject: Subject): Promise<ArrayBuffer> {
+/** What the user should know about a timeline, if anything. */
+type Note = string | undefined;
+
+async function timeline(subject: Subject): Promise<{ buffer: ArrayBuffer; note: Note }> {
   if (subject.ranks.length === 0) throw new Error('No rank is chosen.');
   const { from, to } = subject.place;
-  return (
-    await request('perfetto', { ...subjectQuery(subject), ranks: formatRanks(subject.ranks), from, to })
-  ).arrayBuffer();
+  const response = await request('perfetto', { ...subjectQuery(subject), ranks: formatRanks(subject.ranks), from, to });
+  const note = decodeURIComponent(response.headers.get('commtrace-note') ?? '') || undefined;
+  return { buffer: await response.arrayBuffer(), note };
 }
 
 function fileName({ name }: Subject): string {
@@ -41,11 +44,11 @@ function listening(tab: Window): Promise<void> {
   });
 }
 
-async function open(subject: Subject): Promise<void> {
+async function open(subject: Subject): Promise<Note> {
   // At once, since a browser lets only a click open a tab.
   const tab = window.open(PERFETTO);
   if (!tab) throw new Error('The browser blocked the new tab. Allow pop-ups here, or download the timeline.');
-  const buffer = await timeline(subject).catch((error: unknown) => {
+  const { buffer, note } = await timeline(subject).catch((error: unknown) => {
     tab.close();
     throw error;
   });
@@ -55,23 +58,26 @@ async function open(subject: Subject): Promise<void> {
     PERFETTO,
     [buffer],
   );
+  return note;
 }
 
-async function download(subject: Subject): Promise<void> {
-  const href = URL.createObjectURL(new Blob([await timeline(subject)]));
+async function download(subject: Subject): Promise<Note> {
+  const { buffer, note } = await timeline(subject);
+  const href = URL.createObjectURL(new Blob([buffer]));
   Object.assign(document.createElement('a'), { href, download: fileName(subject) }).click();
   setTimeout(() => URL.revokeObjectURL(href), PATIENCE_MS);
+  return note;
 }
 
 export function PerfettoButtons({ subject }: { subject: Subject }) {
   const [busy, setBusy] = useState<string>();
-  const [fault, setFault] = useState<string>();
+  const [message, setMessage] = useState<string>();
   const button = (label: string, title: string, act: typeof open) => {
     const onClick = () => {
       setBusy(label);
-      setFault(undefined);
+      setMessage(undefined);
       void act(subject)
-        .catch((error: unknown) => setFault(reason(error)))
+        .then(setMessage, (error: unknown) => setMessage(reason(error)))
         .then(() => setBusy(undefined));
     };
     return (
@@ -85,10 +91,10 @@ export function PerfettoButtons({ subject }: { subject: Subject }) {
     <div class="menu joined">
       {button('Open in Perfetto', 'The chosen ranks and time. The timeline stays in this browser.', open)}
       {button('Download', 'Save the chosen ranks and time as a Perfetto timeline', download)}
-      {fault && (
+      {message && (
         <div class="sheet" role="alert">
-          <p>{fault}</p>
-          <button onClick={() => setFault(undefined)}>Close</button>
+          <p>{message}</p>
+          <button onClick={() => setMessage(undefined)}>Close</button>
         </div>
       )}
     </div>

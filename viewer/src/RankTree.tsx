@@ -1,6 +1,7 @@
 // Ranks by host, to be ticked or typed.
-import { useState } from 'preact/hooks';
+import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import type { Host } from './api';
+import { anchor } from './graph/opening';
 import { go } from './place';
 import { allRanks, formatRanks, parseRanks } from './ranks';
 import { withRanks, type Subject } from './subject';
@@ -65,10 +66,14 @@ function Branch({ host, chosen, startsOpen, tick }: BranchProps) {
 export function RankTree({ subject }: { subject: Subject }) {
   const { about, ranks } = subject;
   const [fault, setFault] = useState<string>();
+  const input = useRef<HTMLInputElement>(null);
+  useLayoutEffect(() => {
+    if (input.current) input.current.value = formatRanks(ranks);
+  }, [ranks]);
   const chosen = new Set(ranks);
   const choose = (next: Iterable<number>) => {
     setFault(undefined);
-    go(withRanks(subject, next));
+    go({ ...withRanks(subject, next), ...anchor() });
   };
   const tick = (some: number[], isOn: boolean) => {
     const next = new Set(chosen);
@@ -85,10 +90,9 @@ export function RankTree({ subject }: { subject: Subject }) {
     <div class="rank-tree">
       <div class="row">
         <input
-          key={formatRanks(ranks)}
+          ref={input}
           aria-label="Chosen ranks"
           placeholder="0-7,12"
-          defaultValue={formatRanks(ranks)}
           onChange={(event) => type(event.currentTarget.value)}
         />
         <button onClick={() => choose(allRanks(about))}>All</button>

@@ -1,5 +1,9 @@
 // The server's routes, and the JSON that `analyzer/src/export/page` makes for them.
 
+import { keepPlace } from './bookmark';
+
+const UNAUTHORIZED = 401;
+
 export interface Listing {
   names: string[];
   searched: string[];
@@ -39,6 +43,7 @@ export interface About {
   duration_ns: number | null;
   operator: string;
   outcome: Outcome | null;
+  is_live: boolean;
   is_whole: boolean;
   is_checked_in_part: boolean;
   attempt: number;
@@ -74,6 +79,8 @@ export interface Traffic {
   layer: string;
   cells: [from: number, to: number, count: number, bytes: number][];
   sizes: SizeClass[];
+  access_sizes: SizeClass[];
+  accesses: number;
 }
 
 export interface ProtocolRange {
@@ -149,6 +156,7 @@ export interface Label {
   task: string;
   call: string | null;
   site: string | null;
+  within: string | null;
 }
 
 export interface Loop {
@@ -174,6 +182,7 @@ export interface Columns {
   lane: number[];
   column: number[];
   label: number[];
+  begin_ns: number[];
   in_loop: number[];
   unfinished: number[];
   notifies: [number, string][];
@@ -193,6 +202,8 @@ export interface Routes {
   about: About;
   findings: Finding[];
   summary: Summary;
+  /** It fails unless the job has this time window. */
+  window: true;
   graph: Columns;
   /** A node's record as JSON text, in which no large integer is rounded. */
   node: string;
@@ -214,6 +225,7 @@ export async function request(route: keyof Routes | 'perfetto', query: Query, si
       'The server does not answer. See that commtrace view, and the SSH tunnel if there is one, still run.',
     );
   });
+  if (response.status === UNAUTHORIZED) keepPlace();
   if (!response.ok) throw new Error(await response.text());
   return response;
 }

@@ -21,6 +21,8 @@ export interface Place {
   mark?: string;
   /** What to select once the graph is there: `mark`, or the rank whose first hit is meant. */
   seek?: string;
+  /** The call to select once another graph is there: its rank, its time and its label. */
+  near?: string;
   theme?: string;
 }
 

@@ -1,6 +1,17 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { becomes, details, factsBecome, laneRanks, NESTED, pixelsOf, search, siteOf, visitGraph } from './visit.js';
+import {
+  becomes,
+  details,
+  factsBecome,
+  laneRanks,
+  NESTED,
+  OTHERS,
+  pixelsOf,
+  search,
+  siteOf,
+  visitGraph,
+} from './visit.js';
 
 const slicesOf = (page, section) => () =>
   details(page, section)
@@ -46,10 +57,10 @@ test('a dataset’s batch and CCU nodes show their loop, slices, MSIDs and recor
   await becomes(slicesOf(page, 'Source group 1'), []);
   await page.getByText('8 MSIDs used in total').click();
   const ids = [10, 11, 12, 13, 14, 15, 16, 17];
-  await becomes(
-    slicesOf(page, 'Source group 1'),
-    ids.map((id) => `rank 0 type MS_CCU MSID ${id} size 1,024 B`),
-  );
+  await becomes(slicesOf(page, 'Source group 1'), [
+    ...ids.map((id) => `rank 0 type MS_CCU MSID ${id} size 1,024 B`),
+    'rank 0 type MS_CCU MSID 10 size 512 B',
+  ]);
 
   await page.getByText('Raw JSON').click();
   assert.deepEqual(JSON.parse(await details(page).locator('pre').innerText()).ccu_trace.register_state, {
@@ -98,4 +109,51 @@ test('a dataset’s own issue leads to its node', async (t) => {
   await page.getByRole('link', { name: /warning\s*late/ }).click();
   await factsBecome(page, { Id: '50' });
   await becomes(page.locator('.highlight'), /late.*1 node/s);
+});
+
+test('a nonblocking message has its bytes where it is moved, and the keys follow it to its peer and back', async (t) => {
+  const page = await visitGraph(t, 'one-sided', {}, OTHERS);
+  await search(page, 'Function', 'MPI_Isend');
+  await page.getByText('Raw JSON').waitFor();
+  await factsBecome(page, { Call: 'MPI_Isend', Bytes: undefined });
+  await page.keyboard.press('Escape');
+  const steps = [
+    { type: 'TRANS_MEM', Rank: '0', Bytes: '800' },
+    { type: 'RECORD', Rank: '0', Bytes: '800' },
+    { type: 'WAIT', Rank: '1', Bytes: '800' },
+  ];
+  for (const facts of steps) {
+    await page.keyboard.press('c');
+    await factsBecome(page, facts);
+  }
+  await page.goBack();
+  await factsBecome(page, steps[1]);
+});
+
+test('an inner loop is not given the time of the outer one', async (t) => {
+  const page = await visitGraph(t, NESTED);
+  await page.getByRole('button', { name: 'Loop × 10' }).first().click();
+  await page.getByText('Last ends').waitFor();
+  await factsBecome(page, { Count: '10', Time: undefined, Bytes: undefined });
+  await details(page, 'Loop').getByRole('link', { name: 'Loop × 5' }).click();
+  // Each of its 5 steps waits 40 ms.
+  await becomes(async () => parseFloat(/Time\s+([\d.]+) ms/.exec(await details(page).innerText())?.[1]) >= 200, true);
+});
+
+test('Back undoes a step to a hit, and a search says that it saw only a part of the time', async (t) => {
+  const page = await visitGraph(t, NESTED);
+  await search(page, 'Function', 'MPI_Finalize');
+  await page.keyboard.press('Enter');
+  await becomes(page.locator('output'), '2 of 4');
+  await page.goBack();
+  await becomes(page.locator('output'), '1 of 4');
+
+  const early = await visitGraph(t, NESTED, { to: '100ms', search: 'MPI_Finalize' });
+  await becomes(early.locator('output'), 'None in this part of the job’s time');
+});
+
+test('a call beneath another is found by the outer one’s name', async (t) => {
+  const page = await visitGraph(t, 'melt', { layer: 'ucx' });
+  await search(page, 'Function', 'Bcast');
+  await factsBecome(page, { Within: 'MPI_Bcast' });
 });

@@ -31,7 +31,7 @@ test('the layer beneath and the unfolded graph can be chosen', async (t) => {
   await search(page, 'taskType', 'TRANS_MEM');
   await becomes(page.locator('output'), `1 of ${4 + 1}`);
   await page.getByLabel('Fold loops').uncheck();
-  await becomes(page.locator('output'), `${4 * 5 * 10 + 1} hits`);
+  await becomes(page.locator('output'), new RegExp(`^\\d of ${4 * 5 * 10 + 1}$`));
   assert.equal(await page.locator('.capsule').count(), 0);
 });
 
@@ -130,6 +130,62 @@ test('the critical path is highlighted, and has the late rank’s allreduce', as
     if (/Rank\s+2\s.*MPI_Allreduce/s.test(await details(page).innerText())) return;
   }
   assert.fail('the path does not pass rank 2’s allreduce');
+});
+
+test('Next goes along the critical path, whose edges are highlighted', async (t) => {
+  const page = await visitGraph(t, NESTED, { mark: 'path', unfolded: '1' });
+  const [, nodes] = /(\d+) nodes/.exec(await page.locator('.highlight', { hasText: 'nodes' }).innerText());
+  const ends = [];
+  while (ends.length < Math.min(nodes, 40)) {
+    await page.getByRole('link', { name: 'Next', exact: true }).click();
+    const record = async () => JSON.parse((await details(page).locator('pre').textContent()) ?? '');
+    await becomes(async () => String((await record()).id), placeOf(page).node);
+    ends.push((await record()).commtrace.end_ns);
+  }
+  assert.deepEqual(
+    ends,
+    ends.toSorted((a, b) => a - b),
+  );
+  // At this zoom nodes have no rings, so the colour is that of edges.
+  await shows(await visitGraph(t, NESTED, { mark: 'path', unfolded: '1', at: '0,0,0.25' }), 'mark');
+});
+
+test('the whole graph can be fitted in the window, and its long loops keep their labels', async (t) => {
+  const page = await visitGraph(t, 'melt');
+  await page.getByRole('button', { name: 'Fit' }).click();
+  await becomes(() => placeOf(page).at, /^-?[01],-\d+,0\.0\d+$/);
+  await shows(page, 'fill-WAIT');
+  const fitted = await zoomOf(page).innerText();
+  await page.reload();
+  await becomes(zoomOf(page), fitted);
+
+  const nested = await visitGraph(t, NESTED, { at: '0,0,0.3' });
+  await nested.getByRole('button', { name: 'Loop × 5' }).first().waitFor();
+});
+
+test('unfolding, folding and hiding a rank keep the place and the focus', async (t) => {
+  const page = await visitGraph(t, NESTED);
+  await search(page, 'Function', 'MPI_Ssend');
+  const fold = page.getByLabel('Fold loops');
+  for (const unfolded of ['1', undefined]) {
+    const { node } = placeOf(page);
+    await fold.click();
+    await becomes(() => [placeOf(page).unfolded, [node, undefined].includes(placeOf(page).node)], [unfolded, false]);
+    await factsBecome(page, { Call: 'MPI_Ssend', Rank: '3' });
+    assert(await fold.evaluate((it) => it === document.activeElement));
+  }
+
+  const far = await visitGraph(t, NESTED, { unfolded: '1', at: '9000,0,1' });
+  await far.getByRole('button', { name: /^Ranks:/ }).click();
+  const typed = far.getByLabel('Chosen ranks');
+  await typed.fill('0-2');
+  await typed.press('Enter');
+  await becomes(() => placeOf(far).ranks === '0-2' && parseFloat(placeOf(far).at) > 5000, true);
+  assert(await typed.evaluate((it) => it === document.activeElement));
+});
+
+test('a hung job opens on a call that never returned', async (t) => {
+  await factsBecome(await visitGraph(t, 'deadlock'), { State: 'unfinished' });
 });
 
 test('the theme follows the system or the button', async (t) => {

@@ -73,3 +73,32 @@ test('empty and failed states say why', async (t) => {
   await page.getByRole('link', { name: 'DAG' }).click();
   await becomes(page.getByRole('alert'), /server does not answer/);
 });
+
+test('a bookmark with an old token keeps its view for the new address', async (t) => {
+  const place = { page: 'summary', name: NESTED, ranks: '1' };
+  const page = await visit(t, place, { url: process.env.VIEWER_URL.replace(/token=.*/, 'token=old') });
+  await becomes(page.getByRole('alert'), /earlier start/);
+  await page.goto(process.env.VIEWER_URL);
+  await becomes(() => placeOf(page), place);
+  await page.getByLabel('Heat map').waitFor();
+});
+
+test('no page or menu is wider than a narrow window', async (t) => {
+  const viewport = { width: 420, height: 800 };
+  for (const [name, content] of Object.entries({
+    overview: '.lists tbody tr',
+    summary: '.histogram',
+    graph: '.scene',
+  })) {
+    const page = await visit(t, { page: name, name: NESTED }, { viewport });
+    await page.locator(content).first().waitFor();
+    await page.getByRole('button', { name: 'Time: all' }).click();
+    const outside = (all, width) =>
+      all
+        .filter((it) => it.getBoundingClientRect().left < 0 || it.getBoundingClientRect().right > width)
+        .map((it) => it.className);
+    const parts = page.locator('.bar > *, .sheet, .card, .tools > *, .stage, .graph aside');
+    assert.deepEqual(await parts.evaluateAll(outside, viewport.width), [], name);
+    if (name === 'graph') assert((await page.locator('.stage').boundingBox()).width > viewport.width / 2);
+  }
+});

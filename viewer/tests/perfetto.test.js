@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import { perfettoDir } from '../../tests/tools/perfetto-oracle/cache.js';
-import { becomes, NESTED, visit } from './visit.js';
+import { becomes, NESTED, OTHERS, placeOf, visit } from './visit.js';
 
 const PERFETTO_SQL = fileURLToPath(new URL('../../tests/tools/perfetto-oracle/perfetto-sql', import.meta.url));
 const countOf = (name) => `SELECT COUNT(*) AS n FROM slice WHERE name = '${name}' AND category = 'mpi'`;
@@ -56,6 +56,7 @@ test('Download saves the chosen window', async (t) => {
   // The rank sleeps for 40 ms before each.
   await page.getByLabel('From').fill(`${third - 20e6}ns`);
   await page.keyboard.press('Enter');
+  await page.getByRole('button', { name: /^Time: \d+ns to end/ }).waitFor();
   assert.deepEqual([all, ...(await saved(countOf('MPI_Allreduce')))], [5, 3]);
 });
 
@@ -63,4 +64,33 @@ test('a window that cannot be read is named', async (t) => {
   const page = await visit(t, { page: 'summary', name: NESTED, to: 'later' });
   await page.getByText('Download').click();
   await becomes(page.getByRole('alert'), /'later' is not a time/);
+});
+
+test('a window is applied only if it is valid, and shows on the overview', async (t) => {
+  const page = await visit(t, { page: 'overview', name: NESTED });
+  await page.getByRole('button', { name: 'Time: all' }).click();
+  const apply = async (from, to) => {
+    await page.getByLabel('From', { exact: true }).fill(from);
+    await page.getByLabel('To', { exact: true }).fill(to);
+    await page.keyboard.press('Enter');
+  };
+  for (const [from, to, why] of [
+    ['abc', '', /'abc' is not a time/],
+    ['100ms', '50ms', /ends before it starts/],
+    ['1h', '', /after the end of the job/],
+  ]) {
+    await apply(from, to);
+    await becomes(page.getByRole('alert'), why);
+    assert.equal(placeOf(page).from, undefined);
+  }
+  await apply('50ms', '100ms');
+  await page.getByRole('button', { name: 'Time: 50ms to 100ms' }).waitFor();
+  assert.equal(await page.evaluate(() => document.activeElement.name), 'to');
+  await (await visit(t, { name: NESTED, from: 'abc' })).getByRole('button', { name: 'Time: not valid' }).waitFor();
+});
+
+test('Download says that it merged the calls of a long trace', async (t) => {
+  const page = await visit(t, { page: 'summary', name: 'long' }, OTHERS);
+  await Promise.all([page.waitForEvent('download'), page.getByText('Download').click()]);
+  await becomes(page.getByRole('alert'), /[\d,]+ calls shorter than .* were merged .* such as \d+us to \d+us\./);
 });

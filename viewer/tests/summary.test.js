@@ -1,7 +1,9 @@
 import assert from 'node:assert/strict';
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { test } from 'node:test';
 import { pathToFileURL } from 'node:url';
-import { becomes, factsBecome, NESTED, pixelsOf, siteOf, visit } from './visit.js';
+import { becomes, factsBecome, NESTED, OTHERS, pixelsOf, siteOf, visit } from './visit.js';
 
 const REGION = '</script><img src=x onerror="window.hacked=1">';
 const verdictOf = (page) => page.getByRole('heading', { level: 1 });
@@ -110,4 +112,21 @@ test('a deadlock is the verdict, and leads to the calls that never returned', as
   const sites = ['MPI_Recv(', 'MPI_Barrier(', 'MPI_Wait('].map((call) => siteOf('survival/deadlock.c', call));
   assert.deepEqual(new Set([...stuck].map((it) => it.split(' ')[1])), new Set(sites));
   assert((await pixelsOf(page, 'mark')) > 0);
+});
+
+test('puts and gets have their sizes', async (t) => {
+  const page = await visit(t, { page: 'summary', name: 'one-sided' }, OTHERS);
+  for (const name of ['16 to 31 B: 1 transfer, 16 B', '4,096 to 8,191 B: 3 transfers, 12.0 KiB'])
+    await card(page, 'MPI: puts, gets and atomics by size').getByRole('img', { name }).waitFor();
+  await card(page, 'MPI: messages by size').getByRole('img', { name: '512 to 1,023 B: 1 message' }).waitFor();
+});
+
+test('a running job’s summary follows it to its end', async (t) => {
+  const page = await visit(t, { page: 'summary', name: 'live' }, OTHERS);
+  const create = (name) => writeFileSync(join(process.env.LIVE_JOB_DIR, name), '');
+  await becomes(page.locator('main'), /Calls\s+1\s/i);
+  create('go');
+  await becomes(page.locator('main'), /Calls\s+8\s/i);
+  create('stop');
+  await becomes(page.locator('main'), /Calls\s+9\s/i);
 });

@@ -6,6 +6,7 @@ import { setTimeout } from 'node:timers/promises';
 import { LAPTOP, launch } from './browser.js';
 
 export const NESTED = 'my runs/nested';
+export const OTHERS = { url: process.env.OTHER_VIEWER_URL };
 const PATIENCE_MS = 30_000;
 
 assert(process.env.VIEWER_URL, 'run these with `scripts/test view::pages`');

@@ -37,6 +37,8 @@ pub(crate) struct Totals {
     /// By direction and peer; `None` is a peer that cannot be named.
     pub peers: PerLayer<FxHashMap<(Direction, Option<Rank>), Total>>,
     pub sent_by_size: PerLayer<Vec<Total>>,
+    /// A digest has no sizes of accesses, so dropped ones are missing.
+    pub accessed_by_size: PerLayer<Vec<Total>>,
     pub protocols: Usage,
     pub device: DeviceProfile,
     pub process_groups: ProcessGroups,
@@ -106,11 +108,7 @@ impl<'a> Profile<'a> {
 
     #[inline(always)]
     fn add_size(&mut self, layer: Layer, class: usize, total: Total) {
-        let sizes = &mut self.totals.sent_by_size[layer];
-        if sizes.len() <= class {
-            sizes.resize(class + 1, Total::default());
-        }
-        sizes[class].add(total);
+        add_to_class(&mut self.totals.sent_by_size[layer], class, total);
     }
 
     fn add_digest(&mut self, calls: u64, digest: &Digest) {
@@ -132,6 +130,14 @@ impl<'a> Profile<'a> {
             self.add_size(layer, usize::from(class).min(size_class(u64::MAX)), total);
         }
     }
+}
+
+#[inline(always)]
+fn add_to_class(sizes: &mut Vec<Total>, class: usize, total: Total) {
+    if sizes.len() <= class {
+        sizes.resize(class + 1, Total::default());
+    }
+    sizes[class].add(total);
 }
 
 impl Observer for Profile<'_> {
@@ -172,7 +178,9 @@ impl Observer for Profile<'_> {
 
     #[inline]
     fn access(&mut self, access: &Access) {
-        self.add_peer(access.layer, access.direction, access.target, Total::one(access.bytes));
+        let total = Total::one(access.bytes);
+        self.add_peer(access.layer, access.direction, access.target, total);
+        add_to_class(&mut self.totals.accessed_by_size[access.layer], size_class(access.bytes), total);
     }
 
     fn assumed_size(&mut self) {

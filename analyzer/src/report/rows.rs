@@ -48,6 +48,10 @@ pub struct Report {
     #[borsh(deserialize_with = "named")]
     pub messages: BTreeMap<&'static str, Messages>,
     pub accesses: Vec<AccessRow>,
+    /// By layer.
+    #[serde(skip)]
+    #[borsh(deserialize_with = "named")]
+    pub access_sizes: BTreeMap<&'static str, Vec<SizeClass>>,
     pub communicators: Vec<CommunicatorRow>,
     pub collectives: Vec<CollectiveRow>,
     pub mpi_communicators: Vec<MpiCommunicatorRow>,

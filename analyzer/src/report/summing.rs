@@ -109,6 +109,7 @@ impl Report {
             regions: regions(&profiles),
             messages: messages.collect(),
             accesses: traffic::accesses(&profiles),
+            access_sizes: layers.iter().map(|layer| (layer.name(), traffic::access_sizes(layer, &profiles))).collect(),
             communicators: collectives::communicators(job, &profiles),
             collectives: collectives::collectives(job, &profiles, &counts.lateness),
             mpi_communicators: communicators::rows(job, &profiles),

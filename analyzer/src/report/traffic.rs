@@ -79,7 +79,6 @@ pub(crate) fn messages(layer: Layer, profiles: &[Profile], counts: &MessageCount
     let (matched, leftovers) = (counts.matched[layer], counts.leftovers[layer]);
     let mut pairs: BTreeMap<(Rank, Rank), Total> = BTreeMap::new();
     let mut to_unnamed = 0u64;
-    let mut by_size = Vec::new();
     for profile in profiles {
         let own = profile.member.rank;
         for (&(direction, peer), &total) in &profile.totals.peers[layer] {
@@ -99,14 +98,8 @@ pub(crate) fn messages(layer: Layer, profiles: &[Profile], counts: &MessageCount
                 *known = total;
             }
         }
-        by_size.resize(by_size.len().max(profile.totals.sent_by_size[layer].len()), Total::default());
-        by_size.iter_mut().zip(&profile.totals.sent_by_size[layer]).for_each(|(sum, &total)| sum.add(total));
     }
     let all = pairs.values().fold(to_unnamed, |sum, total| sum.saturating_add(total.count));
-    let size_class = |(class, total): (u32, Total)| {
-        let max_bytes = u64::MAX.checked_shr(u64::BITS - class).unwrap_or(0);
-        SizeClass { min_bytes: max_bytes - max_bytes / 2, max_bytes, count: total.count, bytes: total.bytes }
-    };
     let pair = |((Rank(from), Rank(to)), Total { count, bytes })| Pair { from, to, count, bytes };
     Messages {
         matched,
@@ -115,8 +108,26 @@ pub(crate) fn messages(layer: Layer, profiles: &[Profile], counts: &MessageCount
         ambiguous: leftovers.ambiguous,
         unknown: all.saturating_sub(matched + leftovers.sends + leftovers.ambiguous),
         pairs: pairs.into_iter().map(pair).collect(),
-        sizes: (0..).zip(by_size).filter(|(_, total)| total.count > 0).map(size_class).collect(),
+        sizes: size_classes(profiles.iter().map(|it| &it.totals.sent_by_size[layer])),
     }
+}
+
+/// Sums the ranks' totals by size class.
+fn size_classes<'a>(ranks: impl Iterator<Item = &'a Vec<Total>>) -> Vec<SizeClass> {
+    let mut by_size = Vec::new();
+    for totals in ranks {
+        by_size.resize(by_size.len().max(totals.len()), Total::default());
+        by_size.iter_mut().zip(totals).for_each(|(sum, &total)| sum.add(total));
+    }
+    let size_class = |(class, total): (u32, Total)| {
+        let max_bytes = u64::MAX.checked_shr(u64::BITS - class).unwrap_or(0);
+        SizeClass { min_bytes: max_bytes - max_bytes / 2, max_bytes, count: total.count, bytes: total.bytes }
+    };
+    (0..).zip(by_size).filter(|(_, total)| total.count > 0).map(size_class).collect()
+}
+
+pub(crate) fn access_sizes(layer: Layer, profiles: &[Profile]) -> Vec<SizeClass> {
+    size_classes(profiles.iter().map(|it| &it.totals.accessed_by_size[layer]))
 }
 
 pub(crate) fn accesses(profiles: &[Profile]) -> Vec<AccessRow> {

@@ -205,20 +205,23 @@ pub fn describe_timeline(written: &PerfettoSummary, options: &PerfettoOptions, p
         "commtrace: wrote {} ({slices} slices, {arrows} arrows); open it at https://ui.perfetto.dev",
         path.display()
     );
-    if written.merged_calls > 0 {
-        // About as much of the window as would fit in full.
+    if let Some((what, [from, to])) = describe_merging(written, options) {
+        eprintln!(
+            "commtrace: to {what}. To see every call, export fewer --ranks or a window, such as --from {from} --to {to}"
+        );
+    }
+}
+
+/// If calls were merged: why and which, to follow the word "to", and the ends of a window that would fit in full.
+pub fn describe_merging(written: &PerfettoSummary, options: &PerfettoOptions) -> Option<(String, [String; 2])> {
+    (written.merged_calls > 0).then(|| {
         let share = options.max_slices.unwrap_or(0) as f64 / (3 * (written.merged_calls + written.slices)) as f64;
         let from = written.window.start + (written.window.end - written.window.start) / 2;
         let to = from + (written.window.end - written.window.start).mul_f64(share.min(0.5));
         let is_for_room = options.max_bytes.is_some() && options.max_slices < Some(DEFAULT_MAX_SLICES);
         let aim = if is_for_room { "leave room on the disk" } else { "keep the file small enough to open" };
-        eprintln!(
-            "commtrace: to {aim}, {} calls shorter than {} were merged into summary slices. \
-             To see every call, export fewer --ranks or a window, such as --from {}us --to {}us",
-            count(written.merged_calls),
-            time(written.shortest.as_nanos() as u64),
-            from.as_micros(),
-            to.as_micros() + 1,
-        );
-    }
+        let (calls, shortest) = (count(written.merged_calls), time(written.shortest.as_nanos() as u64));
+        let what = format!("{aim}, {calls} calls shorter than {shortest} were merged into summary slices");
+        (what, [from.as_micros(), to.as_micros() + 1].map(|micros| format!("{micros}us")))
+    })
 }

@@ -48,17 +48,34 @@ pub fn open(dir: &Path) -> Result<()> {
         say(format_args!("the viewer is at {url}"));
         say(server.advice());
         let is_set = |name| env::var_os(name).filter(|value| !value.is_empty());
-        let (program, address) = match is_set("BROWSER") {
-            Some(browser) => (browser, url.into()),
+        let commands = match is_set("BROWSER") {
+            Some(browser) => browser_commands(&browser.to_string_lossy(), &url),
             // Other users can read a command line, but not this file.
             None if is_set("DISPLAY").or(is_set("WAYLAND_DISPLAY")).is_some() => {
                 let _ = write!(forwarding, "<!doctype html><meta http-equiv=\"refresh\" content=\"0;url={url}\">");
-                ("xdg-open".into(), forwarding.path().as_os_str().to_owned())
+                vec![vec!["xdg-open".into(), forwarding.path().display().to_string()]]
             }
             None => return,
         };
-        if let Err(error) = Command::new(&program).arg(address).stdin(Stdio::null()).stdout(Stdio::null()).spawn() {
-            say(format_args!("cannot start {}: {error}; open the address yourself", program.display()));
+        let mut failures = Vec::new();
+        for (program, arguments) in commands.iter().filter_map(|words| words.split_first()) {
+            match Command::new(program).args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).spawn() {
+                Ok(_) => return,
+                Err(error) => failures.push(format!("{program}: {error}")),
+            }
         }
+        say(format_args!("cannot start {}; open the address yourself", failures.join(", nor ")));
     })
+}
+
+/// `BROWSER` is a program's path, or by convention a list of commands between colons, in which `%s` stands for the address.
+fn browser_commands(browser: &str, url: &str) -> Vec<Vec<String>> {
+    if Path::new(browser).is_file() {
+        return vec![vec![browser.into(), url.into()]];
+    }
+    let command = |text: &str| {
+        let words = shlex::split(text).unwrap_or_else(|| vec![text.into()]);
+        words.iter().map(|word| word.replace("%s", url)).chain((!text.contains("%s")).then(|| url.into())).collect()
+    };
+    browser.split(':').filter(|text| !text.trim().is_empty()).map(command).collect()
 }

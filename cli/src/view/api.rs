@@ -1,6 +1,6 @@
 //! The routes that the page gets its data from.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use axum::{
@@ -12,10 +12,11 @@ use axum::{
 };
 use commtrace_analyzer::{
     Answers, Dataset, Job, PerfettoOptions, Trace, Window,
-    page::{About, Drawing, Excerpt, Finding, Summary},
+    page::{About, Drawing, Excerpt, Finding, Summary, check_window, is_live},
     write_perfetto,
 };
 use commtrace_settings::RankSet;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -26,7 +27,7 @@ use super::{
 use crate::{
     input::with_index,
     time::parse_time,
-    verbs::export::{DEFAULT_MAX_SLICES, parse_layer},
+    verbs::export::{DEFAULT_MAX_SLICES, describe_merging, parse_layer},
 };
 
 enum Subject {
@@ -37,7 +38,11 @@ enum Subject {
 /// A version of an entry, and one of its attempts.
 type Key = (Version, Option<usize>);
 
+/// What the page should tell the user about a download.
+const NOTE_HEADER: &str = "commtrace-note";
+
 struct Shelf {
+    started: Instant,
     catalogue: Catalogue,
     subjects: Cache<Key, Subject>,
     summaries: Cache<Key, Summary>,
@@ -75,6 +80,7 @@ struct Request {
 
 pub fn routes(catalogue: Catalogue) -> Router {
     let shelf = Shelf {
+        started: Instant::now(),
         catalogue,
         subjects: Cache::new(2),
         summaries: Cache::new(64),
@@ -94,6 +100,7 @@ pub fn routes(catalogue: Catalogue) -> Router {
         .route("/about", of_entry(Request::about))
         .route("/findings", of_entry(Request::findings))
         .route("/summary", of_entry(|request| Ok(Json(&*request.summary()?).into_response())))
+        .route("/window", of_entry(Request::window))
         .route("/graph", of_entry(Request::graph))
         .route("/node", of_entry(Request::node))
         .route("/path", of_entry(Request::path))
@@ -118,7 +125,7 @@ fn of_entry(answer: fn(&Request) -> Result<Response>) -> MethodRouter<Arc<Shelf>
                 return Ok((StatusCode::NOT_FOUND, "there is no trace or dataset of that name under the given paths")
                     .into_response());
             };
-            answer(&Request { key: (version, target.attempt), shelf, target, choice })
+            answer(&Request { key: (version, target.attempt), shelf, target, choice }.of_this_moment()?)
         })
     })
 }
@@ -145,6 +152,14 @@ impl Subject {
 }
 
 impl Request {
+    /// A running job writes to mapped buffers, which changes no file's time. So what is read of it holds for a second only.
+    fn of_this_moment(mut self) -> Result<Self> {
+        if self.subject()?.job().is_ok_and(is_live) {
+            self.key.0.stamp = self.key.0.stamp.wrapping_add(1 + self.shelf.started.elapsed().as_secs());
+        }
+        Ok(self)
+    }
+
     fn subject(&self) -> Result<Arc<Subject>> {
         let (Version { paths, .. }, attempt) = &self.key;
         self.shelf.subjects.get_or_make(self.key.clone(), || {
@@ -175,6 +190,11 @@ impl Request {
             })
         })?;
         Ok(Json(&*findings).into_response())
+    }
+
+    fn window(&self) -> Result<Response> {
+        check_window(self.subject()?.job()?, self.choice.window()?)?;
+        Ok(Json(true).into_response())
     }
 
     fn drawing(&self) -> Result<Arc<Drawing>> {
@@ -222,11 +242,16 @@ impl Request {
         let (job, ranks, window, path) =
             (subject.job()?, self.choice.ranks()?, self.choice.window()?, dir.path().join("timeline"));
         let options = PerfettoOptions { ranks: &ranks, window, max_slices: Some(DEFAULT_MAX_SLICES), max_bytes: None };
-        write_perfetto(job, &options, &mut Answers::default(), &path, &|_, _| {})?;
+        let written = write_perfetto(job, &options, &mut Answers::default(), &path, &|_, _| {})?;
+        let note = describe_merging(&written, &options).map(|(what, [from, to])| {
+            let note = format!("To {what}. To see every call, choose fewer ranks or a time such as {from} to {to}.");
+            // A header holds only ASCII.
+            [(NOTE_HEADER, utf8_percent_encode(&note, NON_ALPHANUMERIC).to_string())]
+        });
         let headers = [
             (header::CONTENT_TYPE, "application/octet-stream"),
             (header::CONTENT_DISPOSITION, "attachment; filename=\"trace.pftrace\""),
         ];
-        Ok((headers, std::fs::read(path)?).into_response())
+        Ok((headers, note, std::fs::read(path)?).into_response())
     }
 }

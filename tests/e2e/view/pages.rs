@@ -7,7 +7,9 @@ use serde_json::json;
 
 use super::Viewer;
 use crate::harness::{
-    Trace, commtrace,
+    Trace,
+    background::Background,
+    commtrace,
     dataset::{foreign, store},
     repository, run, scratch,
     ucx::{open_mpi, use_ucx},
@@ -51,12 +53,30 @@ fn write_wide(dir: &Path) {
     }
 }
 
+/// Those that are too large or too slow for the overview's tests. The job runs until the tests end it.
+fn start_others(work: &Path, shelf: &Path) -> Background {
+    let mpi = open_mpi();
+    Trace::at(shelf.join("one-sided")).record(&mpi.launch(2, mpi.compile("view/one_sided.c", &[], work))).succeeded();
+
+    fs::create_dir(shelf.join("long")).unwrap();
+    let mut writer = RankWriter::create(&shelf.join("long"), 0, 1, Host::default());
+    (0..2_100_000).for_each(|_| writer.barrier(WORLD));
+    writer.finish();
+
+    let mut live = mpi.launcher_with_timeout("900");
+    live.args(["-n", "1"]).arg(commtrace().get_program()).args(["exec", "-o"]).arg(shelf.join("live"));
+    live.envs(commtrace().get_envs().filter_map(|(name, value)| Some((name, value?))));
+    Background::start(live.arg(mpi.compile("view/on_demand.c", &[], work)).current_dir(work))
+}
+
 fn write_datasets(shelf: &Path) {
     let mut files = foreign();
     let nodes = &mut files["graph/graph.msgpack"]["nodes"];
     let slice = |id: u64| json!({"rank_id": 0, "mem_type": "MS_CCU", "offset": id * 4096, "len": 1024});
     nodes[2]["src_groups"][0] = (10..18).map(slice).collect();
     nodes[2]["src_groups"][1] = json!([slice(3)]);
+    let half = json!({"rank_id": 0, "mem_type": "MS_CCU", "offset": 10 * 4096, "len": 512});
+    nodes[2]["src_groups"][0].as_array_mut().unwrap().push(half);
     nodes[7]["note"] = "<img src=x onerror=\"window.hacked=1\">".into();
     store(&files, &shelf.join("ccu"));
     store(&files, &shelf.join("damaged"));
@@ -76,8 +96,11 @@ fn every_page_works_in_a_browser() {
     fs::create_dir(&empty).unwrap();
     run(commtrace().arg("report").arg(shelf.join("my runs/nested")).arg("--html").arg(&page)).succeeded();
 
-    let [full, empty] = [shelf, empty].map(|dir| Viewer::of(&dir, &[]));
+    let _live = start_others(work.path(), &work.path().join("others"));
+
+    let [full, empty, others] = [shelf, empty, work.path().join("others")].map(|dir| Viewer::of(&dir, &[]));
     let mut tests = Command::new("npm");
     tests.args(["test", "--silent"]).current_dir(repository().join("viewer"));
-    run(tests.env("VIEWER_URL", &full.url).env("EMPTY_VIEWER_URL", &empty.url).env("SUMMARY_FILE", page)).succeeded();
+    tests.env("VIEWER_URL", &full.url).env("EMPTY_VIEWER_URL", &empty.url).env("OTHER_VIEWER_URL", &others.url);
+    run(tests.env("SUMMARY_FILE", page).env("LIVE_JOB_DIR", work.path())).succeeded();
 }

@@ -16,7 +16,7 @@ use crate::harness::{
     runtimes, scratch,
 };
 
-const ROUTES: [&str; 8] = ["list", "about", "findings", "summary", "graph", "node", "path", "perfetto"];
+const ROUTES: [&str; 9] = ["list", "about", "window", "findings", "summary", "graph", "node", "path", "perfetto"];
 
 /// Some of the ranks of a job whose ranks each make `barriers` calls.
 fn write_ranks(dir: &Path, ranks: &[u32], size: u32, barriers: u32) {
@@ -80,18 +80,29 @@ fn nothing_outside_the_given_paths_is_served() {
 
     let viewer = Viewer::of(&inside, &[]);
     for route in &ROUTES[1..] {
-        for name in ["../outside", "job/../../outside", "%2e%2e%2foutside", "link", outside.to_str().unwrap(), "job%00"]
-        {
+        for name in ["../outside", "job/../../outside", "%2e%2e%2foutside", outside.to_str().unwrap(), "job%00"] {
             assert_answer(viewer.ask(route, &format!("name={name}")), 404, "no trace or dataset of that name");
         }
-        for name in ["linked", "dataset"] {
+        for name in ["link", "linked", "dataset"] {
             assert_answer(viewer.ask(route, &format!("name={name}")), 422, "outside the given paths");
         }
     }
     for target in ["/../outside/secret", "/%2e%2e/outside/secret", "/app.js/../../outside/secret", "/job/0.ctrace"] {
         assert_eq!(viewer.get(&format!("{target}?token={}", viewer.token())).0, 404, "{target}");
     }
-    assert_eq!(Viewer::of(&inside, &[".", "../outside"]).ask("about", "name=linked").0, 200);
+    let both = Viewer::of(&inside, &[".", "../outside"]);
+    assert_eq!(["name=link", "name=linked"].map(|name| both.ask("about", name).0), [200; 2]);
+}
+
+#[test]
+fn a_link_to_a_trace_is_listed_and_a_loop_of_links_is_not_followed() {
+    let dir = scratch();
+    write_ranks(&dir.path().join("runs/7"), &[0], 1, 3);
+    symlink("runs/7", dir.path().join("latest")).unwrap();
+    symlink("..", dir.path().join("runs/up")).unwrap();
+    let viewer = Viewer::of(dir.path(), &[]);
+    assert_answer(viewer.ask("list", ""), 200, r#""names":["latest","runs/7"]"#);
+    assert_answer(viewer.ask("summary", "name=latest"), 200, "\"calls\":3,");
 }
 
 #[test]
@@ -159,4 +170,22 @@ fn run_open_shows_the_job_in_the_browser_and_keeps_its_exit_code() {
     let calls = format!("\"calls\":{},", 4 * (2 + 5 * 11) + 2);
     assert_answer(viewer.ask("summary", &format!("name={}", trace.dir.display())), 200, &calls);
     assert_eq!(viewer.interrupt(), Some(7));
+}
+
+#[test]
+fn a_browser_may_have_arguments_a_place_for_the_address_and_alternatives() {
+    let (dir, mpi) = (scratch(), runtimes()[0]);
+    let job = mpi.launch(4, mpi.compile("view/nested.c", &[], dir.path()));
+    // The viewer's output is that of `run`, and must begin with the address.
+    for (number, browser) in [
+        r#"sh -c 'echo "$1" >/proc/$PPID/fd/1' first"#,
+        r#"no-such-browser --new-tab:sh -c 'echo "${0#url=}" >/proc/$PPID/fd/1' url=%s last"#,
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let trace = Trace::at(dir.path().join(number.to_string()));
+        let viewer = Viewer::start(trace.command(&["--open"], &job).env("BROWSER", browser));
+        assert_eq!(viewer.ask("list", "").0, 200, "{browser}");
+    }
 }

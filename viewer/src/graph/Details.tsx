@@ -44,29 +44,29 @@ function entries(map: unknown): Fact[] {
     .map(([key, value]) => [key, plain(value)]);
 }
 
-function measures(own: NonNullable<NodeRecord['commtrace']>): Fact[] {
+/** An inner loop is entered again and again, and only the ends of its first and its last run are known. */
+function measures(own: NonNullable<NodeRecord['commtrace']>, isInnerLoop: boolean): Fact[] {
   const { runs } = own;
   const each = (least: number, most: number, format: typeof time) =>
     least === most ? format(most) : `${format(least)} to ${format(most)}`;
   const exact = (nanos: number) => `${(nanos / 1e9).toFixed(6)} s`;
-  const isOpen = own.state === 'unfinished';
+  const [isOpen, repeats] = [own.state === 'unfinished', runs !== undefined || isInnerLoop];
+  const duration = runs
+    ? `${time(runs.time_ns)}; each ${each(runs.min_time_ns, runs.max_time_ns, time)}`
+    : (isOpen ? 'at least ' : '') + time(own.end_ns - own.begin_ns);
+  const size =
+    runs && own.bytes ? `${bytes(own.bytes)}; each ${each(runs.min_bytes, runs.max_bytes, bytes)}` : count(own.bytes);
+  // A call's bytes are on the tasks that move them. On any other, a zero would not mean an empty message.
+  const hasSize = own.bytes > 0 || (own.peer !== undefined && own.state === undefined);
   return [
     ['Called from', own.callers],
     ['Within', own.within],
     ['State', own.state],
     ['Runs', runs && count(runs.count)],
-    [runs ? 'First begins' : 'Begins', exact(own.begin_ns)],
-    ['Last ends', runs && exact(own.end_ns)],
-    [
-      'Time',
-      runs
-        ? `${time(runs.time_ns)}; each ${each(runs.min_time_ns, runs.max_time_ns, time)}`
-        : (isOpen ? 'at least ' : '') + time(own.end_ns - own.begin_ns),
-    ],
-    [
-      'Bytes',
-      runs && own.bytes ? `${bytes(own.bytes)}; each ${each(runs.min_bytes, runs.max_bytes, bytes)}` : count(own.bytes),
-    ],
+    [repeats ? 'First begins' : 'Begins', exact(own.begin_ns)],
+    ['Last ends', repeats ? exact(own.end_ns) : undefined],
+    ['Time', isInnerLoop ? undefined : duration],
+    ['Bytes', hasSize ? size : undefined],
     ['Peer', own.peer === undefined ? undefined : `rank ${own.peer}`],
     ['Tag', own.tag],
     ['Reduction', own.reduction],
@@ -79,6 +79,7 @@ export function Details({ graph, node, edges, query, placeOf }: Props) {
   const raw = useLoaded('node', { ...query, stamp: graph.columns.stamp, node: String(node) });
   const record = raw.value === undefined ? undefined : (JSON.parse(raw.value) as NodeRecord);
   const [label, lane, chain] = [graph.label(node), graph.location(node), graph.loopChain(node)];
+  const isInnerLoop = chain.length > 1 && (node === chain[0]?.start || node === chain[0]?.end);
 
   const to = (other: number, text = `${graph.label(other).task} ${graph.name(other)}`) => (
     <a href={link(placeOf(other))}>{text}</a>
@@ -137,7 +138,7 @@ export function Details({ graph, node, edges, query, placeOf }: Props) {
           ['Queue', lane.queue],
           ['Call', label.call],
           ['Source line', label.site && <code title={record?.commtrace?.file}>{label.site}</code>],
-          ...(record?.commtrace ? measures(record.commtrace) : []),
+          ...(record?.commtrace ? measures(record.commtrace, isInnerLoop) : []),
         ]}
       />
       {raw.error !== undefined && (

@@ -1,6 +1,6 @@
 // The task graph: its tools, its picture, and the panel beside it.
 import { useMemo } from 'preact/hooks';
-import type { Columns, Finding } from '../api';
+import type { Finding } from '../api';
 import { Findings } from '../Findings';
 import { Notice, Pending, useLoaded, type Loaded } from '../loading';
 import { adjust, go, link, OTHER_GRAPH, type Place } from '../place';
@@ -12,6 +12,7 @@ import { EDGE_KINDS, Graph } from './graph';
 import { KEYS } from './keys';
 import { KINDS } from './kinds';
 import { useMarks, type Marks } from './marks';
+import { anchor, useOpening } from './opening';
 import { readPalette } from './paint';
 import { Scene } from './scene';
 import { SearchBox } from './SearchBox';
@@ -19,6 +20,7 @@ import { Viewport } from './Viewport';
 
 function Options({ subject: { place, about } }: { subject: Subject }) {
   if (!about.is_trace) return null;
+  const redraw = (changes: Place) => go({ ...OTHER_GRAPH, ...anchor(), ...changes });
   return (
     <div class="options">
       <label>
@@ -33,14 +35,14 @@ function Options({ subject: { place, about } }: { subject: Subject }) {
         <input
           type="checkbox"
           checked={!place.unfolded}
-          onChange={() => go({ ...OTHER_GRAPH, unfolded: place.unfolded ? undefined : '1' })}
+          onChange={() => redraw({ unfolded: place.unfolded ? undefined : '1' })}
         />
         Fold loops
       </label>
       <select
         aria-label="Layer"
         value={place.layer ?? ''}
-        onChange={(event) => go({ ...OTHER_GRAPH, layer: event.currentTarget.value || undefined })}
+        onChange={(event) => redraw({ layer: event.currentTarget.value || undefined })}
       >
         <option value="">The program’s calls</option>
         {about.layers.map((layer) => (
@@ -154,10 +156,14 @@ function Legend() {
   );
 }
 
-function Drawn({ subject, columns, theme }: { subject: Subject; columns: Columns; theme: Theme }) {
-  const { place, ranks } = subject;
-  const graph = useMemo(() => new Graph(columns), [columns]);
-  const scene = useMemo(() => new Scene(graph, ranks), [graph, ranks]);
+function selectedIn(scene: Scene, place: Place): number | undefined {
+  const node = place.node === undefined ? undefined : scene.graph.find(place.node);
+  return node !== undefined && scene.has(node) ? node : undefined;
+}
+
+function Drawn({ subject, scene, theme }: { subject: Subject; scene: Scene; theme: Theme }) {
+  const [{ place, ranks }, { graph }] = [subject, scene];
+  useOpening(subject, scene);
   const findings = useLoaded('findings', subjectQuery(subject));
   const placeOf = (node: number): Place => ({
     ...(scene.has(node) ? {} : withRanks(subject, [...ranks, graph.location(node).rank])),
@@ -166,20 +172,16 @@ function Drawn({ subject, columns, theme }: { subject: Subject; columns: Columns
   });
   const marks = useMarks(subject, graph, findings, placeOf);
   const marked = useMemo(() => (marks.value?.length ? new Set(marks.value) : undefined), [marks.value]);
-  const node = place.node === undefined ? undefined : graph.find(place.node);
+  const node = selectedIn(scene, place);
   const selection = useMemo(
-    () => (node !== undefined && scene.has(node) ? { node, edges: graph.edgesAt(node) } : undefined),
+    () => (node === undefined ? undefined : { node, edges: graph.edgesAt(node) }),
     [scene, node],
   );
   const palette = useMemo(readPalette, [theme]);
   const picture = useMemo(() => ({ scene, palette, selection, marked }), [scene, palette, selection, marked]);
-  const cut = columns.cut_at_ns;
+  const cut = graph.columns.cut_at_ns;
   return (
-    <main class="graph">
-      <div class="tools">
-        <SearchBox subject={subject} scene={scene} selected={selection?.node} />
-        <Options subject={subject} />
-      </div>
+    <>
       <div class="picture">
         {(place.mark === 'path' || marks.finding) && (
           <Highlight marks={marks} scene={scene} selected={selection?.node} placeOf={placeOf} />
@@ -210,20 +212,25 @@ function Drawn({ subject, columns, theme }: { subject: Subject; columns: Columns
           <Guide subject={subject} graph={graph} findings={findings} current={marks.finding} />
         )}
       </aside>
-    </main>
+    </>
   );
 }
 
 export function GraphPage({ subject, theme }: { subject: Subject; theme: Theme }) {
   const hasRanks = subject.ranks.length > 0 || subject.about.hosts.every((host) => host.ranks.length === 0);
   const columns = useLoaded('graph', hasRanks ? graphQuery(subject) : undefined);
-  if (hasRanks && columns.value) return <Drawn subject={subject} columns={columns.value} theme={theme} />;
+  const graph = useMemo(() => columns.value && new Graph(columns.value), [columns.value]);
+  const scene = useMemo(() => graph && new Scene(graph, subject.ranks), [graph, subject.ranks]);
+  // The options stay while another graph loads, and so keep the focus.
   return (
-    <main class="graph empty">
+    <main class={scene ? 'graph' : 'graph empty'}>
       <div class="tools">
+        {scene && <SearchBox subject={subject} scene={scene} selected={selectedIn(scene, subject.place)} />}
         <Options subject={subject} />
       </div>
-      {hasRanks ? (
+      {scene ? (
+        <Drawn subject={subject} scene={scene} theme={theme} />
+      ) : hasRanks ? (
         <Pending loaded={columns} what="the graph" />
       ) : (
         <Notice title="No rank is chosen">

@@ -28,7 +28,7 @@ export function SearchBox({
 
   const select = (node: number | undefined) => (node === undefined ? {} : { node: graph.name(node), at: undefined });
   const step = (by: 1 | -1) =>
-    adjust(select(shown.at(position < 0 ? Math.min(by, 0) : (position + by) % shown.length)));
+    shown.length > 0 && go(select(shown.at(position < 0 ? Math.min(by, 0) : (position + by) % shown.length)));
   useLayoutEffect(() => {
     if (place.seek === undefined || place.seek === 'mark') return;
     adjust({ ...select(shown.find((node) => String(graph.location(node).rank) === place.seek)), seek: undefined });
@@ -49,6 +49,8 @@ export function SearchBox({
   };
   const offered = hidden[0] === undefined ? search.elsewhere(graph)?.first_rank : graph.location(hidden[0]).rank;
   const tally = position >= 0 ? `${count(position + 1)} of ${count(shown.length)}` : counted(shown.length, 'hit');
+  const isPartOfTime = graph.columns.cut_at_ns !== null || place.from !== undefined || place.to !== undefined;
+  const nowhere = isPartOfTime ? 'None in this part of the job’s time' : 'No node matches';
   return (
     <div class="search" role="search">
       <div class="joined">
@@ -80,7 +82,7 @@ export function SearchBox({
         </button>
       </div>
       {!search.isEmpty && (
-        <output>{shown.length > 0 ? tally : offered === undefined ? 'No node matches' : 'None on these ranks'}</output>
+        <output>{shown.length > 0 ? tally : offered === undefined ? nowhere : 'None on these ranks'}</output>
       )}
       {offered !== undefined && (
         <button class="offer" onClick={() => go({ ...withRanks(subject, [...ranks, offered]), seek: String(offered) })}>

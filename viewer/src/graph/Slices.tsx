@@ -1,5 +1,5 @@
 // The memory that a task reads and writes.
-import { bytes, count } from '../units';
+import { bytes, count, counted } from '../units';
 import { plain, type NodeRecord, type Slice } from './record';
 
 /** The size of one of a CCU's memory slices. */
@@ -62,7 +62,7 @@ function List({ title, slices }: { title: string; slices: Slice[] }) {
       {folded.length > 0 && (
         <details class="slice-fold">
           <summary>
-            {count(folded.length)} MSIDs used in total{' '}
+            {counted(new Set(folded.map(({ slice }) => `${slice.rank_id} ${msid(slice)}`)).size, 'MSID')} used in total{' '}
             <span class="faint">{bytes(folded.reduce((sum, { slice }) => sum + slice.len, 0))}</span>
           </summary>
           {some(folded)}

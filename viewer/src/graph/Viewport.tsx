@@ -49,14 +49,14 @@ export function Viewport({ picture, at, reveal }: Props) {
     if (canvas.current && view) paint(canvas.current, picture, view);
   }, [picture, view]);
 
-  const select = (node: number | undefined, move: typeof go) => {
-    const stays = node === undefined || move === go || camera.current?.shows(node);
-    move({ node: node === undefined ? undefined : scene.graph.name(node), at: stays ? camera.current?.at : undefined });
+  const select = (node: number | undefined, isStep: boolean, isClicked = false) => {
+    const stays = node === undefined || isClicked || camera.current?.shows(node);
+    const name = node === undefined ? undefined : scene.graph.name(node);
+    (isStep ? go : adjust)({ node: name, at: stays ? camera.current?.at : undefined });
   };
   useEffect(() => {
     const onKeyDown = (event: KeyboardEvent) => {
-      if (camera.current && isCommand(event) && press(event, picture, camera.current, (node) => select(node, adjust)))
-        event.preventDefault();
+      if (camera.current && isCommand(event) && press(event, picture, camera.current, select)) event.preventDefault();
     };
     addEventListener('keydown', onKeyDown);
     return () => removeEventListener('keydown', onKeyDown);
@@ -81,20 +81,27 @@ export function Viewport({ picture, at, reveal }: Props) {
           tabIndex={0}
           role="application"
           aria-label="Task graph"
-          onClick={(event) => select(nodeUnder(event), go)}
+          onClick={(event) => select(nodeUnder(event), true, true)}
           onMouseMove={hover}
         />
         {view && <Capsules scene={scene} view={view} reveal={reveal} />}
         {view && <Minimap picture={picture} view={view} centre={(x, y) => camera.current?.centre(x, y)} />}
         <div class="zoom joined">
-          <button aria-label="Zoom out" disabled={zoom <= ZOOM.least} onClick={() => camera.current?.zoomBy(-1)}>
+          <button
+            aria-label="Zoom out"
+            disabled={zoom <= (camera.current?.leastZoom ?? ZOOM.least)}
+            onClick={() => camera.current?.zoomBy(-1)}
+          >
             −
           </button>
           <button title="Reset the zoom" onClick={() => camera.current?.zoomTo(1)}>
-            {Math.round(zoom * 100)}%
+            {zoom < ZOOM.least ? Number((zoom * 100).toPrecision(2)) : Math.round(zoom * 100)}%
           </button>
           <button aria-label="Zoom in" disabled={zoom >= ZOOM.most} onClick={() => camera.current?.zoomBy(1)}>
             +
+          </button>
+          <button title="Fit the whole graph in the window" onClick={() => camera.current?.fit()}>
+            Fit
           </button>
         </div>
       </div>

@@ -26,9 +26,11 @@ export class Camera {
     onRest: (at: string) => void,
   ) {
     this.view = { transform: zoomIdentity, width: element.clientWidth, height: element.clientHeight };
-    const change = (changes: Partial<View>) => onMove((this.view = { ...this.view, ...changes }));
+    const change = (changes: Partial<View>) => {
+      onMove((this.view = { ...this.view, ...changes }));
+      this.behaviour.scaleExtent([this.leastZoom, ZOOM.most]);
+    };
     this.behaviour
-      .scaleExtent([ZOOM.least, ZOOM.most])
       .clickDistance(4)
       .constrain((transform) => this.constrained(transform))
       .on('zoom', ({ transform }: D3ZoomEvent<HTMLElement, unknown>) => change({ transform }))
@@ -71,15 +73,27 @@ export class Camera {
     this.target.call((target) => this.behaviour.transform(target, this.constrained(new ZoomTransform(k, x, y))));
   }
 
+  private get fittingZoom(): number {
+    return Math.min(1, this.view.width / this.scene.width, this.view.height / this.scene.height) || ZOOM.least;
+  }
+
+  get leastZoom(): number {
+    return Math.min(ZOOM.least, this.fittingZoom);
+  }
+
+  fit(): void {
+    this.centre(this.scene.width / 2, this.scene.height / 2, this.fittingZoom);
+  }
+
   get at(): string {
     const { x, y, k } = this.view.transform;
-    return [Math.round(-x / k), Math.round(-y / k), Number(k.toFixed(3))].join();
+    return [Math.round(-x / k), Math.round(-y / k), Number(k.toPrecision(4))].join();
   }
 
   /** Without a position it stays where it is, which at first is the beginning. */
   restore(at: string | undefined): void {
     const [left = NaN, top = NaN, zoomed = NaN] = at?.split(',').map(Number) ?? [];
-    const k = clamp(zoomed, ZOOM.least, ZOOM.most);
+    const k = clamp(zoomed, this.leastZoom, ZOOM.most);
     if (Number.isFinite(left + top + k)) this.set(k, -left * k, -top * k);
     else this.pan(0, 0);
   }
@@ -114,7 +128,7 @@ export class Camera {
       width,
       height,
     } = this.view;
-    const next = clamp(wanted, ZOOM.least, ZOOM.most);
+    const next = clamp(wanted, this.leastZoom, ZOOM.most);
     const along = (shift: number, screen: number) => (shift === 0 ? 0 : screen / 2 + ((shift - screen / 2) * next) / k);
     this.set(next, along(x, width), along(y, height));
   }

@@ -6,7 +6,8 @@ import { CELL, type Scene } from './scene';
 
 /** Of a label with one line, and with two. */
 const [LINE, TWO_LINES] = [15, 32];
-const CAPSULES_FROM_ZOOM = 0.35;
+/** Below this zoom, a capsule is shown only where it fits into its loop and covers no other. */
+const ALL_CAPSULES_FROM_ZOOM = 0.35;
 const CAPSULE = { height: 18, letter: 7, padding: 24 };
 
 export function locationName({ rank, stream, queue }: GraphLocation): string {
@@ -48,7 +49,8 @@ export function LocationLabels({ scene, view }: { scene: Scene; view: View }) {
 export function Capsules({ scene, view, reveal }: { scene: Scene; view: View; reveal: (node: number) => void }) {
   const { transform } = view;
   const ends = new Map<Loop | undefined, number>();
-  const boxes = transform.k < CAPSULES_FROM_ZOOM ? [] : scene.boxesIn(visibleRect(view));
+  const boxes = scene.boxesIn(visibleRect(view));
+  const placed: { x: number; y: number; width: number }[] = [];
   return (
     <>
       {boxes.map(({ loop, left, top, right }) => {
@@ -56,6 +58,12 @@ export function Capsules({ scene, view, reveal }: { scene: Scene; view: View; re
         const width = name.length * CAPSULE.letter + CAPSULE.padding;
         const least = Math.max(transform.applyX(left) + 6, ends.get(scene.graph.loopAround(loop.start)) ?? 6);
         const [x, y] = [Math.min(least, transform.applyX(right) - width), transform.applyY(top) - CAPSULE.height / 2];
+        if (transform.k < ALL_CAPSULES_FROM_ZOOM) {
+          const covers = (it: (typeof placed)[0]) =>
+            Math.abs(it.y - y) < CAPSULE.height && it.x < x + width && x < it.x + it.width;
+          if ((right - left) * transform.k < width || placed.some(covers)) return null;
+          placed.push({ x, y, width });
+        }
         ends.set(loop, x + width);
         return (
           <button

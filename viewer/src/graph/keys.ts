@@ -8,6 +8,7 @@ export const KEYS = [
   ['p  c', 'parent, child'],
   ['Home  End', 'the lane’s first, last node'],
   ['+  −  0', 'zoom in, out, to 100%'],
+  ['f', 'fit the whole graph'],
   ['/', 'search'],
   ['Esc', 'select nothing'],
 ] as const;
@@ -37,11 +38,18 @@ function nodeFor(key: string, { scene, selection }: Picture, camera: Camera): nu
   if (!selection) return direction && scene.nodesIn(visibleRect(camera.view)).find((node) => camera.shows(node));
   if (direction) return scene.neighbour(selection.node, ...direction);
   if (key !== 'p' && key !== 'c') return undefined;
-  const others = selection.edges
-    .map((edge) => (key === 'p' ? edge.from : edge.to))
-    .filter((node) => node !== selection.node && scene.has(node));
-  // The arrows go along the lane already.
-  return others.find((node) => scene.row(node) !== scene.row(selection.node)) ?? others[0];
+  const { graph } = scene;
+  const carried = graph.columns.carried.map(([from, to]) => ({ from, to }));
+  const [near, far] = key === 'p' ? (['to', 'from'] as const) : (['from', 'to'] as const);
+  const others = [...selection.edges, ...carried]
+    .filter((edge) => edge[near] === selection.node && scene.has(edge[far]))
+    .map((edge) => edge[far]);
+  // The arrows go along the lane and to the rank's other lanes already.
+  return (
+    others.find((node) => graph.location(node).rank !== graph.location(selection.node).rank) ??
+    others.find((node) => scene.row(node) !== scene.row(selection.node)) ??
+    others[0]
+  );
 }
 
 /** Returns whether the key meant something. */
@@ -49,18 +57,19 @@ export function press(
   { key, shiftKey }: KeyboardEvent,
   picture: Picture,
   camera: Camera,
-  select: (node: number | undefined) => void,
+  select: (node: number | undefined, isJump: boolean) => void,
 ): boolean {
   const direction = DIRECTIONS[key];
   if (direction && shiftKey) camera.pan(direction[0] * PAN_STEP, direction[1] * PAN_STEP);
   else if (key === '+' || key === '=') camera.zoomBy(1);
   else if (key === '-') camera.zoomBy(-1);
   else if (key === '0') camera.zoomTo(1);
-  else if (key === 'Escape') select(undefined);
+  else if (key === 'f') camera.fit();
+  else if (key === 'Escape') select(undefined, false);
   else {
     const node = nodeFor(key, picture, camera);
     if (node === undefined) return direction !== undefined;
-    select(node);
+    select(node, direction === undefined);
   }
   return true;
 }

@@ -100,6 +100,12 @@ class Painter {
       context.globalAlpha = DIMMED;
       this.nodes(dim, true);
       context.globalAlpha = 1;
+      const edges = this.zoom >= DETAIL.edges ? scene.edgesIn(this.rect) : [];
+      this.arrows(
+        edges.filter((edge) => marked.has(edge.from) && marked.has(edge.to)),
+        palette.mark,
+        1.6,
+      );
       this.rings(bright, palette.mark, 2);
       this.nodes(bright, false);
     } else {
@@ -202,7 +208,7 @@ class Painter {
 
   private boxes(nodes: number[], fill: string): void {
     const { context, zoom } = this;
-    const [width, height] = [Math.round(NODE.width * zoom), Math.round(NODE.height * zoom)];
+    const [width, height] = [Math.round(NODE.width * zoom) || 1, Math.round(NODE.height * zoom) || 1];
     context.fillStyle = fill;
     for (const node of nodes) {
       if (zoom < DETAIL.shapes) {

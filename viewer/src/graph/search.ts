@@ -33,14 +33,14 @@ export class Search {
     return this.looksAt(field) && value?.toLowerCase() === this.text;
   }
 
-  findsCall({ call, site }: { call: string | null; site: string | null }): boolean {
+  findsCall({ call, site, within }: { call: string | null; site: string | null; within?: string | null }): boolean {
     // With no field chosen a number is an id, and not part of a line.
     if (this.field === 'any' && /^\d+$/.test(this.text)) return false;
     // `app.c:1` is not `app.c:12`, and a path may come before a file's name.
     const isLine = (it: string) =>
       /:\d+$/.test(this.text) ? it.endsWith(this.text) || this.text.endsWith(`/${it}`) : it.includes(this.text);
     return Boolean(
-      (this.looksAt('function') && call?.toLowerCase().includes(this.text)) ||
+      (this.looksAt('function') && [call, within].some((it) => it?.toLowerCase().includes(this.text))) ||
       (this.looksAt('line') && site && isLine(site.toLowerCase())),
     );
   }

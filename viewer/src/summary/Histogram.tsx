@@ -1,5 +1,5 @@
-// Messages by size, over the ranges in which UCX uses each protocol.
-import type { ProtocolRange, Traffic } from '../api';
+// Messages by size, over the ranges in which UCX uses each protocol, and one-sided accesses by size.
+import type { ProtocolRange, SizeClass, Traffic } from '../api';
 import { bytes, count, counted, roundBytes } from '../units';
 
 const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [560, 280, 56, 24, 26, 24];
@@ -11,7 +11,7 @@ const LETTER_WIDTH = 6.4;
 const stepOf = (size: number) => (size < 1 ? 0 : 1 + Math.log2(size));
 const nameOf = (range: ProtocolRange) => range.protocol + (range.multi_fragment ? ', in fragments' : '');
 
-function Plot({ traffic: { sizes }, ranges }: { traffic: Traffic; ranges: ProtocolRange[] }) {
+function Plot({ sizes, ranges, noun }: { sizes: SizeClass[]; ranges: ProtocolRange[]; noun: string }) {
   const steps = sizes.map((it) => Math.floor(stepOf(it.min_bytes)));
   const [first, last] = [Math.max(0, Math.min(...steps) - 2), Math.max(...steps) + 3];
   const x = (step: number) =>
@@ -24,7 +24,7 @@ function Plot({ traffic: { sizes }, ranges }: { traffic: Traffic; ranges: Protoc
   const y = (number: number) => floor - (number / (lines * gridStep)) * (floor - TOP);
   const stride = Math.ceil((last - first) / MAX_TICKS);
   return (
-    <svg class="histogram" viewBox={`0 0 ${WIDTH} ${HEIGHT}`} role="group" aria-label="Messages by size">
+    <svg class="histogram" viewBox={`0 0 ${WIDTH} ${HEIGHT}`} role="group" aria-label="Sizes">
       {ranges.map((range, index) => {
         const [left, right] = [
           x(stepOf(range.from_bytes)),
@@ -51,7 +51,7 @@ function Plot({ traffic: { sizes }, ranges }: { traffic: Traffic; ranges: Protoc
       ))}
       {sizes.map((size, index) => {
         const [step, top] = [steps[index] ?? 0, Math.min(y(size.count), floor - 2)];
-        const text = `${count(size.min_bytes)} to ${count(size.max_bytes)} B: ${counted(size.count, 'message')}, ${bytes(size.bytes)}`;
+        const text = `${count(size.min_bytes)} to ${count(size.max_bytes)} B: ${counted(size.count, noun)}, ${bytes(size.bytes)}`;
         return (
           <rect
             key={step}
@@ -83,14 +83,11 @@ function Plot({ traffic: { sizes }, ranges }: { traffic: Traffic; ranges: Protoc
 
 export function Histogram({ traffic, ranges }: { traffic: Traffic; ranges: ProtocolRange[] }) {
   const title = `${traffic.layer.toUpperCase()}: messages by size`;
+  if (traffic.sizes.length === 0) return null;
   return (
     <section class="card" aria-label={title}>
       <h2>{title}</h2>
-      {traffic.sizes.length > 0 ? (
-        <Plot traffic={traffic} ranges={ranges} />
-      ) : (
-        <p class="faint">This layer has only one-sided accesses.</p>
-      )}
+      <Plot sizes={traffic.sizes} ranges={ranges} noun="message" />
       {ranges.length > 0 && (
         <ol class="ranges">
           {ranges.map((range, index) => (
@@ -110,6 +107,19 @@ export function Histogram({ traffic, ranges }: { traffic: Traffic; ranges: Proto
           ))}
         </ol>
       )}
+    </section>
+  );
+}
+
+export function AccessHistogram({ traffic: { layer, access_sizes: sizes, accesses } }: { traffic: Traffic }) {
+  const title = `${layer.toUpperCase()}: puts, gets and atomics by size`;
+  const unsized = accesses - sizes.reduce((sum, it) => sum + it.count, 0);
+  if (accesses === 0) return null;
+  return (
+    <section class="card" aria-label={title}>
+      <h2>{title}</h2>
+      {sizes.length > 0 && <Plot sizes={sizes} ranges={[]} noun="transfer" />}
+      {unsized > 0 && <p class="faint">The trace keeps only the totals of {counted(unsized, 'other transfer')}.</p>}
     </section>
   );
 }

@@ -5,7 +5,7 @@ import { Pending, type Loaded } from '../loading';
 import { bytes, count, counted, percent, time } from '../units';
 import { CallTree } from './CallTree';
 import { HeatMap } from './HeatMap';
-import { Histogram } from './Histogram';
+import { AccessHistogram, Histogram } from './Histogram';
 import { RankBars } from './RankBars';
 
 function Verdict({ summary, findings }: { summary: Summary; findings: Finding[] | undefined }) {
@@ -187,6 +187,7 @@ export function SummaryView({ summary, findings, placeOf }: Props) {
           traffic={it}
           ranges={summary.protocols.filter((range) => range.layer === it.layer)}
         />,
+        <AccessHistogram key={`accesses ${it.layer}`} traffic={it} />,
       ])}
       {traffic.length === 0 && (
         <section class="card wide">

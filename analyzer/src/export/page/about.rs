@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    check::Check,
+    check::{Check, is_over},
     export::Dataset,
     job::{Conclusion, Job, Nanos, Outcome},
     ops::Rules,
@@ -48,6 +48,7 @@ pub struct About {
     operator: String,
     /// `None` for a dataset that does not say that it failed.
     outcome: Option<Outcome>,
+    is_live: bool,
     /// Every rank's trace is there to its end.
     is_whole: bool,
     /// It is too long for all checks.
@@ -61,6 +62,11 @@ pub struct About {
 struct Host {
     name: Option<String>,
     ranks: Vec<u32>,
+}
+
+/// Whether a rank still runs, so that a later reading may give other answers.
+pub fn is_live(job: &Job) -> bool {
+    !is_over(job)
 }
 
 impl About {
@@ -80,6 +86,7 @@ impl About {
             duration_ns: Some(job.end().since(Nanos(0))),
             operator: job.program(),
             outcome: Some(Conclusion::of(job, &|_, _| {}).outcome),
+            is_live: is_live(job),
             is_whole: job.members.len() == job.size as usize
                 && job.members.iter().all(|member| member.trace.is_whole()),
             is_checked_in_part: Check::left_out_of_export(job).is_some(),
@@ -108,6 +115,7 @@ impl About {
             duration_ns: timed.map(|node| node.span.end.since(Nanos(0))).max(),
             operator,
             outcome: (manifest["success"] == false).then_some(Outcome::Failed),
+            is_live: false,
             is_whole: true,
             is_checked_in_part: false,
             attempt: 1,

@@ -10,8 +10,8 @@ use super::path::nodes_on_path;
 use crate::{
     error::Error,
     export::{Dataset, insight::node_record},
-    graph::{Graph, Layer, NodeId, Options, State, TaskGraph},
-    job::{Job, Window},
+    graph::{Graph, Label, Layer, NodeId, Options, State, TaskGraph},
+    job::{Job, Nanos, Window, excerpt},
     ops::{CallView, Observer, Origin},
     replay::replay,
 };
@@ -25,6 +25,11 @@ pub struct Excerpt<'a> {
     pub window: Window,
     pub layer: Option<Layer>,
     pub folds: bool,
+}
+
+/// Fails as a graph or a timeline of this window would.
+pub fn check_window(job: &Job, window: Window) -> Result<(), Error> {
+    excerpt(job, &|_| true, window).map(drop)
 }
 
 pub struct Drawing {
@@ -110,11 +115,13 @@ impl Drawing {
         let mut labels = FxHashMap::default();
         for ((id, node), cell) in (0..).zip(&graph.nodes).zip(&graph.cells) {
             columns.label.push(*labels.entry(&*node.label).or_insert_with(|| {
-                columns.labels.push(json!({"task": node.label.task, "call": node.label.call, "site": node.label.site}));
+                let Label { task, call, site, within, .. } = &*node.label;
+                columns.labels.push(json!({"task": task, "call": call, "site": site, "within": within}));
                 columns.labels.len() - 1
             }));
             columns.location.push(node.location);
             columns.column.push(cell.column);
+            columns.begin_ns.push(node.span.begin.since(Nanos(0)));
             columns.in_loop.push(node.in_loop.map_or(-1, i64::from));
             columns.unfinished.extend((node.state == State::Unfinished).then_some(id));
             let extra = |key| node.rare.as_ref().and_then(|rare| rare.extras.get(key));
@@ -150,6 +157,8 @@ struct Columns<'a> {
     location: Vec<u32>,
     column: Vec<u32>,
     label: Vec<usize>,
+    /// Of its first run.
+    begin_ns: Vec<u64>,
     in_loop: Vec<i64>,
     unfinished: Vec<NodeId>,
     notifies: Vec<(NodeId, String)>,

@@ -7,7 +7,7 @@ mod findings;
 mod path;
 mod summary;
 
-pub use about::About;
-pub use drawing::{Drawing, Excerpt};
+pub use about::{About, is_live};
+pub use drawing::{Drawing, Excerpt, check_window};
 pub use findings::Finding;
 pub use summary::Summary;

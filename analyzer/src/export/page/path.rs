@@ -11,7 +11,7 @@ use crate::{
 /// A node in a loop counts if its rank has at least this fraction of what the busiest rank has of the path at its line.
 const MIN_FRACTION: u64 = 3;
 
-/// The error is that of the path's scratch file.
+/// They are in the path's order. The error is that of the path's scratch file.
 pub(crate) fn nodes_on_path(job: &Job, graph: &Graph) -> std::io::Result<Vec<NodeId>> {
     let (waiting, mut log) = (Waiting::new(job), PathLog::default());
     let summaries = waiting.replay(&|_, _| {}, |_| (), || (), &mut log).summaries;
@@ -44,5 +44,8 @@ pub(crate) fn nodes_on_path(job: &Job, graph: &Graph) -> std::io::Result<Vec<Nod
             || label.site.as_ref().and_then(|site| sites.get(site)).is_some_and(|ranks| ranks.contains_key(&rank));
         overlaps && graph.node(id).starts_loop().is_none() && (in_loop.is_none() || is_usual())
     };
-    Ok((0..graph.nodes.len() as NodeId).filter(is_on_path).collect())
+    let mut nodes = Vec::from_iter((0..graph.nodes.len() as NodeId).filter(is_on_path));
+    // A wait may begin before what it waits for, but it ends later. A loop's nodes go by their last runs.
+    nodes.sort_by_key(|&id| graph.node(id).span.end);
+    Ok(nodes)
 }

@@ -87,6 +87,9 @@ struct Traffic {
     /// The row that sends, the column that receives, the count and the bytes.
     cells: Vec<(u32, u32, u64, u64)>,
     sizes: Vec<SizeClass>,
+    access_sizes: Vec<SizeClass>,
+    /// Those of dropped calls too, whose sizes are not known.
+    accesses: u64,
 }
 
 fn traffic(report: &Report, ranks_per_cell: u32) -> Vec<Traffic> {
@@ -106,6 +109,8 @@ fn traffic(report: &Report, ranks_per_cell: u32) -> Vec<Traffic> {
         layer,
         cells: cells.into_iter().map(|((from, to), (count, bytes))| (from, to, count, bytes)).collect(),
         sizes: report.messages.get(layer).map(|it| it.sizes.clone()).unwrap_or_default(),
+        access_sizes: report.access_sizes.get(layer).cloned().unwrap_or_default(),
+        accesses: report.accesses.iter().filter(|it| it.layer == layer).fold(0, |sum, it| it.count.saturating_add(sum)),
     };
     layers.into_iter().map(of_layer).collect()
 }
