@@ -81,6 +81,14 @@ impl<'a> Inspector<'a> {
         })
     }
 
+    /// The calls that its threads were in when its trace ended, recorded or not.
+    pub(crate) fn open_places(&self) -> impl Iterator<Item = Place> {
+        let recorded = self.threads.values().filter_map(|it| it.call.as_ref());
+        let unrecorded = self.member.trace.last_calls.values().filter(|it| it.failure.is_none());
+        (recorded.map(|it| Place::of(self.job, self.member, it.origin)))
+            .chain(unrecorded.filter_map(|it| Some(self.place_of(it.unrecorded.as_ref()?))))
+    }
+
     /// For a rank that is no longer running.
     pub(crate) fn failed_call(&self) -> Option<FailedCall<'a>> {
         let (member, process) = (self.member, &self.member.trace);

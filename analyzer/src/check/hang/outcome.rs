@@ -131,11 +131,13 @@ pub(super) fn conclude(case: Case, unexplained: Unexplained, check: &mut Check) 
             if fault_code(job_state).is_some() || !job_state.all.iter().all(|it| it.inspector.has_finalized()) =>
         {
             let what = if fault_code(job_state).is_some() { "a crash" } else { "an error" };
-            let message =
+            let mut message =
                 format!("the launcher's exit code, {code}, tells of {what}. The trace does not show on which rank.");
-            let finding = Finding::new(Kind::MissingRank, job_state.end(), message, []);
-            check.findings.push(finding.clone());
-            (Outcome::Failed, 0, finding)
+            let (clauses, places) = wording::last_places(job_state);
+            message.extend((!clauses.is_empty()).then(|| format!(" At the end, {}.", clauses.join("; "))));
+            check.findings.push(Finding::new(Kind::MissingRank, job_state.end(), message.clone(), &places));
+            // None of those places is known to be the cause.
+            (Outcome::Failed, 0, Finding::new(Kind::MissingRank, job_state.end(), message, []))
         }
         _ => return Conclusion { stalled_ns, ..without_cause(&case, &unexplained) },
     };

@@ -137,6 +137,16 @@ pub(crate) fn states(inspectors: &Inspectors, waiters: &[Waiter]) -> (String, Ve
     (clauses.join("; "), states.into_iter().take(MAX_STATES).map(|(place, _)| place).collect())
 }
 
+/// One clause for each call that ranks ended in, the rarest first.
+pub(crate) fn last_places(job_state: &JobState) -> (Vec<String>, Vec<Place>) {
+    let mut by_place: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for it in job_state.all.iter() {
+        it.inspector.open_places().for_each(|place| _ = by_place.entry(place).or_default().insert(it.rank().0));
+    }
+    let rarest = by_place.into_iter().sorted_by_key(|(_, ranks)| ranks.len()).take(MAX_STATES);
+    rarest.map(|(place, ranks)| (format!("{} in {place}", subject(&ranks, "was", "were")), place)).unzip()
+}
+
 /// One clause for the ranks with each activity, of those that wait for no other.
 pub(crate) fn activities(job_state: &JobState) -> Vec<String> {
     let mut by_activity: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
