@@ -167,8 +167,7 @@ function Drawn({ subject, scene, theme }: { subject: Subject; scene: Scene; them
   const findings = useLoaded('findings', subjectQuery(subject));
   const placeOf = (node: number): Place => ({
     ...(scene.has(node) ? {} : withRanks(subject, [...ranks, graph.location(node).rank])),
-    node: graph.name(node),
-    at: undefined,
+    ...graph.placeOf(node),
   });
   const marks = useMarks(subject, graph, findings, placeOf);
   const marked = useMemo(() => (marks.value?.length ? new Set(marks.value) : undefined), [marks.value]);

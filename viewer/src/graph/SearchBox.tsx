@@ -26,12 +26,14 @@ export function SearchBox({
   }, [search, scene]);
   const position = selected === undefined ? -1 : shown.indexOf(selected);
 
-  const select = (node: number | undefined) => (node === undefined ? {} : { node: graph.name(node), at: undefined });
   const step = (by: 1 | -1) =>
-    shown.length > 0 && go(select(shown.at(position < 0 ? Math.min(by, 0) : (position + by) % shown.length)));
+    shown.length > 0 && go(graph.placeOf(shown.at(position < 0 ? Math.min(by, 0) : (position + by) % shown.length)));
   useLayoutEffect(() => {
     if (place.seek === undefined || place.seek === 'mark') return;
-    adjust({ ...select(shown.find((node) => String(graph.location(node).rank) === place.seek)), seek: undefined });
+    adjust({
+      ...graph.placeOf(shown.find((node) => String(graph.location(node).rank) === place.seek)),
+      seek: undefined,
+    });
   }, [place.seek, shown]);
   useEffect(() => {
     const onKeyDown = (event: KeyboardEvent) => {

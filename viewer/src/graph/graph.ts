@@ -1,5 +1,6 @@
 // A graph as the server sent it, with what is needed to walk it. A node is its position in the columns.
 import type { Columns, Finding, Label, GraphLocation, Loop } from '../api';
+import type { Place } from '../place';
 import { kindOf, KINDS } from './kinds';
 
 /** In the order of the server's numbers. */
@@ -43,6 +44,11 @@ export class Graph {
 
   name(node: number): string {
     return this.names.get(node) ?? String(node);
+  }
+
+  /** What selects a node and centres it. Without a node it changes nothing. */
+  placeOf(node: number | undefined): Place {
+    return node === undefined ? {} : { node: this.name(node), at: undefined };
   }
 
   find(name: string): number | undefined {

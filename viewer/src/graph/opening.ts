@@ -42,7 +42,6 @@ function nodeNear(scene: Scene, [rank, beginNs, label]: Anchor): number | undefi
 
 export function useOpening({ about, place }: Subject, scene: Scene): void {
   const { graph } = scene;
-  const select = (node: number | undefined) => (node === undefined ? {} : { node: graph.name(node), at: undefined });
   useLayoutEffect(() => {
     shown = scene;
     return () => (shown = undefined);
@@ -50,11 +49,11 @@ export function useOpening({ about, place }: Subject, scene: Scene): void {
   useLayoutEffect(() => {
     if (place.near === undefined) return;
     const [rank, beginNs, ...label] = place.near.split(',');
-    adjust({ ...select(nodeNear(scene, [Number(rank), Number(beginNs), label.join(',')])), near: undefined });
+    adjust({ ...graph.placeOf(nodeNear(scene, [Number(rank), Number(beginNs), label.join(',')])), near: undefined });
   }, [place.near, scene]);
   useLayoutEffect(() => {
     const isPlaced = [place.node, place.at, place.seek, place.near].some((it) => it !== undefined);
     if (isPlaced || about.outcome === null || about.outcome === 'finished' || about.outcome === 'running') return;
-    adjust(select(graph.where((node) => graph.unfinished.has(node) && scene.has(node))[0]));
+    adjust(graph.placeOf(graph.where((node) => graph.unfinished.has(node) && scene.has(node))[0]));
   }, [graph]);
 }

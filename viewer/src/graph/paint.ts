@@ -83,16 +83,14 @@ class Painter {
     this.lanes();
     this.loops();
     context.globalAlpha = marked ? 2 * DIMMED : 1;
-    if (this.zoom >= DETAIL.edges) {
-      const edges = scene.edgesIn(this.rect);
-      palette.edges.forEach((stroke, kind) =>
-        this.arrows(
-          edges.filter((edge) => edge.kind === kind),
-          stroke,
-          1,
-        ),
-      );
-    }
+    const edges = this.zoom >= DETAIL.edges ? scene.edgesIn(this.rect) : [];
+    palette.edges.forEach((stroke, kind) =>
+      this.arrows(
+        edges.filter((edge) => edge.kind === kind),
+        stroke,
+        1,
+      ),
+    );
     context.globalAlpha = 1;
     if (marked) {
       const [bright, dim] = [nodes.filter((node) => marked.has(node)), nodes.filter((node) => !marked.has(node))];
@@ -100,7 +98,6 @@ class Painter {
       context.globalAlpha = DIMMED;
       this.nodes(dim, true);
       context.globalAlpha = 1;
-      const edges = this.zoom >= DETAIL.edges ? scene.edgesIn(this.rect) : [];
       this.arrows(
         edges.filter((edge) => marked.has(edge.from) && marked.has(edge.to)),
         palette.mark,
