@@ -70,7 +70,7 @@ pub use digest::{
 };
 pub use disclosure::{hashed_launch_id, is_setting};
 pub use effect::{Completion, Effect, Envelope, Outcome, Posting, Status, peer};
-pub use encoder::{ChunkSink, Encoder, IntervalKind, MemorySink, OpenCall, Slot};
+pub use encoder::{ChunkSink, Encoder, IntervalKind, MANY_POLLS, MemorySink, OpenCall, Slot};
 pub use function::{
     Action, CollectiveKind, Field, Function, FunctionId, FunctionTable, IN_PLACE, Layout, Pattern, Reduction, Shape,
     UNWOUND,

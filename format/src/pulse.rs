@@ -33,6 +33,8 @@ pub struct Pulse {
     /// When the thread was last seen outside calls, and its innermost frames at that time.
     pub stack_at: Ticks,
     pub stack: Vec<Site>,
+    /// When the thread last came to a poll of a spinning loop with other values in its variables than before.
+    pub worked_between_polls_at: Ticks,
 }
 
 impl Pulse {

@@ -11,6 +11,7 @@ mod request_lists;
 mod signatures;
 mod sink;
 
+pub use polls::MANY_POLLS;
 use rustc_hash::FxHashMap;
 pub use sink::{ChunkSink, IntervalKind, MemorySink};
 

@@ -7,6 +7,9 @@ use crate::{
     record::{POLL_COUNT_BITS, RecordWriter, kind, worst_case_length},
 };
 
+/// They take under 0.1 s, even where the runtime sleeps in each.
+pub const MANY_POLLS: u64 = 1 << 10;
+
 impl<S: ChunkSink> Encoder<S> {
     /// Publishes the exit of a poll that found nothing. In a run of such polls, each signature is written twice and
     /// after that only counted.
@@ -54,6 +57,9 @@ impl<S: ChunkSink> Encoder<S> {
         self.publish(self.last_entry.start);
         self.clock = self.last_entry.clock_before;
         self.last_poll_end = end;
+        if count.is_multiple_of(MANY_POLLS) {
+            self.sink.note_many_polls(at);
+        }
         true
     }
 

@@ -23,6 +23,10 @@ pub trait ChunkSink {
 
     /// Called before a record that comes [`MEASURED_INTERVAL`](crate::MEASURED_INTERVAL) or more after the last.
     fn end_long_interval(&mut self, _interval: std::ops::Range<Ticks>, _kind: IntervalKind) {}
+
+    /// Called each time that a poll has failed another [`MANY_POLLS`](crate::MANY_POLLS) times in a row. The number tells a
+    /// loop's polls apart.
+    fn note_many_polls(&mut self, _poll: usize) {}
 }
 
 /// Collects chunks in memory, with each address as its own site.

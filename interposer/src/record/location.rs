@@ -6,10 +6,13 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
-use commtrace_format::{ChunkHeader, ChunkSink, ClockSample, Encoder, FunctionId, IntervalKind, Site, Ticks};
+use commtrace_format::{
+    ChunkHeader, ChunkSink, ClockSample, Encoder, FunctionId, IntervalKind, MANY_POLLS, Site, Ticks,
+};
 use commtrace_settings::Sampling;
 
 use super::{
+    loop_state::LoopStates,
     process::{self, Process},
     pulse::LocationState,
     python_audit,
@@ -70,8 +73,14 @@ pub fn note_failure(error_class: Option<&str>) {
 
 #[inline(always)]
 pub fn count_progress_call() {
+    let Some(mut location) = Location::attached() else { return };
     // Safety: the field never changes.
-    Location::attached().inspect(|location| unsafe { (*location.as_ptr()).shared }.count_progress_call());
+    if unsafe { (*location.as_ptr()).shared }.count_progress_call().is_multiple_of(MANY_POLLS)
+        && activity_of(location) == activity::IDLE
+    {
+        // Safety: the location is this thread's, and no call is open on it.
+        unsafe { location.as_mut() }.encoder.sink().note_many_polls(0);
+    }
 }
 
 /// What the location's thread is doing: one of these values, or the stack pointer of the caller whose call is
@@ -165,6 +174,7 @@ pub(super) struct Sink {
     shared: &'static LocationState,
     /// `None` without samples.
     meter: Option<TimeMeter>,
+    loop_states: LoopStates,
 }
 
 /// After a panic the encoder must not go on, or it would reuse a buffer whose records are nowhere else.
@@ -188,6 +198,14 @@ impl ChunkSink for Sink {
     fn end_long_interval(&mut self, interval: std::ops::Range<Ticks>, kind: IntervalKind) {
         let reading = self.meter.as_mut().and_then(|meter| keeping_errno(|| meter.read(interval, kind)));
         reading.into_iter().for_each(|reading| self.shared.add_reading(reading));
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn note_many_polls(&mut self, poll: usize) {
+        if guarded(|| self.loop_states.has_changed(poll)) == Some(true) {
+            self.shared.note_work_between_polls();
+        }
     }
 }
 
@@ -286,7 +304,7 @@ impl Location {
             stack: ThreadStack::default(),
             nestings: HandleCache::default(),
             is_half_released: AtomicBool::new(false),
-            encoder: Encoder::new(buffer, Sink { process, shared, meter: None }),
+            encoder: Encoder::new(buffer, Sink { process, shared, meter: None, loop_states: LoopStates::default() }),
             paths: CallPaths::new(config().call_paths),
             lines: None,
             repeats: Repeats::default(),

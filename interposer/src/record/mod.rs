@@ -1,8 +1,10 @@
 //! Turns calls into records: the hot path, each thread's location, the pulse, fork and exit.
 
 mod callback_scope;
+pub mod crashes;
 mod fast_path;
 mod location;
+mod loop_state;
 mod names;
 mod network;
 mod process;

@@ -189,7 +189,7 @@ pub(super) fn get_or_start() -> Option<&'static Process> {
 pub fn note_termination(cause: impl FnOnce() -> Option<TerminationCause>) {
     let Some(process) = running().filter(|process| process.is_own() && !sleeper::is_ours()) else { return };
     let Some(cause) = cause() else { return };
-    if matches!(cause, TerminationCause::Signal(signal) if termination::is_fault(signal)) {
+    if matches!(cause, TerminationCause::Signal(signal) if termination::FAULTS.contains(&signal.into())) {
         super::note_failure(None);
     }
     process.pulses.store_termination(&Termination { cause, at: clock::now() });

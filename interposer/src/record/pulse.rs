@@ -42,6 +42,7 @@ pub struct LocationState {
     /// Python's state of the thread, or 0 if no script has made a call on it.
     script_thread: AtomicUsize,
     progress_calls: AtomicU64,
+    worked_between_polls_at: AtomicU64,
     readings: ArrayQueue<Reading>,
     has_lost_readings: AtomicBool,
     next: Option<&'static LocationState>,
@@ -96,8 +97,14 @@ impl LocationState {
 
     /// Only the location's thread counts, so it takes no locked instruction.
     #[inline(always)]
-    pub fn count_progress_call(&self) {
-        self.progress_calls.store(self.progress_calls.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
+    pub fn count_progress_call(&self) -> u64 {
+        let count = self.progress_calls.load(Ordering::Relaxed).wrapping_add(1);
+        self.progress_calls.store(count, Ordering::Relaxed);
+        count
+    }
+
+    pub fn note_work_between_polls(&self) {
+        self.worked_between_polls_at.store(clock::now().0, Ordering::Relaxed);
     }
 }
 
@@ -149,6 +156,7 @@ impl Pulses {
             attached_at,
             script_thread,
             progress_calls,
+            worked_between_polls_at: AtomicU64::new(0),
             readings,
             has_lost_readings,
             next: None,
@@ -222,6 +230,7 @@ impl Pulses {
                 samples,
                 stack_at,
                 stack,
+                worked_between_polls_at: Ticks(location.worked_between_polls_at.load(Ordering::Relaxed)),
             };
             pulse.fit_into_trailer();
             location.trailer.store_pulse(history.count, &pulse);

@@ -1,4 +1,4 @@
-//! Notes how the process ends itself, without a signal handler of ours, which the job could notice.
+//! Notes how the process ends itself.
 //!
 //! The handlers of Open MPI, UCX, Fortran and Python all pass a crash on with `raise`, so that is where it is seen.
 
@@ -14,9 +14,10 @@ use crate::{
 
 /// By which a user or a batch system asks a job to end.
 const REQUESTS: [c_int; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGXCPU];
-const CRASHES: [c_int; 8] = {
+/// Which a thread brings on itself.
+pub(super) const FAULTS: [c_int; 7] = {
     use libc::*;
-    [SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP, SIGSYS, SIGKILL]
+    [SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP, SIGSYS]
 };
 
 macro_rules! hooks {
@@ -49,11 +50,7 @@ hooks! {
 /// A signal handler, or a child of `vfork`, could not look for them.
 pub fn on_load() {
     REAL.iter().for_each(|real| _ = real.address());
-}
-
-/// Whether the signal is one that a thread brings on itself.
-pub(super) fn is_fault(signal: u8) -> bool {
-    CRASHES.contains(&signal.into()) && c_int::from(signal) != libc::SIGKILL
+    super::crashes::on_load();
 }
 
 fn action_of(signal: c_int) -> libc::sighandler_t {
@@ -90,7 +87,8 @@ fn of_immediate_exit(status: c_int) -> Option<TerminationCause> {
 }
 
 fn of_raise(signal: c_int) -> Option<TerminationCause> {
-    let is_fatal = (CRASHES.contains(&signal) || REQUESTS.contains(&signal)) && action_of(signal) == libc::SIG_DFL;
+    let ends_process = FAULTS.contains(&signal) || REQUESTS.contains(&signal) || signal == libc::SIGKILL;
+    let is_fatal = ends_process && action_of(signal) == libc::SIG_DFL;
     is_fatal.then_some(TerminationCause::Signal(signal as u8))
 }
 

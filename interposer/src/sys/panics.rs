@@ -79,7 +79,7 @@ type UnwindContext = *mut c_void;
 // The unwinder's interface, from the Itanium C++ ABI.
 unsafe extern "C-unwind" {
     fn _Unwind_RaiseException(exception: Exception) -> c_int;
-    fn _Unwind_GetIP(context: UnwindContext) -> usize;
+    pub(super) fn _Unwind_GetIP(context: UnwindContext) -> usize;
     fn _Unwind_SetIP(context: UnwindContext, address: usize);
     fn _Unwind_SetGR(context: UnwindContext, register: c_int, value: usize);
 }

@@ -8,6 +8,8 @@ use std::{
     sync::atomic::{AtomicBool, AtomicPtr, Ordering},
 };
 
+use super::{objects::is_ours, panics::_Unwind_GetIP};
+
 /// A slow path may take this much, with the runtime's functions that it calls and a signal handler of the job's.
 const NEEDED: usize = 256 << 10;
 /// At least a page, on any processor.
@@ -60,31 +62,58 @@ impl ThreadStack {
     }
 }
 
-/// Whether the current code was called, directly or not, by a call that was made with this stack pointer.
-pub fn is_inside_call_from(stack_pointer: usize) -> bool {
-    unsafe extern "C" {
-        fn _Unwind_Backtrace(
-            visit: unsafe extern "C" fn(*mut c_void, *mut usize) -> c_int,
-            wanted: *mut usize,
-        ) -> c_int;
-        fn _Unwind_GetCFA(context: *mut c_void) -> usize;
-    }
-    unsafe extern "C" fn visit(context: *mut c_void, wanted: *mut usize) -> c_int {
+unsafe extern "C" {
+    fn _Unwind_Backtrace(visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int, data: *mut c_void) -> c_int;
+    fn _Unwind_GetCFA(context: *mut c_void) -> usize;
+    fn _Unwind_GetGR(context: *mut c_void, register: c_int) -> usize;
+}
+
+/// Gives `read` the unwinder's context of each frame, from the inside, until it finds something.
+fn find_in_frames<T>(mut read: impl FnMut(*mut c_void) -> Option<T>) -> Option<T> {
+    unsafe extern "C" fn visit(context: *mut c_void, step: *mut c_void) -> c_int {
         const GO_ON: c_int = 0;
         const STOP: c_int = 4;
-        // Safety: the context is the unwinder's, and `wanted` is the word below.
-        unsafe {
-            if _Unwind_GetCFA(context) != *wanted {
-                return GO_ON;
-            }
-            *wanted = 0;
-        }
-        STOP
+        // Safety: `step` is the closure below.
+        if unsafe { (*step.cast::<&mut dyn FnMut(*mut c_void) -> bool>())(context) } { STOP } else { GO_ON }
     }
-    let mut wanted = stack_pointer;
-    // Safety: `visit` uses the word only during this call.
-    unsafe { _Unwind_Backtrace(visit, &mut wanted) };
-    wanted == 0
+    let mut found = None;
+    let mut step: &mut dyn FnMut(*mut c_void) -> bool = &mut |context| {
+        found = read(context);
+        found.is_some()
+    };
+    // Safety: `visit` reads `step` as the type that it has, and only during this call.
+    unsafe { _Unwind_Backtrace(visit, (&raw mut step).cast()) };
+    found
+}
+
+/// Whether the current code was called, directly or not, by a call that was made with this stack pointer.
+pub fn is_inside_call_from(stack_pointer: usize) -> bool {
+    // Safety: the context is the unwinder's.
+    find_in_frames(|context| (unsafe { _Unwind_GetCFA(context) } == stack_pointer).then_some(())).is_some()
+}
+
+/// The job's function that has called this library.
+pub struct Caller {
+    pub return_address: usize,
+    pub stack_pointer: usize,
+    /// Those that a call preserves.
+    pub registers: Vec<usize>,
+}
+
+pub fn caller_of_library() -> Option<Caller> {
+    /// By their DWARF numbers.
+    const PRESERVED: &[c_int] = match cfg!(target_arch = "x86_64") {
+        true => &[3, 6, 12, 13, 14, 15],
+        false => &[19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 72, 73, 74, 75, 76, 77, 78, 79],
+    };
+    // Safety: the context is the unwinder's, which knows where each preserved register is.
+    find_in_frames(|context| unsafe {
+        (!is_ours(_Unwind_GetIP(context))).then(|| Caller {
+            return_address: _Unwind_GetIP(context),
+            stack_pointer: _Unwind_GetCFA(context),
+            registers: PRESERVED.iter().map(|&register| _Unwind_GetGR(context, register)).collect(),
+        })
+    })
 }
 
 /// Runs `work`, which must not unwind, with enough stack. It stays on the thread's where it can, because a garbage

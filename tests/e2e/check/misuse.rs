@@ -41,12 +41,6 @@ fn judge(mpi: Mpi, cases: &[Case], (file, program): (&str, String), stride: usiz
                 && it["message"].as_str().unwrap().contains(&case.words)
                 && it["rule"].as_str().is_some_and(|rule| rule.contains("section"))
         });
-        // These have no handler for a crash, and their launcher kills all ranks at once.
-        let has_no_handler = case.words == "SIGSEGV" && matches!(mpi, Mpi::Mpich5 | Mpi::Mpich5Abi);
-        let is_narrowed_down = |it: &serde_json::Value| {
-            it["sites"].as_array().unwrap().contains(&site.clone().into()) || it["culprits"] == serde_json::json!([1])
-        };
-        let is_found = is_found || has_no_handler && findings.errors().any(is_narrowed_down);
         if !is_found || code != 0 && findings.errors().next().is_none() && findings.0["outcome"] != "hung" {
             problems.push(format!(
                 "{} at {site} on {mpi:?}, {code}: {} {}",

@@ -115,6 +115,16 @@ fn with_no_culprit_it_is_still_a_hang_and_a_mismatch_is_contradicted_by_no_note(
 }
 
 #[test]
+fn a_loop_that_spins_on_polls_and_changes_nothing_is_ended() {
+    for mpi in runtimes() {
+        let dir = scratch();
+        let (trace, program) = (Trace::at(dir.path().join("trace")), mpi.compile(ENDINGS, &[], dir.path()));
+        assert_eq!(run(&mut trace.command(&KILLING, mpi.launch(2, program).arg("empty_polls"))).code, 124);
+        Expected { outcome: "hung", error: Some(("deadlock", &[0, 1])) }.assert(&trace.dir, "empty_polls");
+    }
+}
+
+#[test]
 fn a_test_that_succeeds_for_an_inactive_request_is_no_progress() {
     under_run(runtimes()[0], "local", &[("persistent", "deadlock", &[0, 1, 2], "persistent", "MPI_Test")]);
 }

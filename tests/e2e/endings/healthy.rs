@@ -67,6 +67,13 @@ fn under_a_microsecond_of_work_between_polls_is_never_ended() {
 }
 
 #[test]
+fn nanoseconds_of_work_between_polls_are_never_ended() {
+    for (mpi, name) in runtimes().into_iter().cycle().zip(["in_registers", "in_statics", "on_heap"]) {
+        assert_undecided(mpi, name, "MPI_Iprobe");
+    }
+}
+
+#[test]
 fn a_little_work_between_long_sleeps_is_work() {
     let (dir, mpi) = (scratch(), runtimes()[0]);
     let mut job = mpi.launch(2, mpi.compile(ENDINGS, &[], dir.path()));

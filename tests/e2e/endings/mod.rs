@@ -1,5 +1,6 @@
 //! Every way in which a job ends, and what each output says of it.
 
+mod crashes;
 mod generated;
 mod hangs;
 mod healthy;

@@ -34,6 +34,14 @@ static void slow_polls(void) {
     MPI_Recv(&value, 1, MPI_INT, 0, 0, WORLD, IGNORE);
 }
 
+/* Each spins on two polls, for messages that no rank sends. */
+static void empty_polls(void) {
+    MPI_Request request;
+    MPI_Irecv(&value, 1, MPI_INT, (rank + 1) % size, 0, WORLD, &request);
+    for (int done = 0, found = 0; !done && !found; MPI_Iprobe((rank + 1) % size, 1, WORLD, &found, IGNORE))
+        MPI_Test(&request, &done, IGNORE); /* empty_polls */
+}
+
 /* Each works for so many seconds, and looks for a request to stop. */
 static void working_polls(void) {
     MPI_Request stop;
@@ -60,6 +68,23 @@ static void monte_carlo(void) {
         }
         MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &found, IGNORE); /* monte_carlo */
     }
+}
+
+/* A few instructions of work before each poll, whose state is in registers, in static variables or on the heap. */
+static void in_registers(void) {
+    unsigned long state = 1;
+    for (int found = 0; !found; state = state * 6364136223846793005 + 1)
+        MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &found, IGNORE); /* in_registers */
+    value = state;
+}
+
+static void in_statics(void) {
+    for (int found = 0; !found; value += rand()) MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &found, IGNORE); /* in_statics */
+}
+
+static void on_heap(void) {
+    volatile double *sum = calloc(1, sizeof *sum);
+    for (int found = 0; !found; *sum += 0.5) MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &found, IGNORE); /* on_heap */
 }
 
 /* Each gives up its receive after a while, and tries again. */
@@ -212,7 +237,8 @@ int main(int argc, char **argv) {
         S(asleep), S(asleep_at_the_end), S(frozen), S(heartbeat), S(slow_polls), S(working_polls), S(unclear_polls), S(steps),
         S(serial), S(stopped), S(killed), S(asserts), S(watchdog), S(fails_later), S(file), S(subgroup), S(bridge),
         S(partly_created), S(inside_library), S(failed_spawn), S(loses_message), S(duty_cycle), S(persistent),
-        S(worker_asserts), S(reads_flag), S(monte_carlo), S(retries), S(late_file)};
+        S(worker_asserts), S(reads_flag), S(monte_carlo), S(in_registers), S(in_statics), S(on_heap), S(empty_polls),
+        S(retries), S(late_file)};
     if (!strcmp(argv[1], "never_starts")) setenv("OMPI_MCA_pml", "none", 1);
     start(strcmp(argv[1], "heartbeat") ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE);
     is_last = rank == size - 1, number = argc > 2 ? atoi(argv[2]) : 0, program = argv[0];

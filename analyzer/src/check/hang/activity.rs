@@ -199,6 +199,13 @@ impl<'a> Samples<'a> {
         })
     }
 
+    /// Work that is too short to be timed still shows in that.
+    fn changes_variables(&self, polls: PollLoop) -> bool {
+        let changed_at = self.pulse.map(|it| it.worked_between_polls_at).filter(|&it| it > Ticks(0));
+        let middle = polls.since.plus(self.until.since(polls.since) / 2);
+        changed_at.is_some_and(|it| self.member.clock.time(it) >= middle)
+    }
+
     pub(crate) fn between_polls(&self, polls: PollLoop) -> BetweenPolls {
         let (usage, state) = (self.usage_since(polls.since), self.state());
         // Either bound includes time that is not the loop's own: that inside the polls, or that off the core.
@@ -207,7 +214,7 @@ impl<'a> Samples<'a> {
         // A thread that shares its core is also preempted between polls, and comes back to cold caches.
         let empty_ns = (polls.empty_iteration_ns / cpu).min(polls.little_iteration_ns);
         let if_spinning = match own_ns {
-            _ if own_ns <= empty_ns => BetweenPolls::Nothing,
+            _ if own_ns <= empty_ns && !self.changes_variables(polls) => BetweenPolls::Nothing,
             _ if own_ns <= polls.little_iteration_ns => BetweenPolls::Little,
             _ => BetweenPolls::Unclear,
         };
@@ -216,6 +223,8 @@ impl<'a> Samples<'a> {
         match state {
             _ if usage.has_busy_others() => BetweenPolls::Unclear,
             _ if if_spinning != BetweenPolls::Unclear && usage.asleep < 0.5 => if_spinning,
+            // It is the runtime that sleeps, inside the polls.
+            _ if polls.inside_share > 0.5 && self.changes_variables(polls) => BetweenPolls::Little,
             ThreadState::Blocked => BetweenPolls::Work,
             ThreadState::AwaitingEvent if sleeps => BetweenPolls::Unclear,
             _ if sleeps && usage.asleep >= 0.1 => BetweenPolls::Nothing,

@@ -105,13 +105,15 @@ impl<'a> Reader<'a, '_> {
         // A loop may sleep for longer each time. Otherwise one that has not polled for a while has gone on to other things.
         let is_current = quiet <= length.min(slack.saturating_add(interval.saturating_mul(4)))
             || activity.is_idle() && quiet <= interval.saturating_mul(16).min(length.saturating_mul(2));
-        let iteration_ns = |least_ns| polls.iter().map(|it| self.iteration_ns(it, least_ns)).fold(0.0, f64::max);
+        let is_script = polls.iter().any(|it| self.inspector.member.trace.is_in_script(it.origin.site));
+        let iteration_ns = |least_ns| least_ns + polls.iter().map(|it| self.requests_ns(it)).fold(0.0, f64::max);
         let between = samples.between_polls(PollLoop {
             since,
             interval_ns: length as f64 / iterations as f64,
             inside_share: share(sum(|it| it.busy_ns), length).min(1.0),
-            empty_iteration_ns: iteration_ns(EMPTY_ITERATION_NS),
-            little_iteration_ns: iteration_ns(LITTLE_ITERATION_NS),
+            // The recorder does not see a script's variables change, so no loop of a script is known to be empty.
+            empty_iteration_ns: if is_script { 0.0 } else { iteration_ns(EMPTY_ITERATION_NS) },
+            little_iteration_ns: iteration_ns(LITTLE_ITERATION_NS) * if is_script { SCRIPT_FACTOR } else { 1.0 },
         });
         match between {
             _ if !is_current => None,
@@ -130,21 +132,18 @@ impl<'a> Reader<'a, '_> {
         }
     }
 
-    fn iteration_ns(&self, poll: &Inside, least_ns: f64) -> f64 {
-        let is_script = self.inspector.member.trace.is_in_script(poll.origin.site);
-        let requests_ns =
-            self.inspector.layout(poll.origin).map_or(0.0, |layout| match layout.request_list(&poll.args) {
-                Some(list) => list.length as f64 * LISTED_REQUEST_NS,
-                None => layout.args.items(&poll.args).len() as f64 * REQUEST_NS,
-            });
-        (least_ns + requests_ns) * if is_script { SCRIPT_FACTOR } else { 1.0 }
+    fn requests_ns(&self, poll: &Inside) -> f64 {
+        self.inspector.layout(poll.origin).map_or(0.0, |layout| match layout.request_list(&poll.args) {
+            Some(list) => list.length as f64 * LISTED_REQUEST_NS,
+            None => layout.args.items(&poll.args).len() as f64 * REQUEST_NS,
+        })
     }
 
     fn in_progress_loop(&mut self, thread: &Thread, samples: Samples) -> Option<Doing> {
         let last = thread.last?;
         let between = samples.between_polls(samples.progress_loop(last.1, EMPTY_PROGRESS_ITERATION_NS)?);
         let wait = self.waits.of_progress_loop(self.inspector, last);
-        let (origin, until, is_unclear) = (wait.origin, self.life.last_sign, between == BetweenPolls::Unclear);
+        let (origin, until, is_unclear) = (wait.origin, self.life.last_sign, between != BetweenPolls::Work);
         let polling = Doing::Polling { origin, until, is_unclear };
         Some(if between == BetweenPolls::Nothing { Doing::Call(wait, None) } else { polling })
     }

@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     link::{Entry, SavedArguments, Spec, Symbol, detour, symbol},
-    record::{admit, awaiting_rank, define, mark_milestone, set_paused, termination},
+    record::{admit, awaiting_rank, crashes, define, mark_milestone, set_paused, termination},
     sys::{
         clock,
         config::config,
@@ -147,6 +147,7 @@ fn describe_world(abi: &Abi, world: World, session: Option<SessionPtr>, begin: T
     if !DESCRIBED.swap(true, Ordering::Relaxed) {
         debug!(Info, Init, "rank {rank} of {size} under {}", world.runtime);
         define(&Definition::World(world));
+        crashes::handle_unhandled();
     }
     if lock(&RUNNING).len() == 1 {
         mark_milestone(Milestone::Initialized);
