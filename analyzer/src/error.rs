@@ -33,6 +33,15 @@ pub enum Error {
     BadDataset(PathBuf, String),
     #[error("{0}")]
     EmptySelection(String),
+    #[error("nothing can be predicted: {0}")]
+    Unpredictable(String),
+    #[error(
+        "--format otf2 needs libotf2, version 3. Install the package libopen-trace-format2-10 on Debian and Ubuntu, or otf2 on \
+         Fedora, with conda or with Spack; LD_LIBRARY_PATH may name its directory"
+    )]
+    NoOtf2,
+    #[error("a scratch file failed: {0}; TMPDIR says where that goes")]
+    Scratch(io::Error),
     #[error("the running job dropped a part of its trace while that was read; try again")]
     Changed,
     #[error("{} has other files here than on the first worker's node; all workers must see one file system", .0.display())]

@@ -30,6 +30,7 @@ mod search;
 mod team;
 mod trace;
 pub mod units;
+mod varints;
 mod waits;
 
 #[cfg(test)]
@@ -40,11 +41,13 @@ mod resumption_test;
 pub use commtrace_format::{LOG_SUFFIX, Process};
 pub use error::Error;
 pub use export::{
-    Answers, PerfettoOptions, PerfettoSummary, insight::Dataset, pack, page, parquet, write_export, write_perfetto,
+    Answers, PerfettoOptions, PerfettoSummary, insight::Dataset, otf2, pack, page, parquet, write_export,
+    write_perfetto,
 };
 pub use job::{CallPath, Frame, INDEX_EXTENSION, Job, Newcomer, OverwriteNote, Progress, Selector, Window};
 pub use ops::{LAYERS_FROM_TOP, Rules, transport_in_line};
-pub use report::{Report, diff, diff::Diff};
+pub use report::{Report, diff, diff::Diff, predict};
 pub use search::{MAX_DEPTH_OF_LISTS, PACK_EXTENSION, newest_under, traces_under};
 pub use team::{Network, Team};
 pub use trace::{LAUNCHER_EXIT_EXTENSIONS, LauncherExit, Trace, unix_now};
+pub use waits::window_of_steps;

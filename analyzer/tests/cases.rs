@@ -36,8 +36,7 @@ fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
 }
 
 fn graph(job: &Job, folds: bool) -> TaskGraph {
-    let (ranks, window) = (&|_| true, WHOLE_RUN);
-    let options = Options { ranks, window, region: None, layer: None, folds, max_nodes: None, max_tasks: None };
+    let options = Options { folds, ..Options::default() };
     TaskGraph::of(job, &options, &|_, _| {}).unwrap()
 }
 

@@ -10,7 +10,8 @@ use std::{
 use syn::{UseTree, visit::Visit};
 
 /// Each may import only those before it.
-const ANALYZER: &str = "error units files saved team trace job ops replay waits graph check report export search";
+const ANALYZER: &str =
+    "error units files saved varints team trace job ops replay waits graph check report export search";
 const INTERPOSER: &str = "sys link store callsite record layers";
 
 type ModulePath = Vec<String>;

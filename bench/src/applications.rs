@@ -19,7 +19,7 @@ use crate::{
 
 const RUNS: usize = 7;
 /// For 1 x 2 ranks and a matrix of order 1,000. HPCC reads them by line number.
-const HPCC_SETTINGS: &str = "- - - 8 1 1000 1 80 0 1 1 2 16.0 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8 - 0 0 0 0 ";
+pub const HPCC_SETTINGS: &str = "- - - 8 1 1000 1 80 0 1 1 2 16.0 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8 - 0 0 0 0 ";
 
 struct Bench<'a> {
     commtrace: &'a str,

@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::Command};
 
 use anyhow::{Result, ensure};
 use commtrace_analyzer::{
-    Job, Trace, Window,
+    Job, Trace,
     graph::{EdgeKind, Options, TaskGraph},
 };
 
@@ -15,15 +15,7 @@ const RUNS: usize = 3;
 /// Runs in a process of its own, whose peak memory is then the graph's. It prints the nodes and the messages.
 pub fn build(trace: PathBuf, folds: bool) -> Result<()> {
     let job = Job::load(Trace::open(&[trace])?, None, &|_, _| {})?;
-    let options = Options {
-        ranks: &|_| true,
-        window: Window::Between(None, None),
-        region: None,
-        layer: None,
-        folds,
-        max_nodes: None,
-        max_tasks: None,
-    };
+    let options = Options { folds, ..Options::default() };
     let graph = TaskGraph::of(&job, &options, &|_, _| {})?.graph;
     let notifies = graph.edges.iter().filter(|edge| edge.kind == EdgeKind::Notify);
     let messages: u64 =

@@ -4,6 +4,7 @@ mod applications;
 mod checking;
 mod graph;
 mod overhead;
+mod predicting;
 mod pulse;
 mod reading;
 mod sampling;
@@ -12,6 +13,7 @@ mod site;
 mod torch;
 mod viewing;
 mod workload;
+mod zooming;
 
 use std::{
     path::{Path, PathBuf},
@@ -86,6 +88,19 @@ enum Benchmark {
     Checking,
     /// How soon the viewer draws, and how smoothly it pans
     Viewing,
+    /// How soon the time view appears and follows a zoom
+    Zooming {
+        #[arg(long, default_value_t = 100_000_000)]
+        calls: u64,
+        #[arg(long, default_value_t = 4096)]
+        ranks: u32,
+    },
+    /// How close predictions come to real runs
+    Predicting {
+        /// Only the cases whose name contains this
+        #[arg(long, default_value = "")]
+        only: String,
+    },
     #[command(hide = true)]
     BuildGraph { trace: PathBuf, mode: String },
 }
@@ -107,6 +122,8 @@ fn main() -> Result<()> {
         Benchmark::Site => site::run(&commtrace),
         Benchmark::Checking => checking::run(&commtrace),
         Benchmark::Viewing => viewing::run(&commtrace),
+        Benchmark::Zooming { calls, ranks } => zooming::run(&commtrace, ranks, calls),
+        Benchmark::Predicting { only } => predicting::run(&commtrace, &only),
         Benchmark::Graph { calls } => graph::run(calls),
         Benchmark::BuildGraph { trace, mode } => graph::build(trace, mode == "folded"),
     }

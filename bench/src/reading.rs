@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use serde_json::Value;
 
 use crate::{bytes_under, median, workload};
 
@@ -48,15 +49,25 @@ pub fn run(commtrace: &Path, calls: u64, ranks: u32, keep: Option<PathBuf>, runs
     type Check<'a> = &'a dyn Fn(&str) -> Result<bool>;
     let check_clean = |text: &str| Ok(text.contains("0 errors") && !text.contains("skipped"));
     let check_window = |text: &str| Ok(text.contains(" arrows") && !text.contains("merged"));
+    let check_replay = |text: &str| {
+        let found: Value = serde_json::from_str(text)?;
+        let [measured, replayed] = ["measured_ns", "replayed_ns"].map(|it| found[it].as_u64().unwrap_or(0));
+        Ok(100 * measured.abs_diff(replayed) < measured)
+    };
+    let check_archive = |text: &str| Ok(text.replace(',', "").contains(&format!(" {} messages", totals.messages)));
+    let archive = scratch.path().join("otf2").display().to_string();
     let window = ["export", "--from", "20ms", "--to", "30ms", "-o", &timeline];
     // Each with whether the index is used. The median of those runs is one that finds it.
-    let tasks: [(&str, &[&str], &str, Check); 9] = [
+    let tasks: [(&str, &[&str], &str, Check); 12] = [
         ("report", &["report", "--json"], "off", &check_report),
         (ONE_CORE, &["report", "--json"], "off", &check_report),
         ("report, from the index", &["report", "--json"], "on", &check_report),
+        ("predict", &["predict", "--json"], "off", &check_replay),
+        ("predict, one change", &["predict", "--json", "--balance"], "off", &check_replay),
         ("check", &["check"], "off", &check_clean),
         ("check, from the index", &["check"], "on", &check_clean),
         ("export, every call", &["export", "--max-slices", "0", "-o", &timeline], "off", &check_full),
+        ("export, OTF2", &["export", "--format", "otf2", "-o", &archive], "off", &check_archive),
         ("export, default budget", &["export", "-o", &timeline], "off", &check_budget),
         ("export, 10 ms", &window, "off", &check_window),
         ("export, 10 ms, from the index", &window, "on", &check_window),

@@ -14,17 +14,17 @@ use crate::{median, output, workload};
 const RUNS: usize = 5;
 const ZOOMS: [&str; 4] = ["1", "0.5", "0.25", "0.1"];
 
-/// Each visit has a new server and a new browser, so its time includes reading the files.
-fn visit(commtrace: &Path, dir: &Path, place: &str, selector: &str, zooms: &[&str]) -> Result<Value> {
+/// Runs a browser's script on a page of a new server, so its times include reading the files. Gives the JSON that it prints.
+pub fn browse(commtrace: &Path, dir: &Path, index: &str, script: &str, place: &str, rest: &[&str]) -> Result<Value> {
     let mut server = Command::new(commtrace);
-    server.env("COMMTRACE_INDEX", "off");
+    server.env("COMMTRACE_INDEX", index);
     let mut server =
         server.args(["view", "--port", "0"]).arg(dir).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let mut url = String::new();
     BufReader::new(server.stdout.take().context("no output")?).read_line(&mut url)?;
     let mut browser = Command::new("node");
-    browser.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/viewing.mjs")).arg(format!("{}#{place}", url.trim()));
-    let figures = output(browser.arg(selector).args(zooms));
+    browser.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(script)).arg(format!("{}#{place}", url.trim()));
+    let figures = output(browser.args(rest));
     server.kill()?;
     server.wait()?;
     Ok(serde_json::from_str(&figures?)?)
@@ -47,7 +47,8 @@ pub fn run(commtrace: &Path) -> Result<()> {
         ("DAG of a dataset", &dataset, "page=graph", ".minimap", &ZOOMS),
         ("Summary of 4,096 ranks of 200 calls", &wide, "page=summary", ".heat-map canvas", &[]),
     ] {
-        let runs = (0..RUNS).map(|_| visit(commtrace, dir, place, selector, zooms)).collect::<Result<Vec<_>>>()?;
+        let visit = |_| browse(commtrace, dir, "off", "viewing.mjs", place, &[&[selector], zooms].concat());
+        let runs = (0..RUNS).map(visit).collect::<Result<Vec<_>>>()?;
         let text = runs[0]["text"].as_str().unwrap_or_default();
         let nodes = text.split_once(" nodes and").and_then(|(before, _)| before.split_whitespace().last());
         let count = nodes.and_then(|nodes| nodes.replace(',', "").parse::<u32>().ok());

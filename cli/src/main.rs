@@ -33,6 +33,7 @@ enum Verb {
     Check(verbs::check::Args),
     View(verbs::view::Args),
     Diff(verbs::diff::Args),
+    Predict(verbs::predict::Args),
     Jobs(verbs::jobs::Args),
     Prune(verbs::prune::Args),
     #[command(hide = true)]
@@ -64,6 +65,7 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
         Verb::Check(args) => verbs::check::run(args),
         Verb::View(args) => verbs::view::run(args),
         Verb::Diff(args) => verbs::diff::run(args),
+        Verb::Predict(args) => verbs::predict::run(args),
         Verb::Jobs(args) => verbs::jobs::run(args),
         Verb::Prune(args) => verbs::prune::run(args),
         Verb::JobsWorker => site::owners::serve(),

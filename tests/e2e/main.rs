@@ -14,6 +14,7 @@ mod install;
 mod launch;
 mod long;
 mod mpi;
+mod otf2;
 mod paths;
 mod perfetto_schema;
 mod reading;

@@ -13,9 +13,10 @@ import { chosenRanks } from './ranks';
 import { placeOfFinding, subjectQuery, type Subject } from './subject';
 import { SummaryView } from './summary/SummaryView';
 import { ThemeButton, useTheme, type Theme } from './theme';
+import { TimePage } from './time/TimePage';
 import { WindowMenu } from './WindowMenu';
 
-const PAGES = { overview: 'Overview', summary: 'Summary', graph: 'DAG' };
+const PAGES = { overview: 'Overview', summary: 'Summary', time: 'Time', graph: 'DAG' };
 type Page = keyof typeof PAGES;
 
 function Bar({ title, theme, children }: { title: string | undefined; theme: Theme; children: ComponentChildren }) {
@@ -52,11 +53,20 @@ function SummaryPage({ subject }: { subject: Subject }) {
   const isLive = () => subject.about.is_live;
   const summary = useLoaded('summary', subjectQuery(subject), isLive);
   const findings = useLoaded('findings', subjectQuery(subject), isLive);
+  // It takes a replay of its own, so it waits for the rest.
+  const hasSplit = typeof summary.value?.efficiency?.parallel === 'number' && summary.value.outcome === 'finished';
+  const prediction = useLoaded('prediction', hasSplit && findings.value ? subjectQuery(subject) : undefined);
   if (!summary.value) return <Pending loaded={summary} what="the summary" />;
   // The verdict on a job that did not finish is likely to be among the findings.
   if (!summary.value.complete && !findings.value) return <Pending loaded={findings} what="the findings" />;
   const placeOf: PlaceOf = (finding, index) => placeOfFinding(subject, finding, index);
-  return <SummaryView summary={summary.value} findings={findings} placeOf={placeOf} />;
+  return (
+    <SummaryView
+      summary={{ ...summary.value, prediction: prediction.value ?? null }}
+      findings={findings}
+      placeOf={placeOf}
+    />
+  );
 }
 
 export function App() {
@@ -72,7 +82,9 @@ export function App() {
   const ranks = useMemo(() => about.value && chosenRanks(place.ranks, about.value), [hosts, place.ranks]);
   const subject = name !== undefined && about.value && ranks ? { place, name, about: about.value, ranks } : undefined;
 
-  const pages = (Object.keys(PAGES) as Page[]).filter((it) => it !== 'summary' || about.value?.is_trace !== false);
+  const pages = (Object.keys(PAGES) as Page[]).filter(
+    (it) => it === 'overview' || it === 'graph' || about.value?.is_trace !== false,
+  );
   const isOpen = place.page === 'summary' || names.length === 1;
   const page = pages.find((it) => it === place.page) ?? (isOpen ? pages[1] : 'overview');
 
@@ -82,6 +94,7 @@ export function App() {
       return <Overview listing={listing.value} place={place} name={name} about={about} subject={subject} />;
     }
     if (!subject) return <Pending loaded={about} what={name} />;
+    if (page === 'time') return <TimePage key={name} subject={subject} />;
     return page === 'graph' ? <GraphPage subject={subject} theme={theme} /> : <SummaryPage subject={subject} />;
   }
 
@@ -100,7 +113,7 @@ export function App() {
         </span>
         {subject && page !== 'overview' && <Excerpt subject={subject} />}
         {subject?.about.is_trace && <WindowMenu subject={subject} />}
-        {subject?.about.is_trace && <PerfettoButtons key={name} subject={subject} />}
+        {subject?.about.is_trace && page !== 'time' && <PerfettoButtons key={name} subject={subject} />}
       </Bar>
       {content()}
     </>

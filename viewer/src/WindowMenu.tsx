@@ -36,7 +36,9 @@ function WindowForm({ subject, fault }: { subject: Subject; fault: string | unde
           Not applied: {refusal ?? fault}
         </p>
       )}
-      <p class="faint">Times since the job began, such as 2.5s or 300ms. They apply to the DAG and to Perfetto.</p>
+      <p class="faint">
+        Times since the job began, such as 2.5s or 300ms. They apply to the time view, the DAG and Perfetto.
+      </p>
     </form>
   );
 }

@@ -116,6 +116,63 @@ export interface TreeRow {
   cost_ns: number;
 }
 
+export interface Steps {
+  count: number;
+  site: string;
+  median_ns: number;
+  slowest: { step: number; time_ns: number; late_rank: number | null }[];
+  patterns: { kind: string; message: string }[];
+}
+
+export type Measure = 'waiting' | 'delay' | 'computing';
+
+export interface Calls {
+  calls: [row: number, beginNs: number, endNs: number, place: number][];
+  waits: [row: number, beginNs: number, endNs: number, cause: number][];
+  messages: [row: number, beginNs: number, endNs: number, sender: number, bytes: number][];
+  places: Record<number, [site: string, name: string]>;
+}
+
+/** One picture of the time view. Its times count from `begin_ns`. */
+export interface Frame {
+  begin_ns: number;
+  length_ns: number;
+  is_by_steps: boolean;
+  has_steps: boolean;
+  measure: Measure;
+  columns: {
+    begin_ns: number;
+    end_ns: number;
+    steps: { first: number; count: number; sum_ns: number; slowest: number; slowest_ns: number } | null;
+  }[];
+  rows: [ranks: [first: number, last: number], letters: string][];
+  /** What the highest letter stands for. */
+  most: number;
+  calls: Calls | null;
+  summary: {
+    split: Omit<RankTime, 'rank'>;
+    late_ranks: [rank: number, costNs: number][];
+    sites: { site: string; function: string; time_ns: number; waiting_ns: number; cost_ns: number }[] | null;
+  };
+}
+
+export interface Gain {
+  kind: 'root_cause' | 'balance' | 'ideal_network';
+  rank: number | null;
+  site: string | null;
+  function: string | null;
+  predicted_ns: number;
+}
+
+export interface Prediction {
+  measured_ns: number;
+  replayed_ns: number;
+  gains: Gain[];
+  latency_tolerance: { slowdown: number; added_ns: number | null }[];
+  latency_curve: { added_ns: number; predicted_ns: number }[];
+  doubts: string[];
+}
+
 export interface Summary {
   program: string;
   runtime: string;
@@ -129,8 +186,20 @@ export interface Summary {
   attempts: number;
   verdict: string;
   healthy: boolean;
-  efficiency: { parallel: number; load_balance: number; communication: number } | null;
+  efficiency: {
+    parallel: number;
+    load_balance: number;
+    communication: number;
+    serialisation: number | null;
+    transfer: number | null;
+  } | null;
   findings: Finding[];
+  steps: Steps | null;
+  /** For each of the slowest steps. */
+  step_causes: string[];
+  /** Only a page without a server has these two here. */
+  time: Frame | null;
+  prediction: Prediction | null;
   waiting_ns: number;
   root_causes: RootCause[];
   call_tree: TreeRow[];
@@ -162,7 +231,11 @@ export interface Label {
 export interface Loop {
   start: number;
   end: number;
+  /** The most iterations, and the fewest if they vary. */
   count: number | null;
+  least: number | null;
+  /** Over all the times that it was entered. */
+  totals: { entries: number; iterations: number; time_ns: number; is_main: boolean } | null;
   instructions: [number | null, number | null];
 }
 
@@ -190,6 +263,8 @@ export interface Columns {
   aliases: [number, string][];
   loops: Loop[];
   edges: number[];
+  partial: [edge: number, runs: number, of: number][];
+  optional: [node: number, iterations: number, of: number][];
   carried: [from: number, to: number, distance: number][];
   elsewhere: Caller[];
   cut_at_ns: number | null;
@@ -204,6 +279,8 @@ export interface Routes {
   summary: Summary;
   /** It fails unless the job has this time window. */
   window: true;
+  time: Frame;
+  prediction: Prediction;
   graph: Columns;
   /** A node's record as JSON text, in which no large integer is rounded. */
   node: string;

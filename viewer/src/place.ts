@@ -10,6 +10,13 @@ export interface Place {
   ranks?: string;
   from?: string;
   to?: string;
+  /** The time view's first and last rank, its axis if that is `time`, and what its colours show. */
+  rows?: string;
+  axis?: string;
+  measure?: string;
+  /** The start of a loop and the number of its iterations, and the one that is shown alone. */
+  loop?: string;
+  iteration?: string;
   layer?: string;
   unfolded?: string;
   node?: string;
@@ -27,7 +34,11 @@ export interface Place {
 }
 
 /** What a graph of other calls makes meaningless. */
-export const OTHER_GRAPH: Place = { node: undefined, at: undefined };
+export const OTHER_GRAPH: Place = { node: undefined, at: undefined, loop: undefined, iteration: undefined };
+
+export function windowOf(fromNs: number, toNs: number): Place {
+  return { ...OTHER_GRAPH, from: `${(fromNs / 1e9).toFixed(9)}s`, to: `${(toNs / 1e9).toFixed(9)}s` };
+}
 
 const CHANGE = 'placechange';
 

@@ -23,9 +23,9 @@ export function isGraphWhole({ about }: Subject): boolean {
 }
 
 export function graphQuery(subject: Subject): Query {
-  const { from, to, layer, unfolded } = subject.place;
+  const { from, to, layer, unfolded, loop, iteration } = subject.place;
   const ranks = isGraphWhole(subject) ? undefined : formatRanks(subject.ranks);
-  return { ...subjectQuery(subject), ranks, from, to, layer, unfolded };
+  return { ...subjectQuery(subject), ranks, from, to, layer, unfolded, loop: loop?.split(',')[0], iteration };
 }
 
 export function withRanks(subject: Subject, ranks: Iterable<number>): Place {

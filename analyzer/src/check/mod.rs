@@ -53,8 +53,8 @@ pub(crate) fn is_over(job: &Job) -> bool {
 }
 
 /// `None` unless the job is running, and a later reading could go on from this one.
-pub(crate) fn resumption<'a>(job: &'a Job, name: &'static str) -> Option<Resumption<'a>> {
-    (!may_be_indexed(job)).then(|| Resumption::of(job, name))?
+pub(crate) fn resumption<'a>(job: &'a Job, name: &'static str, settings: u64) -> Option<Resumption<'a>> {
+    (!may_be_indexed(job)).then(|| Resumption::of(job, name, settings))?
 }
 
 fn inspect<T>(
@@ -111,7 +111,7 @@ impl Check {
     }
 
     fn work_out(job: &Job, depth: Depth, progress: Progress) -> Self {
-        let (mut collectives, mut resumption) = (CollectiveChecker::new(job), resumption(job, "check-so-far"));
+        let (mut collectives, mut resumption) = (CollectiveChecker::new(job), resumption(job, "check-so-far", 0));
         let (state, team) = (resumption.as_mut().and_then(|it| it.state.take()), Team::default());
         let mut input = state.as_deref();
         input.iter_mut().try_for_each(|input| collectives.restore(input)).expect(saved::RESTORES);

@@ -1,10 +1,12 @@
-//! Exports a job: as a timeline, a task graph, tables, the viewer's pages or one packed file.
+//! Exports a job: as a timeline, a task graph, tables, OTF2, the viewer's pages or one packed file.
 
 pub(crate) mod insight;
+pub mod otf2;
 mod pack;
 pub mod page;
 pub mod parquet;
 mod perfetto;
+mod staging;
 
 use std::{fs::File, io, path::Path};
 

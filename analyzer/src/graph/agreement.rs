@@ -2,7 +2,7 @@
 //!
 //! Each thread is first folded on its own. Then a call whose runs have different partners is split by partner, and its
 //! thread is folded again. Threads are visited forwards and backwards, so that one sweep carries a split along a whole
-//! chain of ranks.
+//! chain of ranks. Where that hides the job's steps or leaves many more nodes, the threads are folded by their structure instead.
 
 use std::{borrow::Cow, hash::BuildHasher};
 
@@ -12,16 +12,20 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     NodeId,
     outline::{Calls, Outline, Thread},
-    repeats::{Step, find_loops},
+    program::{Event, Program},
+    repeats::find_loops,
+    structure::fold_by_structure,
 };
 
 /// What still disagrees after these is told by the edges' pairings.
 const MAX_SWEEPS: usize = 12;
+/// A thread with no more calls and loops than this can be read as it is.
+const FEW_STEPS: usize = 32;
 const LEFT_OUT: u32 = u32::MAX;
 
 struct ThreadLoops<'a> {
     thread: &'a Thread,
-    steps: Vec<Step>,
+    program: Program,
     symbols: Cow<'a, [u32]>,
     ages: Vec<u32>,
 }
@@ -42,14 +46,26 @@ struct Places<'a> {
 
 pub(crate) struct Folding {
     /// By thread.
-    pub steps: Vec<Vec<Step>>,
+    pub programs: Vec<Program>,
+    pub is_by_structure: bool,
     by_call: Vec<[u32; 2]>,
+}
+
+fn exact_loops(symbols: &[u32], ages: &[u32]) -> Program {
+    Program { steps: find_loops(symbols, ages), ..Program::default() }
+}
+
+/// Whether loops of the program, between them, run once for each of the thread's steps. One that a message carries loses a few.
+fn shows_steps(thread: &Thread, program: &Program) -> bool {
+    let totals = program.iterations();
+    let has_loop = |steps: u64| totals.iter().any(|it| it.abs_diff(steps) <= 2);
+    has_loop(thread.steps()) || thread.main_loops.iter().all(|it| has_loop(it.bounds.len() as u64 - 1))
 }
 
 impl<'a> ThreadLoops<'a> {
     fn of(thread @ Thread { symbols, .. }: &'a Thread) -> Self {
         let ages = Vec::from_iter(0..=symbols.iter().copied().max().unwrap_or(0));
-        Self { thread, steps: find_loops(symbols, &ages), symbols: Cow::Borrowed(symbols), ages }
+        Self { thread, program: exact_loops(symbols, &ages), symbols: Cow::Borrowed(symbols), ages }
     }
 }
 
@@ -57,7 +73,7 @@ impl Folding {
     pub(crate) fn of(outline: &Outline) -> Self {
         let mut places = Places { calls: &outline.calls, by_call: vec![[LEFT_OUT, 0]; outline.calls.count()] };
         let mut threads: Vec<_> = outline.threads.par_iter().map(ThreadLoops::of).collect();
-        threads.iter().for_each(|thread| places.place(thread));
+        threads.iter().for_each(|it| places.place(it.thread, &it.program));
         for sweep in 0..MAX_SWEEPS {
             let (count, mut has_changed) = (threads.len(), false);
             for index in 0..count {
@@ -68,11 +84,24 @@ impl Folding {
                 break;
             }
         }
-        Self { steps: threads.into_iter().map(|thread| thread.steps).collect(), by_call: places.by_call }
-    }
-
-    pub(crate) fn is_first_run(&self, call: u32) -> bool {
-        self.by_call[call as usize][0] == call
+        let exact = Vec::from_iter(threads.into_iter().map(|it| it.program));
+        let size = |programs: &[Program]| programs.iter().map(|it| it.steps.len()).sum::<usize>();
+        let hides_steps = !outline.threads.iter().zip(&exact).all(|(thread, program)| shows_steps(thread, program));
+        let structured = (hides_steps || size(&exact) > FEW_STEPS * exact.len())
+            .then(|| Vec::from_par_iter(outline.threads.par_iter().map(fold_by_structure)))
+            .filter(|it| {
+                if hides_steps {
+                    size(it) <= size(&exact) + FEW_STEPS * exact.len()
+                } else {
+                    2 * size(it) <= size(&exact)
+                }
+            });
+        outline
+            .threads
+            .iter()
+            .zip(structured.iter().flatten())
+            .for_each(|(thread, program)| places.place(thread, program));
+        Self { is_by_structure: structured.is_some(), programs: structured.unwrap_or(exact), by_call: places.by_call }
     }
 
     /// For each call, what `of_first` says of its first run, and its number among the runs.
@@ -94,25 +123,17 @@ impl Places<'_> {
         Place { first: self.calls.nodes_of(first).start + offset, run, runs }
     }
 
-    fn place(&mut self, ThreadLoops { thread, steps, .. }: &ThreadLoops) {
-        let mut firsts = vec![None; steps.len()];
-        // Each open loop's first step, and how many of its iterations are left.
-        let (mut open, mut at, mut calls) = (Vec::<(usize, u32)>::new(), 0, thread.calls.iter());
-        while let Some(step) = steps.get(at) {
-            match (step, open.last_mut()) {
-                (&Step::Open(count), _) => open.push((at, count)),
-                (Step::Close, Some((first, left @ 2..))) => (at, *left) = (*first, *left - 1),
-                (Step::Close, _) => _ = open.pop(),
-                (Step::Item, _) => {
-                    let Some(&call) = calls.next() else { return };
-                    let first = *firsts[at].get_or_insert(call);
-                    self.by_call[call as usize] =
-                        [first, if first == call { 0 } else { self.by_call[first as usize][1] }];
-                    self.by_call[first as usize][1] += 1;
-                }
+    fn place(&mut self, thread: &Thread, program: &Program) {
+        let (mut firsts, mut calls) = (vec![None; program.steps.len()], thread.calls.iter());
+        program.run(|event| {
+            if let Event::Item(at) = event
+                && let Some(&call) = calls.next()
+            {
+                let first = *firsts[at].get_or_insert(call);
+                self.by_call[call as usize] = [first, if first == call { 0 } else { self.by_call[first as usize][1] }];
+                self.by_call[first as usize][1] += 1;
             }
-            at += 1;
-        }
+        });
     }
 
     /// False if the thread agrees already.
@@ -138,8 +159,8 @@ impl Places<'_> {
                 ages.len() as u32 - 1
             });
         }
-        (loops.steps, loops.ages) = (find_loops(&loops.symbols, &ages), ages);
-        self.place(loops);
+        (loops.program, loops.ages) = (exact_loops(&loops.symbols, &ages), ages);
+        self.place(loops.thread, &loops.program);
         true
     }
 

@@ -49,7 +49,7 @@ impl Joined for Graph {
 
 pub(crate) fn build(extract: &Extract, progress: Progress) -> Result<Unfolded, Error> {
     let mut replayed = replay(extract.job, progress, |member| extract.tasks(member), || extract.messages());
-    let cut = extract.conclude(&replayed.observers)?;
+    let cut = extract.conclude(replayed.observers.iter())?;
     let ranks = replayed.observers.into_iter().map(Tasks::take_all).collect();
     let mut unfolded =
         assemble(extract.job, ranks, replayed.sinks.iter_mut().map(|it| &mut it.pairs).collect(), Span::ALL);

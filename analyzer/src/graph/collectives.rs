@@ -45,6 +45,8 @@ pub(crate) struct Plan {
     pub group: GroupId,
     pub flow: Flow,
     pub bytes: u64,
+    /// In the group, if it has one that is a rank.
+    pub root: Option<i64>,
     is_root: bool,
     reduces: bool,
     slices: [Option<Slice>; 2],
@@ -107,7 +109,8 @@ impl Plan {
         };
         let mut slices = slices(layout, call, sides, is_root, reduces);
         slices[1] = collects.map(|(output, _)| output.unknown().slice(List::Destination, 0)).or(slices[1]);
-        Self { group: id, flow, bytes: given.max(gotten), is_root, reduces, slices }
+        let root = Some(root).filter(|_| matches!(pattern, Pattern::OneToAll | Pattern::AllToOne));
+        Self { group: id, flow, bytes: given.max(gotten), root, is_root, reduces, slices }
     }
 
     /// Its nodes in their order. `is_lowest` says that no lower rank of the group is in the graph.

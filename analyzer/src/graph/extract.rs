@@ -24,6 +24,8 @@ pub(crate) struct Extract<'a> {
     layer: Option<Layer>,
     layers: Layers,
     window: Span,
+    spans: &'a [Span],
+    pub keeps_iterations: bool,
     /// Each group's lowest rank in the graph.
     lowest: FxHashMap<GroupIndex, Rank>,
     /// By rank: whether it is chosen, its share of the nodes, and the time of its first call beyond that.
@@ -72,11 +74,13 @@ impl<'a> Extract<'a> {
             shares[member.rank.0 as usize] = share.min(super::MAX_NODES_OF_RANK);
         }
         let stops = (0..job.size).map(|_| AtomicI64::new(i64::MAX)).collect();
-        Ok(Self { job, region: options.region, layer: options.layer, layers, window, lowest, chosen, shares, stops })
+        let Options { region, layer, spans, keeps_iterations, .. } = *options;
+        Ok(Self { job, region, layer, layers, window, spans, keeps_iterations, lowest, chosen, shares, stops })
     }
 
     pub(crate) fn tasks(&'a self, member: &'a Member) -> Tasks<'a> {
-        let (&Self { region, layer, window, .. }, rank) = (self, member.rank.0 as usize);
+        let (&Self { region, layer, .. }, rank) = (self, member.rank.0 as usize);
+        let window = self.spans.get(rank).copied().unwrap_or(self.window);
         let (is_chosen, max_nodes, stopped_at) = (self.chosen[rank], self.shares[rank], &self.stops[rank]);
         Tasks::new(self.job, member, Scope { is_chosen, window, region, layer, max_nodes, stopped_at }, &self.lowest)
     }
@@ -85,10 +89,15 @@ impl<'a> Extract<'a> {
         Messages { extract: self, pairs: Vec::new() }
     }
 
+    /// As far as its calls have had space.
+    pub(crate) fn window_of(&self, rank: Rank) -> Span {
+        Span { end: self.window.end.min(Nanos(self.stops[rank.0 as usize].load(Ordering::Relaxed))), ..self.window }
+    }
+
     /// After a replay: the time from which some rank's calls are left out for want of room.
-    pub(crate) fn conclude(&self, ranks: &[Tasks]) -> Result<Option<Nanos>, Error> {
+    pub(crate) fn conclude<'t>(&self, mut ranks: impl Iterator<Item = &'t Tasks<'t>>) -> Result<Option<Nanos>, Error> {
         self.job.sources.store();
-        if let Some(region) = self.region.filter(|_| !ranks.iter().any(|tasks| tasks.has_seen_region)) {
+        if let Some(region) = self.region.filter(|_| !ranks.any(|tasks| tasks.has_seen_region)) {
             let why = format!("the trace has no region named {region:?}; `commtrace report` lists its regions");
             return Err(Error::EmptySelection(why));
         }

@@ -6,12 +6,12 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Carried, Edge, EdgeKind, Graph, Label, Loop, Node, NodeId, Pairing, Strength,
+    Carried, Edge, EdgeKind, Graph, Iterations, Label, Loop, LoopTotals, Node, NodeId, Pairing, Strength,
     agreement::Folding,
     extract::Extract,
     outline::{Calls, Outline, Thread},
     positions,
-    repeats::Step,
+    program::{Event, Program, Step, iteration_of},
     sums::{FoldedEdges, NO_NODE, Placement, RunPairs, Sums},
     task,
 };
@@ -32,6 +32,8 @@ struct Folder {
     /// The nodes that lie off their threads' locations.
     in_flight: Vec<NodeId>,
     boundaries: [Arc<Label>; 2],
+    iterations: Iterations,
+    is_by_structure: bool,
 }
 
 struct Candidate {
@@ -39,24 +41,74 @@ struct Candidate {
     strength: Strength,
 }
 
-fn first_runs<'a>(thread: &'a Thread, folding: &'a Folding) -> impl Iterator<Item = u32> {
-    thread.calls.iter().copied().filter(|&call| folding.is_first_run(call))
+/// What one step of a thread's program came to, over all its runs.
+#[derive(Clone, Default)]
+struct Outcome {
+    first_call: Option<u32>,
+    /// The rest is of a loop.
+    span: Option<Span>,
+    totals: LoopTotals,
+    iterations: Vec<Span>,
 }
 
-/// When each node of the folded graph first begins. A loop's start goes with the call after it, and its end with the one before.
+/// By step.
+fn outcomes(thread: &Thread, program: &Program, calls: &Calls, keeps_iterations: bool) -> Vec<Outcome> {
+    let (mut outcomes, mut next) = (vec![Outcome::default(); program.steps.len()], 0);
+    // By loop, the place of its entry's first call, and how many of its iterations have begun where a step does.
+    let (mut entered, mut at_steps) = (vec![None; program.steps.len()], vec![0; program.steps.len()]);
+    let steps = Vec::from_iter(thread.main_loops.iter().flat_map(|it| &it.bounds).copied());
+    let span_of = |at: usize| thread.calls.get(at).map(|&call| calls.span(call)).unwrap_or_default();
+    program.run(|event| {
+        let (Event::Item(at) | Event::Iteration(at) | Event::Exit(at)) = event;
+        let outcome = &mut outcomes[at];
+        if !matches!(event, Event::Exit(_)) {
+            outcome.first_call = outcome.first_call.or(thread.calls.get(next).copied());
+        }
+        if let Some(last) = outcome.iterations.last_mut().filter(|_| entered[at].is_some()) {
+            last.end = span_of(next - 1).end;
+        }
+        match event {
+            Event::Item(_) => next += 1,
+            Event::Iteration(_) => {
+                entered[at].get_or_insert(next);
+                outcome.totals.iterations += 1;
+                at_steps[at] += u64::from(steps.binary_search(&(next as u32)).is_ok());
+                outcome.iterations.extend(keeps_iterations.then(|| span_of(next)));
+            }
+            Event::Exit(_) => {
+                let span = Span { begin: span_of(entered[at].take().unwrap_or(0)).begin, end: span_of(next - 1).end };
+                outcome.span.get_or_insert(span).extend(span);
+                (outcome.totals.entries, outcome.totals.time_ns) =
+                    (outcome.totals.entries + 1, outcome.totals.time_ns + span.length());
+            }
+        }
+    });
+    // The innermost loop whose iterations all begin steps, or else one that has as many.
+    let (ends, mut until) = (program.ends(), 0);
+    let is_like_steps = |at: usize| {
+        let iterations = outcomes[at].totals.iterations;
+        iterations > 1 && (at_steps[at] == iterations || iterations.abs_diff(thread.steps()) <= 2 && thread.steps() > 0)
+    };
+    let mains = Vec::from_iter((0..outcomes.len()).filter(|&at| is_like_steps(at)));
+    for &at in &mains {
+        let has_more = |&inner: &usize| {
+            inner > at && inner < ends[at] && outcomes[inner].totals.iterations > outcomes[at].totals.iterations
+        };
+        if at >= until && !mains.iter().any(has_more) {
+            (outcomes[at].totals.is_main, until) = (true, ends[at]);
+        }
+    }
+    outcomes
+}
+
+/// When each node of the folded graph first begins.
 pub(crate) fn times_of_nodes(outline: &Outline, folding: &Folding) -> Vec<Nanos> {
     let (mut times, calls) = (Vec::new(), &outline.calls);
-    for (thread, steps) in outline.threads.iter().zip(&folding.steps) {
-        let (mut firsts, mut starts) = (first_runs(thread, folding), 0);
-        for step in steps {
-            match step {
-                Step::Open(_) => starts += 1,
-                Step::Close => times.extend(times.last().copied()),
-                Step::Item => firsts.next().into_iter().for_each(|call| {
-                    let count = std::mem::take(&mut starts) + calls.nodes_of(call).len();
-                    times.extend(std::iter::repeat_n(calls.begins[call as usize], count));
-                }),
-            }
+    for (thread, program) in outline.threads.iter().zip(&folding.programs) {
+        for (step, outcome) in program.steps.iter().zip(outcomes(thread, program, calls, false)) {
+            let Some(call) = outcome.first_call else { continue };
+            let count = if *step == Step::Item { calls.nodes_of(call).len() } else { 2 };
+            times.extend(std::iter::repeat_n(calls.begins[call as usize], count));
         }
     }
     times
@@ -67,7 +119,7 @@ pub(crate) fn fold(
     mut outline: Outline,
     folding: Folding,
     progress: Progress,
-) -> Result<Graph, Error> {
+) -> Result<(Graph, Iterations), Error> {
     let mut folder = Folder {
         graph: Graph { ranks: extract.job.size, locations: std::mem::take(&mut outline.locations), ..Graph::default() },
         first_runs: Vec::new(),
@@ -75,26 +127,34 @@ pub(crate) fn fold(
         in_flight: Vec::new(),
         boundaries: [task::START, task::END]
             .map(|task| Arc::new(Label { task: task.into(), is_own: true, ..Label::default() })),
+        iterations: Iterations::default(),
+        is_by_structure: folding.is_by_structure,
     };
     let (mut folded_ids, mut ties) = (FxHashMap::default(), Vec::new());
-    for (thread, steps) in std::mem::take(&mut outline.threads).into_iter().zip(&folding.steps) {
-        folder.add_thread(thread.location, steps, first_runs(&thread, &folding), &outline.calls, &mut folded_ids);
+    for (thread, program) in std::mem::take(&mut outline.threads).into_iter().zip(&folding.programs) {
+        let outcomes = outcomes(&thread, program, &outline.calls, extract.keeps_iterations);
+        folder.add_thread(thread.location, program, outcomes, &outline.calls, &mut folded_ids);
         ties.push(thread.ties);
     }
+    let callers = FxHashMap::from_iter(folding.programs.iter().flat_map(|it| it.callers.clone()));
     let runs = folding.into_runs(|first| first.map_or(NO_NODE, |call| folded_ids[&call]));
     let placement = Placement { calls: &outline.calls, runs };
     let Sums { mut nodes, sums, edges, .. } = Sums::read(extract, &outline, ties, &placement, progress)?;
     for ((id, node), first) in (0..).zip(&mut folder.graph.nodes).zip(&folder.first_runs) {
         let Some(first) = first else { continue };
-        *node = Node { in_loop: node.in_loop, ..nodes.remove(first).ok_or(Error::Changed)? };
+        let blank = std::mem::replace(node, nodes.remove(first).ok_or(Error::Changed)?);
+        node.in_loop = blank.in_loop;
+        if let Some(callers) = callers.get(&outline.calls.locate(*first).0) {
+            Arc::make_mut(&mut node.label).callers = Some(callers.clone());
+        }
+        blank.rare.into_iter().for_each(|it| node.rare_mut().per_iteration = it.per_iteration);
         sums.get(&id).inspect(|sum| sum.apply_to(node));
     }
     folder.join_threads();
-    folder.time_loops();
     let candidates = folder.candidates(edges, &outline.calls);
     folder.tag_wildcards(&candidates);
     folder.add_edges(candidates);
-    Ok(folder.graph)
+    Ok((folder.graph, folder.iterations))
 }
 
 impl Folder {
@@ -102,13 +162,13 @@ impl Folder {
     fn add_thread(
         &mut self,
         location: u32,
-        steps: &[Step],
-        mut firsts: impl Iterator<Item = u32>,
+        program: &Program,
+        outcomes: Vec<Outcome>,
         calls: &Calls,
         folded_ids: &mut FxHashMap<u32, NodeId>,
     ) {
         let (mut open, first) = (Vec::<NodeId>::new(), self.graph.nodes.len() as NodeId);
-        for (instruction, step) in (0..).zip(steps) {
+        for ((instruction, step), outcome) in (0..).zip(&program.steps).zip(outcomes) {
             let (in_loop, added) = (open.last().copied(), self.graph.nodes.len() as NodeId);
             let boundary = |label: &Arc<Label>| Node { label: label.clone(), location, in_loop, ..Node::default() };
             match *step {
@@ -116,11 +176,15 @@ impl Folder {
                     let (mut start, instructions) = (boundary(&self.boundaries[0]), [Some(instruction); 2]);
                     start.rare_mut().starts_loop =
                         Some(Loop { end: 0, count: Some(count.into()), expansion: Some(1), instructions });
+                    (start.span, start.rare_mut().loop_totals) =
+                        (outcome.span.unwrap_or_default(), Some(outcome.totals));
+                    self.iterations.extend((!outcome.iterations.is_empty()).then_some((added, outcome.iterations)));
                     self.graph.nodes.push(start);
                     open.push(added);
                 }
                 Step::Close => {
-                    self.graph.nodes.push(boundary(&self.boundaries[1]));
+                    let span = in_loop.map(|start| self.graph.node(start).span).unwrap_or_default();
+                    self.graph.nodes.push(Node { span, ..boundary(&self.boundaries[1]) });
                     if let Some(it) =
                         open.pop().and_then(|start| self.graph.node_mut(start).rare_mut().starts_loop.as_mut())
                     {
@@ -128,13 +192,16 @@ impl Folder {
                     }
                 }
                 Step::Item => {
-                    let Some(call) = firsts.next() else { continue };
+                    let Some(call) = outcome.first_call else { continue };
                     folded_ids.insert(call, added);
                     self.first_runs.extend(calls.nodes_of(call).map(Some));
                     self.graph.nodes.resize(self.first_runs.len(), boundary(&self.boundaries[0]));
                 }
             }
             self.first_runs.resize(self.graph.nodes.len(), None);
+            if let Some(counts) = program.varying.get(&(instruction as usize)) {
+                self.graph.node_mut(added).rare_mut().per_iteration = counts.clone();
+            }
         }
         self.threads.push((location, first..self.graph.nodes.len() as NodeId));
     }
@@ -167,23 +234,19 @@ impl Folder {
         }
     }
 
-    fn time_loops(&mut self) {
-        // From the last, so that an inner loop has its span before the outer one asks.
-        for start in (0..self.graph.nodes.len()).rev() {
-            let Some(end) = self.graph.nodes[start].starts_loop().map(|it| it.end as usize) else { continue };
-            let body = &self.graph.nodes[start + 1..end];
-            let last = body.iter().rfind(|node| node.location == body[0].location).unwrap_or(&body[0]);
-            let span = Span { begin: body[0].span.begin, end: last.span.end };
-            (self.graph.nodes[start].span, self.graph.nodes[end].span) = (span, span);
-        }
-    }
-
-    /// The iterations of the loops around a node, from the outermost in.
-    fn loop_counts(&self, id: NodeId) -> Vec<u64> {
-        let mut counts: Vec<_> =
-            self.graph.loops_around(id).filter_map(|it| self.graph.node(it).starts_loop()?.count).collect();
-        counts.reverse();
-        counts
+    /// For each loop around a node, from the outermost in: its iterations in all, and the one that has this run of the node.
+    fn iterations_around(&self, id: NodeId, mut run: u64) -> Vec<[u64; 2]> {
+        let mut inner = (0..=id).rfind(|&it| self.graph.node(it).opens_call).unwrap_or(id);
+        let of_loop = |start: NodeId| {
+            let (rare, count) =
+                (self.graph.node(inner).rare.as_ref(), self.graph.node(inner).starts_loop().and_then(|it| it.count));
+            let varying = rare.map(|it| &it.per_iteration).filter(|it| !it.is_empty());
+            (run, inner) = (varying.map_or(run / count.unwrap_or(1), |counts| iteration_of(counts, run)), start);
+            [self.graph.node(start).rare.as_ref().and_then(|it| it.loop_totals).map_or(0, |it| it.iterations), run]
+        };
+        let mut iterations = Vec::from_iter(self.graph.loops_around(id).map(of_loop));
+        iterations.reverse();
+        iterations
     }
 
     /// How many iterations of the loops that two nodes have in common lie between these runs of theirs.
@@ -191,22 +254,23 @@ impl Folder {
         if runs[1] == 0 {
             return 0;
         }
-        let counts = ends.map(|end| self.loop_counts(end));
-        let totals = counts.each_ref().map(|counts| counts.iter().product::<u64>());
-        let shared = counts[0].iter().zip(&counts[1]).take_while(|(from, to)| from == to).map(|(count, _)| count);
-        let iterations = if totals[0] == totals[1] { totals[0] } else { shared.product() };
-        let [from, to] = [0, 1].map(|end| u64::from(runs[end]) / (totals[end] / iterations));
-        to.saturating_sub(from)
+        let [from, to] = [0, 1].map(|end| self.iterations_around(ends[end], runs[end].into()));
+        let in_step = |(from, to): &(&[u64; 2], &[u64; 2])| from[0] == to[0];
+        let innermost = from.last().zip(to.last()).filter(in_step);
+        let shared = innermost.or_else(|| from.iter().zip(&to).take_while(in_step).last());
+        shared.map_or(0, |(from, to)| to[1].saturating_sub(from[1]))
     }
 
     /// Of an edge between two first runs. A rank's calls are in an order that has no cycle.
     fn strength(&self, ends: [NodeId; 2], calls: &Calls) -> Strength {
         let [from, to] = ends.map(|end| self.first_runs[end as usize].map(|run| calls.order_of(run)));
-        if from < to && self.graph.rank_of(ends[0]) == self.graph.rank_of(ends[1]) {
-            Strength::Certain
-        } else {
-            Strength::Remote
-        }
+        // An optional part may have its first run after those of the calls that follow it.
+        let is_in_order = match self.is_by_structure {
+            true => (ends[0] + 1..self.threads[self.threads.partition_point(|it| it.1.end <= ends[0])].1.end)
+                .contains(&ends[1]),
+            false => from < to && self.graph.rank_of(ends[0]) == self.graph.rank_of(ends[1]),
+        };
+        if is_in_order { Strength::Certain } else { Strength::Remote }
     }
 
     fn candidates(&self, mut edges: FoldedEdges, calls: &Calls) -> Vec<Candidate> {

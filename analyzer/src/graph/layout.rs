@@ -1,11 +1,14 @@
 //! Gives each node a column, as far left as its dependencies allow.
 //!
 //! A message's sending end waits until its receiving end can be placed too, so that they line up. When all that is left
-//! waits like that, as in an exchange where both send first, those messages go ahead, and slant.
+//! waits like that, as in an exchange where both send first, those messages go ahead, and slant. So does a message whose
+//! receiver first sends one of its own at the same moment, or a row of neighbours would become a staircase.
 
-use std::collections::VecDeque;
+use std::{cell::LazyCell, collections::VecDeque};
 
-use super::{Cell, EdgeKind, Graph, NodeId, Successors, task};
+use rustc_hash::FxHashMap;
+
+use super::{Cell, Edge, EdgeKind, Graph, NodeId, Successors, task};
 
 const NONE: NodeId = NodeId::MAX;
 
@@ -36,14 +39,21 @@ struct Row {
 
 /// The graph has no cycle, also where each node comes before the end of its loop.
 pub(crate) fn lay_out(graph: &mut Graph) {
-    let cells = place(graph);
+    let sends_first = |edge: &&Edge| {
+        let [from, to] = [edge.from, edge.to].map(|it| graph.node(it));
+        edge.kind == EdgeKind::LocationOrder && from.label.task == task::RECORD && to.label.task == task::WAIT
+    };
+    let sends_before = FxHashMap::from_iter(graph.edges.iter().filter(sends_first).map(|edge| (edge.to, edge.from)));
+    let earliest = LazyCell::new(|| place(graph, |_| false));
+    let column = |id: NodeId| earliest[id as usize].column;
+    let cells = place(graph, |edge| sends_before.get(&edge.to).is_none_or(|&own| column(own) < column(edge.from)));
     for edge in graph.edges.iter_mut().filter(|edge| edge.kind == EdgeKind::Notify) {
         edge.is_aligned = cells[edge.from as usize].column == cells[edge.to as usize].column;
     }
     graph.cells = cells;
 }
 
-fn place(graph: &Graph) -> Vec<Cell> {
+fn place(graph: &Graph, may_line_up: impl Fn(&Edge) -> bool) -> Vec<Cell> {
     let count = graph.nodes.len();
     let boxing: Vec<_> = (0..count as NodeId).filter_map(|id| Some((id, graph.end_of_loop_around(id)?, 0))).collect();
     let edges = graph.edges.iter().map(|edge| (edge.from, edge.to, u32::from(edge.kind != EdgeKind::Notify)));
@@ -52,7 +62,7 @@ fn place(graph: &Graph) -> Vec<Cell> {
     let new = |location| Placing { location, pending: 0, earliest: 0, partner: NONE, phase: Phase::Free };
     let mut nodes: Vec<_> = graph.nodes.iter().map(|node| new(node.location)).collect();
     successors.all().iter().for_each(|&(to, _)| nodes[to as usize].pending += 1);
-    for edge in graph.edges.iter().filter(|edge| edge.kind == EdgeKind::Notify) {
+    for edge in graph.edges.iter().filter(|edge| edge.kind == EdgeKind::Notify && may_line_up(edge)) {
         if let Ok([from, to]) = nodes.get_disjoint_mut([edge.from as usize, edge.to as usize])
             && (from.partner, to.partner) == (NONE, NONE)
             && from.location != to.location

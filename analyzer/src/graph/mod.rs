@@ -7,6 +7,7 @@ mod collectives;
 mod epochs;
 mod extract;
 mod fold;
+mod helpers;
 mod hints;
 mod labels;
 mod layout;
@@ -20,10 +21,12 @@ mod operations;
 mod order;
 mod outline;
 mod pairing;
+mod program;
 mod repeats;
 mod segments;
 pub(crate) mod shmem;
 mod streams;
+mod structure;
 mod sums;
 mod tasks;
 
@@ -40,19 +43,20 @@ use links::Omissions;
 use locations::{Cursor, Locations, Owner};
 pub use memory::{Buffer, Stride, UNKNOWN_HOLES};
 pub use model::{
-    Carried, Cell, Edge, EdgeKind, Extras, Graph, Label, List, Location, Loop, Memory, Name, Node, NodeId, Rare,
-    RareOfEdge, Runs, Slice, State, task,
+    Carried, Cell, Edge, EdgeKind, Extras, Graph, Label, List, Location, Loop, LoopTotals, Memory, Name, Node, NodeId,
+    Rare, RareOfEdge, Runs, Slice, State, task,
 };
 pub(crate) use names::{BUFFER_PREFIX, UNKNOWN_MEMORY, WINDOW_PREFIX, memory_name, node_name};
 pub use order::{Strength, Successors, positions};
 pub(crate) use order::{components, node_on_cycle};
 use outline::Outline;
 pub use pairing::Pairing;
+pub use program::PerIteration;
 pub(crate) use segments::{Segment, read_segments};
 
 use crate::{
     error::Error,
-    job::{Job, Nanos, Progress, Window},
+    job::{Job, Nanos, Progress, Span, Window},
     ops::Rules,
 };
 
@@ -74,7 +78,30 @@ pub struct Options<'a> {
     pub max_nodes: Option<u64>,
     /// How far the trace is read before folding, if that is to be less than the budget allows.
     pub max_tasks: Option<u64>,
+    /// By rank, a time that stands in place of the window. It may be empty.
+    pub spans: &'a [Span],
+    pub keeps_iterations: bool,
 }
+
+impl Default for Options<'_> {
+    /// The whole job, folded.
+    fn default() -> Self {
+        Self {
+            ranks: &|_| true,
+            window: Window::Between(None, None),
+            region: None,
+            layer: None,
+            folds: true,
+            max_nodes: None,
+            max_tasks: None,
+            spans: &[],
+            keeps_iterations: false,
+        }
+    }
+}
+
+/// By the start of their loop, from each one's first call to its last.
+pub type Iterations = rustc_hash::FxHashMap<NodeId, Vec<Span>>;
 
 pub struct TaskGraph {
     pub graph: Graph,
@@ -84,6 +111,8 @@ pub struct TaskGraph {
     pub cut: Option<Duration>,
     /// Sentences about what it leaves out.
     pub notes: Vec<String>,
+    /// Empty unless they are to be kept.
+    pub iterations: Iterations,
 }
 
 impl TaskGraph {
@@ -92,7 +121,7 @@ impl TaskGraph {
         let allowance =
             (budget * if options.folds { FOLDING_ALLOWANCE } else { 4 }).min(options.max_tasks.unwrap_or(u64::MAX));
         let extract = Extract::new(job, options, allowance.clamp(1 << 20, MAX_NODES) as usize)?;
-        let Built { mut graph, tasks, cut, omissions } =
+        let Built { mut graph, tasks, cut, omissions, iterations } =
             if options.folds { folded } else { unfolded }(&extract, budget as usize, progress)?;
         if tasks == 0 {
             return Err(Error::EmptySelection(match cut {
@@ -133,7 +162,7 @@ impl TaskGraph {
         graph.number_notifies();
         memory::compact(&mut graph);
         lay_out(&mut graph);
-        Ok(Self { graph, tasks, cut: cut.map(|time| Duration::from_nanos(time.since(Nanos(0)))), notes })
+        Ok(Self { graph, tasks, cut: cut.map(|time| Duration::from_nanos(time.since(Nanos(0)))), notes, iterations })
     }
 }
 
@@ -142,6 +171,7 @@ struct Built {
     tasks: u64,
     cut: Option<Nanos>,
     omissions: Omissions,
+    iterations: Iterations,
 }
 
 fn unfolded(extract: &Extract, budget: usize, progress: Progress) -> Result<Built, Error> {
@@ -155,7 +185,7 @@ fn unfolded(extract: &Extract, budget: usize, progress: Progress) -> Result<Buil
         unfolded.cut_at(*times.select_nth_unstable(budget).1);
     }
     let build::Unfolded { graph, cut, omissions, .. } = unfolded;
-    Ok(Built { tasks: graph.nodes.len() as u64, graph, cut, omissions })
+    Ok(Built { tasks: graph.nodes.len() as u64, graph, cut, omissions, iterations: Iterations::default() })
 }
 
 /// It reads the trace twice, to find the loops and to sum them up, and so never holds the unfolded graph.
@@ -173,8 +203,9 @@ fn folded(extract: &Extract, budget: usize, progress: Progress) -> Result<Built,
         capacity -= capacity.div_ceil(16);
     };
     let (tasks, cut, omissions) = (outline.tasks(), outline.cut, outline.omissions);
-    let graph = fold::fold(extract, outline, folding, &|done, total| progress(done / 2 + total / 2, total))?;
-    Ok(Built { graph, tasks, cut, omissions })
+    let (graph, iterations) =
+        fold::fold(extract, outline, folding, &|done, total| progress(done / 2 + total / 2, total))?;
+    Ok(Built { graph, tasks, cut, omissions, iterations })
 }
 
 /// Gives the number of edges that had to go.

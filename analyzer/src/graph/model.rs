@@ -7,7 +7,7 @@ use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::Pairing;
+use super::{Pairing, PerIteration};
 use crate::{
     job::{Rank, Span},
     ops::Rules,
@@ -150,6 +150,9 @@ pub struct Rare {
     pub missing_calls: u64,
     pub runs: Option<Runs>,
     pub starts_loop: Option<Loop>,
+    pub loop_totals: Option<LoopTotals>,
+    /// Of a call's first node or a loop's start, unless it runs alike in every iteration.
+    pub per_iteration: PerIteration,
     pub name: Option<Name>,
     pub extras: Extras,
     pub trace_extras: Extras,
@@ -166,6 +169,17 @@ pub struct Runs {
     pub time_ns: u64,
     pub min_time_ns: u64,
     pub max_time_ns: u64,
+}
+
+/// Over all the times that a loop was entered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LoopTotals {
+    pub entries: u64,
+    pub iterations: u64,
+    /// From each entry's first call to its last.
+    pub time_ns: u64,
+    /// Its iterations are the job's steps.
+    pub is_main: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -261,10 +261,11 @@ impl<'a> Operations<'a> {
     ) {
         let (first, group) = (self.locations.next_id(), self.member.group_index(plan.group));
         let is_lowest = group.is_none_or(|group| self.lowest.get(&group) == Some(&self.member.rank));
+        let peer = plan.root.and_then(|root| self.job.peer_rank(self.member, plan.group, root));
         plan.nodes(is_lowest, |role, slices| {
             let node =
                 self.node(view, subject, role, if first == self.locations.next_id() { plan.bytes } else { 0 }, slices);
-            self.locations.push(cursor, node);
+            self.locations.push(cursor, Node { peer, ..node });
         });
         self.add_part(plan, id, first);
     }

@@ -1,12 +1,17 @@
 //! What folding needs to know of a job: which calls are alike, and which are partners. It takes a few words for each call.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    ops::Range,
+    sync::Arc,
+};
 
+use itertools::Itertools;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::{
-    EdgeKind, Location, Node, NodeId, State,
+    EdgeKind, Label, Location, Node, NodeId, Owner, State,
     build::append_locations,
     extract::Extract,
     links::{Joined, Links, Omissions},
@@ -16,6 +21,7 @@ use crate::{
     error::Error,
     job::{Nanos, Progress, Rank, Span},
     replay::replay_in_rounds,
+    waits::{RankStep, StepCutter, StepPlan},
 };
 
 /// The call of every so many nodes is looked up, and that of the others counted on from there.
@@ -27,11 +33,13 @@ pub(crate) struct Calls {
     /// Each call's first node, and then the number of nodes.
     starts: Vec<NodeId>,
     pub begins: Vec<Nanos>,
+    lengths_ns: Vec<f32>,
     entries: Vec<u32>,
     /// By their first nodes, the sends that belong before a node that was read earlier, each with its depth.
     moved: FxHashMap<NodeId, (NodeId, u32)>,
 }
 
+#[derive(Default)]
 pub(crate) struct Thread {
     pub location: u32,
     pub calls: Vec<u32>,
@@ -39,6 +47,18 @@ pub(crate) struct Thread {
     pub symbols: Vec<u32>,
     /// Its nodes with their partners: in messages that it sends, in those that it receives, and in collectives.
     pub ties: [Vec<[NodeId; 2]>; 3],
+    /// By symbol, of its first node.
+    pub labels: Vec<Arc<Label>>,
+    /// By symbol. It is the same for calls that differ only in their callers.
+    pub shapes: Vec<u64>,
+    pub main_loops: Vec<MainLoop>,
+}
+
+/// Steps in a row.
+pub(crate) struct MainLoop {
+    pub phase: u8,
+    /// The place of each step's first call, and then of the call after the last step.
+    pub bounds: Vec<u32>,
 }
 
 pub(crate) struct RankOutline {
@@ -74,7 +94,13 @@ struct Kinds {
     numbers: FxHashMap<Kind, u32>,
     kinds: Vec<Kind>,
     by_node: Vec<u32>,
+    /// By their addresses.
+    labels: FxHashMap<usize, Arc<Label>>,
     begins: Vec<Nanos>,
+    lengths_ns: Vec<f32>,
+    /// That of the last call.
+    location: u32,
+    steps: Vec<RankStep>,
 }
 
 impl Kinds {
@@ -91,12 +117,23 @@ impl Kinds {
 
     /// A node that comes again has changed.
     fn add(&mut self, id: NodeId, &Node { ref label, location, peer, state, opens_call, span, .. }: &Node) {
-        let number = self.number(Kind { label: Arc::as_ptr(label).addr(), location, peer, state, opens_call });
+        let (address, known) = (Arc::as_ptr(label).addr(), self.kinds.len());
+        let number = self.number(Kind { label: address, location, peer, state, opens_call });
+        (self.kinds.len() > known).then(|| self.labels.insert(address, label.clone()));
         match self.by_node.get_mut(id as usize) {
             Some(known) => *known = number,
             None => {
                 self.by_node.push(number);
-                self.begins.extend(opens_call.then_some(span.begin));
+                if opens_call {
+                    self.begins.push(span.begin);
+                    self.lengths_ns.push(0.0);
+                    self.location = location;
+                }
+                if let Some((begin, length_ns)) =
+                    self.begins.last().zip(self.lengths_ns.last_mut()).filter(|_| location == self.location)
+                {
+                    *length_ns = length_ns.max(span.end.since(*begin) as f32);
+                }
             }
         }
     }
@@ -130,6 +167,11 @@ impl Calls {
         self.begins.len()
     }
 
+    pub(crate) fn span(&self, call: u32) -> Span {
+        let begin = self.begins[call as usize];
+        Span { begin, end: begin.plus(self.lengths_ns[call as usize] as u64) }
+    }
+
     #[inline]
     pub(crate) fn nodes_of(&self, call: u32) -> Range<NodeId> {
         self.starts[call as usize]..self.starts[call as usize + 1]
@@ -152,11 +194,39 @@ impl Calls {
     }
 }
 
+impl MainLoop {
+    /// It first drops those that have no call.
+    fn has_steps(&mut self) -> bool {
+        self.bounds.dedup();
+        self.bounds.len() > 2
+    }
+}
+
+impl Thread {
+    fn find_main_loops(&mut self, calls: &Calls, steps: &[RankStep]) {
+        let mut at = 0;
+        let mut first_from = |time: Nanos| {
+            at += self.calls[at..].iter().take_while(|&&call| calls.begins[call as usize] < time).count();
+            at as u32
+        };
+        for steps in steps.chunk_by(|_, next| !next.is_first) {
+            let times = steps.iter().map(|it| it.span.begin).chain([steps[steps.len() - 1].span.end]);
+            self.main_loops.push(MainLoop { phase: steps[0].phase, bounds: times.map(&mut first_from).collect() });
+        }
+        self.main_loops.retain_mut(MainLoop::has_steps);
+    }
+
+    pub(crate) fn steps(&self) -> u64 {
+        self.main_loops.iter().map(|it| it.bounds.len() as u64 - 1).sum()
+    }
+}
+
 impl Outline {
     pub(crate) fn read(extract: &Extract, progress: Progress) -> Result<Self, Error> {
         let job = extract.job;
         let mut kinds = Vec::from_iter(job.members.iter().map(|_| Kinds::default()));
-        let new_tasks = |member| extract.tasks(member);
+        let plan = StepPlan::of(job);
+        let new_tasks = |member| (extract.tasks(member), StepCutter::new(job, member, &plan));
         let mut replayed = replay_in_rounds(
             job,
             &job.team,
@@ -164,27 +234,39 @@ impl Outline {
             new_tasks,
             || extract.messages(),
             |replayer| {
-                let ranks = replayer.par_observers().zip(&mut kinds).filter(|(tasks, _)| tasks.can_retire());
-                ranks.for_each(|(tasks, kinds)| kinds.take_nodes(tasks));
+                replayer.par_observers().zip(&mut kinds).zip(&job.members).for_each(
+                    |(((tasks, cutter), kinds), member)| {
+                        tasks.can_retire().then(|| kinds.take_nodes(tasks));
+                        let window = extract.window_of(member.rank);
+                        kinds.steps.extend(cutter.steps.drain(..).filter(|it| it.span.overlaps(window)));
+                    },
+                );
             },
         );
-        let cut = extract.conclude(&replayed.observers)?;
+        let cut = extract.conclude(replayed.observers.iter().map(|it| &it.0))?;
         let (mut links, mut locations, mut ranks, mut calls) =
             (Links::default(), Vec::new(), Vec::new(), Calls::default());
-        replayed.observers.par_iter_mut().zip(&mut kinds).for_each(|(tasks, kinds)| {
+        replayed.observers.par_iter_mut().zip(&mut kinds).for_each(|((tasks, _), kinds)| {
             tasks.release_all();
             kinds.take_nodes(tasks);
         });
-        let mut offset = 0;
-        for ((member, tasks), kinds) in job.members.iter().zip(replayed.observers).zip(&mut kinds) {
+        let (mut offset, mut steps) = (0, FxHashMap::default());
+        for ((member, (tasks, _)), kinds) in job.members.iter().zip(replayed.observers).zip(&mut kinds) {
             let taken = tasks.take_all();
             let moved = taken.moved.iter().map(|it| (offset + it.nodes.start, (offset + it.anchor, it.depth)));
             calls.moved.extend(moved);
             links.add(member.rank, offset, taken.ends);
             calls.begins.append(&mut std::mem::take(&mut kinds.begins));
+            calls.lengths_ns.append(&mut std::mem::take(&mut kinds.lengths_ns));
             let nodes = offset..offset + kinds.by_node.len() as NodeId;
             offset = nodes.end;
-            ranks.push(RankOutline { nodes, locations: append_locations(&mut locations, member.rank, &taken.keys) });
+            let locations = append_locations(&mut locations, member.rank, &taken.keys);
+            let key = kinds
+                .steps
+                .first()
+                .and_then(|step| taken.keys.iter().position(|&it| it == (Owner::Thread(step.thread), 0)));
+            steps.extend(key.map(|key| (locations[key], std::mem::take(&mut kinds.steps))));
+            ranks.push(RankOutline { nodes, locations });
         }
         let messages = links.messages(&Vec::from_iter(replayed.sinks.iter().map(|sink| &sink.pairs[..])));
         drop(replayed.sinks);
@@ -226,6 +308,20 @@ impl Outline {
                 })
             };
             thread.symbols = thread.calls.iter().map(symbol).collect();
+            (thread.labels, thread.shapes) = (vec![Arc::default(); known.len() + 1], vec![0; known.len() + 1]);
+            for (&call, &symbol) in thread.calls.iter().zip(&thread.symbols).unique_by(|it| it.1) {
+                let node = calls.nodes_of(call).start;
+                let labels = &kinds[ranks.partition_point(|rank| rank.nodes.end <= node)].labels;
+                thread.labels[symbol as usize] = labels[&kind_of(node).label].clone();
+                let mut shape = DefaultHasher::new();
+                for Kind { label, location, peer, state, .. } in calls.nodes_of(call).map(kind_of) {
+                    let (Label { task, call, site, within, .. }, own) =
+                        (&*labels[&label], &outline.locations[location as usize]);
+                    (task, call, site, within, peer, state, own.stream, own.queue == 0).hash(&mut shape);
+                }
+                thread.shapes[symbol as usize] = shape.finish();
+            }
+            thread.find_main_loops(calls, steps.get(&thread.location).map_or(&[], Vec::as_slice));
         });
         cut.into_iter().for_each(|time| outline.cut_at(time));
         Ok(outline)
@@ -245,8 +341,7 @@ impl Outline {
                 if kind.opens_call {
                     let location = rank.locations[kind.location as usize];
                     let thread = *thread_of.entry(location).or_insert_with(|| {
-                        let (calls, symbols, ties) = Default::default();
-                        self.threads.push(Thread { location, calls, symbols, ties });
+                        self.threads.push(Thread { location, ..Thread::default() });
                         self.threads.len() - 1
                     });
                     self.threads[thread].calls.push(starts.len() as u32);
@@ -262,10 +357,12 @@ impl Outline {
     /// Keeps the calls that begin before `time`.
     pub(crate) fn cut_at(&mut self, time: Nanos) {
         let is_kept = |call: u32| self.calls.begins[call as usize] < time;
-        self.threads.par_iter_mut().for_each(|Thread { calls, symbols, ties, .. }| {
+        self.threads.par_iter_mut().for_each(|Thread { calls, symbols, ties, main_loops, .. }| {
             let mut each = calls.iter();
             symbols.retain(|_| each.next().is_some_and(|&call| is_kept(call)));
             calls.retain(|&call| is_kept(call));
+            main_loops.iter_mut().flat_map(|it| &mut it.bounds).for_each(|at| *at = (*at).min(calls.len() as u32));
+            main_loops.retain_mut(MainLoop::has_steps);
             for ties in ties {
                 ties.retain(|ends| ends.iter().all(|&end| is_kept(self.calls.locate(end).0)));
             }

@@ -8,13 +8,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
-    /// Begins a loop of so many iterations.
-    Open(u32),
-    Close,
-    Item,
-}
+use super::program::Step;
 
 /// Above the symbols of items.
 const FIRST_LOOP: u32 = 1 << 31;

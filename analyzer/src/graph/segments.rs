@@ -73,7 +73,7 @@ pub(crate) fn read_segments(
             };
         },
     );
-    let (cut, own) = (extract.conclude(&replayed.observers)?, Span { begin: own_from, ..Span::ALL });
+    let (cut, own) = (extract.conclude(replayed.observers.iter())?, Span { begin: own_from, ..Span::ALL });
     let taken = replayed.observers.into_iter().map(Tasks::take_all).collect();
     let mut unfolded = assemble(job, taken, replayed.sinks.iter_mut().map(|sink| &mut sink.pairs).collect(), own);
     cut.into_iter().for_each(|time| unfolded.cut_at(time));

@@ -8,7 +8,7 @@ use std::{
     fs::{self, DirBuilder, Permissions},
     hash::{DefaultHasher, Hash, Hasher},
     io::{self, Read, Seek, SeekFrom, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
     time::Duration,
@@ -76,7 +76,25 @@ impl Part {
     }
 }
 
+/// The parts of an answer, for a reader that keeps coming back for some.
+pub(crate) struct PartFile {
+    file: fs::File,
+    start: u64,
+}
+
+impl PartFile {
+    pub(crate) fn read(&self, Part { offset, length, checksum }: Part) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length as usize];
+        self.file.read_exact_at(&mut bytes, self.start.checked_add(offset)?).ok()?;
+        (Block::checksum(&bytes) == checksum).then_some(bytes)
+    }
+}
+
 impl Parts {
+    pub(crate) fn into_file(self) -> io::Result<PartFile> {
+        Ok(PartFile { file: self.file.into_file()?, start: 0 })
+    }
+
     /// Before any is read.
     pub(crate) fn add(&mut self, bytes: &[u8]) -> io::Result<Part> {
         let part = Part { offset: self.length, length: bytes.len() as u64, checksum: Block::checksum(bytes) };
@@ -200,6 +218,12 @@ impl Job {
         take: impl Fn(T, &mut PartReader) -> Option<U>,
     ) -> Option<U> {
         self.read_stamped(name, self.index.as_ref()?.stamp, take)
+    }
+
+    pub(crate) fn open_index<T: BorshDeserialize>(&self, name: &str) -> Option<(T, PartFile)> {
+        let (index, files) = self.index_files(name)?;
+        let (answer, mut file) = files.iter().find_map(|file| index.read(self, file, index.stamp))?;
+        Some((answer, PartFile { start: file.stream_position().ok()?, file }))
     }
 
     pub(crate) fn read_index_of_running<T: BorshDeserialize, U>(

@@ -35,7 +35,7 @@ use groups::Groups;
 pub use identity::{Identity, Selector};
 pub use index::INDEX_EXTENSION;
 use index::Index;
-pub(crate) use index::{Part, PartReader, Parts, named};
+pub(crate) use index::{Part, PartFile, PartReader, Parts, named};
 use itertools::Itertools;
 pub(crate) use outcome::Blame;
 pub use outcome::{Conclusion, Outcome};
@@ -144,7 +144,7 @@ pub(crate) struct Communicator {
 }
 
 pub struct Job {
-    pub(crate) size: u32,
+    pub size: u32,
     /// In the order of their ranks.
     pub(crate) members: Vec<Member>,
     pub(super) member_index: Vec<Option<u32>>,
@@ -284,6 +284,17 @@ impl Job {
         let positions = 0..own.size.saturating_add(own.remote_size).min(self.size);
         let ranks = positions.filter_map(|it| self.groups.rank_at(index, it)).filter(|it| it.0 < self.size);
         ranks.sorted_unstable().dedup().collect()
+    }
+
+    /// The ranks of a group by position, or of each half of an intercommunicator. `None` if any is not known.
+    pub(crate) fn halves_of(&self, member: &Member, group: GroupId) -> Option<Vec<Vec<Rank>>> {
+        let (own, index) = member.trace.groups.get(&group).zip(member.group_index(group))?;
+        let (first, all) =
+            (if own.in_second_half { own.remote_size } else { own.size }, own.size.checked_add(own.remote_size)?);
+        let ranks = |half: std::ops::Range<u32>| {
+            half.map(|it| self.groups.rank_at(index, it).filter(|it| it.0 < self.size)).collect()
+        };
+        [0..first, first..all].into_iter().filter(|half| !half.is_empty()).map(ranks).collect()
     }
 
     /// Whether a group has as many members as the job.

@@ -224,7 +224,7 @@ impl<'a, O: Observer> CompletionHandler<'a, O> {
 
     #[inline(always)]
     fn transfer(&mut self, message: Envelope, bytes: u64) -> Transfer {
-        Transfer { peer: self.routers.router.peer_rank(message.group, message.peer), bytes }
+        Transfer { envelope: message, peer: self.routers.router.peer_rank(message.group, message.peer), bytes }
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use commtrace_format::{
-    Call, Direction, Field, FunctionId, Layer, Layout, LocationId, Outcome, Posting, Properties, Site,
+    Call, Direction, Envelope, Field, FunctionId, Layer, Layout, LocationId, Outcome, Posting, Properties, Site,
 };
 use serde::{Deserialize, Serialize};
 
@@ -84,6 +84,7 @@ pub(crate) struct Notes {
 /// A message, from one end.
 #[derive(Clone, Copy)]
 pub(crate) struct Transfer {
+    pub envelope: Envelope,
     pub peer: Option<Rank>,
     pub bytes: u64,
 }
@@ -113,6 +114,7 @@ pub(crate) struct Finished<'a> {
 }
 
 /// A put, a get or an atomic, as its origin sees it.
+#[derive(Clone, Copy)]
 pub(crate) struct Access {
     pub layer: Layer,
     pub direction: Direction,
@@ -153,7 +155,7 @@ pub(crate) trait Observer: Send {
     fn executed(&mut self, _execution: &Execution) {}
     fn step(&mut self, _step: &Step) {}
     /// Each is followed by its [`Self::region`].
-    fn region_begins(&mut self, _location: LocationId, _name: &str) {}
+    fn region_begins(&mut self, _location: LocationId, _name: &str, _time: Nanos) {}
     fn region(&mut self, _region: &Region) {}
     fn gap(&mut self, _location: LocationId, _span: Span, _gap: &Gap) {}
     fn end(&mut self, _state: &CallState) {}
@@ -203,7 +205,7 @@ macro_rules! observer_methods {
             enqueued(work: &Work, call: &Enqueue);
             executed(execution: &Execution);
             step(step: &Step);
-            region_begins(location: LocationId, name: &str);
+            region_begins(location: LocationId, name: &str, time: Nanos);
             region(region: &Region);
             gap(location: LocationId, span: Span, gap: &Gap);
             end(state: &CallState);

@@ -44,7 +44,7 @@ impl Regions {
         let open = self.0.entry(location).or_default();
         if begins {
             close(open, MAX_DEPTH - 1, location, time, observer);
-            observer.region_begins(location, &name);
+            observer.region_begins(location, &name, time);
             open.push(Open { name, begin: time, calls: 0, communication_ns: 0 });
         } else if let Some(depth) = open.iter().rposition(|region| region.name == name) {
             close(open, depth, location, time, observer);

@@ -27,6 +27,7 @@ struct Point {
 pub(crate) struct Resumption<'a> {
     job: &'a Job,
     name: &'static str,
+    settings: u64,
     /// Where the state is to be saved, unless it has been.
     due: Option<Nanos>,
     pub shards: usize,
@@ -57,25 +58,26 @@ fn stamp_of_member(member: &Member, until: Nanos, groups: usize) -> u64 {
     hasher.finish()
 }
 
-fn stamp(job: &Job, until: Nanos, groups: usize) -> u64 {
+fn stamp(job: &Job, settings: u64, until: Nanos, groups: usize) -> u64 {
     let members: Vec<_> = job.members.par_iter().map(|member| stamp_of_member(member, until, groups)).collect();
     let mut hasher = DefaultHasher::new();
-    (members, job.size, job.time_scale()).hash(&mut hasher);
+    (members, settings, job.size, job.time_scale()).hash(&mut hasher);
     hasher.finish()
 }
 
 impl<'a> Resumption<'a> {
-    /// For a job that is running. `None` if its times will be others at the next reading.
-    pub(crate) fn of(job: &'a Job, name: &'static str) -> Option<Self> {
+    /// For a job that is running. `None` if its times will be others at the next reading. `settings` is a hash of
+    /// whatever else the analysis goes by.
+    pub(crate) fn of(job: &'a Job, name: &'static str, settings: u64) -> Option<Self> {
         let is_from_start = job.members.iter().flat_map(|it| &it.trace.locations).all(|it| it.forgotten.is_none());
         (job.has_index() && job.has_lasting_clock && is_from_start).then_some(())?;
         let settled = job.members.par_iter().map(|member| member.clock.time(member.trace.settled_until())).min()?;
         let found = job.read_index_of_running(name, |(point, state): (Point, Part), read| {
-            (point.stamp == stamp(job, point.until, point.groups)).then(|| Some((point, read(state)?)))?
+            (point.stamp == stamp(job, settings, point.until, point.groups)).then(|| Some((point, read(state)?)))?
         });
         let due = Some(Nanos(settled.0 - MARGIN_NS)).filter(|&due| found.as_ref().is_none_or(|(it, _)| it.until < due));
         let shards = found.as_ref().map_or_else(|| shards_for(&job.team), |(point, _)| point.shards);
-        Some(Self { job, name, due, shards, state: found.map(|(_, state)| state) })
+        Some(Self { job, name, settings, due, shards, state: found.map(|(_, state)| state) })
     }
 
     /// Before each round, which will read the calls up to `horizon`. `save` gives `None` if the state cannot be relied on.
@@ -83,7 +85,8 @@ impl<'a> Resumption<'a> {
         let Some(until) = self.due.take_if(|due| horizon >= *due) else { return };
         let (mut state, mut parts, groups) = (Vec::new(), Parts::default(), self.job.group_count());
         if let Some(part) = save(&mut state).and_then(|()| parts.add(&state).ok()) {
-            let point = Point { until, groups, stamp: stamp(self.job, until, groups), shards: self.shards };
+            let point =
+                Point { until, groups, stamp: stamp(self.job, self.settings, until, groups), shards: self.shards };
             self.job.write_index_of_running(self.name, &(point, part), &mut parts);
         }
     }

@@ -56,7 +56,7 @@ impl Report {
 
     fn forget_speed(&mut self) {
         self.findings.retain(|finding| finding.time_ns.is_none());
-        self.efficiency = None;
+        (self.efficiency, self.gain_ns) = (None, None);
         self.regions.iter_mut().for_each(|region| region.efficiency = None);
     }
 

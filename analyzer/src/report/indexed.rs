@@ -3,7 +3,7 @@
 use borsh::{BorshDeserialize, BorshSerialize};
 use rustc_hash::FxHashMap;
 
-use super::{CallPath, Reason, Report};
+use super::{CallPath, Report};
 use crate::{
     check::may_be_indexed,
     job::{Job, Parts, Progress},
@@ -17,7 +17,6 @@ struct Kept {
     report: Report,
     paths: Vec<CallPath>,
     path_numbers: Vec<u32>,
-    reasons: Vec<u8>,
 }
 
 fn paths_of_rows(report: &mut Report) -> impl Iterator<Item = &mut CallPath> {
@@ -35,17 +34,13 @@ impl Kept {
             })
         };
         let path_numbers = paths_of_rows(&mut report).map(number).collect();
-        let reasons = report.root_causes.iter().map(|row| row.reason as u8).collect();
-        Self { report, paths, path_numbers, reasons }
+        Self { report, paths, path_numbers }
     }
 
     fn into_report(self) -> Report {
-        let Self { mut report, paths, path_numbers, reasons } = self;
+        let Self { mut report, paths, path_numbers } = self;
         for (path, number) in paths_of_rows(&mut report).zip(path_numbers) {
             *path = paths.get(number as usize).cloned().unwrap_or_default();
-        }
-        for (row, reason) in report.root_causes.iter_mut().zip(reasons) {
-            row.reason = Reason::from_repr(reason.into()).unwrap_or_default();
         }
         report
     }

@@ -26,6 +26,8 @@ pub struct Report {
     pub outcome: Outcome,
     pub verdict: String,
     pub healthy: bool,
+    /// What fixing the first finding would save.
+    pub gain_ns: Option<u64>,
     pub calls: u64,
     pub inner_calls: u64,
     pub lost_calls: u64,
@@ -67,6 +69,7 @@ pub struct Report {
     pub waits: Vec<WaitRow>,
     pub root_causes: Vec<RootCause>,
     pub critical_path: Option<CriticalPath>,
+    pub steps: Option<Steps>,
     pub findings: Vec<Finding>,
     pub clock: ClockSummary,
     pub attempt: usize,

@@ -25,7 +25,7 @@ impl Report {
         let waiting = Waiting::new(job);
         let mut slowness = Slowness::new(job, &waiting);
         let new_profile = |member| Profile::new(job, member, Totals::default());
-        let resumption = resumption(job, "report-so-far");
+        let resumption = resumption(job, "report-so-far", waiting.step_plan.stamp());
         let shards = resumption.as_ref().map_or_else(|| shards_for(&job.team), |it| it.shards);
         let read = |pass: &mut WaitPass<_, _>| read_on(pass, resumption, progress);
         let waited = waiting.replay_with(shards, new_profile, || Matches::new(job), &mut slowness, read);

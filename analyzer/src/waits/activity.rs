@@ -28,7 +28,7 @@ impl Polls {
         self.span.length().saturating_sub(self.busy_ns)
     }
 
-    fn is_tight(&self) -> bool {
+    pub(crate) fn is_tight(&self) -> bool {
         self.count < 2 || self.idle_ns() / (self.count - 1) <= MAX_POLL_GAP_NS
     }
 

@@ -1,13 +1,16 @@
 //! Brings the members' parts in each collective together, and finds whom each of them waited for.
 
+use std::cell::LazyCell;
+
 use commtrace_format::Pattern;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BlockingInterval, Dependencies, Dependency, Locations, MIN_STALL_NS, Point, Proof, WaitKind,
+    BlockingInterval, Dependencies, Dependency, Locations, MIN_STALL_NS, Point, Proof, Route, Source, WaitKind,
     log::{Log, Part},
+    model::Join,
 };
 use crate::{
     job::{GroupIndex, Job, Nanos},
@@ -63,8 +66,9 @@ impl<'a> Collectives<'a> {
         for part @ (Part { id, .. }, _) in logs.iter().flat_map(|log| &log.parts) {
             parts[(id.number as usize).wrapping_add(id.group.0 as usize) % SHARDS].push(part);
         }
+        let wants_edges = dependencies.edges.is_some();
         let found = shards.par_iter_mut().zip(parts).filter(|(_, parts)| !parts.is_empty()).map(|(shard, parts)| {
-            let mut found = Dependencies::default();
+            let mut found = Dependencies::new(wants_edges);
             parts.into_iter().for_each(|part| self.add(shard, part, &mut found));
             found
         });
@@ -85,7 +89,7 @@ impl<'a> Collectives<'a> {
         {
             match present >= size {
                 true => self.resolve(&mut parts, dependencies),
-                false => wait_for_root(&parts, dependencies),
+                false => wait_for_root(self.locations, &parts, dependencies),
             }
             parts.clear();
             // A small group could get the allocation of a large one, until all were that large.
@@ -97,7 +101,7 @@ impl<'a> Collectives<'a> {
     pub(crate) fn forget_before(&mut self, time: Nanos, dependencies: &mut Dependencies) {
         for Shard { open, spare } in &mut self.shards {
             let old = open.extract_if(|_, parts| parts.iter().all(|(_, interval)| interval.span.end < time));
-            old.for_each(|(_, parts)| wait_for_root(&parts, dependencies));
+            old.for_each(|(_, parts)| wait_for_root(self.locations, &parts, dependencies));
             spare.truncate(128);
         }
     }
@@ -109,15 +113,17 @@ impl<'a> Collectives<'a> {
             wait_for_progress(parts, dependencies);
         }
         match pattern {
-            Pattern::Prefix => return wait_for_lower_ranks(parts, dependencies),
+            Pattern::Prefix => return wait_for_lower_ranks(self.locations, parts, dependencies),
             Pattern::Neighbours => return self.wait_for_neighbours(parts, dependencies),
-            Pattern::OneToAll => wait_for_root(parts, dependencies),
+            Pattern::OneToAll => wait_for_root(self.locations, parts, dependencies),
             _ => {}
         }
         let Some(last) = parts.iter().map(|(part, _)| part.arrival).max_by_key(order) else { return };
         if parts.iter().any(|(part, interval)| interval.span.end <= last.time && !part.own.needs_every_member) {
             parts.sort_unstable_by_key(|(part, _)| order(&part.arrival));
         }
+        let join =
+            LazyCell::new(|| (Join::of(parts.iter().map(|(part, _)| part.arrival)), route(self.locations, parts)));
         for &(ref part, interval) in &*parts {
             // Who leaves before the last arrives has waited, if at all, for the last before that.
             let last_before = || parts.partition_point(|(it, _)| it.arrival.time < interval.span.end).saturating_sub(1);
@@ -130,6 +136,10 @@ impl<'a> Collectives<'a> {
                 Pattern::Fence => (WaitKind::WaitAtFence, Proof::Certain),
                 _ => (WaitKind::WaitAtCollective, Proof::Certain),
             };
+            if proof == Proof::Certain {
+                let source = || if waits_for_last { Source::Join(join.0.clone()) } else { Source::at(cause) };
+                dependencies.add_edge(interval, part.own.bytes, || (source(), join.1));
+            }
             let group = (cause.location == last.location).then_some(group);
             dependencies.add(Dependency { interval, cause, kind, proof, bytes: part.own.bytes, group });
         }
@@ -141,11 +151,19 @@ impl<'a> Collectives<'a> {
             let member = self.job.member(self.locations[interval.location].rank);
             let sources = member.and_then(|member| member.trace.neighbours.get(&part.own.group)).into_iter().flatten();
             let arrivals = sources.filter_map(|&source| Some(parts.get(source as usize)?.0.arrival));
+            for arrival in arrivals.clone() {
+                let route = || Route::of_collective(self.locations, [interval.location, arrival.location].into_iter());
+                dependencies.add_edge(interval, part.own.bytes, || (Source::at(arrival), route()));
+            }
             if let Some(cause) = arrivals.filter(|arrival| arrival.time < interval.span.end).max_by_key(order) {
                 dependencies.add(certain(part, interval, cause, WaitKind::WaitAtCollective));
             }
         }
     }
+}
+
+fn route(locations: &Locations, parts: &[Completed]) -> Route {
+    Route::of_collective(locations, parts.iter().map(|(part, _)| part.arrival.location))
 }
 
 fn certain(part: &Part, interval: BlockingInterval, cause: Point, kind: WaitKind) -> Dependency {
@@ -172,19 +190,22 @@ fn wait_for_progress(parts: &mut [Completed], dependencies: &mut Dependencies) {
 }
 
 /// All that can be said without every member's part.
-fn wait_for_root(parts: &[Completed], dependencies: &mut Dependencies) {
+fn wait_for_root(locations: &Locations, parts: &[Completed], dependencies: &mut Dependencies) {
     if let Some((root, _)) = parts.iter().find(|(part, _)| part.own.is_root && part.own.pattern == Pattern::OneToAll) {
-        parts.iter().for_each(|(part, interval)| {
-            dependencies.add(certain(part, *interval, root.arrival, WaitKind::LateBroadcast))
-        });
+        let route = LazyCell::new(|| route(locations, parts));
+        for &(ref part, interval) in parts {
+            dependencies.add(certain(part, interval, root.arrival, WaitKind::LateBroadcast));
+            dependencies.add_edge(interval, part.own.bytes, || (Source::at(root.arrival), *route));
+        }
     }
 }
 
-fn wait_for_lower_ranks(parts: &mut [Completed], dependencies: &mut Dependencies) {
+fn wait_for_lower_ranks(locations: &Locations, parts: &mut [Completed], dependencies: &mut Dependencies) {
     parts.sort_unstable_by_key(|(part, _)| part.own.position);
-    let mut last = parts[0].0.arrival;
-    for (part, interval) in &*parts {
+    let (mut last, route) = (parts[0].0.arrival, LazyCell::new(|| route(locations, parts)));
+    for &(ref part, interval) in &*parts {
+        dependencies.add_edge(interval, part.own.bytes, || (Source::at(last), *route));
         last = std::cmp::max_by_key(last, part.arrival, order);
-        dependencies.add(certain(part, *interval, last, WaitKind::WaitAtCollective));
+        dependencies.add(certain(part, interval, last, WaitKind::WaitAtCollective));
     }
 }

@@ -3,12 +3,14 @@
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
 
-use prost::encoding::{decode_varint, encode_varint};
 use smart_default::SmartDefault;
 use tempfile::SpooledTempFile;
 
 use super::{LocationIndex, PlaceId, RankSummary, Segment, Wait, WaitSink};
-use crate::job::{Nanos, Span};
+use crate::{
+    job::{Nanos, Span},
+    varints::{Reader, Writer},
+};
 
 const BLOCK_BYTES: usize = 1 << 18;
 const MAX_BYTES_IN_MEMORY: usize = 64 << 20;
@@ -36,8 +38,7 @@ pub(crate) struct PathLog {
     #[default(Ok(tempfile::spooled_tempfile(MAX_BYTES_IN_MEMORY)))]
     file: io::Result<SpooledTempFile>,
     block_lengths: Vec<usize>,
-    block: Vec<u8>,
-    last_end: Nanos,
+    block: Writer,
     #[default(true)]
     has_segments: bool,
 }
@@ -70,10 +71,10 @@ impl PathLog {
 
     #[inline(always)]
     fn record(&mut self, location: LocationIndex, what: u64, span: Span) {
-        let step = span.end.0 - std::mem::replace(&mut self.last_end, span.end).0;
-        for word in [location.0.into(), what, (step << 1 ^ step >> 63) as u64, span.length()] {
-            encode_varint(word, &mut self.block);
-        }
+        self.block.number(location.0.into());
+        self.block.number(what);
+        self.block.time(span.end.0);
+        self.block.number(span.length());
         if self.block.len() >= BLOCK_BYTES {
             self.end_block();
         }
@@ -81,30 +82,28 @@ impl PathLog {
 
     #[cold]
     fn end_block(&mut self) {
-        if let Ok(Err(error)) = self.file.as_mut().map(|file| file.write_all(&self.block)) {
+        let block = self.block.take();
+        if let Ok(Err(error)) = self.file.as_mut().map(|file| file.write_all(&block)) {
             self.file = Err(error);
         }
-        self.block_lengths.push(self.block.len());
-        self.block.clear();
-        self.last_end = Nanos(0);
+        self.block_lengths.push(block.len());
     }
 
     /// The log can go on afterwards. The error is the scratch file's.
     pub(crate) fn read_backwards(&mut self, mut show: impl FnMut(LocationIndex, Record, Span)) -> io::Result<()> {
         self.end_block();
         let file = self.file.as_mut().map_err(|error| io::Error::new(error.kind(), error.to_string()))?;
-        let (mut offset, mut block, mut records) = (file.stream_position()?, Vec::new(), Vec::new());
+        let (mut offset, mut records) = (file.stream_position()?, Vec::new());
         for &length in self.block_lengths.iter().rev() {
             offset -= length as u64;
-            block.resize(length, 0);
+            let mut block = vec![0; length];
             file.seek(SeekFrom::Start(offset))?;
             let read = file.read_exact(&mut block);
             file.seek(SeekFrom::End(0)).and(read)?;
-            let (mut bytes, mut end) = (&block[..], Nanos(0));
-            while !bytes.is_empty() {
-                let mut word = || decode_varint(&mut bytes).map_err(io::Error::other);
-                let (location, what, step, length) = (word()?, word()?, word()?, word()?);
-                end.0 += (step >> 1) as i64 ^ -((step & 1) as i64);
+            let mut input = Reader::new(block);
+            while !input.is_empty() {
+                let (location, what, end, length) =
+                    (input.number(), input.number(), Nanos(input.time()), input.number());
                 let record = match what & WAIT {
                     0 => Record::Work(PlaceId((what >> 2) as u32), what & IN_CALL != 0),
                     _ => Record::Wait(LocationIndex((what >> 2) as u32)),

@@ -19,7 +19,10 @@ pub(crate) struct Location {
 }
 
 /// In the order of their ranks, each rank's device after its threads.
-pub(crate) struct Locations(Vec<Location>);
+pub(crate) struct Locations {
+    all: Vec<Location>,
+    has_several_hosts: bool,
+}
 
 impl Locations {
     pub(crate) fn of(job: &Job) -> Self {
@@ -29,20 +32,24 @@ impl Locations {
             let threads = member.trace.locations.iter().map(|it| Some(it.id)).chain([None]);
             locations.extend(threads.map(|thread| Location { rank: member.rank, thread, domain: member.domain, host }));
         }
-        Self(locations)
+        Self { all: locations, has_several_hosts: hosts.len() > 1 }
+    }
+
+    pub(crate) fn has_several_hosts(&self) -> bool {
+        self.has_several_hosts
     }
 
     pub(crate) fn count(&self) -> usize {
-        self.0.len()
+        self.all.len()
     }
 
     pub(crate) fn first_of(&self, rank: Rank) -> LocationIndex {
-        LocationIndex(self.0.partition_point(|location| location.rank < rank) as u32)
+        LocationIndex(self.all.partition_point(|location| location.rank < rank) as u32)
     }
 
     /// A list with an item for each.
     pub(crate) fn table<T: Default>(&self) -> Vec<T> {
-        self.0.iter().map(|_| T::default()).collect()
+        self.all.iter().map(|_| T::default()).collect()
     }
 }
 
@@ -51,7 +58,7 @@ impl std::ops::Index<LocationIndex> for Locations {
 
     #[inline(always)]
     fn index(&self, id: LocationIndex) -> &Location {
-        &self.0[id.index()]
+        &self.all[id.index()]
     }
 }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
 use super::{
-    BlockingInterval, PlaceId, Point, Segment, WaitKind,
+    BlockingInterval, Edge, LocationIndex, PlaceId, Point, RankStep, Route, Segment, Source, WaitKind,
     messages::Pair,
     signals::{Awaited, Signal},
 };
@@ -28,6 +28,7 @@ pub(crate) struct Log {
     pub segments: Vec<Segment>,
     /// The calls that came after a pause.
     pub returns: Vec<Point>,
+    pub steps: Vec<(LocationIndex, RankStep)>,
 }
 
 /// A send, a receive, or both.
@@ -90,12 +91,28 @@ pub(crate) struct Dependencies {
     /// It holds the intervals of all that have been added since it was reset.
     #[default(Span::EMPTY)]
     pub extent: Span,
+    /// `None` unless the model wants them.
+    #[serde(skip)]
+    pub edges: Option<Vec<Edge>>,
 }
 
 impl Dependencies {
+    pub(crate) fn new(wants_edges: bool) -> Self {
+        Self { edges: wants_edges.then(Vec::new), ..Self::default() }
+    }
+
     pub(crate) fn append(&mut self, mut other: Self) {
         self.extent.extend(other.extent);
         self.pending.append(&mut other.pending);
+        self.edges.iter_mut().zip(&mut other.edges).for_each(|(all, more)| all.append(more));
+    }
+
+    #[inline(always)]
+    pub(crate) fn add_edge(&mut self, interval: BlockingInterval, bytes: u64, find: impl FnOnce() -> (Source, Route)) {
+        if let Some(edges) = &mut self.edges {
+            let (source, route) = find();
+            edges.push(Edge { interval, source, route, bytes });
+        }
     }
 
     /// Keeps only a cause that came after its interval began.
@@ -119,7 +136,7 @@ pub(crate) fn renew<T>(items: &mut Vec<T>) -> Vec<T> {
 
 impl Log {
     pub(crate) fn places(&mut self) -> impl Iterator<Item = &mut PlaceId> {
-        let Self { rank: _, calls: _, posts, completions, parts, signals, awaited, segments, returns } = self;
+        let Self { rank: _, calls: _, posts, completions, parts, signals, awaited, segments, returns, steps: _ } = self;
         (posts.iter_mut().map(|post| &mut post.arrival.place))
             .chain(completions.iter_mut().filter_map(|(_, interval)| Some(&mut interval.as_mut()?.place)))
             .chain(parts.iter_mut().flat_map(|(part, interval)| [&mut part.arrival.place, &mut interval.place]))
@@ -140,6 +157,7 @@ impl Log {
             awaited: renew(&mut self.awaited),
             segments: renew(&mut self.segments),
             returns: renew(&mut self.returns),
+            steps: renew(&mut self.steps),
         }
     }
 }

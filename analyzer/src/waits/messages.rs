@@ -11,7 +11,8 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BlockingInterval, Dependencies, Dependency, Log, MIN_STALL_NS, Point, Proof, Shape, Transit, WaitKind, log::Post,
+    BlockingInterval, Dependencies, Dependency, Log, MIN_STALL_NS, Point, Proof, Route, Shape, Source, Transit,
+    WaitKind, log::Post,
 };
 use crate::{
     job::{Job, Nanos, Rank},
@@ -209,9 +210,11 @@ impl<'a> Messages<'a> {
             operations.observe(log, &mut found);
             found
         };
-        let mut all: Vec<Found> = ranks.fold(Found::default, observe).collect();
+        let wants_edges = dependencies.edges.is_some();
+        let new_found = || Found { dependencies: Dependencies::new(wants_edges), ..Found::default() };
+        let mut all: Vec<Found> = ranks.fold(new_found, observe).collect();
         all.par_extend(pairs.par_iter().map(|pairs| {
-            let mut found = Found::default();
+            let mut found = new_found();
             pairs.iter().for_each(|pair| _ = self.pair(pair, &crosses_hosts, &mut found));
             found
         }));
@@ -239,6 +242,7 @@ impl<'a> Messages<'a> {
         if let Some(interval) = interval {
             let (kind, proof) = (WaitKind::LateSender, Proof::Certain);
             found.dependencies.add(Dependency { interval, cause: send.posted, kind, proof, bytes, group: None });
+            found.dependencies.add_edge(interval, bytes, || (Source::at(send.posted), Route::Receive(posted.time)));
             if interval.span.end.since(interval.span.begin.max(send.posted.time)) > MIN_STALL_NS {
                 found.stalls.push(Stall { interval, partner: pair.send.0, kind, receive_posted: posted.time, bytes });
             }
@@ -300,13 +304,18 @@ fn wait_after_sending(
         let (kind, receive_posted) = (WaitKind::LateReceiver, receive.posted.time);
         stalls.push(Stall { interval: sending, partner, kind, receive_posted, bytes });
     }
+    let may_need_receive = bytes > MAX_EAGER_BYTES || send.is_synchronous;
+    if may_need_receive && !send.is_buffered {
+        let route = Route::Send(send.posted.time, send.is_synchronous);
+        dependencies.add_edge(sending, bytes, || (Source::at(receive.posted), route));
+    }
     let mut add = |interval, cause, kind, proof| {
         // A buffered send that takes long is copying its message.
         if !(send.is_buffered && kind == WaitKind::LateReceiver) {
             dependencies.add(Dependency { interval, cause, kind, proof, bytes, group: None });
         }
     };
-    let proof = if bytes > MAX_EAGER_BYTES || send.is_synchronous { Proof::Likely } else { Proof::Stalled };
+    let proof = if may_need_receive { Proof::Likely } else { Proof::Stalled };
     add(sending, receive.posted, WaitKind::LateReceiver, proof);
     let Some(receiving) = receive.interval else { return };
     let (early, late, kind) = match sending.span.begin < receiving.span.begin {

@@ -8,24 +8,30 @@ mod collectives;
 mod critical_path;
 mod delay_costs;
 mod epochs;
+mod histogram;
 mod locations;
 mod log;
 mod log_gather;
 mod messages;
+pub(crate) mod model;
 mod pass;
 mod path_sums;
 mod places;
 mod recorder;
 mod sequencer;
 mod signals;
+mod steps;
 
+pub(crate) use activity::Polls;
 use borsh::{BorshDeserialize, BorshSerialize};
 pub(crate) use critical_path::{PathLog, PathStep};
 pub(crate) use delay_costs::{CauseIndex, DelayCosts, Shares};
+pub(crate) use histogram::Histogram;
 pub(crate) use locations::{LocationIndex, Locations};
 use log::{Dependencies, Dependency, Log, Proof};
 use log_gather::LogGather;
 use messages::Pairs;
+use model::{Edge, Route, Source};
 pub(crate) use pass::{WaitPass, Waited};
 pub(crate) use path_sums::PathSums;
 pub(crate) use places::{Place, PlaceId, Places};
@@ -34,6 +40,8 @@ use recorder::WaitRecorder;
 use sequencer::Sequencer;
 pub(crate) use sequencer::{MIN_STALL_NS, Unblamed};
 use serde::{Deserialize, Serialize};
+pub use steps::window_of_steps;
+pub(crate) use steps::{RankStep, Step, StepCutter, StepPlan, agree};
 
 use crate::{
     job::{GroupIndex, Job, Nanos, Span},
@@ -134,12 +142,21 @@ pub(crate) trait WaitSink: Send {
         true
     }
 
+    fn wants_edges(&self) -> bool {
+        false
+    }
+
     fn segment(&mut self, _segment: &Segment) {}
     fn wait(&mut self, wait: &Wait);
     /// One that is too short to blame on anyone.
     fn short_wait(&mut self, _wait: &Wait) {}
     /// These come in no order, but for those between two locations.
     fn transit(&mut self, _transit: &Transit) {}
+    /// It comes as it is read, before the segments and waits in it.
+    fn rank_step(&mut self, _location: LocationIndex, _step: &RankStep) {}
+    fn job_step(&mut self, _step: &Step) {}
+    /// All that ends before `time` has been shown. The edges are of the intervals among that.
+    fn settled(&mut self, _time: Nanos, _edges: &[Edge]) {}
 
     /// For a later reading of a running job. `starts` has the end of each location's start-up. `None` if it cannot.
     fn suspend(&mut self, _starts: &[Nanos], _out: &mut Vec<u8>) -> Option<()> {
@@ -158,6 +175,9 @@ macro_rules! sink_methods {
             wait(wait: &Wait);
             short_wait(wait: &Wait);
             transit(transit: &Transit);
+            rank_step(location: LocationIndex, step: &RankStep);
+            job_step(step: &Step);
+            settled(time: Nanos, edges: &[Edge]);
         }
     };
 }
@@ -167,12 +187,20 @@ impl<A: WaitSink, B: WaitSink> WaitSink for (A, B) {
         self.0.wants_segments() || self.1.wants_segments()
     }
 
+    fn wants_edges(&self) -> bool {
+        self.0.wants_edges() || self.1.wants_edges()
+    }
+
     sink_methods!(tell_both);
 }
 
 impl<W: WaitSink> WaitSink for Option<W> {
     fn wants_segments(&self) -> bool {
         self.as_ref().is_some_and(W::wants_segments)
+    }
+
+    fn wants_edges(&self) -> bool {
+        self.as_ref().is_some_and(W::wants_edges)
     }
 
     sink_methods!(tell_some);
@@ -188,10 +216,11 @@ pub(crate) struct Waiting<'a> {
     job: &'a Job,
     pub locations: Locations,
     pub places: Places,
+    pub step_plan: StepPlan,
 }
 
 impl<'a> Waiting<'a> {
     pub(crate) fn new(job: &'a Job) -> Self {
-        Self { job, locations: Locations::of(job), places: Places::default() }
+        Self { job, locations: Locations::of(job), places: Places::default(), step_plan: StepPlan::of(job) }
     }
 }

@@ -76,10 +76,24 @@ impl Places {
         Some(())
     }
 
+    pub(crate) fn find(&self, function: &str, path: &CallPath) -> Option<PlaceId> {
+        self.table()
+            .places
+            .iter()
+            .position(|it| it.function == function && it.path == *path)
+            .map(|it| PlaceId(it as u32))
+    }
+
     /// Its site and its function.
     pub(crate) fn names(&self, id: PlaceId) -> (String, String) {
         let place = self.get(id);
         (place.source.to_string(), place.function.clone())
+    }
+
+    /// By their numbers.
+    pub(crate) fn all_names(&self) -> Vec<(String, String)> {
+        let count = self.table().places.len() as u32;
+        (0..count).map(|id| self.names(PlaceId(id))).collect()
     }
 
     pub(crate) fn get(&self, id: PlaceId) -> Arc<Place> {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BlockingInterval, LocationIndex, Log, MIN_STALL_NS, PlaceId, Point, Shape, Waiting,
+    BlockingInterval, LocationIndex, Log, MIN_STALL_NS, PlaceId, Point, Shape, StepCutter, Waiting,
     activity::{Activity, Polls},
     epochs,
     log::{Part, Post},
@@ -35,7 +35,7 @@ pub(crate) struct Usage {
 }
 
 /// What a rank's recorder knows at the end.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct RankSummary {
     /// That of the location which stands for the rank: its thread with the most calls, or its device if that spends longer in
     /// communication.
@@ -47,6 +47,17 @@ pub(crate) struct RankSummary {
     pub between_polls: Vec<(PlaceId, u64)>,
     pub loops: Vec<[PlaceId; 2]>,
     pub regions: FxHashMap<String, Usage>,
+    pub receives: Receives,
+    /// Not counting those that the program had paused.
+    pub has_lost_calls: bool,
+    pub has_device_times: bool,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Receives {
+    pub count: u64,
+    /// Those that took their message from any rank, or whose probe did.
+    pub wildcards: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -94,13 +105,16 @@ pub(crate) struct WaitRecorder<'a> {
     active_until: Option<Nanos>,
     has_communicated: bool,
     regions: FxHashMap<String, Usage>,
+    receives: Receives,
+    has_lost_calls: bool,
+    cutter: StepCutter<'a>,
 }
 
 impl Saved for WaitRecorder<'_> {
     saved_fields! {
         values: sites, locations, log, posts, completed, last_finished, claims, claiming, open_parts, completed_parts,
-            slow_posts, active_since, active_until, has_communicated, regions;
-        parts:;
+            slow_posts, active_since, active_until, has_communicated, regions, receives, has_lost_calls;
+        parts: cutter;
         unsaved: waiting, member;
     }
 }
@@ -127,6 +141,9 @@ impl<'a> WaitRecorder<'a> {
             active_until: None,
             has_communicated: false,
             regions: FxHashMap::default(),
+            receives: Receives::default(),
+            has_lost_calls: false,
+            cutter: StepCutter::new(waiting.job, member, &waiting.step_plan),
         }
     }
 
@@ -141,8 +158,11 @@ impl<'a> WaitRecorder<'a> {
     }
 
     pub(super) fn take_log(&mut self) -> Option<Log> {
-        if self.log.calls == 0 {
+        if self.log.calls == 0 && self.cutter.steps.is_empty() {
             return None;
+        }
+        for step in std::mem::take(&mut self.cutter.steps) {
+            self.log.steps.push((self.locations[self.index_of(step.thread)].0.location, step));
         }
         for (activity, _) in &mut self.locations {
             self.log.segments.extend(activity.segments.iter_mut().flat_map(|segments| segments.drain(..)));
@@ -201,7 +221,19 @@ impl<'a> WaitRecorder<'a> {
         let loops = self.locations.iter().flat_map(|(activity, _)| &activity.loops).copied().collect();
         let (usage, finish_line) = (self.usage(), self.finish_line());
         let start_line = (self.locations[0].0.location, self.active_since);
-        RankSummary { usage, finish_line, start_line, between_polls, loops, regions: self.regions }
+        let has_device_times = self.locations.last().is_some_and(|(device, _)| device.until.is_some());
+        let Self { regions, receives, has_lost_calls, .. } = self;
+        RankSummary {
+            usage,
+            finish_line,
+            start_line,
+            between_polls,
+            loops,
+            regions,
+            receives,
+            has_lost_calls,
+            has_device_times,
+        }
     }
 
     #[inline(always)]
@@ -309,6 +341,7 @@ impl<'a> WaitRecorder<'a> {
             Action::Probe => {
                 let source = layout.results.get(call.results, Field::ActualSource) as i64;
                 self.locations[index].1.probe = Some((interval, layout.group(call), source));
+                self.receives.wildcards += u64::from(layout.args.get(call.args, Field::Source) as i64 == peer::ANY);
             }
             Action::Claim => self.claims.extend(self.claiming.take().map(|operation| (operation, interval))),
             _ => {
@@ -336,6 +369,10 @@ impl Observer for WaitRecorder<'_> {
             (Some(part), Completion::Now(_)) => self.completed_parts.push(part),
             (Some(part), Completion::Later(_)) => _ = self.open_parts.insert(by.operation, part),
             _ => {}
+        }
+        if let Some(receive) = posting.receive.filter(|_| Rules::of(layout.layer).has_datatypes) {
+            self.receives.count += 1;
+            self.receives.wildcards += u64::from(receive.peer == peer::ANY);
         }
         if layout.action == Action::Claim {
             self.claiming = Some(by.operation);
@@ -386,6 +423,7 @@ impl Observer for WaitRecorder<'_> {
     fn call(&mut self, view: &CallView) {
         let (CallView { call, layout, span, origin, .. }, index) = (view, self.index_of(view.location));
         self.log.calls += 1;
+        self.cutter.call(view);
         if call.depth > 0 || layout.is_inner {
             self.locations[index].0.has_nested_calls |= call.depth > 0;
             return self.complete_unseen();
@@ -452,7 +490,7 @@ impl Observer for WaitRecorder<'_> {
         signals::on_device(self.waiting.job, self.member, execution, interval, &mut self.log);
     }
 
-    fn region_begins(&mut self, location: LocationId, _: &str) {
+    fn region_begins(&mut self, location: LocationId, _: &str, _: Nanos) {
         let index = self.index_of(location);
         let (activity, thread) = &mut self.locations[index];
         activity.end_polls();
@@ -460,6 +498,7 @@ impl Observer for WaitRecorder<'_> {
     }
 
     fn region(&mut self, region: &Region) {
+        self.cutter.region(region);
         let index = self.index_of(region.location);
         let (activity, thread) = &mut self.locations[index];
         activity.end_polls();
@@ -474,8 +513,10 @@ impl Observer for WaitRecorder<'_> {
 
     fn gap(&mut self, location: LocationId, span: Span, gap: &Gap) {
         self.log.calls += 1;
+        self.cutter.gap(location, span, gap);
         let (index, member) = (self.index_of(location), self.member);
         let dropped = gap.digest.as_ref().filter(|digest| digest.paused_calls < gap.calls);
+        self.has_lost_calls |= dropped.is_some() || gap.digest.is_none();
         dropped.is_some().then(|| self.communicate(index));
         let (activity, thread) = &mut self.locations[index];
         activity.end_polls();
@@ -498,7 +539,8 @@ impl Observer for WaitRecorder<'_> {
         thread.dropped_ns = thread.dropped_ns.saturating_add(span.length().saturating_sub(excluded_ns));
     }
 
-    fn end(&mut self, _: &CallState) {
+    fn end(&mut self, state: &CallState) {
+        self.cutter.end(state);
         self.log.calls += 1;
         self.locations.iter_mut().for_each(|(activity, _)| activity.end_polls());
     }

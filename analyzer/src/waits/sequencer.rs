@@ -9,8 +9,8 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Dependencies, Dependency, LocationIndex, Locations, Proof, Segment, Shape, Transit, Wait, WaitSink,
-    collectives::Collectives, log::Round, messages::Messages, signals::Signals,
+    Dependencies, Dependency, LocationIndex, Locations, Proof, Route, Segment, Shape, Source, Transit, Wait, WaitSink,
+    collectives::Collectives, log::Round, messages::Messages, signals::Signals, steps::StepMerger,
 };
 use crate::{
     job::{Job, Nanos, Span},
@@ -48,12 +48,12 @@ struct State {
 
 pub(crate) struct Sequencer<'a, W> {
     locations: &'a Locations,
-    has_several_hosts: bool,
     uncertainty_ns: Option<u64>,
     sink: &'a mut W,
     messages: Messages<'a>,
     collectives: Collectives<'a>,
     signals: Signals,
+    steps: StepMerger,
     dependencies: Dependencies,
     states: Vec<State>,
     /// The calls that had been read after each recent round, and its frontier.
@@ -67,9 +67,9 @@ pub(crate) struct Sequencer<'a, W> {
 /// The dependencies that are pending are left out. They were found in the part of the trace that was read, and are judged with it.
 impl<W> Saved for Sequencer<'_, W> {
     saved_fields! {
-        values: signals, rounds, settled;
+        values: signals, steps, rounds, settled;
         parts: messages, collectives;
-        unsaved: locations, has_several_hosts, uncertainty_ns, sink, dependencies, states, lag_calls, unblamed;
+        unsaved: locations, uncertainty_ns, sink, dependencies, states, lag_calls, unblamed;
     }
 }
 
@@ -77,13 +77,13 @@ impl<'a, W: WaitSink> Sequencer<'a, W> {
     pub(crate) fn new(job: &'a Job, locations: &'a Locations, sink: &'a mut W) -> Self {
         Self {
             locations,
-            has_several_hosts: job.members.windows(2).any(|pair| pair[0].host() != pair[1].host()),
             uncertainty_ns: job.alignment.uncertainty_ns,
+            dependencies: Dependencies::new(sink.wants_edges()),
             sink,
+            steps: StepMerger::default(),
             messages: Messages::new(job),
             collectives: Collectives::new(job, locations),
             signals: Signals::default(),
-            dependencies: Dependencies::default(),
             states: locations.table(),
             rounds: VecDeque::new(),
             lag_calls: MIN_LAG_CALLS.max(LAG_CALLS_PER_RANK * job.members.len() as u64),
@@ -97,12 +97,17 @@ impl<'a, W: WaitSink> Sequencer<'a, W> {
         for log in &mut logs {
             calls += log.calls;
             self.signals.observe(log);
+            for (location, step) in &log.steps {
+                self.sink.rank_step(*location, step);
+                self.steps.add(log.rank, step);
+            }
             for segments in log.segments.chunk_by(|a, b| a.location == b.location) {
                 self.states[segments[0].location.index()].segments.extend(segments);
             }
         }
         let crosses_hosts = |it: &Transit| {
-            self.has_several_hosts && self.locations[it.sender].host != self.locations[it.interval.location].host
+            self.locations.has_several_hosts()
+                && self.locations[it.sender].host != self.locations[it.interval.location].host
         };
         let transits = self.messages.take(&logs, &pairs, self.settled, crosses_hosts, &mut self.dependencies);
         transits.iter().for_each(|transit| self.sink.transit(transit));
@@ -174,6 +179,16 @@ impl<'a, W: WaitSink> Sequencer<'a, W> {
         dependencies.retain(|dependency| dependency.interval.span.end >= time);
         (self.dependencies.pending, self.settled) = (dependencies, time);
         (0..self.states.len() as u32).for_each(|location| self.show_segments(LocationIndex(location), time));
+        while let Some(step) = self.steps.take_before(time) {
+            self.dependencies.extent.extend(step.span);
+            self.sink.job_step(&step);
+        }
+        if let Some(edges) = &mut self.dependencies.edges {
+            let later = Vec::from_iter(edges.extract_if(.., |it| it.interval.span.end > time));
+            self.sink.settled(time, edges);
+            edges.clear();
+            edges.extend(later);
+        }
     }
 
     #[inline(always)]
@@ -223,6 +238,11 @@ impl<'a, W: WaitSink> Sequencer<'a, W> {
             self.unblamed.uncertain_ns = self.unblamed.uncertain_ns.saturating_add(doubted);
             state.doubted_until = state.doubted_until.max(span.end);
             return self.sink.short_wait(&wait);
+        }
+        // Nothing but the wait itself shows that these were needed.
+        if interval.shape == Shape::Assumed || proof >= Proof::Stalled {
+            let route = if interval.shape == Shape::Assumed { Route::Signal } else { Route::Progress };
+            self.dependencies.add_edge(interval, bytes, || (Source::at(cause), route));
         }
         self.show_segments(interval.location, span.begin);
         self.show_segments(cause.location, cause.time);

@@ -4,7 +4,7 @@
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{BlockingInterval, Dependencies, Dependency, Log, Point, Proof, WaitKind};
+use super::{BlockingInterval, Dependencies, Dependency, Log, Point, Proof, Route, Source, WaitKind};
 use crate::{
     job::{GroupIndex, Job, Member, Nanos, Rank},
     ops::{Epoch, Execution, Kind},
@@ -73,6 +73,7 @@ impl Signals {
             };
             if let Some(&cause) = self.latest.get(&key) {
                 dependencies.add(Dependency { interval, cause, kind, proof, bytes, group: None });
+                dependencies.add_edge(interval, bytes, || (Source::at(cause), Route::Signal));
             }
         }
         self.latest.extend(signals);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use commtrace_analyzer::{
     Diff,
-    diff::Change,
+    diff::{Change, StepChange},
     report::Cost,
     units::{bytes, count, percent, round_bytes, time},
 };
@@ -36,21 +36,42 @@ fn cost_cells<K>(name: String, row @ Change { a, b, .. }: &Change<K, Cost>) -> [
     [name, change_cell(row, time), from_to(a.time_ns, b.time_ns, time), from_to(a.calls, b.calls, count)]
 }
 
+/// `unit` is what is compared on each side, such as "'s step".
+fn pace(change: f64, unit: &str) -> String {
+    match change {
+        0.0 => format!("B{unit} takes as long as A{unit}"),
+        _ => format!(
+            "B{unit} takes {} {} than A{unit}",
+            percent(change.abs()),
+            if change > 0.0 { "longer" } else { "less time" }
+        ),
+    }
+}
+
+fn beside_noise(diff: &Diff, change: Option<f64>, noise: Option<f64>) -> String {
+    change.zip(noise).map_or(String::new(), |(change, noise)| {
+        let verdict = if change.abs() <= noise { "That is within" } else { "That is beyond" };
+        format!(" {verdict} the noise of {} between these {} and {} runs.", percent(noise), diff.a.runs, diff.b.runs)
+    })
+}
+
 pub fn render(diff: &Diff) -> String {
     let Diff { a, b, .. } = diff;
-    let pace = match diff.change {
-        Some(0.0) => "B takes as long as A".into(),
-        Some(change) => {
-            format!("B takes {} {} than A", percent(change.abs()), if change > 0.0 { "longer" } else { "less time" })
-        }
-        None => "A does not communicate".into(),
-    };
-    let times = from_to(a.active_ns, b.active_ns, time);
-    let noise = diff.noise.map_or(String::new(), |noise| {
-        let verdict = if diff.is_noise() { "That is within" } else { "That is beyond" };
-        format!(" {verdict} the noise of {} between these {} and {} runs.", percent(noise), a.runs, b.runs)
-    });
-    let mut text = paragraph("", &format!("{pace}: {times}, start-up and shutdown aside.{noise}"));
+    let whole = diff.change.map_or("A does not communicate".into(), |change| pace(change, ""));
+    let (times, noise) = (from_to(a.active_ns, b.active_ns, time), beside_noise(diff, diff.change, diff.noise));
+    let mut text = paragraph("", &format!("{whole}: {times}, start-up and shutdown aside.{noise}"));
+    if let Some(StepChange { a, b, change, noise }) = &diff.steps {
+        let (times, counts) = (from_to(a.mean_ns, b.mean_ns, time), from_to(a.count, b.count, count));
+        let tables = match diff.per_step {
+            _ if a.count == b.count => "",
+            true => " The tables are of as many steps as A has.",
+            false => " Give --per-step to compare the tables by step too.",
+        };
+        let noise = beside_noise(diff, Some(*change), *noise);
+        let steps = paragraph("", &format!("{}: {times}, in {counts} steps.{noise}{tables}", pace(*change, "'s step")));
+        // Of runs of different lengths, the steps say more.
+        text = if a.count == b.count { text + &steps } else { steps + &text };
+    }
     text += &(paragraph("A: ", &a.verdict) + &paragraph("B: ", &b.verdict));
     if !diff.settings.is_empty() {
         let values = |values: &BTreeSet<String>| Vec::from_iter(values.iter().cloned()).join(" or ");

@@ -6,10 +6,12 @@ pub mod diff;
 pub mod findings;
 pub mod jobs;
 mod messages;
+pub mod prediction;
 pub mod prometheus;
 mod protocols;
 mod ranks;
 pub mod status;
+mod steps;
 mod style;
 mod waiting;
 
@@ -43,6 +45,7 @@ pub fn render(report: &Report, style: Style) -> String {
         collectives::progress(report),
         collectives::warnings(&report.runtime_log),
         waiting::section(report, style),
+        report.steps.as_ref().map_or(String::new(), |it| steps::section(it, style)),
         ranks::roles(&report.roles, style),
         ranks::communication(report),
         collectives::process_groups(report, style),

@@ -20,6 +20,9 @@ pub struct Args {
     /// Exit with 1 if B is slower than A by more than this, such as 10%
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     fail_above: Option<f64>,
+    /// Compare as many steps on each side, in the tables and for --fail-above
+    #[arg(long)]
+    per_step: bool,
     /// Print everything, as JSON
     #[arg(long)]
     json: bool,
@@ -46,7 +49,10 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     }
     let read_all = |paths: Vec<_>| paths.into_iter().map(read).collect::<anyhow::Result<Vec<_>>>();
     let (a, b) = (read_all(args.traces)?, read_all(args.to)?);
-    let diff = Diff::between([&a, &b]);
+    for (name, report) in named_runs([&a, &b]).filter(|_| args.per_step) {
+        ensure!(report.steps.is_some(), "--per-step cannot compare these runs: no steps were found in {name}");
+    }
+    let diff = Diff::between([&a, &b], args.per_step);
     text::print(&if args.json { serde_json::to_string_pretty(&diff)? + "\n" } else { text::diff::render(&diff) })?;
     let Some(limit) = args.fail_above else { return Ok(ExitCode::SUCCESS) };
     for (name, report) in named_runs([&a, &b]) {
@@ -54,8 +60,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         ensure!(has_finished, "--fail-above cannot judge these runs: {name} did not finish");
         ensure!(report.active_ns > 0, "--fail-above cannot judge these runs: {name} does not communicate");
     }
-    let Some(percent) =
-        diff.change.map(|change| 100.0 * change).filter(|&percent| percent > limit + 1e-9 && !diff.is_noise())
+    let Some(percent) = diff.clear_change().map(|change| 100.0 * change).filter(|&percent| percent > limit + 1e-9)
     else {
         return Ok(ExitCode::SUCCESS);
     };

@@ -1,6 +1,7 @@
 //! `commtrace export`.
 
 use std::{
+    ops::RangeInclusive,
     path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
@@ -8,12 +9,12 @@ use std::{
 
 use anyhow::bail;
 use commtrace_analyzer::{
-    Answers, Dataset, Job, PerfettoOptions, PerfettoSummary, Team, Window,
+    Answers, Dataset, Error, Job, PerfettoOptions, PerfettoSummary, Team, Window,
     check::Check,
     graph::{self, Layer, TaskGraph},
-    parquet,
+    otf2, parquet,
     units::{count, time},
-    write_perfetto,
+    window_of_steps, write_perfetto,
 };
 use commtrace_settings::{RankSet, parse_layers};
 
@@ -33,16 +34,18 @@ enum Format {
     Insight,
     /// Tables of calls, messages, collectives and ranks, for DuckDB, Polars and Spark
     Parquet,
+    /// An OTF2 archive, for Vampir, Scalasca and ViTE
+    Otf2,
 }
 
-/// Write a job's timeline for Perfetto, its task graph for Insight, or its calls as Parquet tables
+/// Write a job's timeline for Perfetto, its task graph for Insight, or its calls as Parquet tables or OTF2
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     input: Input,
     #[arg(long, value_enum, ignore_case = true, default_value = "perfetto")]
     format: Format,
-    /// The file to write, or for insight and parquet the directory
+    /// The file to write, or for the other formats the directory
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
     /// Only these ranks, such as 0-7,12
@@ -57,6 +60,9 @@ pub struct Args {
     /// Only this much of the job's end
     #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with_all = ["from", "to"])]
     last: Option<Duration>,
+    /// Only these steps, such as 4100 or 100-109, counted from 0
+    #[arg(long, value_name = "RANGE", value_parser = parse_steps, conflicts_with_all = ["from", "to", "last"])]
+    steps: Option<RangeInclusive<u64>>,
     /// Merge short calls to stay under this many slices; 0 keeps every call [default: 2000000]
     #[arg(long, value_name = "N", help_heading = "Perfetto")]
     max_slices: Option<u64>,
@@ -84,6 +90,14 @@ pub fn parse_layer(text: &str) -> Result<Layer, String> {
     }
 }
 
+fn parse_steps(text: &str) -> Result<RangeInclusive<u64>, String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range = first.trim().parse().ok().zip(last.trim().parse().ok()).map(|(first, last)| first..=last);
+    range
+        .filter(|it| !it.is_empty())
+        .ok_or_else(|| format!("'{text}' is not a step or a range of them, such as 4100 or 100-109"))
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let first_given =
         |flags: &[(&'static str, bool)]| flags.iter().find(|(_, is_given)| *is_given).map(|&(flag, _)| flag);
@@ -98,11 +112,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         ("--from", args.from.is_some()),
         ("--to", args.to.is_some()),
         ("--last", args.last.is_some()),
+        ("--steps", args.steps.is_some()),
     ]);
     match (args.format, of_insight, args.max_slices) {
-        (Format::Perfetto | Format::Parquet, Some(flag), _) => bail!("{flag} needs --format insight"),
+        (Format::Perfetto | Format::Parquet | Format::Otf2, Some(flag), _) => bail!("{flag} needs --format insight"),
         (Format::Insight, _, Some(_)) => bail!("--max-slices is for --format perfetto; a graph has --max-nodes"),
         (Format::Parquet, _, Some(_)) => bail!("--max-slices is for --format perfetto; tables have every call"),
+        (Format::Otf2, _, Some(_)) => bail!("--max-slices is for --format perfetto; OTF2 has every call"),
         (Format::Parquet, ..) => {}
         _ if args.distributed => bail!("--distributed needs --format parquet"),
         _ => {}
@@ -118,21 +134,34 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 
     let ranks = &|rank| args.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank));
-    let window = args.last.map_or(Window::Between(args.from, args.to), Window::Last);
+    let window_of = &|job: &Job| match args.steps.clone() {
+        Some(steps) => with_bar("finding the steps", |progress| window_of_steps(job, steps, progress)),
+        None => Ok(args.last.map_or(Window::Between(args.from, args.to), Window::Last)),
+    };
     let budget = |given: Option<u64>, default| Some(given.unwrap_or(default)).filter(|&budget| budget > 0);
     match args.format {
         Format::Parquet => {
             return cluster::in_team(args.distributed, |team| {
-                export_tables(args.input, team, ranks, window, &args.output)
+                export_tables(args.input, team, ranks, window_of, &args.output)
             });
         }
         Format::Perfetto => {
             let (job, max_slices) = (args.input.load()?, budget(args.max_slices, DEFAULT_MAX_SLICES));
-            let (options, answers) =
-                (PerfettoOptions { ranks, window, max_slices, max_bytes: None }, &mut Answers::default());
+            let (options, answers) = (
+                PerfettoOptions { ranks, window: window_of(&job)?, max_slices, max_bytes: None },
+                &mut Answers::default(),
+            );
             let written =
                 with_bar("exporting", |progress| write_perfetto(&job, &options, answers, &args.output, progress))?;
             describe_timeline(&written, &options, &args.output);
+        }
+        Format::Otf2 => {
+            let job = args.input.load()?;
+            let window = window_of(&job)?;
+            let written = with_bar("exporting", |progress| otf2::write(&job, ranks, window, &args.output, progress))?;
+            let (anchor, [events, messages]) =
+                (args.output.join(otf2::ANCHOR), [written.events, written.messages].map(count));
+            eprintln!("commtrace: wrote {} ({events} events, {messages} messages)", anchor.display());
         }
         Format::Insight => {
             let job = args.input.load()?;
@@ -140,12 +169,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             let (region, max_nodes) = (args.region.as_deref(), budget(args.max_nodes, DEFAULT_MAX_NODES));
             let options = graph::Options {
                 ranks,
-                window,
+                window: window_of(&job)?,
                 region,
                 layer: args.layer,
                 folds: !args.no_fold,
                 max_nodes,
-                max_tasks: None,
+                ..graph::Options::default()
             };
             export_insight(&job, &options, &check, &args.output)?;
         }
@@ -157,10 +186,11 @@ fn export_tables(
     input: Input,
     team: Team,
     ranks: &dyn Fn(u32) -> bool,
-    window: Window,
+    window_of: &dyn Fn(&Job) -> Result<Window, Error>,
     dir: &Path,
 ) -> anyhow::Result<ExitCode> {
     let job = input.load_in(team.clone())?;
+    let window = window_of(&job)?;
     let rows = with_bar("exporting", |progress| parquet::write(&job, ranks, window, dir, progress))?;
     if team.is_first() {
         let sizes: Vec<_> =

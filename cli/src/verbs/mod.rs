@@ -8,6 +8,7 @@ pub mod export;
 pub mod jobs;
 pub mod library;
 pub mod pack;
+pub mod predict;
 pub mod prune;
 pub mod report;
 pub mod run;

@@ -2,9 +2,17 @@
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
-use commtrace_analyzer::{Report, Team, page::Summary, write_export};
+use commtrace_analyzer::{
+    Report, Team, Window,
+    page::{Measure, Summary, TimeIndex, View},
+    predict::Prediction,
+    write_export,
+};
 
 use crate::{cluster, input::Input, launch::job::say, progress::with_bar, text, view::page};
+
+/// Of the time view in a page of its own.
+const COLUMNS: usize = 500;
 
 /// Show where a job's time and bytes went
 #[derive(clap::Args)]
@@ -34,6 +42,11 @@ fn report(mut args: Args, team: Team) -> anyhow::Result<ExitCode> {
     if let Some(file) = args.html {
         let mut summary = with_bar("reading", |progress| Summary::of(&job, progress));
         summary.findings = with_bar("checking", |progress| summary.all_findings(&job, progress));
+        let (window, measure) = (Window::Between(None, None), Measure::Waiting);
+        let view = View { window, ranks: 0..job.size, is_by_steps: true, measure, columns: COLUMNS };
+        summary.time = Some(with_bar("drawing", |progress| TimeIndex::coarse(&job, progress))?.frame(&job, &view)?);
+        // A job that does not communicate has none.
+        summary.prediction = with_bar("replaying", |progress| Prediction::of(&job, progress)).ok();
         let page = page::standalone(&summary)?;
         write_export(&file, |out| out.write_all(page.as_bytes()))?;
         say(format_args!("wrote {}", file.display()));

@@ -12,7 +12,8 @@ use axum::{
 };
 use commtrace_analyzer::{
     Answers, Dataset, Job, PerfettoOptions, Trace, Window,
-    page::{About, Drawing, Excerpt, Finding, Summary, check_window, is_live},
+    page::{About, Drawing, Excerpt, Finding, Measure, Summary, TimeIndex, View, check_window, is_live},
+    predict::Prediction,
     write_perfetto,
 };
 use commtrace_settings::RankSet;
@@ -48,6 +49,8 @@ struct Shelf {
     summaries: Cache<Key, Summary>,
     findings: Cache<Key, Vec<Finding>>,
     drawings: Cache<(Key, Choice), Drawing>,
+    times: Cache<Key, TimeIndex>,
+    predictions: Cache<Key, Prediction>,
 }
 
 /// As the user typed them.
@@ -59,6 +62,10 @@ struct Choice {
     to: Option<String>,
     layer: Option<String>,
     unfolded: Option<String>,
+    /// The start of a loop in the folded graph, and which of its iterations is shown alone.
+    #[serde(rename = "loop")]
+    loop_start: Option<u32>,
+    iteration: Option<usize>,
 }
 
 #[derive(Default, Deserialize)]
@@ -69,6 +76,12 @@ struct Target {
     /// That of the graph which the page shows, whose trace may have grown since.
     stamp: Option<u64>,
     node: u32,
+    /// The rest is of the time view.
+    first_rank: u32,
+    last_rank: Option<u32>,
+    by_steps: bool,
+    measure: Measure,
+    columns: usize,
 }
 
 struct Request {
@@ -86,6 +99,8 @@ pub fn routes(catalogue: Catalogue) -> Router {
         summaries: Cache::new(64),
         findings: Cache::new(64),
         drawings: Cache::new(3),
+        times: Cache::new(2),
+        predictions: Cache::new(64),
     };
     let list = |State(shelf): State<Arc<Shelf>>| {
         in_background(move || {
@@ -101,6 +116,8 @@ pub fn routes(catalogue: Catalogue) -> Router {
         .route("/findings", of_entry(Request::findings))
         .route("/summary", of_entry(|request| Ok(Json(&*request.summary()?).into_response())))
         .route("/window", of_entry(Request::window))
+        .route("/time", of_entry(Request::time))
+        .route("/prediction", of_entry(Request::prediction))
         .route("/graph", of_entry(Request::graph))
         .route("/node", of_entry(Request::node))
         .route("/path", of_entry(Request::path))
@@ -197,8 +214,29 @@ impl Request {
         Ok(Json(true).into_response())
     }
 
+    fn time(&self) -> Result<Response> {
+        let (subject, Target { first_rank, last_rank, by_steps, measure, columns, .. }) =
+            (self.subject()?, &self.target);
+        let index = self
+            .shelf
+            .times
+            .get_or_make(self.key.clone(), || anyhow::Ok(TimeIndex::of(subject.job()?, &|_, _| {})?))?;
+        let (window, ranks) = (self.choice.window()?, *first_rank..last_rank.unwrap_or(u32::MAX).saturating_add(1));
+        let view = View { window, ranks, is_by_steps: *by_steps, measure: *measure, columns: *columns };
+        Ok(Json(index.frame(subject.job()?, &view)?).into_response())
+    }
+
+    fn prediction(&self) -> Result<Response> {
+        let predict = || anyhow::Ok(Prediction::of(self.subject()?.job()?, &|_, _| {})?);
+        Ok(Json(&*self.shelf.predictions.get_or_make(self.key.clone(), predict)?).into_response())
+    }
+
     fn drawing(&self) -> Result<Arc<Drawing>> {
-        let (mut key, choice) = (self.key.clone(), &self.choice);
+        self.drawing_of(&self.choice)
+    }
+
+    fn drawing_of(&self, choice: &Choice) -> Result<Arc<Drawing>> {
+        let mut key = self.key.clone();
         key.0.stamp = self.target.stamp.unwrap_or(key.0.stamp);
         let is_current = key == self.key;
         self.shelf.drawings.get_or_make((key, choice.clone()), || match &*self.subject()? {
@@ -206,13 +244,19 @@ impl Request {
             Subject::Dataset(dataset) => Ok(Drawing::of_dataset(dataset.clone())),
             Subject::Trace(job) => {
                 let layer = choice.layer.as_deref().map(parse_layer).transpose().map_err(anyhow::Error::msg)?;
-                let excerpt = Excerpt {
-                    ranks: &choice.ranks()?,
-                    window: choice.window()?,
-                    layer,
-                    folds: choice.unfolded.is_none(),
-                };
-                Ok(Drawing::of_job(job, &excerpt)?)
+                let iteration = choice.loop_start.map(|start| {
+                    let whole = self.drawing_of(&Choice {
+                        loop_start: None,
+                        iteration: None,
+                        unfolded: None,
+                        ..choice.clone()
+                    })?;
+                    whole
+                        .iteration(start, choice.iteration.unwrap_or(0))
+                        .context("the graph has no such loop or iteration")
+                });
+                let (ranks, window, folds) = (&choice.ranks()?, choice.window()?, choice.unfolded.is_none());
+                Ok(Drawing::of_job(job, &Excerpt { ranks, window, layer, folds, iteration: iteration.transpose()? })?)
             }
         })
     }

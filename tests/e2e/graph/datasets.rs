@@ -77,6 +77,7 @@ fn our_own_dataset_reads_back_as_the_same_graph() {
                 folds,
                 max_nodes: None,
                 max_tasks: None,
+                ..Default::default()
             };
             let mut dataset = commtrace_analyzer::Dataset::of(&job, TaskGraph::of(&job, &options, &|_, _| {}).unwrap());
             // Only the checks of a trace use these, so they are not written.

@@ -1,6 +1,6 @@
 //! Loops, excerpts and the budget, on real programs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
@@ -112,7 +112,7 @@ fn an_excerpt_has_the_chosen_calls_and_slices_keep_their_overlap() {
 }
 
 #[test]
-fn lammps_melt_folds_to_under_an_eighth() {
+fn lammps_melt_folds_to_one_main_loop_and_at_most_500_nodes() {
     for mpi in runtimes_with(Mpi::is_open_mpi) {
         let job = Recording::of_job("melt".into(), |_| {
             let mut job = mpi.launch_packaged(2, "lmp");
@@ -121,6 +121,31 @@ fn lammps_melt_folds_to_under_an_eighth() {
         });
         let [folded, unfolded] = [&[][..], &["--no-fold"]].map(|options| Dataset::export(&job.trace, options));
         assert_eq!([folded.messages().len(), unfolded.messages().len()], [2112; 2]);
-        assert!(8 * folded.nodes.len() < unfolded.nodes.len(), "{} of {}", folded.nodes.len(), unfolded.nodes.len());
+        assert!(folded.nodes.len() <= 500, "{}", folded.nodes.len());
+        let mains = folded.of_type("START").into_iter().filter(|&it| folded.own(it)["loop"]["is_main"] == true);
+        assert_eq!(Vec::from_iter(mains.map(|it| number(&folded.nodes[it]["ccu_trace"]["loop_cnt"]))), [250; 2]);
+        let [again, exact] = [&folded, &unfolded].map(|graph| {
+            let (calls, places) = graph.unfold();
+            let name = |&node: &usize| ["call", "site"].map(|key| graph.own(node)[key].clone());
+            let messages = graph.messages().into_iter().map(|ends| ends.map(|run| (graph.rank(run.0), places[&run])));
+            (Vec::from_iter(calls.values().flatten().map(name)), BTreeSet::from_iter(messages))
+        });
+        assert!(again == exact);
+    }
+}
+
+#[test]
+fn concurrent_exchanges_share_a_column_and_a_broadcast_names_its_root() {
+    let mpi = runtimes()[0];
+    let job = Recording::of_job("exchanges".into(), |dir| mpi.launch(6, mpi.compile("view/exchanges.c", &[], dir)));
+    for options in [&[][..], &["--no-fold"]] {
+        let graph = Dataset::export(&job.trace, options);
+        let (columns, mut firsts) = (graph.columns(), BTreeMap::new());
+        for node in graph.of_type("WAIT") {
+            firsts.entry(graph.rank(node)).or_insert(columns[node]);
+        }
+        assert_eq!((firsts.len(), BTreeSet::from_iter(firsts.values()).len()), (5, 1), "{options:?}: {firsts:?}");
+        let roots = graph.of_type("Bcast").into_iter().map(|node| number(&graph.own(node)["peer"]));
+        assert_eq!(BTreeSet::from_iter(roots), [0, 1, 2].into(), "{options:?}");
     }
 }

@@ -14,6 +14,8 @@ const SELF: u32 = 2;
 
 enum Statement {
     Loop(u32, Vec<(u64, Statement)>),
+    /// Each time it runs up to so often, or not at all.
+    Varying(u32, Vec<(u64, Statement)>),
     /// Each rank receives from the one before, and sends to the next.
     Pipeline,
     /// Each rank sends to the one so far on, and receives what was sent to it so many turns ago.
@@ -43,6 +45,9 @@ fn block(random: &mut Rng, ranks: usize, depth: u32, may_lag: bool, lines: &mut 
         } else {
             3..11
         }) {
+            2 if depth > 0 && may_lag => {
+                Statement::Varying(random.u32(1..5), block(random, ranks, depth + 1, may_lag, lines))
+            }
             0..3 => Statement::Loop(random.u32(1..12), block(random, ranks, depth + 1, may_lag, lines)),
             3 => Statement::Pipeline,
             4 | 5 => {
@@ -137,6 +142,7 @@ impl Run {
         for &(line, ref statement) in statements {
             match *statement {
                 Statement::Loop(count, ref body) => (0..count).for_each(|_| self.run(body)),
+                Statement::Varying(most, ref body) => (0..self.random.u32(..=most)).for_each(|_| self.run(body)),
                 Statement::Pipeline => (1..ranks).for_each(|rank| {
                     self.send(line, rank - 1, rank, None);
                     self.receive(line, rank);
@@ -203,7 +209,7 @@ fn record(
 #[test]
 fn unfolding_gives_back_every_call_and_every_message() {
     let (dir, mut datasets, mut carried, mut sizes) = (scratch(), Vec::new(), 0, [0; 2]);
-    let mut out_of_step = Vec::new();
+    let (mut out_of_step, mut varying) = (Vec::new(), 0);
     for seed in 0..150 {
         let (mut random, trace, may_lag) = (Rng::with_seed(seed), dir.path().join(seed.to_string()), seed % 2 == 1);
         let ranks = random.usize(2..6);
@@ -236,16 +242,17 @@ fn unfolding_gives_back_every_call_and_every_message() {
             );
         }
         carried += annotations;
+        varying += usize::from((0..graph.nodes.len()).any(|node| !graph.own(node)["per_iteration"].is_null()));
         sizes = [sizes[0] + graph.nodes.len(), sizes[1] + places.len()];
         datasets.push(graph.dir);
     }
     assert_valid(&datasets);
     assert!(out_of_step.is_empty(), "{out_of_step:?}");
-    assert!(carried > 20 && 3 * sizes[0] < sizes[1], "{carried} {sizes:?}");
+    assert!(carried > 20 && varying > 15 && 3 * sizes[0] < sizes[1], "{carried} {varying} {sizes:?}");
 }
 
 #[test]
-fn a_lag_is_an_annotation_and_one_ranks_hiccup_splits_every_ranks_loop() {
+fn a_lag_is_an_annotation_and_one_ranks_hiccup_is_an_optional_part() {
     let dir = scratch();
     let export = |name: &str, ranks, body| {
         record(&dir.path().join(name), ranks, &[(9, Statement::Loop(100, body))], Rng::with_seed(1));
@@ -265,7 +272,10 @@ fn a_lag_is_an_annotation_and_one_ranks_hiccup_splits_every_ranks_loop() {
         assert_eq!([&carried["distance"], &carried["runs"]["count"]], [1, 98]);
     }
 
-    let (_, counts) =
+    let (graph, counts) =
         export("hiccup", 40, vec![(1, Statement::Pipeline), (2, Statement::Hiccup { rank: 25, period: 60 })]);
-    assert_eq!(counts, [60, 40].repeat(40));
+    assert_eq!(counts, [100; 40]);
+    let optional = (0..graph.nodes.len()).filter(|&node| !graph.own(node)["per_iteration"].is_null());
+    let optional = Vec::from_iter(optional.map(|node| (graph.rank(node), graph.own(node)["per_iteration"].clone())));
+    assert_eq!(optional, [(25, serde_json::json!([[0, 59], [1, 1], [0, 40]]))]);
 }

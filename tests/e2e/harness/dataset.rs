@@ -194,10 +194,28 @@ impl Dataset {
     pub fn unfold(&self) -> (BTreeMap<u64, Vec<usize>>, BTreeMap<Run, usize>) {
         let (mut calls, mut places, mut runs) =
             (BTreeMap::<u64, Vec<usize>>::new(), BTreeMap::new(), vec![0; self.nodes.len()]);
-        let (mut open, mut node) = (Vec::new(), 0);
+        let counts = |node| {
+            let pairs = self.own(node)["per_iteration"].as_array().into_iter().flatten();
+            pairs.flat_map(|pair| std::iter::repeat_n(number(&pair[0]), number(&pair[1]) as usize))
+        };
+        let (mut open, mut node, mut counts) = (Vec::new(), 0, Vec::from_iter((0..self.nodes.len()).map(counts)));
+        let task = |node: usize| self.nodes[node]["task_type"].as_str().unwrap();
         while node < self.nodes.len() {
-            match self.nodes[node]["task_type"].as_str().unwrap() {
-                "START" => open.push((node, number(&self.nodes[node]["ccu_trace"]["loop_cnt"]))),
+            let count = counts[node].next();
+            match task(node) {
+                "START" if count == Some(0) => {
+                    let mut depth = 1;
+                    while depth > 0 {
+                        node += 1;
+                        depth += i32::from(task(node) == "START") - i32::from(task(node) == "END");
+                    }
+                }
+                _ if count == Some(0) => {
+                    let is_its =
+                        |&it: &usize| self.own(it)["opens_call"] != true && !["START", "END"].contains(&task(it));
+                    node += (node + 1..self.nodes.len()).take_while(is_its).count();
+                }
+                "START" => open.push((node, count.unwrap_or(number(&self.nodes[node]["ccu_trace"]["loop_cnt"])))),
                 "END" => {
                     if let Some((start, left @ 2..)) = open.pop() {
                         open.push((start, left - 1));

@@ -18,6 +18,7 @@ pub mod evidence;
 pub mod findings;
 pub mod manual;
 pub mod namespace;
+pub mod otf2;
 pub mod slurm;
 pub mod standin;
 pub mod tables;

@@ -51,6 +51,7 @@ impl Recording {
             findings.0
         );
         super::dataset::assert_every_layer_exports(&trace, &report);
+        super::otf2::export(&trace, &[]);
         Self { label, trace, report, stdout: ran.stdout, dir }
     }
 

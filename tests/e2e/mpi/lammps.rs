@@ -1,7 +1,10 @@
 //! LAMMPS, against Open MPI's own count of its messages.
 
 use super::monitoring::{monitor, monitored_pairs};
-use crate::harness::{Mpi, Recording, Trace, commtrace, run, runtimes_with};
+use crate::{
+    harness::{Mpi, Recording, Trace, commtrace, otf2, run, runtimes_with},
+    waiting::prediction::predict,
+};
 
 fn lammps(mpi: Mpi, ranks: usize, example: &str) -> Recording {
     let job = Recording::of_job(format!("{example} with {ranks} ranks on {mpi:?}"), |dir| {
@@ -14,6 +17,10 @@ fn lammps(mpi: Mpi, ranks: usize, example: &str) -> Recording {
         job
     });
     job.assert_pairs(&monitored_pairs(&job));
+    // "Loop time of 0.4 on 2 procs for 250 steps with 4000 atoms"
+    let loops = job.stdout.lines().filter(|line| line.starts_with("Loop time of"));
+    let steps: u64 = loops.map(|line| line.split(' ').nth(8).unwrap().parse::<u64>().unwrap()).sum();
+    assert!(job.report.number("/steps/count").abs_diff(steps) <= steps / 100, "{steps}: {}", job.report.0["steps"]);
     job
 }
 
@@ -23,6 +30,16 @@ fn melt_on_two_ranks_has_an_arrow_for_each_of_its_2112_messages() {
         let job = lammps(mpi, 2, "melt/in.melt");
         let sent = [30_074_996, 30_072_412];
         job.assert_pairs(&[[0, 1, 1056, sent[0]], [1, 0, 1056, sent[1]]]);
+
+        let archive = otf2::read(&job.trace, &[]);
+        assert_eq!(archive["pairs"], serde_json::json!([[0, 1, 1056, sent[0]], [1, 0, 1056, sent[1]]]));
+        // Each of these steps has two exchanges forwards and two backwards.
+        let part = otf2::read(&job.trace, &["--steps", "101-110"]);
+        assert_eq!([&part["pairs"][0][2], &part["pairs"][1][2]], [40; 2]);
+
+        let replay = predict(&job.trace.dir, &[]);
+        let [measured_ns, replayed_ns] = ["measured_ns", "replayed_ns"].map(|it| replay[it].as_u64().unwrap());
+        assert!(measured_ns.abs_diff(replayed_ns) < measured_ns / 30, "{replay}");
 
         // Compressing each chunk as it is gives over 6 bytes for each call.
         let pack = Trace::at(job.trace.dir.with_extension("ctpack"));

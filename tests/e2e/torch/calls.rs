@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use super::{pythons, torchrun};
+use super::{python, pythons, torchrun};
 use crate::harness::{
     Recording, Timeline, Trace, commtrace,
     evidence::{rows, site_of},
-    run,
+    run, scratch,
 };
 
 /// A function, the comment on its line, and its calls and bytes over both ranks.
@@ -76,4 +76,13 @@ fn a_wait_in_a_future_is_waiting() {
         assert_eq!(report.0["root_causes"][0]["rank"], 1, "{label}");
         assert_eq!(report.0["outcome"], "finished", "{label}");
     }
+}
+
+#[test]
+fn a_step_with_gradient_accumulation_is_the_optimizers() {
+    let dir = scratch();
+    let trace = Trace::at(dir.path().join("trace"));
+    trace.record(torchrun(&python(), "accumulation.py").args(["12", "4", "2"])).succeeded();
+    assert_eq!(trace.report().number("/steps/count"), 24);
+    assert_eq!(crate::harness::otf2::read(&trace, &[])["collectives"]["1 BARRIER"], 2);
 }

@@ -58,6 +58,20 @@ fn start_others(work: &Path, shelf: &Path) -> Background {
     let mpi = open_mpi();
     Trace::at(shelf.join("one-sided")).record(&mpi.launch(2, mpi.compile("view/one_sided.c", &[], work))).succeeded();
 
+    Trace::at(shelf.join("exchanges")).record(&mpi.launch(6, mpi.compile("view/exchanges.c", &[], work))).succeeded();
+    crate::waiting::steps::write(
+        &shelf.join("stall"),
+        5000,
+        |step, rank| if (step, rank) == (4100, 2) { 20_000_000 } else { 0 },
+    );
+    for rank in 0..2 {
+        let dir = shelf.join(format!("nodes/{rank}"));
+        fs::create_dir_all(&dir).unwrap();
+        let mut writer = RankWriter::create(&dir, rank, 2, Host { number: rank, ..Host::default() });
+        writer.barrier(WORLD);
+        writer.finish();
+    }
+
     fs::create_dir(shelf.join("long")).unwrap();
     let mut writer = RankWriter::create(&shelf.join("long"), 0, 1, Host::default());
     (0..2_100_000).for_each(|_| writer.barrier(WORLD));

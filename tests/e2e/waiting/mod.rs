@@ -3,10 +3,12 @@
 mod diff;
 mod hidden;
 mod planted;
+pub mod prediction;
 mod real_codes;
 mod simulated;
 mod simulator;
 mod slow_code;
+pub mod steps;
 mod stragglers;
 mod verdicts;
 

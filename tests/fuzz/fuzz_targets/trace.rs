@@ -84,15 +84,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Change>)| {
     if let Ok(job) = Trace::open(&[path]).and_then(|trace| Job::load(trace, Some(attempt), &|_, _| {})) {
         Report::of(&job, &|_, _| {});
         let (check, window) = (Check::of(&job, Depth::Everything, &|_, _| {}), Window::Between(None, None));
-        let options = graph::Options {
-            ranks: &|_| true,
-            window,
-            region: None,
-            layer: None,
-            folds: input.0 < 128,
-            max_nodes: Some(300),
-            max_tasks: None,
-        };
+        let options = graph::Options { window, folds: input.0 < 128, max_nodes: Some(300), ..Default::default() };
         let _ = graph::TaskGraph::of(&job, &options, &|_, _| {});
         let answers = &mut Answers { check: Some(check), ..Answers::default() };
         for window in [window, Window::Last(std::time::Duration::from_micros(input.0.into()))] {

@@ -5,8 +5,9 @@ import { useLoaded } from '../loading';
 import { link, type Place } from '../place';
 import { bytes, count, counted, time } from '../units';
 import { loopName } from './captions';
-import { EDGE_KINDS, item, type Edge, type Graph } from './graph';
+import { EDGE_KINDS, item, loopCount, type Edge, type Graph } from './graph';
 import { KINDS } from './kinds';
+import { IterationForm } from './Loops';
 import { plain, type NodeRecord } from './record';
 import { Slices } from './Slices';
 
@@ -21,6 +22,7 @@ interface Props {
   node: number;
   edges: Edge[];
   query: Query;
+  canOpenLoop: boolean;
   placeOf: (node: number) => Place;
 }
 
@@ -44,8 +46,8 @@ function entries(map: unknown): Fact[] {
     .map(([key, value]) => [key, plain(value)]);
 }
 
-/** An inner loop is entered again and again, and only the ends of its first and its last run are known. */
-function measures(own: NonNullable<NodeRecord['commtrace']>, isInnerLoop: boolean): Fact[] {
+/** An inner loop is entered again and again, so the time between its node's ends is not its own. */
+function measures(own: NonNullable<NodeRecord['commtrace']>, isInnerLoop: boolean, isCollective: boolean): Fact[] {
   const { runs } = own;
   const each = (least: number, most: number, format: typeof time) =>
     least === most ? format(most) : `${format(least)} to ${format(most)}`;
@@ -57,7 +59,7 @@ function measures(own: NonNullable<NodeRecord['commtrace']>, isInnerLoop: boolea
   const size =
     runs && own.bytes ? `${bytes(own.bytes)}; each ${each(runs.min_bytes, runs.max_bytes, bytes)}` : count(own.bytes);
   // A call's bytes are on the tasks that move them. On any other, a zero would not mean an empty message.
-  const hasSize = own.bytes > 0 || (own.peer !== undefined && own.state === undefined);
+  const hasSize = own.bytes > 0 || (!isCollective && own.peer !== undefined && own.state === undefined);
   return [
     ['Called from', own.callers],
     ['Within', own.within],
@@ -67,7 +69,7 @@ function measures(own: NonNullable<NodeRecord['commtrace']>, isInnerLoop: boolea
     ['Last ends', repeats ? exact(own.end_ns) : undefined],
     ['Time', isInnerLoop ? undefined : duration],
     ['Bytes', hasSize ? size : undefined],
-    ['Peer', own.peer === undefined ? undefined : `rank ${own.peer}`],
+    [isCollective ? 'Root' : 'Peer', own.peer === undefined ? undefined : `rank ${own.peer}`],
     ['Tag', own.tag],
     ['Reduction', own.reduction],
     ['Failed polls', own.failed_polls && count(own.failed_polls)],
@@ -75,7 +77,7 @@ function measures(own: NonNullable<NodeRecord['commtrace']>, isInnerLoop: boolea
   ];
 }
 
-export function Details({ graph, node, edges, query, placeOf }: Props) {
+export function Details({ graph, node, edges, query, canOpenLoop, placeOf }: Props) {
   const raw = useLoaded('node', { ...query, stamp: graph.columns.stamp, node: String(node) });
   const record = raw.value === undefined ? undefined : (JSON.parse(raw.value) as NodeRecord);
   const [label, lane, chain] = [graph.label(node), graph.location(node), graph.loopChain(node)];
@@ -104,17 +106,22 @@ export function Details({ graph, node, edges, query, placeOf }: Props) {
   const linked = (near: 'from' | 'to', far: 'from' | 'to', when: string): [number, string][] => [
     ...edges
       .filter((edge) => edge[near] === node)
-      .map((edge): [number, string] => [edge[far], item(EDGE_KINDS, edge.kind)]),
-    ...graph.columns.carried
-      .map(([from, target, distance]) => ({ from, to: target, distance }))
+      .map(({ [far]: other, kind, partial }): [number, string] => [
+        other,
+        item(EDGE_KINDS, kind) + (partial ? `, in ${count(partial[0])} of ${counted(partial[1], 'run')}` : ''),
+      ]),
+    ...graph.carried
       .filter((it) => it[near] === node)
       .map((it): [number, string] => [
         it[far],
-        it.distance > 0 ? `${counted(it.distance, 'iteration')} ${when}` : `${when} run`,
+        it.distance > 0 ? `${counted(it.distance, 'iteration')} ${when}` : 'not drawn',
       ]),
   ];
-  const loopFacts = ({ start, end, count: runs, instructions: [first, last] }: Loop): Fact[] => [
-    ['Count', runs === null ? undefined : count(runs)],
+  const loopFacts = ({ start, end, totals, instructions: [first, last] }: Loop): Fact[] => [
+    ['Count', chain[0] && (loopCount(chain[0]).slice(2) || undefined)],
+    ['Entered', totals && totals.entries > 1 ? counted(totals.entries, 'time') : undefined],
+    ['Iterations', totals && totals.entries > 1 ? count(totals.iterations) : undefined],
+    ['Time in it', totals && time(totals.time_ns)],
     ['Range', first === null || last === null ? undefined : `I${first}-${last}`],
     ['Start', to(start)],
     ['End', to(end)],
@@ -138,7 +145,10 @@ export function Details({ graph, node, edges, query, placeOf }: Props) {
           ['Queue', lane.queue],
           ['Call', label.call],
           ['Source line', label.site && <code title={record?.commtrace?.file}>{label.site}</code>],
-          ...(record?.commtrace ? measures(record.commtrace, isInnerLoop) : []),
+          ['Runs in', graph.optional.has(node) ? `${graph.optional.get(node)} iterations` : undefined],
+          ...(record?.commtrace
+            ? measures(record.commtrace, isInnerLoop, KINDS[graph.kind(node)] === 'collective')
+            : []),
         ]}
       />
       {raw.error !== undefined && (
@@ -148,6 +158,9 @@ export function Details({ graph, node, edges, query, placeOf }: Props) {
       )}
       {record && <Slices record={record} />}
       {chain[0] && <Facts title="Loop" facts={loopFacts(chain[0])} />}
+      {chain[0]?.totals && canOpenLoop && (
+        <IterationForm start={chain[0].start} iterations={chain[0].totals.iterations} />
+      )}
       {relatives('Parents', linked('to', 'from', 'earlier'))}
       {relatives('Children', linked('from', 'to', 'later'))}
       {record && (

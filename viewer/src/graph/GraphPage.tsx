@@ -1,5 +1,5 @@
 // The task graph: its tools, its picture, and the panel beside it.
-import { useMemo } from 'preact/hooks';
+import { useMemo, useRef } from 'preact/hooks';
 import type { Finding } from '../api';
 import { Findings } from '../Findings';
 import { Notice, Pending, useLoaded, type Loaded } from '../loading';
@@ -11,6 +11,7 @@ import { Details } from './Details';
 import { EDGE_KINDS, Graph } from './graph';
 import { KEYS } from './keys';
 import { KINDS } from './kinds';
+import { IterationBanner, LoopList } from './Loops';
 import { useMarks, type Marks } from './marks';
 import { anchor, useOpening } from './opening';
 import { readPalette } from './paint';
@@ -35,7 +36,9 @@ function Options({ subject: { place, about } }: { subject: Subject }) {
         <input
           type="checkbox"
           checked={!place.unfolded}
-          onChange={() => redraw({ unfolded: place.unfolded ? undefined : '1' })}
+          onChange={() =>
+            redraw({ unfolded: place.unfolded ? undefined : '1', loop: place.loop, iteration: place.iteration })
+          }
         />
         Fold loops
       </label>
@@ -95,16 +98,16 @@ function Highlight({
 
 function Guide({
   subject,
-  graph,
+  scene,
   findings,
   current,
 }: {
   subject: Subject;
-  graph: Graph;
+  scene: Scene;
   findings: Loaded<Finding[]>;
   current?: Finding;
 }) {
-  const { notes } = graph.columns;
+  const [{ graph }, { notes }] = [scene, scene.graph.columns];
   return (
     <div class="details">
       <h2>Findings</h2>
@@ -115,6 +118,7 @@ function Guide({
         current={current}
         placeOf={(finding, index) => placeOfFinding(subject, finding, index)}
       />
+      <LoopList scene={scene} />
       <h2>This graph</h2>
       <p>
         {counted(graph.size, 'node')} and {counted(graph.edges.length, 'edge')}. Click a node for its details.
@@ -185,6 +189,7 @@ function Drawn({ subject, scene, theme }: { subject: Subject; scene: Scene; them
         {(place.mark === 'path' || marks.finding) && (
           <Highlight marks={marks} scene={scene} selected={selection?.node} placeOf={placeOf} />
         )}
+        {place.loop !== undefined && <IterationBanner place={place} />}
         {cut !== null && (
           <div class="banner" role="status">
             <span>The job has more tasks than one graph holds, and this one ends at {time(cut)}.</span>
@@ -206,9 +211,15 @@ function Drawn({ subject, scene, theme }: { subject: Subject; scene: Scene; them
       </div>
       <aside>
         {selection ? (
-          <Details graph={graph} {...selection} query={graphQuery(subject)} placeOf={placeOf} />
+          <Details
+            graph={graph}
+            {...selection}
+            query={graphQuery(subject)}
+            canOpenLoop={subject.about.is_trace && place.loop === undefined}
+            placeOf={placeOf}
+          />
         ) : (
-          <Guide subject={subject} graph={graph} findings={findings} current={marks.finding} />
+          <Guide subject={subject} scene={scene} findings={findings} current={marks.finding} />
         )}
       </aside>
     </>
@@ -217,7 +228,11 @@ function Drawn({ subject, scene, theme }: { subject: Subject; scene: Scene; them
 
 export function GraphPage({ subject, theme }: { subject: Subject; theme: Theme }) {
   const hasRanks = subject.ranks.length > 0 || subject.about.hosts.every((host) => host.ranks.length === 0);
-  const columns = useLoaded('graph', hasRanks ? graphQuery(subject) : undefined);
+  // A running job's next graph has other ids, so it waits while a node is selected.
+  const follows = subject.place.node === undefined;
+  const latest = useLoaded('graph', hasRanks ? graphQuery(subject) : undefined, () => subject.about.is_live && follows);
+  const shown = useRef(latest);
+  const columns = (shown.current = follows || !latest.value || !shown.current.value ? latest : shown.current);
   const graph = useMemo(() => columns.value && new Graph(columns.value), [columns.value]);
   const scene = useMemo(() => graph && new Scene(graph, subject.ranks), [graph, subject.ranks]);
   // The options stay while another graph loads, and so keep the focus.

@@ -1,6 +1,6 @@
 // The text that lies beside and over the canvas: lanes' labels and loops' capsules.
 import type { GraphLocation, Loop } from '../api';
-import { count } from '../units';
+import { loopCount } from './graph';
 import { visibleRect, type View } from './paint';
 import { CELL, type Scene } from './scene';
 
@@ -15,7 +15,7 @@ export function locationName({ rank, stream, queue }: GraphLocation): string {
 }
 
 export function loopName(loop: Loop): string {
-  return loop.count === null ? 'Loop' : `Loop × ${count(loop.count)}`;
+  return `${loop.totals?.is_main ? 'Main loop' : 'Loop'} ${loopCount(loop)}`.trim();
 }
 
 export function LocationLabels({ scene, view }: { scene: Scene; view: View }) {

@@ -1,6 +1,7 @@
 // A graph as the server sent it, with what is needed to walk it. A node is its position in the columns.
 import type { Columns, Finding, Label, GraphLocation, Loop } from '../api';
 import type { Place } from '../place';
+import { count } from '../units';
 import { kindOf, KINDS } from './kinds';
 
 /** In the order of the server's numbers. */
@@ -10,6 +11,8 @@ export interface Edge {
   from: number;
   to: number;
   kind: number;
+  /** In how many runs it holds, if not in all. */
+  partial?: [runs: number, of: number];
 }
 
 /** For an index that is known to be in range. */
@@ -17,11 +20,20 @@ export function item<T>(list: ArrayLike<T>, index: number): T {
   return list[index] as T;
 }
 
+export function loopCount({ count: most, least }: Loop): string {
+  if (most === null) return '';
+  return least === null || least === most ? `× ${count(most)}` : `× ${count(least)} to ${count(most)}`;
+}
+
 export class Graph {
   readonly size: number;
   readonly edges: Edge[] = [];
   /** By their start. */
   readonly loops: Map<number, Loop>;
+  /** They are not drawn. */
+  readonly carried: { from: number; to: number; distance: number }[];
+  /** Of the calls and loops that some iterations leave out, in how many they run. */
+  readonly optional: Map<number, string>;
   readonly unfinished: Set<number>;
   readonly notifies: Map<number, string>;
   private readonly names: Map<number, string>;
@@ -34,6 +46,9 @@ export class Graph {
     for (let at = 0; at < edges.length; at += 3) {
       this.edges.push({ from: item(edges, at), to: item(edges, at + 1), kind: item(edges, at + 2) });
     }
+    for (const [edge, runs, of] of columns.partial) item(this.edges, edge).partial = [runs, of];
+    this.carried = columns.carried.map(([from, to, distance]) => ({ from, to, distance }));
+    this.optional = new Map(columns.optional.map(([node, ran, of]) => [node, `${count(ran)} of ${count(of)}`]));
     this.loops = new Map(columns.loops.map((loop) => [loop.start, loop]));
     this.unfinished = new Set(columns.unfinished);
     this.notifies = new Map(columns.notifies);

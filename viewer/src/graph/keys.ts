@@ -39,9 +39,8 @@ function nodeFor(key: string, { scene, selection }: Picture, camera: Camera): nu
   if (direction) return scene.neighbour(selection.node, ...direction);
   if (key !== 'p' && key !== 'c') return undefined;
   const { graph } = scene;
-  const carried = graph.columns.carried.map(([from, to]) => ({ from, to }));
   const [near, far] = key === 'p' ? (['to', 'from'] as const) : (['from', 'to'] as const);
-  const others = [...selection.edges, ...carried]
+  const others = [...selection.edges, ...graph.carried]
     .filter((edge) => edge[near] === selection.node && scene.has(edge[far]))
     .map((edge) => edge[far]);
   // The arrows go along the lane and to the rank's other lanes already.

@@ -1,9 +1,10 @@
-// Where a graph opens: where the user was in the last one, or on the calls in which a job is stuck.
+// Where a graph opens: where the user was in the last one, on the calls in which a job is stuck, or on its main loop.
 import { useLayoutEffect } from 'preact/hooks';
 import { adjust, here, type Place } from '../place';
 import type { Subject } from '../subject';
 import { item } from './graph';
-import type { Scene } from './scene';
+import { longestLoops } from './Loops';
+import { CELL, type Scene } from './scene';
 
 /** What tells a call again in a graph with other ids and columns. */
 type Anchor = [rank: number, beginNs: number, label: string];
@@ -53,7 +54,12 @@ export function useOpening({ about, place }: Subject, scene: Scene): void {
   }, [place.near, scene]);
   useLayoutEffect(() => {
     const isPlaced = [place.node, place.at, place.seek, place.near].some((it) => it !== undefined);
-    if (isPlaced || about.outcome === null || about.outcome === 'finished' || about.outcome === 'running') return;
-    adjust(graph.placeOf(graph.where((node) => graph.unfinished.has(node) && scene.has(node))[0]));
+    if (isPlaced) return;
+    const hasStopped = about.outcome !== null && about.outcome !== 'finished' && about.outcome !== 'running';
+    const [stuck] = hasStopped ? graph.where((node) => graph.unfinished.has(node) && scene.has(node)) : [];
+    const [main] = longestLoops(scene).filter((loop) => loop.totals?.is_main);
+    if (stuck !== undefined) adjust(graph.placeOf(stuck));
+    // Nothing is selected, so that the findings and the list of loops stay in view.
+    else if (main && place.loop === undefined) adjust({ at: `${Math.max(0, scene.x(main.start) - CELL.width)},0,1` });
   }, [graph]);
 }

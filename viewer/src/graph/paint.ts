@@ -2,8 +2,7 @@
 // digits for a long graph.
 import type { ZoomTransform } from 'd3-zoom';
 import { colour } from '../theme';
-import { count } from '../units';
-import { EDGE_KINDS, item, type Edge } from './graph';
+import { EDGE_KINDS, item, loopCount, type Edge } from './graph';
 import { KINDS } from './kinds';
 import { CELL, NODE, RANK_GAP, type Rect, type Scene } from './scene';
 
@@ -171,7 +170,7 @@ class Painter {
     const [across, down, head] = [(NODE.width / 2) * zoom, (NODE.height / 2) * zoom, (5 + width) * zoom];
     context.strokeStyle = context.fillStyle = stroke;
     context.lineWidth = width * Math.max(1, zoom);
-    for (const { from, to } of edges) {
+    for (const { from, to, partial } of edges) {
       let [x0, y0, x1, y1] = [this.x(from), this.y(from), this.x(to), this.y(to)];
       const [forward, downward] = x0 === x1 ? [0, Math.sign(y1 - y0)] : [1, 0];
       // Messages up and down one column pass each other.
@@ -188,7 +187,9 @@ class Painter {
         context.moveTo(x0, y0);
         context.bezierCurveTo(x0 + bend, y0, neckX - bend, y1, neckX, neckY);
       }
+      if (partial) context.setLineDash([DASH, DASH]);
       context.stroke();
+      if (partial) context.setLineDash([]);
       if (zoom < DETAIL.shapes) continue;
       context.beginPath();
       context.moveTo(x1, y1);
@@ -253,6 +254,15 @@ class Painter {
     const hasSecond = this.zoom >= DETAIL.secondLine;
     const lift = (node: number) => (hasSecond && this.secondLine(node) ? -5.5 : 0.5);
     this.texts(nodes, '600', hasSecond ? 11 : 13, ink, (node) => graph.label(node).task, lift);
+    const often = (node: number) => graph.optional.get(node) ?? '';
+    this.texts(
+      nodes.filter(often),
+      '400',
+      9.5,
+      () => palette.loop,
+      often,
+      () => NODE.height / 2 + 7,
+    );
     if (hasSecond)
       this.texts(
         nodes,
@@ -266,9 +276,9 @@ class Painter {
 
   private secondLine(node: number): string {
     const { graph } = this.scene;
-    const runs = graph.loops.get(node)?.count;
+    const loop = graph.loops.get(node);
     if (graph.unfinished.has(node)) return 'unfinished';
-    return typeof runs === 'number' ? `× ${count(runs)}` : (graph.label(node).call ?? '');
+    return loop ? loopCount(loop) : (graph.label(node).call ?? '');
   }
 
   private texts(

@@ -77,7 +77,14 @@ export class Scene {
     this.height = (this.rows.at(-1)?.y ?? 0) + CELL.height;
     const edges = graph.edges.filter((edge) => this.has(edge.from) && this.has(edge.to));
     this.edges = new Spans(
-      edges.map(({ from, to, kind }) => ({ from, to, kind, left: this.column(from), right: this.column(to) })),
+      edges.map(({ from, to, kind, partial }) => ({
+        from,
+        to,
+        kind,
+        partial,
+        left: this.column(from),
+        right: this.column(to),
+      })),
     );
     this.loops = new Spans(this.extentsOfLoops());
   }

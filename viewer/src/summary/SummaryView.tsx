@@ -2,11 +2,14 @@
 import type { Finding, Summary } from '../api';
 import { Findings, type PlaceOf } from '../Findings';
 import { Pending, type Loaded } from '../loading';
+import { TimeChart } from '../time/TimeChart';
 import { bytes, count, counted, percent, time } from '../units';
 import { CallTree } from './CallTree';
 import { HeatMap } from './HeatMap';
 import { AccessHistogram, Histogram } from './Histogram';
+import { Prediction } from './Prediction';
 import { RankBars } from './RankBars';
+import { Steps } from './Steps';
 
 function Verdict({ summary, findings }: { summary: Summary; findings: Finding[] | undefined }) {
   const { program, runtime, efficiency, outcome, attempt, attempts } = summary;
@@ -26,6 +29,12 @@ function Verdict({ summary, findings }: { summary: Summary; findings: Finding[] 
         percent(efficiency.communication),
         'The share of the run that the busiest rank computes',
       ],
+    );
+  }
+  if (efficiency && efficiency.serialisation !== null && efficiency.transfer !== null) {
+    figures.push(
+      ['Serialisation', percent(efficiency.serialisation), 'Communication efficiency on an ideal network'],
+      ['Transfer', percent(efficiency.transfer), 'The run on an ideal network over the real one'],
     );
   }
   const facts = [
@@ -179,6 +188,14 @@ export function SummaryView({ summary, findings, placeOf }: Props) {
       </section>
       <RankBars summary={summary} />
       <RootCauses summary={summary} />
+      {summary.time && (
+        <section class="card wide">
+          <h2>Ranks over time</h2>
+          <TimeChart frame={summary.time} />
+        </section>
+      )}
+      {summary.steps && <Steps steps={summary.steps} causes={summary.step_causes} />}
+      {summary.prediction && <Prediction prediction={summary.prediction} />}
       {summary.call_tree.length > 0 && <CallTree rows={summary.call_tree} />}
       {traffic.flatMap((it) => [
         <HeatMap key={`map ${it.layer}`} traffic={it} ranks={summary.ranks} ranksPerCell={summary.ranks_per_cell} />,

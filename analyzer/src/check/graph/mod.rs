@@ -25,7 +25,7 @@ use crate::{
         Annotation, Graph, Hints, List, Memory, NodeId, Segment, Slice, Strength, memory_name, node_name, positions,
         task,
     },
-    job::{Job, Nanos, Progress, Rank, Span, Window},
+    job::{Job, Nanos, Progress, Rank, Span},
 };
 
 /// Of the tasks that two segments share. A segment has 16 times as many, which take about 1 GiB.
@@ -115,15 +115,7 @@ pub(crate) fn check_trace(job: &Job, is_whole: bool, progress: Progress, check: 
 }
 
 fn check_in_segments(job: &Job, is_whole: bool, half_overlap: usize, progress: Progress, check: &mut Check) {
-    let options = graph::Options {
-        ranks: &|_| true,
-        window: Window::Between(None, None),
-        region: None,
-        layer: None,
-        folds: false,
-        max_nodes: None,
-        max_tasks: None,
-    };
+    let options = graph::Options { folds: false, ..graph::Options::default() };
     let (mut buffered, mut conflicts, mut races, mut results) =
         (Buffered::default(), Conflicts::default(), Races::default(), Occurrences::default());
     let cut =

@@ -57,7 +57,7 @@ impl Dataset {
 
     pub const FILES: [&str; 4] = [MANIFEST, GRAPH, LAYOUT, ISSUES];
 
-    pub fn of(job: &Job, TaskGraph { graph, tasks, cut, notes }: TaskGraph) -> Self {
+    pub fn of(job: &Job, TaskGraph { graph, tasks, cut, notes, .. }: TaskGraph) -> Self {
         let program = job.members.first().map(|member| member.trace.description.program.rsplit('/').next());
         let layer = graph.nodes.iter().find_map(|node| node.label.layer.as_deref()).unwrap_or("any");
         let mut ranks: Vec<_> = graph.locations.iter().map(|location| location.rank.0).collect();

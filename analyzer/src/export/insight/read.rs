@@ -192,6 +192,7 @@ impl Reader {
             rare.trace_extras.retain(|key, _| key != "op_name" && key != "node_role");
         }
         (rare.failed_polls, rare.missing_calls, rare.runs) = (own.failed_polls, own.missing_calls, own.runs);
+        (rare.loop_totals, rare.per_iteration) = (own.loop_totals, own.per_iteration.into_owned());
         rare.name = self.nodes.define(record.id);
 
         for CarriedRecord { src, kind, distance, runs } in own.carried {

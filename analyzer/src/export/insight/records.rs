@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use smart_default::SmartDefault;
 
-use crate::graph::{EdgeKind, Extras, List, Name, Pairing, Runs, State};
+use crate::graph::{EdgeKind, Extras, List, LoopTotals, Name, Pairing, Runs, State};
 
 /// A reader takes numbers for doubles.
 pub(crate) const MAX_INTEGER: u64 = (1 << 53) - 1;
@@ -204,6 +204,10 @@ pub(crate) struct OwnOfNode<'a> {
     #[serde(skip_serializing_if = "is_default")]
     pub missing_calls: u64,
     pub runs: Option<Runs>,
+    #[serde(rename = "loop")]
+    pub loop_totals: Option<LoopTotals>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub per_iteration: Cow<'a, [[u32; 2]]>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub carried: Vec<CarriedRecord<'a>>,
 }

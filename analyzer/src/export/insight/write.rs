@@ -177,6 +177,8 @@ fn own_of(graph: &Graph, id: NodeId) -> OwnOfNode<'_> {
         failed_polls: rare.as_ref().map_or(0, |rare| rare.failed_polls),
         missing_calls: rare.as_ref().map_or(0, |rare| rare.missing_calls),
         runs: rare.as_ref().and_then(|rare| rare.runs),
+        loop_totals: rare.as_ref().and_then(|rare| rare.loop_totals),
+        per_iteration: rare.as_ref().map_or(&[][..], |rare| &rare.per_iteration).into(),
         carried: carried.collect(),
     }
 }

@@ -10,8 +10,8 @@ use super::path::nodes_on_path;
 use crate::{
     error::Error,
     export::{Dataset, insight::node_record},
-    graph::{Graph, Label, Layer, NodeId, Options, State, TaskGraph},
-    job::{Job, Nanos, Window, excerpt},
+    graph::{Edge, Graph, Iterations, Label, Layer, NodeId, Options, State, TaskGraph},
+    job::{Job, Nanos, Span, Window, excerpt},
     ops::{CallView, Observer, Origin},
     replay::replay,
 };
@@ -25,7 +25,12 @@ pub struct Excerpt<'a> {
     pub window: Window,
     pub layer: Option<Layer>,
     pub folds: bool,
+    /// One iteration of a loop, in place of the window.
+    pub iteration: Option<Iteration>,
 }
+
+/// When it ran on each rank.
+pub struct Iteration(Vec<Span>);
 
 /// Fails as a graph or a timeline of this window would.
 pub fn check_window(job: &Job, window: Window) -> Result<(), Error> {
@@ -35,6 +40,7 @@ pub fn check_window(job: &Job, window: Window) -> Result<(), Error> {
 pub struct Drawing {
     dataset: Arc<Dataset>,
     elsewhere: Vec<Caller>,
+    iterations: Iterations,
 }
 
 /// A call that ranks outside the graph make.
@@ -81,16 +87,42 @@ fn callers(job: &Job, is_chosen: &dyn Fn(u32) -> bool) -> Vec<Caller> {
 }
 
 impl Drawing {
-    pub fn of_job(job: &Job, &Excerpt { ranks, window, layer, folds }: &Excerpt) -> Result<Self, Error> {
+    pub fn of_job(job: &Job, &Excerpt { ranks, window, layer, folds, ref iteration }: &Excerpt) -> Result<Self, Error> {
         let (max_nodes, max_tasks) = (Some(MAX_NODES), Some(MAX_TASKS));
-        let options = Options { ranks, window, region: None, layer, folds, max_nodes, max_tasks };
-        let dataset = Arc::new(Dataset::of(job, TaskGraph::of(job, &options, &|_, _| {})?));
-        let is_whole = job.members.iter().all(|member| ranks(member.rank.0));
-        Ok(Self { dataset, elsewhere: if is_whole { Vec::new() } else { callers(job, ranks) } })
+        let (spans, keeps_iterations) = (iteration.as_ref().map_or(&[][..], |it| &it.0), iteration.is_none());
+        let options =
+            Options { ranks, window, region: None, layer, folds, max_nodes, max_tasks, spans, keeps_iterations };
+        let mut tasks = TaskGraph::of(job, &options, &|_, _| {})?;
+        let (iterations, is_whole) =
+            (std::mem::take(&mut tasks.iterations), job.members.iter().all(|it| ranks(it.rank.0)));
+        let elsewhere = if is_whole { Vec::new() } else { callers(job, ranks) };
+        Ok(Self { dataset: Arc::new(Dataset::of(job, tasks)), elsewhere, iterations })
     }
 
     pub fn of_dataset(dataset: Arc<Dataset>) -> Self {
-        Self { dataset, elsewhere: Vec::new() }
+        Self { dataset, elsewhere: Vec::new(), iterations: Iterations::default() }
+    }
+
+    /// Of a loop, and of the like loops of other ranks. A rank that has none gets the time of all those.
+    pub fn iteration(&self, start: NodeId, number: usize) -> Option<Iteration> {
+        let (graph, own) = (&self.dataset.graph, self.iterations.get(&start)?);
+        let wanted = *own.get(number)?;
+        let looks = |start: NodeId| {
+            let is_main = graph.node(start).rare.as_ref().and_then(|it| it.loop_totals).is_some_and(|it| it.is_main);
+            let call = graph.nodes[start as usize..].iter().find(|it| it.opens_call).filter(|_| !is_main);
+            (call.map(|it| (&it.label.site, &it.label.callers)), self.iterations[&start].len())
+        };
+        let (mut spans, mut all) = (vec![None::<Span>; graph.ranks as usize], Span::EMPTY);
+        for (&other, iterations) in self.iterations.iter().filter(|it| looks(*it.0) == looks(start)) {
+            let (span, known) = (iterations[number], &mut spans[graph.rank_of(other).0 as usize]);
+            // The same code may have several loops, at different times.
+            *known = known.iter().copied().chain([span]).min_by_key(|it| it.begin.0.abs_diff(wanted.begin.0));
+        }
+        spans.iter().flatten().for_each(|&span| all.extend(span));
+        // The calls on either side may touch it.
+        let inside =
+            |Span { begin, end }| Span { begin: Nanos::plus(begin, 1), end: Nanos(end.0 - 1).max(begin.plus(1)) };
+        Some(Iteration(spans.into_iter().map(|it| inside(it.unwrap_or(all))).collect()))
     }
 
     /// As it is in a dataset, in indented JSON.
@@ -133,10 +165,23 @@ impl Drawing {
             columns.aliases.extend(aliases.map(|alias| (id, alias)));
             columns.loops.extend(node.starts_loop().map(|it| {
                 let count = it.count.map(|count| count.saturating_mul(it.expansion.unwrap_or(1)));
-                json!({"start": id, "end": it.end, "count": count, "instructions": it.instructions})
+                let (totals, counts) = node.rare.as_ref().map(|it| (it.loop_totals, &it.per_iteration)).unzip();
+                let least = counts.into_iter().flatten().map(|it| it[0]).filter(|&it| it > 0).min();
+                let (end, instructions) = (it.end, it.instructions);
+                json!({"start": id, "end": end, "count": count, "least": least, "totals": totals, "instructions": instructions})
             }));
+            let counts = node.rare.iter().flat_map(|it| &it.per_iteration);
+            let times =
+                |ran: bool| counts.clone().filter(|it| (it[0] > 0) == ran).map(|it| u64::from(it[1])).sum::<u64>();
+            columns.optional.extend((times(false) > 0).then(|| (id, times(true), times(true) + times(false))));
         }
         columns.edges = graph.edges.iter().flat_map(|edge| [edge.from, edge.to, edge.kind as u32]).collect();
+        let runs = |id| graph.node(id).rare.as_ref().and_then(|it| it.runs).map_or(1, |it| it.count);
+        let partial = |(edge, index): (&Edge, usize)| {
+            let (count, of) = (edge.rare.as_ref()?.pairing.as_ref()?.count, runs(edge.from).min(runs(edge.to)));
+            (count < of).then_some((index, count, of))
+        };
+        columns.partial = graph.edges.iter().zip(0..).filter_map(partial).collect();
         columns.carried = graph.carried.iter().map(|it| (it.from, it.to, it.distance)).collect();
         columns
     }
@@ -168,6 +213,10 @@ struct Columns<'a> {
     loops: Vec<Value>,
     /// Three numbers each: from, to and kind.
     edges: Vec<u32>,
+    /// The edges that hold in only so many of so many runs.
+    partial: Vec<(usize, u64, u64)>,
+    /// The calls and loops that run in only so many of so many iterations.
+    optional: Vec<(NodeId, u64, u64)>,
     carried: Vec<(NodeId, NodeId, u64)>,
     elsewhere: &'a [Caller],
     cut_at_ns: Option<u64>,

@@ -6,8 +6,10 @@ mod drawing;
 mod findings;
 mod path;
 mod summary;
+mod time;
 
 pub use about::{About, is_live};
 pub use drawing::{Drawing, Excerpt, check_window};
 pub use findings::Finding;
 pub use summary::Summary;
+pub use time::{Frame, Measure, TimeIndex, View};

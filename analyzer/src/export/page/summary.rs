@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{
-    Finding,
+    Finding, Frame,
     call_tree::{TreeRow, call_tree},
 };
 use crate::{
     check::Check,
     job::{Job, Outcome, Progress},
-    report::{Efficiency, ProtocolRow, RegionRow, Report, RootCause, SiteRow, SizeClass, Split},
+    report::{
+        Delay, Efficiency, ProtocolRow, RegionRow, Report, RootCause, SiteRow, SizeClass, Split, Steps,
+        predict::Prediction,
+    },
     units::short_site,
 };
 
@@ -37,6 +40,12 @@ pub struct Summary {
     efficiency: Option<Efficiency>,
     /// At first only the report's, since `check` takes several times as long.
     pub findings: Vec<Finding>,
+    steps: Option<Steps>,
+    /// For each of its slowest, the cause in words.
+    step_causes: Vec<String>,
+    /// These two take a replay of their own, so only a page that has no server gets them here.
+    pub time: Option<Frame>,
+    pub prediction: Option<Prediction>,
     waiting_ns: u64,
     root_causes: Vec<Cause>,
     call_tree: Vec<TreeRow>,
@@ -160,6 +169,15 @@ impl Summary {
             healthy: report.healthy,
             efficiency: report.efficiency,
             findings: report.findings.into_iter().map(Finding::of_report).collect(),
+            step_causes: report
+                .steps
+                .iter()
+                .flat_map(|it| &it.slowest)
+                .map(|it| it.cause.as_ref().map(Delay::describe).unwrap_or_default())
+                .collect(),
+            steps: report.steps,
+            time: None,
+            prediction: None,
             waiting_ns: report.waiting_ns,
             root_causes: report.root_causes.into_iter().take(MAX_CAUSES).map(Cause::from).collect(),
             call_tree: call_tree(&report.paths),

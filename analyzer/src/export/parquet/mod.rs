@@ -16,6 +16,7 @@ use rayon::prelude::*;
 use row_builder::RowBuilder;
 use schema::{CallRow, Caller, CollectiveRow, MessageRow, RankRow, Side};
 
+use super::staging::put_in_place;
 use crate::{
     error::Error,
     job::{Job, Progress, Rank, Span, Window, excerpt},
@@ -79,7 +80,7 @@ pub fn write(
     let (is_new, unwritable) = (!dir.exists(), |error| Error::Unwritable(dir.into(), error));
     let staging = PathBuf::from(team.broadcast(|| prepare(dir).map(OsString::from).map_err(unwritable))?);
     let rows = write_parts(job, &chosen, window, &staging, progress, &unwritable).and_then(|own| {
-        team.broadcast(|| put_in_place(&staging, dir).map_err(unwritable))?;
+        team.broadcast(|| put_in_place(&staging, dir, &NAMES).map_err(unwritable))?;
         let parts = team.allgather(own).concat();
         Ok(std::array::from_fn(|table| parts.iter().map(|rows| rows[table]).sum()))
     });
@@ -105,18 +106,6 @@ fn prepare(dir: &Path) -> io::Result<PathBuf> {
     let staging = tempfile::Builder::new().prefix(".commtrace-").tempdir_in(dir)?;
     NAMES.into_iter().try_for_each(|name| fs::create_dir(staging.path().join(name)))?;
     Ok(staging.keep())
-}
-
-/// All old tables go before any new one comes, so that a kill leaves no mix. After a failure they are put back.
-fn put_in_place(staging: &Path, dir: &Path) -> io::Result<()> {
-    let old = NAMES.into_iter().filter(|name| dir.join(name).exists());
-    let old = old.map(|name| (dir.join(name), staging.join(format!("old-{name}"))));
-    let moves = Vec::from_iter(old.chain(NAMES.map(|name| (staging.join(name), dir.join(name)))));
-    for (done, (from, to)) in moves.iter().enumerate() {
-        fs::rename(from, to)
-            .inspect_err(|_| moves[..done].iter().rev().for_each(|(from, to)| drop(fs::rename(to, from))))?;
-    }
-    Ok(())
 }
 
 fn write_parts(

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::{
     Answers, Arrows, Census, CheckpointWriter, Checkpoints, Counters, Excerpt, Extent, Histogram, Output, PathTrack,
-    Selection, Timeline, Waits,
+    Selection, StepTrack, Timeline, Waits,
 };
 use crate::{
     check::{Check, CollectiveChecker, Depth, Inspector, Messages},
@@ -125,7 +125,8 @@ pub(crate) fn replay(job: &Job, reading: Reading, slices: Slices, progress: Prog
     };
     let waits = written.map(|(selection, output)| Waits::new(job, &waiting, selection, output));
     let log = (excerpt.is_none() && (written.is_some() || writer.is_some())).then(PathLog::without_segments);
-    let mut wait_sinks = (reports.then(|| Slowness::new(job, &waiting)), (waits, log));
+    let steps = written.map(|(selection, output)| StepTrack::new(selection, output));
+    let mut wait_sinks = (reports.then(|| Slowness::new(job, &waiting)), ((waits, steps), log));
     let (shards, mut is_read) = (excerpt.map_or_else(|| shards_for(&job.team), |it| it.shards), true);
     let Waited { replay: Replay { observers, sinks, leftovers }, summaries, unblamed, mut extent } = waiting
         .replay_with(shards, new_observers, new_sinks, &mut wait_sinks, |pass| match excerpt {
@@ -158,7 +159,8 @@ pub(crate) fn replay(job: &Job, reading: Reading, slices: Slices, progress: Prog
         extent.extend(own.take());
         passed.arrows += arrows.map_or(0, Arrows::finish);
     }
-    let (slowness, (waits, log)) = wait_sinks;
+    let (slowness, ((waits, steps), log)) = wait_sinks;
+    steps.into_iter().for_each(StepTrack::finish);
     waits.into_iter().for_each(Waits::finish);
 
     let mut add_leg = |rank, span| {

@@ -32,6 +32,8 @@ pub(crate) struct Selection {
     /// The most slices for waits, and the most legs of the critical path that are shown on their own.
     pub max_waits: u64,
     pub max_legs: u64,
+    /// The same of steps.
+    pub max_steps: u64,
 }
 
 impl Selection {
@@ -46,7 +48,15 @@ impl Selection {
     }
 
     pub(crate) fn of_every_call(ranks: Vec<bool>, window: Span) -> Self {
-        Self { ranks, window, shortest_ns: 0, summary_ns: 0, max_waits: u64::MAX, max_legs: u64::MAX }
+        Self {
+            ranks,
+            window,
+            shortest_ns: 0,
+            summary_ns: 0,
+            max_waits: u64::MAX,
+            max_legs: u64::MAX,
+            max_steps: u64::MAX,
+        }
     }
 
     fn chosen<'a>(&self, job: &'a Job) -> impl Iterator<Item = &'a Member> {
@@ -57,8 +67,8 @@ impl Selection {
     pub(crate) fn plainly_fits(&self, job: &Job, budget: u64) -> bool {
         let pieces = self.chosen(job).flat_map(|member| member.trace.pieces());
         // A record that makes a slice takes more than a byte, even when it is packed. A call may also have two waits, and
-        // each ends a leg of the critical path.
-        sum(pieces.map(|piece| piece.header.calls.saturating_mul(7).max(piece.length() as u64))) <= budget
+        // each ends a leg of the critical path, and it may be a step.
+        sum(pieces.map(|piece| piece.header.calls.saturating_mul(8).max(piece.length() as u64))) <= budget
     }
 
     /// One chunk in so many is enough for an estimate.
@@ -90,7 +100,8 @@ impl Selection {
     pub(crate) fn fit(&mut self, job: &Job, budget: u64, Histogram(by_class): Histogram) {
         // Between each two legs that are shown, one more slice stands for the short ones.
         self.max_legs = (budget / PATH_SHARE / 2).max(1);
-        let budget = budget.saturating_sub(2 * self.max_legs + 1);
+        self.max_steps = self.max_legs / 2;
+        let budget = budget.saturating_sub(2 * (self.max_legs + self.max_steps + 1));
         if let Some(capacity) = budget.checked_sub(by_class.iter().map(|count| count.slices + count.waits).sum()) {
             return self.max_waits = by_class.iter().map(|count| count.waits).sum::<u64>() + capacity;
         }

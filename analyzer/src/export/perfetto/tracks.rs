@@ -13,6 +13,7 @@ pub(crate) const FINDINGS: u64 = 2;
 pub(crate) const CRITICAL_PATH: u64 = 3;
 /// No rank's track has an id whose bits 2 to 26 are zero.
 const NETWORK: u64 = 1 << 27;
+pub(crate) const STEPS: u64 = NETWORK + 1;
 const LAYER_BITS: u32 = 4;
 
 /// A rank's tracks, in the order they are shown.
@@ -97,6 +98,10 @@ pub(crate) fn findings() -> TrackDescriptor {
 
 pub(crate) fn critical_path() -> TrackDescriptor {
     at_top(CRITICAL_PATH, "Critical path")
+}
+
+pub(crate) fn steps() -> TrackDescriptor {
+    at_top(STEPS, "Steps")
 }
 
 pub(crate) fn network() -> TrackDescriptor {

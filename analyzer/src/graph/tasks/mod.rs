@@ -384,7 +384,7 @@ impl Observer for Tasks<'_> {
         self.streams.executed(execution, &mut self.operations.locations, self.has_finished);
     }
 
-    fn region_begins(&mut self, location: LocationId, name: &str) {
+    fn region_begins(&mut self, location: LocationId, name: &str, _: Nanos) {
         if self.scope.region == Some(name) {
             self.threads.entry(location).or_default().open_regions += 1;
             self.has_seen_region = true;

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use noise::noise;
 
-use super::{CallPath, Frame, Report, SizeClass, callers::Callers, rows::Cost, slowness::Split};
+use super::{CallPath, Frame, Report, SizeClass, Steps, callers::Callers, rows::Cost, slowness::Split};
 
 #[derive(Debug, Serialize)]
 pub struct Diff {
@@ -23,6 +23,10 @@ pub struct Diff {
     pub change: Option<f64>,
     /// The largest such fraction that the variation between runs explains. `None` unless each side has several.
     pub noise: Option<f64>,
+    /// `None` unless every run has steps.
+    pub steps: Option<StepChange>,
+    /// Whether the lists are of as many steps as A's first run has.
+    pub per_step: bool,
     pub settings: Vec<Setting>,
     pub functions: Vec<Change<Function, Cost>>,
     pub sites: Vec<Change<Site, Cost>>,
@@ -44,6 +48,22 @@ pub struct Run {
     pub active_ns: u64,
     pub waiting_ns: u64,
     pub verdict: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct StepChange {
+    pub a: StepTimes,
+    pub b: StepTimes,
+    /// These two are as for the active time, of the mean step.
+    pub change: f64,
+    pub noise: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct StepTimes {
+    pub count: u64,
+    pub mean_ns: u64,
+    pub median_ns: u64,
 }
 
 /// What one run lacks is zero there.
@@ -157,6 +177,7 @@ fn mean(values: impl ExactSizeIterator<Item = u64>) -> u64 {
 /// The rows that differ: first those that are no noise, and the largest change first. A run's rows of one key add up.
 fn changes<'a, K: Ord, V: Values<N>, const N: usize, I: Iterator<Item = (K, V)>>(
     sides: Sides<'a>,
+    per_step: bool,
     rows_of: impl Fn(&'a Report) -> I,
 ) -> Vec<Change<K, V>> {
     let mut rows = BTreeMap::new();
@@ -164,7 +185,11 @@ fn changes<'a, K: Ord, V: Values<N>, const N: usize, I: Iterator<Item = (K, V)>>
         for (run, (key, values)) in runs.iter().enumerate().flat_map(|(run, it)| rows_of(it).map(move |row| (run, row)))
         {
             let sums = &mut rows.entry(key).or_insert_with(|| sides.map(|runs| vec![[0u64; N]; runs.len()]))[side][run];
-            sums.iter_mut().zip(values.to_array()).for_each(|(sum, more)| *sum = sum.saturating_add(more));
+            let [wanted, own] =
+                [&sides[0][0], &runs[run]].map(|it| it.steps.as_ref().filter(|_| per_step).map_or(1, |it| it.count));
+            let scaled =
+                |value: u64| (u128::from(value) * u128::from(wanted) / u128::from(own)).try_into().unwrap_or(u64::MAX);
+            sums.iter_mut().zip(values.to_array()).for_each(|(sum, more)| *sum = sum.saturating_add(scaled(more)));
         }
     }
     let change = |(key, runs): (K, [Vec<[u64; N]>; 2])| {
@@ -248,8 +273,30 @@ impl Run {
     }
 }
 
+impl StepChange {
+    fn between(sides: Sides) -> Option<Self> {
+        let [a, b] = sides.map(|runs| Option::<Vec<_>>::from_iter(runs.iter().map(|it| it.steps.as_ref())));
+        let sides = [a?, b?];
+        let means = sides.each_ref().map(|runs| Vec::from_iter(runs.iter().map(|it| it.mean_ns)));
+        let [a, b] = sides.map(|runs| {
+            let mean_of = |field: fn(&&Steps) -> u64| mean(runs.iter().map(field));
+            StepTimes {
+                count: mean_of(|it| it.count),
+                mean_ns: mean_of(|it| it.mean_ns),
+                median_ns: mean_of(|it| it.median_ns),
+            }
+        });
+        let of_a = |time_ns: f64| time_ns / a.mean_ns.max(1) as f64;
+        let (change, noise) = (of_a(b.mean_ns as f64 - a.mean_ns as f64), noise([&means[0], &means[1]]).map(of_a));
+        Some(Self { a, b, change, noise })
+    }
+}
+
 impl Diff {
-    pub fn between(sides: Sides) -> Self {
+    /// `per_step` holds only if every run has steps.
+    pub fn between(sides: Sides, per_step: bool) -> Self {
+        let steps = StepChange::between(sides);
+        let per_step = per_step && steps.is_some();
         let [a, b] = sides.map(Run::of);
         let active = sides.map(|runs| Vec::from_iter(runs.iter().map(|run| run.active_ns)));
         let of_a = |time_ns: f64| (a.active_ns > 0).then(|| time_ns / a.active_ns as f64);
@@ -260,33 +307,35 @@ impl Diff {
             schema: 1,
             change: of_a(b.active_ns as f64 - a.active_ns as f64),
             noise: noise([&active[0], &active[1]]).and_then(of_a),
+            steps,
+            per_step,
             settings: settings(sides),
-            functions: changes(sides, |report| {
+            functions: changes(sides, per_step, |report| {
                 let own = report.functions.iter().filter(|row| !row.is_lifecycle && row.own.calls > 0);
                 own.map(|row| (Function { name: row.name.clone(), layer: row.layer }, row.own))
             }),
-            sites: changes(sides, |report| {
+            sites: changes(sides, per_step, |report| {
                 let own = report.sites.iter().filter(|row| !row.is_lifecycle);
                 own.map(|row| (Site { site: row.site.clone(), function: row.function.clone() }, row.cost))
             }),
-            paths: changes(sides, |report| {
+            paths: changes(sides, per_step, |report| {
                 report.paths.iter().filter(|row| !row.is_lifecycle).map(|row| {
                     let (site, function, caller) =
                         (row.site.clone(), row.function.clone(), callers.find(&row.function, &row.path));
                     (Path { site, function, path: row.path.clone(), caller }, row.cost)
                 })
             }),
-            sizes: changes(sides, |report| {
+            sizes: changes(sides, per_step, |report| {
                 let classes =
                     report.messages.iter().flat_map(|(&layer, it)| it.sizes.iter().map(move |class| (layer, class)));
                 classes.map(|(layer, &SizeClass { min_bytes, max_bytes, count, bytes })| {
                     (Size { layer, min_bytes, max_bytes }, Traffic { count, bytes })
                 })
             }),
-            ranks: changes(sides, |report| {
+            ranks: changes(sides, per_step, |report| {
                 report.per_rank.iter().map(|row| (RankNumber { rank: row.rank }, row.split))
             }),
-            root_causes: changes(sides, |report| {
+            root_causes: changes(sides, per_step, |report| {
                 report.root_causes.iter().map(|it| {
                     let (site, function) = (it.site.clone(), it.function.clone());
                     (
@@ -301,8 +350,10 @@ impl Diff {
         }
     }
 
-    /// Whether the variation between runs explains the change.
-    pub fn is_noise(&self) -> bool {
-        self.change.zip(self.noise).is_some_and(|(change, noise)| change.abs() <= noise)
+    /// Of the mean step or of the whole run, unless the variation between runs explains it.
+    pub fn clear_change(&self) -> Option<f64> {
+        let of_steps = self.steps.as_ref().filter(|_| self.per_step).map(|it| (Some(it.change), it.noise));
+        let (change, noise) = of_steps.unwrap_or((self.change, self.noise));
+        change.filter(|change| noise.is_none_or(|noise| change.abs() > noise))
     }
 }

@@ -15,7 +15,9 @@ use super::{
     RootCause,
     code::CodeNames,
     reasons::{Explanation, Work},
+    rows::Delay,
     samples::JobSamples,
+    top::Top,
 };
 use crate::{
     job::{GroupIndex, Job, Nanos, Rank, Span},
@@ -34,6 +36,8 @@ const NANOS_PER_LOOK: u64 = 500;
 const MAX_PLACES_PER_WAIT: usize = 3;
 const MAX_PAIRS: usize = 1 << 20;
 const MAX_GROUPS: usize = 4;
+/// So many are kept singly, to explain the slowest steps.
+const MAX_LONG_DELAYS: usize = 256;
 
 /// A moment, and how long a location had waited by then.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -73,9 +77,17 @@ struct Cause {
     explanation: Option<Box<Explanation>>,
 }
 
+/// With when it ended.
+type LongDelay = (Key, Nanos, Explanation);
+
 impl Cause {
-    fn end_latest_delay(&mut self) {
+    fn end_latest_delay(&mut self, longest: &mut Top<LongDelay>) {
         let delay_ns = std::mem::take(&mut self.latest.waited_ns);
+        longest.add(delay_ns, || {
+            let mut explanation = Explanation::default();
+            self.latest_work.iter().for_each(|work| explanation.add(delay_ns, work));
+            (self.key, self.latest.time, explanation)
+        });
         (self.sum_ns, self.sum_of_squares) =
             (self.sum_ns + delay_ns as f64, self.sum_of_squares + (delay_ns as f64).powi(2));
         if let Some(work) = self.latest_work.take() {
@@ -94,6 +106,7 @@ pub(crate) struct Blame<'a> {
     pairs: FxHashMap<(LocationIndex, LocationIndex), [Mark; 2]>,
     indices: FxHashMap<Key, CauseIndex>,
     causes: Vec<Cause>,
+    longest: Top<LongDelay>,
     shares: Shares,
     /// How much more the cause has done than the waiter: by place, whether in its call, and when that last ended.
     excess: Vec<(PlaceId, bool, Nanos, i64)>,
@@ -123,7 +136,7 @@ impl Ledger {
 
 impl Saved for Blame<'_> {
     saved_fields! {
-        values: ledgers, pairs, indices, causes, periods;
+        values: ledgers, pairs, indices, causes, longest, periods;
         parts: samples;
         unsaved: job, waiting, history, shares, excess, period_ns;
     }
@@ -140,6 +153,7 @@ impl<'a> Blame<'a> {
             pairs: FxHashMap::default(),
             indices: FxHashMap::default(),
             causes: Vec::new(),
+            longest: Top::new(MAX_LONG_DELAYS),
             shares: Shares::default(),
             excess: Vec::new(),
             period_ns: job.time_scale() / PERIODS as u64 + 1,
@@ -269,7 +283,7 @@ impl<'a> Blame<'a> {
         });
         let cause = &mut self.causes[index as usize];
         if cause.latest.time != delay.time {
-            cause.end_latest_delay();
+            cause.end_latest_delay(&mut self.longest);
         }
         if delay.waited_ns > cause.latest.waited_ns {
             cause.latest = delay;
@@ -280,6 +294,31 @@ impl<'a> Blame<'a> {
             }
         }
         self.shares.add(index, delay.waited_ns);
+    }
+
+    /// The parts of the last wait, each with the rank and the place that it was charged to, and when that was last late.
+    pub(crate) fn last_charges(&self) -> impl Iterator<Item = (Rank, PlaceId, Nanos, u64)> {
+        let causes = self.shares.0.iter().map(|&(index, time_ns)| (&self.causes[index as usize], time_ns));
+        causes.map(|(cause, time_ns)| (cause.key.rank, cause.key.place, cause.latest.time, time_ns))
+    }
+
+    /// The longest that ended within the span, with its rank. The [rows](Self::rows) must have been taken.
+    pub(crate) fn longest_delay_in(&self, span: Span) -> Option<(Rank, Delay)> {
+        let is_within = |it: &(u64, &LongDelay)| it.1.1 > span.begin && it.1.1 <= span.end && !it.1.0.on_device;
+        let (time_ns, (key, _, explanation)) = self.longest.sorted().find(is_within)?;
+        let place = self.waiting.places.get(key.place);
+        let code = CodeNames::new(&self.samples.stacks).rows(&explanation.by_stack, time_ns as f64);
+        let delay = Delay {
+            site: place.source.to_string(),
+            function: place.function.clone(),
+            inside_call: key.inside_call,
+            time_ns,
+            reason: Some(explanation.reason())
+                .filter(|&it| !key.inside_call || it != Reason::Computing)
+                .unwrap_or_default(),
+            code: code.into_iter().next().filter(|_| !key.inside_call).map(|it| it.frame),
+        };
+        Some((key.rank, delay))
     }
 
     /// The few CPUs to which a rank that has waited for one is confined, or none.
@@ -296,7 +335,7 @@ impl<'a> Blame<'a> {
 
     /// Their callers are still to be chosen.
     pub(crate) fn rows(&mut self) -> Vec<RootCause> {
-        self.causes.iter_mut().for_each(Cause::end_latest_delay);
+        self.causes.iter_mut().for_each(|it| it.end_latest_delay(&mut self.longest));
         let names = CodeNames::new(&self.samples.stacks);
         let row = |&Cause { key, cost_ns, sum_ns, sum_of_squares, ref explanation, .. }: &Cause| {
             let (Key { rank, inside_call, on_device, .. }, place) = (key, self.waiting.places.get(key.place));

@@ -17,7 +17,13 @@ impl Efficiency {
         }
         let (load_balance, communication) =
             (if most == 0 { 1.0 } else { sum / count / most as f64 }, share(most, longest));
-        (longest > 0).then_some(Self { parallel: load_balance * communication, load_balance, communication })
+        (longest > 0).then_some(Self {
+            parallel: load_balance * communication,
+            load_balance,
+            communication,
+            serialisation: None,
+            transfer: None,
+        })
     }
 }
 

@@ -4,6 +4,7 @@ mod blame;
 mod bursts;
 mod code;
 mod efficiency;
+mod gain;
 mod lateness;
 mod links;
 mod path;
@@ -11,16 +12,19 @@ mod reasons;
 mod roles;
 pub(crate) mod rows;
 mod samples;
+mod steps;
 mod tally;
+mod top;
 mod verdict;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use blame::Blame;
+pub(crate) use blame::Blame;
 pub(crate) use bursts::Bursts;
 use links::Links;
 use rows::RootCause;
 pub(crate) use rows::Split;
+use steps::StepTally;
 use tally::Tally;
 
 use super::{Profile, Report, callers::Callers};
@@ -28,7 +32,11 @@ use crate::{
     job::{Job, Nanos},
     saved::{self, Saved},
     units::time,
-    waits::{PathLog, PathSums, Place, RankSummary, Segment, Transit, Unblamed, Wait, WaitSink, Waiting},
+    waits::{
+        LocationIndex, PathLog, PathSums, Place, RankStep, RankSummary, Segment, Step, Transit, Unblamed, Wait,
+        WaitSink, Waiting,
+        model::{Edge, ModelLog},
+    },
 };
 
 pub(crate) struct Slowness<'a> {
@@ -40,11 +48,33 @@ pub(crate) struct Slowness<'a> {
     path: PathLog,
     /// Of the part of a running job that an earlier reading has logged.
     earlier_path: PathSums,
+    steps: StepTally,
+    /// `None` where the report predicts nothing.
+    model: Option<ModelLog<'a>>,
 }
 
 impl WaitSink for Slowness<'_> {
+    fn wants_edges(&self) -> bool {
+        self.model.is_some()
+    }
+
+    fn rank_step(&mut self, location: LocationIndex, step: &RankStep) {
+        self.steps.count(self.waiting.locations[location].rank);
+        self.model.rank_step(location, step);
+    }
+
+    fn job_step(&mut self, step: &Step) {
+        self.steps.add(step);
+    }
+
+    fn settled(&mut self, time: Nanos, edges: &[Edge]) {
+        self.model.settled(time, edges);
+    }
+
     #[inline]
     fn segment(&mut self, segment: &Segment) {
+        self.steps.segment(segment);
+        self.model.segment(segment);
         self.blame.segment(segment);
         self.path.segment(segment);
     }
@@ -65,14 +95,16 @@ impl WaitSink for Slowness<'_> {
     }
 
     fn suspend(&mut self, starts: &[Nanos], out: &mut Vec<u8>) -> Option<()> {
-        let Self { job: _, waiting, tally, blame, links, path, earlier_path } = self;
+        let Self { job: _, waiting, tally, blame, links, path, earlier_path, steps, model: _ } = self;
         waiting.places.save(out);
+        saved::save(steps, out);
         [tally as &dyn Saved, blame, links].into_iter().for_each(|part| part.save(out));
         earlier_path.followed_by(path, starts).ok().map(|sums| saved::save(&sums, out))
     }
 
     fn resume(&mut self, input: &mut &[u8]) -> Option<()> {
         self.waiting.places.restore(input)?;
+        self.steps = saved::restore(input)?;
         [&mut self.tally as &mut dyn Saved, &mut self.blame, &mut self.links]
             .into_iter()
             .try_for_each(|it| it.restore(input))?;
@@ -91,6 +123,8 @@ impl<'a> Slowness<'a> {
             links,
             path: PathLog::default(),
             earlier_path: PathSums::default(),
+            steps: StepTally::default(),
+            model: gain::is_predicted(job).then(|| ModelLog::new(&waiting.locations)),
         }
     }
 
@@ -107,7 +141,7 @@ impl<'a> Slowness<'a> {
         summaries: &[RankSummary],
         unblamed: Unblamed,
     ) {
-        let Self { job, waiting, tally, mut blame, links, path, earlier_path } = self;
+        let Self { job, waiting, tally, mut blame, links, path, earlier_path, steps, model } = self;
         report.waits = tally.rows(&waiting.places);
         report.waiting_ns = report.waits.iter().fold(0, |sum, row| sum.saturating_add(row.time_ns));
         report.unblamed_ns = unblamed.uncertain_ns.saturating_add(unblamed.overtaken_ns);
@@ -138,6 +172,10 @@ impl<'a> Slowness<'a> {
         }
         let evidence = verdict::Evidence { job, profiles, summaries, blame: &blame, links: &links, seen_ns };
         verdict::give(report, &evidence);
+        steps.conclude(report, waiting, &blame);
+        if let Some(log) = model {
+            gain::add(report, job, log, summaries);
+        }
     }
 }
 

@@ -37,7 +37,7 @@ pub struct RootCause {
     pub path: CallPath,
     /// As in a row of `paths`.
     pub caller: Option<Frame>,
-    #[borsh(skip)]
+    #[borsh(serialize_with = "write_reason", deserialize_with = "read_reason")]
     pub reason: Reason,
     pub code: Vec<CodeRow>,
     pub cost_ns: u64,
@@ -105,6 +105,65 @@ pub struct Efficiency {
     pub parallel: f64,
     pub load_balance: f64,
     pub communication: f64,
+    /// The two factors of that, where the job has been replayed on an ideal network.
+    pub serialisation: Option<f64>,
+    pub transfer: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, BorshSerialize, BorshDeserialize)]
+pub struct Steps {
+    pub count: u64,
+    /// The line of the loop, or the region's name.
+    pub site: String,
+    pub median_ns: u64,
+    pub mean_ns: u64,
+    pub slowest: Vec<SlowStep>,
+    pub kinds: Vec<StepKind>,
+    pub patterns: Vec<StepPattern>,
+}
+
+#[derive(Clone, Debug, Serialize, BorshSerialize, BorshDeserialize)]
+pub struct SlowStep {
+    pub step: u64,
+    pub time_ns: u64,
+    pub late_rank: Option<u32>,
+    pub cause: Option<Delay>,
+}
+
+/// Where one step's extra time went.
+#[derive(Clone, Debug, Serialize, BorshSerialize, BorshDeserialize)]
+pub struct Delay {
+    pub site: String,
+    pub function: String,
+    pub inside_call: bool,
+    pub time_ns: u64,
+    #[borsh(serialize_with = "write_reason", deserialize_with = "read_reason")]
+    pub reason: Reason,
+    pub code: Option<Frame>,
+}
+
+fn write_reason(reason: &Reason, out: &mut impl std::io::Write) -> std::io::Result<()> {
+    BorshSerialize::serialize(&(*reason as u8), out)
+}
+
+fn read_reason(input: &mut impl std::io::Read) -> std::io::Result<Reason> {
+    Ok(Reason::from_repr(u8::deserialize_reader(input)?.into()).unwrap_or_default())
+}
+
+/// The steps of one loop in which the same optional parts ran.
+#[derive(Clone, Debug, Serialize, BorshSerialize, BorshDeserialize)]
+pub struct StepKind {
+    pub site: String,
+    pub parts: Vec<Frame>,
+    pub count: u64,
+    pub median_ns: u64,
+}
+
+#[derive(Clone, Debug, Serialize, BorshSerialize, BorshDeserialize)]
+pub struct StepPattern {
+    #[borsh(deserialize_with = "named")]
+    pub kind: &'static str,
+    pub message: String,
 }
 
 /// A rank's time between its start-up and its shutdown.
