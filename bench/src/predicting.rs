@@ -52,7 +52,8 @@ impl Bench<'_> {
 
     /// In seconds: measured, replayed and predicted.
     fn predict(&self, trace: &str, options: &[&str]) -> Result<[f64; 3]> {
-        let text = output(Command::new(self.commtrace).args(["predict", "--json"]).args(options).arg(self.dir.join(trace)))?;
+        let text =
+            output(Command::new(self.commtrace).args(["predict", "--json"]).args(options).arg(self.dir.join(trace)))?;
         let found: Value = serde_json::from_str(&text)?;
         Ok(["measured_ns", "replayed_ns", "predicted_ns"].map(|key| found[key].as_f64().unwrap_or(f64::NAN) / 1e9))
     }
@@ -87,7 +88,7 @@ impl Bench<'_> {
     }
 
     fn added_latency(&self) -> Result<()> {
-        let (base_us, program) = (self.latency_us(DELAYS_MS[0])?, "lmp -log none -in in.small");
+        let (base_us, program) = (self.latency_us(DELAYS_MS[0])?, "lmp -log none -in in.melt");
         for delay_ms in &DELAYS_MS[1..] {
             let added = format!("+{:.0}us", self.latency_us(delay_ms)? - base_us);
             let [before, after] = [DELAYS_MS[0], delay_ms].map(|it| (Launch::Hosts(it), program));
@@ -102,7 +103,10 @@ fn print_row(name: &str, runs: impl Iterator<Item = [f64; 3]> + Clone) {
     let [run, predicted, real] = [0, 1, 2].map(|column| median(runs.clone().map(|it| it[column]).collect()));
     let errors = Vec::from_iter(runs.map(|[_, predicted, real]| 100.0 * (predicted / real - 1.0)));
     let [least, most] = [f64::min, f64::max].map(|pick| errors.iter().copied().reduce(pick).unwrap_or_default());
-    println!("| {name} | {run:.3} | {predicted:.3} | {real:.3} | {:+.1}% | {least:+.1}% to {most:+.1}% |", median(errors));
+    println!(
+        "| {name} | {run:.3} | {predicted:.3} | {real:.3} | {:+.1}% | {least:+.1}% to {most:+.1}% |",
+        median(errors)
+    );
 }
 
 pub fn run(commtrace: &Path, only: &str) -> Result<()> {
@@ -113,12 +117,12 @@ pub fn run(commtrace: &Path, only: &str) -> Result<()> {
         output(Command::new("mpicc.openmpi").args(["-O2", "-g", &source, "-o", name]).current_dir(bench.dir))?;
     }
     fs::copy(MELT, bench.dir.join("in.melt"))?;
-    fs::write(bench.dir.join("in.small"), fs::read_to_string(MELT)?)?;
     fs::copy(format!("{HERE}/programs/in.slab"), bench.dir.join("in.slab"))?;
     fs::write(bench.dir.join("hpccinf.txt"), HPCC_SETTINGS.replace(' ', "\n"))?;
 
     let (two, four, slab) = (Launch::Ranks("2"), Launch::Ranks("4"), "lmp -log none -in in.slab");
-    let cases: [(&str, &dyn Fn(&str) -> Result<()>); 5] = [
+    type Case<'a> = &'a dyn Fn(&str) -> Result<()>;
+    let cases: [(&str, Case); 5] = [
         ("LAMMPS melt, unchanged", &|name| bench.unchanged(name, "lmp -log none -in in.melt")),
         ("HPCC, unchanged", &|name| bench.unchanged(name, "hpcc")),
         ("the slower of two stragglers, `--fix-rank`", &|name| {

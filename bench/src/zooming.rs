@@ -24,7 +24,11 @@ pub fn run(commtrace: &Path, ranks: u32, calls: u64) -> Result<()> {
         let count = first[key].as_array().map_or(0, Vec::len);
         Vec::from_iter((0..count).map(|zoom| format!("{:.0}", figure(&format!("/{key}/{zoom}"))))).join(", ")
     };
-    println!("The trace has {} MiB, and its index {} MiB.\n", trace_bytes >> 20, (bytes_under(dir)? - trace_bytes) >> 20);
+    println!(
+        "The trace has {} MiB, and its index {} MiB.\n",
+        trace_bytes >> 20,
+        (bytes_under(dir)? - trace_bytes) >> 20
+    );
     println!("| Time view | Milliseconds |\n|---|---|");
     println!("| first picture, without the index | {:.0} |", first.get("first").and_then(Value::as_f64).unwrap_or(0.0));
     println!("| first picture, from the index | {:.0} |", figure("/first"));

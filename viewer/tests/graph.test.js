@@ -42,16 +42,16 @@ test('arrows and dashed boxes are drawn, and a capsule leads to its loop’s sta
   await zoomOf(page).click();
   await becomes(
     async () => (await page.locator('.capsule').allInnerTexts()).sort(),
-    [...Array(4).fill('Loop × 10'), ...Array(4).fill('Loop × 5')],
+    [...Array(4).fill('Loop × 10'), ...Array(4).fill('Main loop × 5')],
   );
   await page.getByRole('button', { name: 'Loop × 10' }).first().click();
-  await factsBecome(page, { type: 'START', Count: '10', Nesting: 'Loop × 10 in Loop × 5' });
-  await details(page, 'Loop').getByRole('link', { name: 'Loop × 5' }).click();
-  await factsBecome(page, { type: 'START', Count: '5', Nesting: 'Loop × 5' });
+  await factsBecome(page, { type: 'START', Count: '10', Nesting: 'Loop × 10 in Main loop × 5' });
+  await details(page, 'Loop').getByRole('link', { name: 'Main loop × 5' }).click();
+  await factsBecome(page, { type: 'START', Count: '5', Nesting: 'Main loop × 5' });
 });
 
 test('it pans by drag and minimap, zooms by wheel and buttons, and the address keeps that', async (t) => {
-  const page = await visitGraph(t, 'melt');
+  const page = await visitGraph(t, 'melt', { at: '0,0,1' });
   await page.mouse.move(800, 500);
   await page.mouse.down();
   await page.mouse.move(500, 460, { steps: 4 });
@@ -82,7 +82,7 @@ test('it pans by drag and minimap, zooms by wheel and buttons, and the address k
 });
 
 test('a click selects the node under it, and Back undoes that', async (t) => {
-  const page = await visitGraph(t, NESTED);
+  const page = await visitGraph(t, NESTED, { at: '0,0,1' });
   const lane = await page.getByText('Rank 2 / Stream 0').locator('..').boundingBox();
   await page.mouse.click(lane.x + lane.width + 70, lane.y + lane.height / 2);
   await factsBecome(page, { Call: 'MPI_Init', Rank: '2' });
@@ -91,7 +91,7 @@ test('a click selects the node under it, and Back undoes that', async (t) => {
 });
 
 test('the keyboard walks along lanes, across them and along edges', async (t) => {
-  const page = await visitGraph(t, NESTED);
+  const page = await visitGraph(t, NESTED, { at: '0,0,1' });
   const steps = [
     ['ArrowRight', { Call: 'MPI_Init', Rank: '0' }],
     ['ArrowDown', { Call: 'MPI_Init', Rank: '1' }],

@@ -23,7 +23,7 @@ async function assertIsOfNested(page) {
   const [[computes, waits], [lateComputes, lateWaits]] = [await widths(0), await widths(2)];
   assert(lateComputes > computes && waits > lateWaits);
 
-  await page.getByLabel('Heat map').focus();
+  await page.getByLabel('Heat map;').focus();
   for (const key of ['ArrowDown', 'ArrowDown', 'ArrowDown', 'ArrowDown']) await page.keyboard.press(key);
   await becomes(page.locator('.reading'), 'From rank 3 to rank 0: 50.1 KiB in 51 transfers');
   await page.keyboard.press('ArrowRight');

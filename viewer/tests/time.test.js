@@ -108,5 +108,5 @@ test('a broadcast whose root rotates names each root, and how often', async (t) 
 
 test('the directories of one job’s nodes are one job', async (t) => {
   const page = await visit(t, { page: 'overview' }, OTHERS);
-  await becomes(page.getByRole('row').filter({ hasText: 'nodes/' }), /nodes\/0 and 1 more\s+2\b/);
+  await becomes(page.getByRole('row').filter({ hasText: 'nodes/' }), /nodes\/0 and 1 more\s+trace\s+2\b/);
 });

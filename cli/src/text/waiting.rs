@@ -27,14 +27,14 @@ pub fn section(report: &Report, style: Style) -> String {
     let Some(efficiency) = report.efficiency.filter(|_| report.per_rank.len() > 1) else { return String::new() };
     let [parallel, balance, communication] =
         [efficiency.parallel, efficiency.load_balance, efficiency.communication].map(whole_percent);
-    let factors =
-        efficiency.serialisation.zip(efficiency.transfer).map_or(String::new(), |(serialisation, transfer)| {
-            format!(" ({} serialisation × {} transfer)", whole_percent(serialisation), whole_percent(transfer))
-        });
     let mut lines = vec![[
         "Efficiency".into(),
-        format!("{parallel} parallel = {balance} load balance × {communication} communication{factors}"),
+        format!("{parallel} parallel = {balance} load balance × {communication} communication"),
     ]];
+    lines.extend(efficiency.serialisation.zip(efficiency.transfer).map(|(serialisation, transfer)| {
+        let [serialisation, transfer] = [serialisation, transfer].map(whole_percent);
+        [String::new(), format!("{communication} communication = {serialisation} serialisation × {transfer} transfer")]
+    }));
     lines.extend(
         report.critical_path.as_ref().and_then(|it| path(report, it, style)).map(|text| ["Critical path".into(), text]),
     );

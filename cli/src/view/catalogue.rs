@@ -136,9 +136,8 @@ impl Catalogue {
                 .collect(),
         };
         files.sort_unstable_by(|one, other| one.as_os_str().cmp(other.as_os_str()));
-        let lies_inside = |path: &Path| {
-            path.canonicalize().is_ok_and(|real| self.roots.iter().any(|root| real.starts_with(root)))
-        };
+        let lies_inside =
+            |path: &Path| path.canonicalize().is_ok_and(|real| self.roots.iter().any(|root| real.starts_with(root)));
         // Each request looks at every file, so only links are resolved one by one.
         let is_dir_inside = lies_inside(path);
         for file in &files {

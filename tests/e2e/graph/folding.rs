@@ -141,7 +141,7 @@ fn concurrent_exchanges_share_a_column_and_a_broadcast_names_its_root() {
     for options in [&[][..], &["--no-fold"]] {
         let graph = Dataset::export(&job.trace, options);
         let (columns, mut firsts) = (graph.columns(), BTreeMap::new());
-        for node in graph.of_type("WAIT") {
+        for node in graph.of_type("RECORD") {
             firsts.entry(graph.rank(node)).or_insert(columns[node]);
         }
         assert_eq!((firsts.len(), BTreeSet::from_iter(firsts.values()).len()), (5, 1), "{options:?}: {firsts:?}");

@@ -273,9 +273,9 @@ fn a_lag_is_an_annotation_and_one_ranks_hiccup_is_an_optional_part() {
     }
 
     let (graph, counts) =
-        export("hiccup", 40, vec![(1, Statement::Pipeline), (2, Statement::Hiccup { rank: 25, period: 60 })]);
+        export("hiccup", 40, vec![(1, Statement::Pipeline), (2, Statement::Hiccup { rank: 20, period: 60 })]);
     assert_eq!(counts, [100; 40]);
     let optional = (0..graph.nodes.len()).filter(|&node| !graph.own(node)["per_iteration"].is_null());
     let optional = Vec::from_iter(optional.map(|node| (graph.rank(node), graph.own(node)["per_iteration"].clone())));
-    assert_eq!(optional, [(25, serde_json::json!([[0, 59], [1, 1], [0, 40]]))]);
+    assert_eq!(optional, [(20, serde_json::json!([[0, 59], [1, 1], [0, 40]]))]);
 }

@@ -2,7 +2,7 @@
 
 use super::monitoring::{monitor, monitored_pairs};
 use crate::{
-    harness::{Mpi, Recording, Trace, commtrace, otf2, run, runtimes_with},
+    harness::{Mpi, Recording, Report, Trace, commtrace, otf2, run, runtimes_with, scratch},
     waiting::prediction::predict,
 };
 
@@ -17,11 +17,29 @@ fn lammps(mpi: Mpi, ranks: usize, example: &str) -> Recording {
         job
     });
     job.assert_pairs(&monitored_pairs(&job));
-    // "Loop time of 0.4 on 2 procs for 250 steps with 4000 atoms"
-    let loops = job.stdout.lines().filter(|line| line.starts_with("Loop time of"));
-    let steps: u64 = loops.map(|line| line.split(' ').nth(8).unwrap().parse::<u64>().unwrap()).sum();
-    assert!(job.report.number("/steps/count").abs_diff(steps) <= steps / 100, "{steps}: {}", job.report.0["steps"]);
+    assert_steps(&job.stdout, &job.report);
     job
+}
+
+#[track_caller]
+fn assert_steps(stdout: &str, report: &Report) {
+    // "Loop time of 0.4 on 2 procs for 250 steps with 4000 atoms"
+    let loops = stdout.lines().filter(|line| line.starts_with("Loop time of"));
+    let steps: u64 = loops.map(|line| line.split(' ').nth(8).unwrap().parse::<u64>().unwrap()).sum();
+    let found = &report.0["steps"];
+    assert!(found["count"].as_u64().is_some_and(|it| it.abs_diff(steps) <= steps / 100), "{steps}: {found}");
+}
+
+/// Their steps lack some messages, or rebuild lists at irregular times. The last is too long to be read whole for its loop.
+#[test]
+fn irregular_steps_are_counted() {
+    let mpi = runtimes_with(Mpi::is_open_mpi)[0];
+    for example in ["granregion/in.granregion.box", "deposit/in.deposit.atom", "nemd/in.nemd"] {
+        let (dir, mut job) = (scratch(), mpi.launch_packaged(2, "lmp"));
+        job.args(["-in", &format!("/usr/share/lammps/examples/{example}")]).env("OMP_NUM_THREADS", "1");
+        let trace = Trace::at(dir.path().join("trace"));
+        assert_steps(&trace.record(job.current_dir(dir.path())).succeeded().stdout, &trace.report());
+    }
 }
 
 #[test]

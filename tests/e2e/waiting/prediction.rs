@@ -31,15 +31,15 @@ fn behind_the_slowest_rank_stands_the_second_slowest() {
     for (case, exchange) in exchanges.into_iter().enumerate() {
         let dir = scratch();
         let with = |name, work_ms: [u64; 4]| {
-            play(dir.path(), name, 4, 20, |job, _| {
-                job.compute(0x100, |rank| work_ms[rank] * MS);
+            play(dir.path(), name, 4, 20, |job, step| {
+                // The trace begins with the first call.
+                job.compute(0x100, |rank| if step == 0 { 0 } else { work_ms[rank] * MS });
                 exchange(job);
             })
         };
         let (trace, took_ns) = with("run", [10, 40, 20, 10]);
         for (option, changed) in [("--fix-rank=1", [10, 10, 20, 10]), ("--balance", [20; 4])] {
             let found = predict(&trace.dir, &[option]);
-            // The trace begins with the first call.
             let gain_ns = took_ns - with(option, changed).1;
             assert_eq!(found["replayed_ns"], found["measured_ns"], "case {case}");
             assert_eq!(number(&found, "replayed_ns") - number(&found, "predicted_ns"), gain_ns, "case {case} {option}");
@@ -74,10 +74,10 @@ fn the_table_and_the_verdict_give_the_gain() {
 fn latency_costs_once_for_each_message_that_nothing_hides() {
     let dir = scratch();
     let ping_pong = |name, bytes| {
-        play(dir.path(), name, 2, 50, |job, _| {
+        play(dir.path(), name, 2, 50, |job, step| {
             job.bytes = bytes;
             for rank in 0..2 {
-                job.compute(0x100 << rank, |it| if it == rank { MS } else { 0 });
+                job.compute(0x100 << rank, |it| if it == rank && step + rank > 0 { MS } else { 0 });
                 job.message(rank, 1 - rank);
             }
         })

@@ -31,6 +31,8 @@ fn gromacs_has_an_idle_mesh_rank_and_is_busy_in_its_pair_kernel() {
             [&roles[0]["ranks"], &roles[1]["ranks"], &roles[1]["function"]],
             [&pair_ranks, &json!([ranks - 1]), &json!("gmx_pmeonly")]
         );
+        // GROMACS also computes the forces of step 0.
+        assert!((100..=101).contains(&report.number("/steps/count")), "{}", report.0["steps"]);
         // Three ranks may also have to share two cores.
         let found = Vec::from_iter(kinds(&report).into_iter().filter(|&it| it != "shared_core"));
         assert!(found[0] == kind && !found.contains(&"blocked_sends"), "{}", report.0["findings"]);

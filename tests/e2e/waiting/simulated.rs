@@ -120,7 +120,8 @@ fn a_delay_is_followed_round_a_ring_to_the_code_that_began_it() {
     assert_eq!(
         verdict(&report),
         format!(
-            "Rank 3 is 12.0 ms late in each step, which costs the other ranks 27% of the run. The delay is in the code before {site}."
+            "Rank 3 is 12.0 ms late in each step, which costs the other ranks 27% of the run. The delay is in the code before {site}. \
+             If it computed as the others do, the run would be 27% shorter."
         )
     );
     let path = &report.0["critical_path"]["by_site"];

@@ -87,7 +87,7 @@ fn runs_of_different_lengths_compare_per_step() {
         [(100, 0), (400, 0), (50, MS / 2)].map(|(steps, more)| job(steps, |_, _| more));
     let diff = |other: &Trace| {
         let ran = run(commtrace()
-            .args(["diff", "--json", "--per-step", "--fail-above", "10"])
+            .args(["diff", "--json", "--per-step", "--fail-above", "10%"])
             .args([&short.dir, &other.dir]));
         let found: Value = serde_json::from_str(&ran.stdout).unwrap();
         (ran.code, (100.0 * found["steps"]["change"].as_f64().unwrap()).round() as i64)

@@ -32,6 +32,7 @@ fn a_pipeline_blames_its_slow_stage_and_not_those_that_pass_the_delay_on() {
         let job =
             Recording::of_job(format!("{mpi:?}"), |dir| mpi.launch(6, mpi.compile("waiting/pipeline.c", &[], dir)));
         assert_only_rank_1_is_blamed(&job.report, &site_of("waiting/pipeline.c", "MPI_Ssend"));
+        assert_eq!(job.report.number("/steps/count"), 30);
         for rank in 2..6 {
             let from_before =
                 |row: &Value| row["rank"] == rank && row["caused_by"] == rank - 1 && row["kind"] == "late_sender";

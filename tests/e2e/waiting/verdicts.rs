@@ -85,7 +85,8 @@ fn a_few_overloaded_ranks_that_take_turns_at_being_last_are_an_imbalance() {
     });
     assert_eq!(kinds(&report), ["imbalance"]);
     assert!(
-        verdict(&report).contains("ranks 1-3,") && verdict(&report).ends_with("50% of the run."),
+        verdict(&report).contains("ranks 1-3,")
+            && verdict(&report).ends_with("50% of the run. With an even load, the run would be 50% shorter."),
         "{}",
         verdict(&report)
     );
@@ -97,7 +98,7 @@ fn ranks_that_are_through_early_count_as_idle() {
         job.compute(0x100, |rank| if rank == 2 { 800 * MS } else { 0 });
         job.bcast(0);
     });
-    assert!(verdict(&report).ends_with("That costs 75% of the run."), "{}", verdict(&report));
+    assert!(verdict(&report).contains("That costs 75% of the run."), "{}", verdict(&report));
 }
 
 #[test]

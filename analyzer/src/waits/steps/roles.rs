@@ -1,7 +1,7 @@
 //! Works out where in an iteration each call stands, once the loop is known.
 
 use super::{
-    plan::{Marker, Position, Role, StepPlan},
+    plan::{Marker, Position, Role, Rule, StepPlan},
     search::{Found, Sequence, Sighting},
 };
 use crate::job::Frame;
@@ -101,8 +101,14 @@ pub(super) fn add(plan: &mut StepPlan, sequence: &Sequence, phases: &[Found]) {
             });
             roles[leaf as usize] = Role { position: positions[leaf as usize], part: part.map(|it| it as u8) };
         }
-        if !has_marker {
-            let frames = sequence.chains[found.leaf as usize][..found.depth].into();
+        let frames = sequence.chains[found.leaf as usize][..found.depth].to_vec();
+        // The last stage of a pipeline makes no other call between two of these.
+        if found.rule == Rule::EachCall
+            && let Some(marker) =
+                plan.markers.iter_mut().find(|it| it.rule == Rule::Visit && frames.starts_with(&it.frames))
+        {
+            (marker.frames, marker.rule) = (frames, found.rule);
+        } else if !has_marker {
             let computes_last = plan.markers.iter().find(|it| it.phase == number).map(|it| it.computes_last);
             let computes_last = computes_last.unwrap_or_else(|| phase.computes_last(&positions));
             plan.markers.push(Marker { frames, rule: found.rule, phase: number, computes_last });

@@ -40,8 +40,10 @@ pub(super) struct Sequence {
     pub chains: Vec<Chain>,
     pub nodes: Vec<Vec<u32>>,
     pub calls: Vec<Call>,
-    /// No calls are left out between these.
-    is_whole: bool,
+    /// The places of the calls before which others are left out.
+    gaps: Vec<u32>,
+    /// When each call would begin without noise.
+    quiet_ns: Vec<u64>,
 }
 
 /// A node of the tree, with the first call of each iteration that it marks.
@@ -52,12 +54,38 @@ pub(super) struct Found {
     pub depth: usize,
     pub rule: Rule,
     pub visits: Vec<u32>,
-    /// The time that as many usual iterations take.
+    /// The time that as many usual iterations take, without noise.
     covered_ns: f64,
 }
 
+/// No interval between two calls is longer than is usual between two such calls. Noise would otherwise favour long periods, each of
+/// which has its share of it.
+fn quiet_times(calls: &[Call]) -> Vec<u64> {
+    let intervals = || {
+        calls.array_windows().map(|[a, b]| ([a.leaf, a.variant, b.leaf, b.variant], b.span.begin.since(a.span.begin)))
+    };
+    let mut alike = FxHashMap::<_, Vec<u64>>::default();
+    intervals().for_each(|(kind, time_ns)| alike.entry(kind).or_default().push(time_ns));
+    for times_ns in alike.values_mut() {
+        let middle = times_ns.len() / 2;
+        times_ns[0] = *times_ns.select_nth_unstable(middle).1;
+    }
+    let mut times_ns = vec![0u64];
+    for (kind, time_ns) in intervals() {
+        times_ns.push(times_ns[times_ns.len() - 1].saturating_add(time_ns.min(alike[&kind][0])));
+    }
+    times_ns
+}
+
+/// The most frequent of these counts, if nearly all differ from it by no more than `slack` gives for it.
+fn constant(counts: &[usize], slack: fn(usize) -> usize) -> Option<usize> {
+    let (usual, _) = counts.iter().copied().counts().into_iter().max_by_key(|&(count, times)| (times, count))?;
+    let close = counts.iter().filter(|it| it.abs_diff(usual) <= slack(usual)).count();
+    (usual >= 2 && counts.len() + 1 >= MIN_STEPS && close as f64 >= MOSTLY * counts.len() as f64).then_some(usual)
+}
+
 impl Sequence {
-    pub(super) fn new(chains: Vec<Chain>, calls: Vec<Call>, is_whole: bool) -> Self {
+    pub(super) fn new(chains: Vec<Chain>, calls: Vec<Call>, gaps: Vec<u32>) -> Self {
         let mut numbers = FxHashMap::<(u32, &Frame), u32>::default();
         let mut number = |parent, frame| {
             let next = numbers.len() as u32 + 1;
@@ -71,7 +99,7 @@ impl Sequence {
             });
             nodes.push(path.collect());
         }
-        Self { chains, nodes, calls, is_whole }
+        Self { chains, nodes, quiet_ns: quiet_times(&calls), calls, gaps }
     }
 
     /// How many frames two leaves share.
@@ -126,7 +154,8 @@ impl Sequence {
             it.visits.len() > MAX_COMMANDS || lengths.all(|length| 2 * length <= end - it.visits[0])
         });
         for it in &mut found {
-            let mut periods = Vec::from_iter(it.visits.array_windows().map(|&[a, b]| self.time_between(a, b)));
+            let times_ns = it.visits.iter().map(|&at| self.quiet_ns[at as usize]);
+            let mut periods = Vec::from_iter(times_ns.tuple_windows().map(|(a, b)| b - a));
             let third = periods.len() / 3;
             it.covered_ns = *periods.select_nth_unstable(third).1 as f64 * it.visits.len() as f64;
         }
@@ -141,46 +170,87 @@ impl Sequence {
         2 * variants.iter().take(length).unique().count() >= length && 2 * repeats.count() >= variants.len()
     }
 
+    /// How many visits of `inner` lie in each period of `outer` that has no gap, while both run.
+    fn counts(&self, outer: &Found, inner: &Found) -> Vec<usize> {
+        let before =
+            |&at: &u32| (inner.visits.partition_point(|&it| it < at), self.gaps.partition_point(|&it| it <= at));
+        let periods = outer.visits.iter().map(before).tuple_windows();
+        periods.filter(|(a, b)| a.1 == b.1 && b.0 > 0 && a.0 < inner.visits.len()).map(|(a, b)| b.0 - a.0).collect()
+    }
+
+    /// The share of the time between visits of `inner` in which no visit of `outer` begins.
+    fn share_within(&self, outer: &Found, inner: &Found) -> f64 {
+        let length_ns = |&[a, b]: &[u32; 2]| self.quiet_ns[b as usize] - self.quiet_ns[a as usize];
+        let is_within =
+            |ends: &&[u32; 2]| ends.iter().map(|end| outer.visits.partition_point(|it| it <= end)).all_equal();
+        let periods = || inner.visits.array_windows();
+        periods().filter(is_within).map(length_ns).sum::<u64>() as f64 / periods().map(length_ns).sum::<u64>() as f64
+    }
+
     /// Whether each iteration of `outer` holds a whole loop of `inner`. Otherwise it marks code that runs in only some of those.
     fn encloses(&self, outer: &Found, inner: &Found, all: &[&Found]) -> bool {
-        let before = Vec::from_iter(outer.visits.iter().map(|at| inner.visits.partition_point(|it| it < at)));
-        let counts = Vec::from_iter(before.array_windows().map(|[a, b]| b - a));
-        let (usual, times) = counts
-            .iter()
-            .copied()
-            .counts()
-            .into_iter()
-            .max_by_key(|&(count, times)| (times, count))
-            .unwrap_or_default();
-        let (leading, trailing) = (before[0], inner.visits.len() - before[before.len() - 1]);
-        let is_constant = usual >= 2 && times as f64 >= MOSTLY * counts.len() as f64;
-        let is_short = || usual <= MAX_STAGES || self.goes_round(inner, usual);
+        let (counts, is_whole) = (self.counts(outer, inner), self.gaps.is_empty());
+        let Some(&most) = counts.iter().max().filter(|_| counts.len() + 1 >= MIN_STEPS) else { return false };
+        let usual = constant(&counts, |_| 0);
+        let is_short = || usual.is_some_and(|it| it <= MAX_STAGES || self.goes_round(inner, it));
         if self.is_beneath(inner.leaf, outer) {
             // Its visits end wherever other code runs, which says nothing of a loop.
-            let is_even = is_constant && (counts[0] == usual || !self.is_whole);
-            return is_even && is_short() && (outer.rule == Rule::Visit || inner.covered_ns < 0.7 * outer.covered_ns);
+            let is_even = usual.is_some_and(|it| counts[0] == it || !is_whole);
+            let comes_in_bursts = inner.covered_ns < 0.7 * outer.covered_ns || self.share_within(outer, inner) < 0.1;
+            return match is_even && is_short() {
+                true => outer.rule == Rule::Visit || comes_in_bursts,
+                false => most <= MAX_STAGES && comes_in_bursts,
+            };
         }
         // As a rebuild of the neighbour lists runs in place of an update.
         let takes_turns = || {
             all.iter().any(|it| {
-                (it.visits.len() + outer.visits.len()).abs_diff(inner.visits.len()) <= 1
+                (it.visits.len() + outer.visits.len()).abs_diff(inner.visits.len()) <= 1 + self.gaps.len()
                     && it.visits.len() != outer.visits.len()
             })
         };
-        let is_periodic = || is_constant || counts.iter().copied().fold(0, greatest_common_divisor) > MAX_STAGES;
-        (leading == 0 || trailing == 0 || !self.is_whole)
+        // Another call of the inner loop may be the one that no iteration skips.
+        let is_periodic = || {
+            let mut alike =
+                all.iter().filter(|it| it.visits.len().abs_diff(inner.visits.len()) <= inner.visits.len() / 4);
+            alike.any(|it| constant(&self.counts(outer, it), |usual| usual / 50).is_some())
+                || counts.iter().copied().fold(0, greatest_common_divisor) > MAX_STAGES
+        };
+        // Output comes every so many steps, and so shows which loop counts them.
+        let paces_output = || {
+            let mut rarer =
+                all.iter().filter(|it| it.visits.len() < outer.visits.len()).unique_by(|it| it.visits.len());
+            rarer.any(|it| {
+                constant(&self.counts(it, inner), |usual| usize::from(usual >= 50)).is_some_and(|it| it > MAX_STAGES)
+                    && constant(&self.counts(it, outer), |_| 0).is_none()
+            })
+        };
+        let is_irregular_loop = || {
+            outer.visits.len() > MIN_STEPS
+                && 2 * counts.iter().filter(|&&it| it >= 2).count() >= counts.len()
+                && !(is_periodic() || takes_turns() || paces_output())
+        };
+        let [first, last] =
+            [outer.extent().start, outer.extent().end].map(|at| inner.visits.partition_point(|&it| (it as usize) < at));
+        let [fewer, more] = [usize::min, usize::max].map(|pick| pick(first, inner.visits.len() - last));
+        (fewer == 0 && more <= 2 * most || !is_whole)
             && outer.rule != Rule::LikeFirst
-            && inner.visits.len() >= 2 * outer.visits.len() - 2
-            && if is_periodic() { is_constant && is_short() } else { outer.visits.len() > MIN_STEPS && !takes_turns() }
+            && inner.visits.len() >= 2 * counts.len()
+            && (is_short() || is_irregular_loop())
     }
 
     /// The loop of steps among these, which run at the same time.
     fn choose(&self, mut rivals: Vec<&Found>, all: &[&Found]) -> Found {
         rivals.sort_by_key(|it| (std::cmp::Reverse(it.visits.len()), it.visits[0], it.depth));
-        let mut chosen = rivals[0];
+        let (mut chosen, mut passed) = (rivals[0], Vec::new());
         for &outer in &rivals {
-            if outer.visits.len() + 1 < chosen.visits.len() && self.encloses(outer, chosen, all) {
-                chosen = outer;
+            // A function that holds the chosen loop may show itself only against a loop further in.
+            let further_in =
+                if outer.depth < chosen.depth && self.is_beneath(chosen.leaf, outer) { &passed[..] } else { &[] };
+            if outer.visits.len() + 1 < chosen.visits.len()
+                && further_in.iter().chain([&chosen]).any(|it| self.encloses(outer, it, all))
+            {
+                passed.push(std::mem::replace(&mut chosen, outer));
             }
         }
         // A loop's test runs once more than its body.
@@ -253,17 +323,24 @@ fn greatest_common_divisor(one: usize, other: usize) -> usize {
 }
 
 /// The loops of steps, which run one after another, in the order of their beginnings. None if they are too little of the run.
-pub(super) fn phases(sequence: &Sequence) -> Vec<Found> {
+/// Only loops whose number of iterations `fits` are taken.
+pub(super) fn phases(sequence: &Sequence, fits: impl Fn(usize) -> bool) -> Vec<Found> {
     let Some((first, last)) = sequence.calls.first().zip(sequence.calls.last()) else { return Vec::new() };
-    let (run_ns, candidates) = (last.span.begin.since(first.span.end) as f64, sequence.candidates());
+    let (run_ns, mut candidates) = (last.span.begin.since(first.span.end) as f64, sequence.candidates());
+    candidates.retain(|it| fits(it.visits.len()));
     let (mut phases, mut is_taken, mut taken_ns) = (Vec::<Found>::new(), vec![false; sequence.calls.len()], 0);
+    // The first call is the start-up.
+    let quiet_run_ns = sequence.quiet_ns.get(1).map_or(0, |it| sequence.quiet_ns[is_taken.len() - 1] - it) as f64;
     while phases.len() < MAX_PHASES {
-        let is_free =
-            |it: &&Found| 10 * it.visits.iter().filter(|&&at| is_taken[at as usize]).count() < it.visits.len();
+        let is_free = |it: &&Found| {
+            let taken =
+                it.visits.array_windows().filter(|&&[a, b]| is_taken[a as usize] || is_taken[a.midpoint(b) as usize]);
+            10 * taken.count() < it.visits.len()
+        };
         let is_around = |it: &&Found| phases.iter().any(|phase| sequence.is_beneath(phase.leaf, it));
         let free = Vec::from_iter(candidates.iter().filter(|it| is_free(it) && !is_around(it)));
         let has_calls = |it: &Found| phases.is_empty() || it.usual_calls() as f64 >= MIN_PHASE * is_taken.len() as f64;
-        let least_ns = if phases.is_empty() { 0.0 } else { MIN_PHASE * run_ns };
+        let least_ns = if phases.is_empty() { 0.0 } else { MIN_PHASE * quiet_run_ns };
         let best = free
             .iter()
             .filter(|it| it.covered_ns > least_ns && has_calls(it))
