@@ -13,8 +13,9 @@ use crate::{
 
 const RUNS: usize = 7;
 const HERE: &str = env!("CARGO_MANIFEST_DIR");
-const DELAYS_MS: [&str; 4] = ["0", "1", "2", "4"];
-const PASSES: u32 = 1000;
+/// The first is the base. It is not 0, because the filter then passes packets on without its queue and its timer.
+const DELAYS_MS: [&str; 4] = ["1", "2", "3", "5"];
+const PASSES: u32 = 400;
 
 struct Bench<'a> {
     commtrace: &'a Path,

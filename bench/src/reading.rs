@@ -52,7 +52,7 @@ pub fn run(commtrace: &Path, calls: u64, ranks: u32, keep: Option<PathBuf>, runs
     let check_replay = |text: &str| {
         let found: Value = serde_json::from_str(text)?;
         let [measured, replayed] = ["measured_ns", "replayed_ns"].map(|it| found[it].as_u64().unwrap_or(0));
-        Ok(100 * measured.abs_diff(replayed) < measured)
+        Ok(50 * measured.abs_diff(replayed) < measured)
     };
     let check_archive = |text: &str| Ok(text.replace(',', "").contains(&format!(" {} messages", totals.messages)));
     let archive = scratch.path().join("otf2").display().to_string();

@@ -28,6 +28,8 @@ async function drag(page, [left, top], [right, bottom]) {
 test('one stall in 5,000 steps shows without zooming, on the rank that caused it', async (t) => {
   const page = await visit(t, STALL, OTHERS);
   await becomes(page.locator('.peak'), /^step 4,100: 21\.0 ms$/);
+  const { y, height } = await page.locator('.time-foot').boundingBox();
+  assert(y + height < page.viewportSize().height);
   await page.getByLabel('Colour').selectOption('delay');
   await becomes(() => brightest(page), ['0.82', '0.50']);
   await page.getByLabel('By steps').uncheck();

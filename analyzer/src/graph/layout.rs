@@ -53,9 +53,30 @@ pub(crate) fn lay_out(graph: &mut Graph) {
     graph.cells = cells;
 }
 
+/// Further dependencies that keep each loop's box clear: its body comes before its end, and a request that its first call
+/// completes comes before its start.
+fn boxing(graph: &Graph) -> Vec<(NodeId, NodeId, u32)> {
+    let mut children = vec![0u32; graph.nodes.len()];
+    graph.edges.iter().for_each(|edge| children[edge.from as usize] += 1);
+    let rank = |id| graph.locations[graph.node(id).location as usize].rank;
+    let before_start = |edge: &Edge| {
+        // A start that leads nowhere else cannot close a cycle.
+        let start_of = |&id: &NodeId| {
+            graph
+                .node(id)
+                .in_loop
+                .filter(|&start| start + 1 == id && start > edge.from && children[start as usize] == 1)
+        };
+        let start = std::iter::successors(start_of(&edge.to), start_of).last()?;
+        (rank(edge.from) == rank(start)).then_some((edge.from, start, 1))
+    };
+    let before_ends = (0..graph.nodes.len() as NodeId).filter_map(|id| Some((id, graph.end_of_loop_around(id)?, 0)));
+    before_ends.chain(graph.edges.iter().filter_map(before_start)).collect()
+}
+
 fn place(graph: &Graph, may_line_up: impl Fn(&Edge) -> bool) -> Vec<Cell> {
     let count = graph.nodes.len();
-    let boxing: Vec<_> = (0..count as NodeId).filter_map(|id| Some((id, graph.end_of_loop_around(id)?, 0))).collect();
+    let boxing = boxing(graph);
     let edges = graph.edges.iter().map(|edge| (edge.from, edge.to, u32::from(edge.kind != EdgeKind::Notify)));
     let successors = Successors::new(count, edges.chain(boxing.iter().copied()));
 

@@ -2,13 +2,13 @@
 
 use commtrace_analyzer::{
     predict::{Gain, Link, Prediction, Tolerance},
-    units::{bandwidth, percent, share, time, whole_percent},
+    units::{bandwidth, percent, time, whole_percent},
 };
 
 use super::{Style, paragraph, table};
 
 fn difference(prediction: &Prediction, time_ns: u64) -> String {
-    let part = percent(share(time_ns.abs_diff(prediction.replayed_ns), prediction.replayed_ns));
+    let part = percent(time_ns.abs_diff(prediction.replayed_ns) as f64 / prediction.replayed_ns.max(1) as f64);
     format!("{part} {}", if time_ns > prediction.replayed_ns { "longer" } else { "shorter" })
 }
 

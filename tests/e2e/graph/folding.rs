@@ -8,7 +8,7 @@ use crate::harness::{
     Mpi, Recording, assert_refused,
     dataset::{Dataset, export_command, number, pairs},
     evidence::site_of,
-    repository, runtimes, runtimes_with,
+    repository, runtimes, runtimes_with, ucx,
 };
 
 fn halo(ranks: usize) -> Recording {
@@ -131,6 +131,24 @@ fn lammps_melt_folds_to_one_main_loop_and_at_most_500_nodes() {
             (Vec::from_iter(calls.values().flatten().map(name)), BTreeSet::from_iter(messages))
         });
         assert!(again == exact);
+    }
+}
+
+#[test]
+fn a_ucx_request_from_before_a_loop_is_drawn_before_it() {
+    let mpi = runtimes_with(Mpi::is_open_mpi)[0];
+    let job = Recording::of_job("melt over UCX".into(), |dir| {
+        let mut job = mpi.launch_packaged(2, "lmp");
+        ucx::use_ucx(&mut job).args(["-in", "/usr/share/lammps/examples/melt/in.melt"]).current_dir(dir);
+        job
+    });
+    let graph = Dataset::export(&job.trace, &["--layer", "ucx"]);
+    let (columns, mut mains) = (graph.columns(), graph.of_type("START"));
+    mains.retain(|&it| graph.own(it)["loop"]["is_main"] == true);
+    assert_eq!(mains.len(), 2);
+    for start in mains {
+        let mut before = (0..start).filter(|&it| graph.rank(it) == graph.rank(start));
+        assert!(before.all(|it| columns[it] < columns[start]));
     }
 }
 

@@ -91,6 +91,9 @@ fn latency_costs_once_for_each_message_that_nothing_hides() {
     // A rendezvous has a request and an answer before its data.
     assert_eq!([&eager, &rendezvous, &overlapped].map(added_ns), [MS, 3 * MS, 0]);
 
+    let text = run(commtrace().args(["predict", "--latency", "+2 ms"]).arg(&eager.dir)).succeeded().stdout;
+    assert!(text.contains("would take 299 ms, which is 202.0% longer"), "{text}");
+
     let table = predict(&eager.dir, &[]);
     for (row, percent) in table["latency_tolerance"].as_array().unwrap().iter().zip([1, 2, 5]) {
         let expected_ns = number(&table, "replayed_ns") * percent / 100 / 100;

@@ -30,11 +30,13 @@ export function LoopList({ scene }: { scene: Scene }) {
   return (
     <section aria-label="Loops">
       <h2>Loops of rank {graph.location(loops[0].start).rank}, by time</h2>
-      <ul class="relatives">
+      <ul class="loops">
         {loops.map((loop) => (
           <li key={loop.start}>
-            <a href={link(graph.placeOf(loop.start))}>{loopName(loop)}</a> {time(loop.totals?.time_ns ?? 0)}{' '}
-            <code class="faint">{siteOf(graph, loop)}</code>
+            <a href={link(graph.placeOf(loop.start))}>{loopName(loop)}</a> {time(loop.totals?.time_ns ?? 0)}
+            <code class="faint" title={siteOf(graph, loop) ?? ''}>
+              {siteOf(graph, loop)}
+            </code>
           </li>
         ))}
       </ul>

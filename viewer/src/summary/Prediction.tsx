@@ -47,9 +47,23 @@ function Gains({ prediction: { gains, measured_ns, replayed_ns, doubts } }: { pr
   );
 }
 
+interface Point {
+  ns: number;
+  slowdown: number;
+}
+
+/** Ends on the line to the first point beyond the limit. */
+function upToLimit(points: Point[]): Point[] {
+  const at = points.findIndex((it) => it.slowdown > MAX_SLOWDOWN);
+  const [below, above] = [points[at - 1], points[at]];
+  if (!below || !above) return points;
+  const part = (MAX_SLOWDOWN - below.slowdown) / (above.slowdown - below.slowdown);
+  return [...points.slice(0, at), { ns: below.ns + part * (above.ns - below.ns), slowdown: MAX_SLOWDOWN }];
+}
+
 function LatencyCurve({ prediction: { latency_curve, latency_tolerance, replayed_ns } }: { prediction: Data }) {
   const all = latency_curve.map((it) => ({ ns: it.added_ns, slowdown: it.predicted_ns / replayed_ns - 1 }));
-  const points = all.filter((_, index) => (all[index - 1]?.slowdown ?? 0) < MAX_SLOWDOWN);
+  const points = upToLimit(all);
   const last = points.at(-1);
   const known = latency_tolerance.flatMap(({ slowdown, added_ns }) =>
     added_ns === null ? [] : [{ ns: added_ns, slowdown }],

@@ -18,7 +18,11 @@ export function StepChart({ frame: { columns } }: { frame: Frame }) {
     <>
       <div class="scale">
         <span>{time(slowest.slowest_ns)}</span>
-        <span>per step</span>
+        <span>
+          <span class="swatch slowest" /> slowest
+          <br />
+          <span class="swatch mean" /> mean step
+        </span>
         <span>0</span>
       </div>
       <div class="steps">

@@ -82,6 +82,7 @@ export function TimeChart({ frame, select }: { frame: Frame; select?: (area: Are
   };
   const box = dragged(point);
   const percent = (share: number) => `${100 * share}%`;
+  const height = Math.max(HEIGHT.least, Math.min(HEIGHT.most, rows.length * HEIGHT.row));
   const stride = Math.ceil(rows.length / TICKS_DOWN);
   const isMerged = rows.some(([[first, last]]) => first < last);
   return (
@@ -104,7 +105,7 @@ export function TimeChart({ frame, select }: { frame: Frame; select?: (area: Are
               ),
           )}
         </div>
-        <div class="ranks" style={{ height: Math.max(HEIGHT.least, Math.min(HEIGHT.most, rows.length * HEIGHT.row)) }}>
+        <div class="ranks" style={{ height: `${height}px` }}>
           <canvas ref={canvas} role="img" aria-label={frame.calls ? 'Calls and messages' : 'Heat map of ranks'} />
           {box && (
             <span

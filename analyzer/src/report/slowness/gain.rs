@@ -29,7 +29,7 @@ fn remedy(finding: &Finding, model: &Model) -> Option<(Scenario, &'static str)> 
             Some((Scenario { is_balanced: true, ..Scenario::default() }, "With an even load"))
         }
         "transfer" | "slow_hosts" | "small_messages" | "blocked_sends" => {
-            Some((Scenario { has_ideal_network: true, ..Scenario::default() }, "Even on an ideal network"))
+            Some((Scenario { has_ideal_network: true, ..Scenario::default() }, "On an ideal network"))
         }
         _ => None,
     }
@@ -62,14 +62,14 @@ fn predict(report: &mut Report, job: &Job, model: &Model, summaries: &[RankSumma
     let gain_ns = replayed_ns.saturating_sub(predicted_ns);
     let result = match share(gain_ns, replayed_ns) {
         ..0.005 => "no shorter".into(),
-        part => format!("{}{} shorter", if words.starts_with("Even") { "at most " } else { "" }, whole_percent(part)),
+        part => format!("{} shorter", whole_percent(part)),
     };
     let doubt = if doubts(job, summaries, model.measured_ns(), replayed_ns).is_empty() {
         ""
     } else {
-        ", though `commtrace predict` has doubts"
+        " That figure is uncertain: `commtrace predict` says why."
     };
-    report.verdict += &format!(" {words}, the run would be {result}{doubt}.");
+    report.verdict += &format!(" {words}, the run would be {result}.{doubt}");
     (report.findings[0].message, report.gain_ns) = (report.verdict.clone(), Some(gain_ns));
     Ok(())
 }

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     job::{Outcome, Rank},
     report::Report,
-    units::{count, name_ranks, share, short_site, sum, time, whole_percent},
+    units::{count, name_ranks, share, short_name, short_site, sum, time, whole_percent},
     waits::{Histogram, Segment, Step, Waiting, agree},
 };
 
@@ -161,6 +161,17 @@ impl StepTally {
         (own.len() >= MIN_STALLS && 10 * own.len() >= 7 * steps.len().max(expected)).then_some((period, own))
     }
 
+    /// A sentence on the code that all of these run, and the usual step does not.
+    fn name_parts(&self, steps: &[&Step], waiting: &Waiting) -> String {
+        let usual = self.by_kind.iter().max_by_key(|(_, times)| times.count).map_or(0, |(&(_, parts), _)| parts);
+        let common = steps.iter().fold(!usual, |parts, it| parts & it.parts);
+        let parts = waiting.step_plan.parts.iter().enumerate().filter(|(bit, _)| common >> bit & 1 == 1);
+        match parts.map(|(_, it)| short_name(&it.function)).unique().join(", ") {
+            names if names.is_empty() => names,
+            names => format!(" Those steps also run {names}."),
+        }
+    }
+
     fn periodic_stall(&self, waiting: &Waiting, blame: &Blame) -> Option<String> {
         let is_stall =
             |it: &&Step| self.excess_ns(it) as f64 >= MIN_STALL * (it.span.length() - self.excess_ns(it)) as f64;
@@ -182,10 +193,13 @@ impl StepTally {
             2 * explained.iter().filter(|other| place(other) == place(one)).count() > explained.len()
         };
         let why = explained.iter().find(is_usual).and_then(|it| Some((it.late_rank, it.cause.as_ref()?.describe())));
-        let why = why.map_or(String::new(), |(rank, cause)| match rank {
-            Some(rank) => format!(" Rank {rank} is late in them: {cause}."),
-            None => format!(" That time is spent {cause}."),
-        });
+        let why = why.map_or_else(
+            || self.name_parts(&stalls, waiting),
+            |(rank, cause)| match rank {
+                Some(rank) => format!(" Rank {rank} is late in them: {cause}."),
+                None => format!(" That time is spent {cause}."),
+            },
+        );
         let (every, more, part) = (count(period), time(excess_ns(&stalls)), whole_percent(cost.min(1.0)));
         (cost >= MIN_STALLS_COST)
             .then(|| format!("One step in every {every} takes {more} longer, which is {part} of the steps' time.{why}"))
