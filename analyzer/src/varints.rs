@@ -51,7 +51,18 @@ impl Reader {
     #[inline(always)]
     pub(crate) fn number(&mut self) -> u64 {
         let mut rest = &self.bytes[self.at..];
-        let number = decode_varint(&mut rest).unwrap_or(0);
+        // Most are short, and the library's function is not inlined.
+        let number = match *rest {
+            [low @ ..0x80, ref after @ ..] => {
+                rest = after;
+                low.into()
+            }
+            [low, high @ ..0x80, ref after @ ..] => {
+                rest = after;
+                u64::from(high) << 7 | u64::from(low & 0x7f)
+            }
+            _ => decode_varint(&mut rest).unwrap_or(0),
+        };
         self.at = self.bytes.len() - rest.len();
         number
     }

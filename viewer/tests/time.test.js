@@ -72,7 +72,7 @@ test('the summary has the steps, the gains and the latency curve, and its file t
   for (const url of [process.env.VIEWER_URL, pathToFileURL(process.env.SUMMARY_FILE)]) {
     const page = await visit(t, { page: 'summary', name: NESTED }, { url });
     await becomes(page.getByRole('region', { name: 'Steps' }), /5 steps at nested\.c/);
-    await becomes(page.getByRole('region', { name: 'Gains' }), /Rank 2 as the others, before MPI_Allreduce/);
+    await becomes(page.getByRole('region', { name: 'Gains' }), /Rank 2 on time at MPI_Allreduce/);
     await page.getByRole('img', { name: 'Latency curve' }).waitFor();
     assert.equal(await page.locator('.time-chart').count(), Number(url !== process.env.VIEWER_URL));
   }

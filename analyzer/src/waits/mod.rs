@@ -155,8 +155,8 @@ pub(crate) trait WaitSink: Send {
     /// It comes as it is read, before the segments and waits in it.
     fn rank_step(&mut self, _location: LocationIndex, _step: &RankStep) {}
     fn job_step(&mut self, _step: &Step) {}
-    /// All that ends before `time` has been shown. The edges are of the intervals among that.
-    fn settled(&mut self, _time: Nanos, _edges: &[Edge]) {}
+    /// All that ends before `time` has been shown. The sink that wants edges takes those of the intervals among that.
+    fn settled(&mut self, _time: Nanos, _edges: &mut Vec<Edge>) {}
 
     /// For a later reading of a running job. `starts` has the end of each location's start-up. `None` if it cannot.
     fn suspend(&mut self, _starts: &[Nanos], _out: &mut Vec<u8>) -> Option<()> {
@@ -177,7 +177,7 @@ macro_rules! sink_methods {
             transit(transit: &Transit);
             rank_step(location: LocationIndex, step: &RankStep);
             job_step(step: &Step);
-            settled(time: Nanos, edges: &[Edge]);
+            settled(time: Nanos, edges: &mut Vec<Edge>);
         }
     };
 }

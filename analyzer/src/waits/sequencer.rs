@@ -184,10 +184,7 @@ impl<'a, W: WaitSink> Sequencer<'a, W> {
             self.sink.job_step(&step);
         }
         if let Some(edges) = &mut self.dependencies.edges {
-            let later = Vec::from_iter(edges.extract_if(.., |it| it.interval.span.end > time));
             self.sink.settled(time, edges);
-            edges.clear();
-            edges.extend(later);
         }
     }
 

@@ -16,12 +16,14 @@ fn gains(prediction: &Prediction) -> String {
     let row = |gain: &Gain| {
         let change = match (gain.rank, &gain.function, &gain.site) {
             (Some(rank), Some(function), Some(site)) => {
-                format!("rank {rank} as the others, before {function} {}", Style::default().site(site, 36))
+                format!("rank {rank} on time at {function} {}", Style::default().site(site, 36))
             }
             _ if gain.kind == "balance" => "an even load".into(),
             _ => "an ideal network".into(),
         };
-        vec![format!("  {change}"), time(gain.predicted_ns), difference(prediction, gain.predicted_ns)]
+        let gains = gain.predicted_ns < prediction.replayed_ns;
+        let result = if gains { difference(prediction, gain.predicted_ns) } else { "no gain".into() };
+        vec![format!("  {change}"), time(gain.predicted_ns), result]
     };
     let heading = ["With", "the run takes", ""].map(String::from).to_vec();
     table("{:<}  {:>}  {:>}", std::iter::once(heading).chain(prediction.gains.iter().map(row)))

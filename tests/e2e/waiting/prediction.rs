@@ -54,7 +54,8 @@ fn the_table_and_the_verdict_give_the_gain() {
         job.compute(0x100, |rank| if step == 0 { 0 } else { [10, 40, 30, 10][rank] * MS });
         job.allreduce();
     });
-    let (report, table) = (trace.report(), predict(&trace.dir, &[]));
+    // The first command leaves the report in the index.
+    let (table, report) = (predict(&trace.dir, &[]), trace.report());
     assert_eq!(report.number("/gain_ns"), 200 * MS);
     assert!(verdict(&report).contains("25%"), "{}", verdict(&report));
     let gain_ms =

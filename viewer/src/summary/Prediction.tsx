@@ -7,7 +7,7 @@ const PLOT = { width: 520, height: 200, left: 44, right: 24, top: 10, bottom: 36
 const MAX_SLOWDOWN = 0.2;
 
 function nameOf({ kind, rank, site, function: name }: Gain): string {
-  if (kind === 'root_cause') return `Rank ${rank} as the others, before ${name} at ${site?.split('/').pop()}`;
+  if (kind === 'root_cause') return `Rank ${rank} on time at ${name} (${site?.split('/').pop()})`;
   return kind === 'balance' ? 'An even load' : 'An ideal network';
 }
 

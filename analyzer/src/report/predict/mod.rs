@@ -143,7 +143,8 @@ impl Prediction {
     /// One replay also gives the report, unless that is known.
     fn work_out(job: &Job, progress: Progress) -> Result<Self, Error> {
         let (waiting, known) = (Waiting::new(job), Report::from_index(job));
-        let mut sinks = (known.is_none().then(|| Slowness::new(job, &waiting)), ModelLog::new(&waiting.locations));
+        let mut sinks =
+            (known.is_none().then(|| Slowness::without_model(job, &waiting)), ModelLog::new(&waiting.locations));
         let new_profile = |member| known.is_none().then(|| Profile::new(job, member, Totals::default()));
         let Waited { replay, summaries, unblamed, extent } =
             waiting.replay(progress, new_profile, || known.is_none().then(|| Matches::new(job)), &mut sinks);
@@ -152,8 +153,9 @@ impl Prediction {
             (replay.observers.into_iter().flatten().collect(), replay.sinks.into_iter().flatten().collect());
         let replay = Replay { observers, sinks, leftovers: replay.leftovers };
         let waited = Waited { replay, summaries: summaries.clone(), unblamed, extent };
-        let report =
-            known.or_else(|| Report::from_replay(job, &waiting, waited, slowness?, progress)).unwrap_or_default();
+        let report = known
+            .or_else(|| Report::from_replay(job, &waiting, waited, slowness?.with_model(&model), progress))
+            .unwrap_or_default();
 
         let causes =
             report.root_causes.iter().filter(|it| !it.inside_call && share(it.cost_ns, report.waiting_ns) >= MIN_CAUSE);

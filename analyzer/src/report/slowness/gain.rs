@@ -7,7 +7,7 @@ use crate::{
     units::{share, whole_percent},
     waits::{
         RankSummary,
-        model::{Model, ModelLog, Scenario},
+        model::{Model, Scenario},
     },
 };
 
@@ -35,17 +35,7 @@ fn remedy(finding: &Finding, model: &Model) -> Option<(Scenario, &'static str)> 
     }
 }
 
-pub(super) fn add(report: &mut Report, job: &Job, log: ModelLog, summaries: &[RankSummary]) {
-    if report.efficiency.is_some()
-        && let Err(error) = Model::fit(log, summaries).and_then(|model| predict(report, job, &model, summaries))
-    {
-        report
-            .notes
-            .push(format!("No gain is predicted: a scratch file failed: {error}. TMPDIR says where that goes."));
-    }
-}
-
-fn predict(report: &mut Report, job: &Job, model: &Model, summaries: &[RankSummary]) -> std::io::Result<()> {
+pub(super) fn add(report: &mut Report, job: &Job, model: &Model, summaries: &[RankSummary]) -> std::io::Result<()> {
     let (scenario, words) = report.findings.first().and_then(|it| remedy(it, model)).unzip();
     let ideal = Scenario { has_ideal_network: true, ..Scenario::default() };
     let times_ns = model.replay(&Vec::from_iter([Scenario::default(), ideal].into_iter().chain(scenario)))?;

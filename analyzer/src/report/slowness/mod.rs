@@ -35,7 +35,7 @@ use crate::{
     waits::{
         LocationIndex, PathLog, PathSums, Place, RankStep, RankSummary, Segment, Step, Transit, Unblamed, Wait,
         WaitSink, Waiting,
-        model::{Edge, ModelLog},
+        model::{Edge, Model, ModelLog},
     },
 };
 
@@ -49,8 +49,9 @@ pub(crate) struct Slowness<'a> {
     /// Of the part of a running job that an earlier reading has logged.
     earlier_path: PathSums,
     steps: StepTally,
-    /// `None` where the report predicts nothing.
+    /// `None` where the report predicts nothing, or is lent a model.
     model: Option<ModelLog<'a>>,
+    lent_model: Option<&'a Model<'a>>,
 }
 
 impl WaitSink for Slowness<'_> {
@@ -67,7 +68,7 @@ impl WaitSink for Slowness<'_> {
         self.steps.add(step);
     }
 
-    fn settled(&mut self, time: Nanos, edges: &[Edge]) {
+    fn settled(&mut self, time: Nanos, edges: &mut Vec<Edge>) {
         self.model.settled(time, edges);
     }
 
@@ -95,7 +96,7 @@ impl WaitSink for Slowness<'_> {
     }
 
     fn suspend(&mut self, starts: &[Nanos], out: &mut Vec<u8>) -> Option<()> {
-        let Self { job: _, waiting, tally, blame, links, path, earlier_path, steps, model: _ } = self;
+        let Self { job: _, waiting, tally, blame, links, path, earlier_path, steps, model: _, lent_model: _ } = self;
         waiting.places.save(out);
         saved::save(steps, out);
         [tally as &dyn Saved, blame, links].into_iter().for_each(|part| part.save(out));
@@ -114,6 +115,12 @@ impl WaitSink for Slowness<'_> {
 
 impl<'a> Slowness<'a> {
     pub(crate) fn new(job: &'a Job, waiting: &'a Waiting<'a>) -> Self {
+        let model = gain::is_predicted(job).then(|| ModelLog::new(&waiting.locations));
+        Self { model, ..Self::without_model(job, waiting) }
+    }
+
+    /// For a replay that logs a model anyway, which it then lends.
+    pub(crate) fn without_model(job: &'a Job, waiting: &'a Waiting<'a>) -> Self {
         let (tally, links) = (Tally::new(&waiting.locations), Links::new(&waiting.locations));
         Self {
             job,
@@ -124,8 +131,13 @@ impl<'a> Slowness<'a> {
             path: PathLog::default(),
             earlier_path: PathSums::default(),
             steps: StepTally::default(),
-            model: gain::is_predicted(job).then(|| ModelLog::new(&waiting.locations)),
+            model: None,
+            lent_model: None,
         }
+    }
+
+    pub(crate) fn with_model(self, model: &'a Model<'a>) -> Self {
+        Self { lent_model: gain::is_predicted(self.job).then_some(model), ..self }
     }
 
     /// The time that was spent waiting at each place.
@@ -141,7 +153,7 @@ impl<'a> Slowness<'a> {
         summaries: &[RankSummary],
         unblamed: Unblamed,
     ) {
-        let Self { job, waiting, tally, mut blame, links, path, earlier_path, steps, model } = self;
+        let Self { job, waiting, tally, mut blame, links, path, earlier_path, steps, model, lent_model } = self;
         report.waits = tally.rows(&waiting.places);
         report.waiting_ns = report.waits.iter().fold(0, |sum, row| sum.saturating_add(row.time_ns));
         report.unblamed_ns = unblamed.uncertain_ns.saturating_add(unblamed.overtaken_ns);
@@ -173,8 +185,14 @@ impl<'a> Slowness<'a> {
         let evidence = verdict::Evidence { job, profiles, summaries, blame: &blame, links: &links, seen_ns };
         verdict::give(report, &evidence);
         steps.conclude(report, waiting, &blame);
-        if let Some(log) = model {
-            gain::add(report, job, log, summaries);
+        let predicted = match (model, lent_model) {
+            _ if report.efficiency.is_none() => Ok(()),
+            (Some(log), _) => Model::fit(log, summaries).and_then(|model| gain::add(report, job, &model, summaries)),
+            (_, lent) => lent.map_or(Ok(()), |model| gain::add(report, job, model, summaries)),
+        };
+        if let Err(error) = predicted {
+            let note = format!("No gain is predicted: a scratch file failed: {error}. TMPDIR says where that goes.");
+            report.notes.push(note);
         }
     }
 }

@@ -129,13 +129,13 @@ impl<'a> Loads<'a> {
             (0..times_ns.len()).filter(|&peer| !is_fixed(peer)).map(|peer| times_ns[peer]).sorted_unstable(),
         );
         let median_ns = (*others.get(others.len() / 2)? + others[(others.len() - 1) / 2]) as f64 / 2.0;
-        Some(
-            times_ns
-                .iter()
-                .enumerate()
-                .map(|(peer, &own)| if is_fixed(peer) { median_ns } else { own as f64 })
-                .collect(),
-        )
+        let target_ns = |(peer, &own_ns): (usize, &u64)| match (is_fixed(peer), scenario.fixed_place) {
+            (false, _) => own_ns as f64,
+            (true, None) => median_ns,
+            // Removing a root cause slows no step down.
+            (true, Some(_)) => median_ns.min(own_ns as f64),
+        };
+        Some(times_ns.iter().enumerate().map(target_ns).collect())
     }
 
     fn changes(&self, period: &Period) -> Changes {

@@ -10,6 +10,7 @@ mod loads;
 mod log;
 mod network;
 mod simulation;
+mod writer;
 
 use std::io;
 
@@ -34,7 +35,7 @@ pub(crate) struct Scenario {
     pub bandwidth_factor: f64,
     pub has_ideal_network: bool,
     pub is_balanced: bool,
-    /// They compute as long as the median of the others, everywhere or before one place.
+    /// They compute as long as the median of the others, or before one place at most as long.
     pub fixed_ranks: Vec<Rank>,
     pub fixed_place: Option<PlaceId>,
     /// The share of the computing before a place that is saved.
