@@ -40,12 +40,13 @@ fn tolerance(tolerances: &[Tolerance]) -> String {
 }
 
 fn link(link: &Link) -> String {
-    let rate = link.bytes_per_second.map_or(String::new(), |it| format!(" and a bandwidth of {} GB/s", bandwidth(it)));
-    format!(
-        " Messages {} had a latency of {}{rate}.",
-        if link.between_hosts { "between hosts" } else { "within a host" },
-        time(link.latency_ns)
-    )
+    let latency = (link.latency_ns > 0).then(|| format!("a latency of {}", time(link.latency_ns)));
+    let rate = link.bytes_per_second.map(|it| format!("a bandwidth of {} GB/s", bandwidth(it)));
+    let route = if link.between_hosts { "between hosts" } else { "within a host" };
+    match Vec::from_iter(latency.into_iter().chain(rate)).join(" and ") {
+        costs if costs.is_empty() => costs,
+        costs => format!(" Messages {route} had {costs}."),
+    }
 }
 
 /// `changes` is empty for the table.

@@ -2,10 +2,10 @@
 
 use commtrace_analyzer::{
     report::{SlowStep, StepKind, Steps},
-    units::{count, time},
+    units::{count, short_name, time},
 };
 
-use super::{Style, paragraph, printable, table};
+use super::{Style, paragraph, printable};
 
 const MAX_SLOWEST: usize = 3;
 const MAX_KINDS: usize = 3;
@@ -16,19 +16,19 @@ pub fn section(steps: &Steps, style: Style) -> String {
     let (number, median) = (count(steps.count), time(steps.median_ns));
     let heading = printable(&format!("Steps: {number} of {median} (median), at {}", style.site(&steps.site, 56)));
     let slow = |it: &SlowStep| {
-        let rank = it.late_rank.map_or(String::new(), |rank| format!("rank {rank} late, "));
-        let cause = it.cause.as_ref().map_or(String::new(), |it| style.name(&format!("{rank}{}", it.describe()), 72));
-        vec![format!("  step {}", it.step), time(it.time_ns), cause]
+        let rank = it.late_rank.map_or(String::new(), |rank| format!(", with rank {rank} late"));
+        let cause = it.cause.as_ref().map_or(String::new(), |it| format!(": {}", it.describe()));
+        paragraph(&format!("  Step {} ", it.step), &format!("took {}{rank}{cause}.", time(it.time_ns)))
     };
     let kind = |it: &StepKind| {
-        let parts = Vec::from_iter(it.parts.iter().map(|it| style.name(&it.function, 30))).join(", ");
-        let place = if it.site == steps.site { String::new() } else { format!("at {} ", style.site(&it.site, 30)) };
-        let parts = if parts.is_empty() { parts } else { format!("with {parts}") };
-        vec![format!("  {} steps", count(it.count)), time(it.median_ns), style.name(&(place + &parts), 72)]
+        let parts = Vec::from_iter(it.parts.iter().map(|it| short_name(&it.function))).join(", ");
+        let place = if it.site == steps.site { String::new() } else { format!(" at {}", style.site(&it.site, 56)) };
+        let parts = if parts.is_empty() { parts } else { format!(", with {parts}") };
+        paragraph(&format!("  {} steps ", count(it.count)), &format!("of {}{place}{parts}.", time(it.median_ns)))
     };
     let slowest =
         steps.slowest.iter().filter(|it| style.has_all_rows() || it.time_ns as f64 >= SLOW * steps.median_ns as f64);
     let kinds = steps.kinds.iter().take(style.rows_or(MAX_KINDS)).filter(|_| steps.kinds.len() > 1).map(kind);
-    let rows = table("{:<}  {:>}  {:<}", kinds.chain(slowest.take(style.rows_or(MAX_SLOWEST)).map(slow)));
+    let rows = String::from_iter(kinds.chain(slowest.take(style.rows_or(MAX_SLOWEST)).map(slow)));
     format!("{heading}\n{rows}{}", String::from_iter(steps.patterns.iter().map(|it| paragraph("  ", &it.message))))
 }
