@@ -75,6 +75,24 @@ fn an_imbalance_a_periodic_stall_and_a_drift_are_told_apart() {
 }
 
 #[test]
+fn the_steps_of_loops_that_run_in_turn_add_up() {
+    for lengths in [&[100, 60][..], &[100, 80, 120, 100, 90, 110]] {
+        let dir = scratch();
+        let mut job = Simulator::new(dir.path(), 2);
+        for (site, &length) in (0x1000..).step_by(0x1000).zip(lengths) {
+            for _ in 0..length {
+                job.compute(site, |_| MS);
+                job.halo(|_| 0);
+                job.compute(site + 0x100, |_| 0);
+                job.allreduce();
+            }
+        }
+        job.finish();
+        assert_eq!(Trace::at(dir.path()).report().0["steps"]["count"], lengths.iter().sum::<u64>());
+    }
+}
+
+#[test]
 fn a_program_without_a_main_loop_has_no_steps() {
     let (_dir, trace) = job(1, |_, _| 500 * MS);
     assert_eq!(trace.report().0.get("steps"), Some(&Value::Null));

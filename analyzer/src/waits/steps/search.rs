@@ -13,7 +13,7 @@ use super::plan::{Chain, Rule};
 use crate::job::{Frame, Span};
 
 pub(super) const MIN_STEPS: usize = 4;
-const MAX_PHASES: usize = 3;
+const MAX_PHASES: usize = 16;
 /// The least share of the time and of the calls for a further phase, and of the time for a loop beside the one that accounts for the most.
 const MIN_PHASE: f64 = 0.05;
 const MIN_RIVAL: f64 = 0.2;
