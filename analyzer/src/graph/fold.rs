@@ -54,8 +54,9 @@ struct Outcome {
 /// By step.
 fn outcomes(thread: &Thread, program: &Program, calls: &Calls, keeps_iterations: bool) -> Vec<Outcome> {
     let (mut outcomes, mut next) = (vec![Outcome::default(); program.steps.len()], 0);
-    // By loop, the place of its entry's first call, and how many of its iterations have begun where a step does.
-    let (mut entered, mut at_steps) = (vec![None; program.steps.len()], vec![0; program.steps.len()]);
+    // By loop, the place of its entry's first call, and how many of its iterations have begun where a step does, or within one.
+    let mut entered = vec![None; program.steps.len()];
+    let [mut at_steps, mut in_steps] = [(); 2].map(|()| vec![0; program.steps.len()]);
     let steps = Vec::from_iter(thread.main_loops.iter().flat_map(|it| &it.bounds).copied());
     let span_of = |at: usize| thread.calls.get(at).map(|&call| calls.span(call)).unwrap_or_default();
     program.run(|event| {
@@ -72,7 +73,9 @@ fn outcomes(thread: &Thread, program: &Program, calls: &Calls, keeps_iterations:
             Event::Iteration(_) => {
                 entered[at].get_or_insert(next);
                 outcome.totals.iterations += 1;
-                at_steps[at] += u64::from(steps.binary_search(&(next as u32)).is_ok());
+                let begun = steps.partition_point(|&it| it <= next as u32);
+                at_steps[at] += u64::from(steps[..begun].last() == Some(&(next as u32)));
+                in_steps[at] += u64::from((1..steps.len()).contains(&begun));
                 outcome.iterations.extend(keeps_iterations.then(|| span_of(next)));
             }
             Event::Exit(_) => {
@@ -83,11 +86,12 @@ fn outcomes(thread: &Thread, program: &Program, calls: &Calls, keeps_iterations:
             }
         }
     });
-    // The innermost loop whose iterations all begin steps, or else one that has as many.
+    // The innermost loop whose iterations all begin steps, or else one that has as many among them.
     let (ends, mut until) = (program.ends(), 0);
     let is_like_steps = |at: usize| {
         let iterations = outcomes[at].totals.iterations;
-        iterations > 1 && (at_steps[at] == iterations || iterations.abs_diff(thread.steps()) <= 2 && thread.steps() > 0)
+        let has_as_many = iterations.abs_diff(thread.steps()) <= 2 && 2 * in_steps[at] > iterations;
+        iterations > 1 && (at_steps[at] == iterations || has_as_many)
     };
     let mains = Vec::from_iter((0..outcomes.len()).filter(|&at| is_like_steps(at)));
     for &at in &mains {

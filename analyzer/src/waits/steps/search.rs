@@ -27,6 +27,7 @@ const MAX_COMMANDS: usize = 64;
 /// So many more visits may come from the first iterations, in which a library sets itself up.
 const MAX_WARM_UP: usize = 4;
 const MOSTLY: f64 = 0.9;
+const NEARBY_PERIODS: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(super) struct Call {
@@ -54,8 +55,9 @@ pub(super) struct Found {
     pub depth: usize,
     pub rule: Rule,
     pub visits: Vec<u32>,
-    /// The time that as many usual iterations take, without noise.
+    /// The time that as many usual iterations take, without noise, and the calls that they make.
     covered_ns: f64,
+    covered_calls: f64,
 }
 
 /// No interval between two calls is longer than is usual between two such calls. Noise would otherwise favour long periods, each of
@@ -75,6 +77,18 @@ fn quiet_times(calls: &[Call]) -> Vec<u64> {
         times_ns.push(times_ns[times_ns.len() - 1].saturating_add(time_ns.min(alike[&kind][0])));
     }
     times_ns
+}
+
+/// The usual distance between these times or places, times their number. That leaves out what lies between the entries of an inner
+/// loop. A job's pace may change, so what is usual is judged among the nearby periods.
+fn covered(visits: impl Iterator<Item = u64>) -> f64 {
+    let mut periods = Vec::from_iter(visits.tuple_windows().map(|(a, b)| b - a));
+    let (count, windows) = (periods.len(), (periods.len() / NEARBY_PERIODS).max(1));
+    let lower_third = |number: usize| {
+        let window = &mut periods[number * count / windows..(number + 1) * count / windows];
+        *window.select_nth_unstable(window.len() / 3).1 as f64
+    };
+    (0..windows).map(lower_third).sum::<f64>() / windows as f64 * (count + 1) as f64
 }
 
 /// The most frequent of these counts, if nearly all differ from it by no more than `slack` gives for it.
@@ -126,7 +140,7 @@ impl Sequence {
         for (index, &Call { leaf, variant, .. }) in (0..).zip(&self.calls) {
             let nodes = &self.nodes[leaf as usize];
             let mut visit = |depth: usize, rule: Rule| {
-                let new = || Found { leaf, depth, rule, visits: Vec::new(), covered_ns: 0.0 };
+                let new = || Found { leaf, depth, rule, visits: Vec::new(), covered_ns: 0.0, covered_calls: 0.0 };
                 let found = by_rule[rule as usize][nodes[depth - 1] as usize].get_or_insert_with(new);
                 let is_like_first = found.visits.first().is_none_or(|&it| self.calls[it as usize].variant == variant);
                 found.visits.extend((rule != Rule::LikeFirst || is_like_first).then_some(index));
@@ -154,10 +168,8 @@ impl Sequence {
             it.visits.len() > MAX_COMMANDS || lengths.all(|length| 2 * length <= end - it.visits[0])
         });
         for it in &mut found {
-            let times_ns = it.visits.iter().map(|&at| self.quiet_ns[at as usize]);
-            let mut periods = Vec::from_iter(times_ns.tuple_windows().map(|(a, b)| b - a));
-            let third = periods.len() / 3;
-            it.covered_ns = *periods.select_nth_unstable(third).1 as f64 * it.visits.len() as f64;
+            it.covered_ns = covered(it.visits.iter().map(|&at| self.quiet_ns[at as usize]));
+            it.covered_calls = covered(it.visits.iter().map(|&at| at.into()));
         }
         found
     }
@@ -306,13 +318,6 @@ impl Found {
         self.visits[number] as usize..self.visits[number + 1] as usize
     }
 
-    /// Those that as many usual iterations make.
-    fn usual_calls(&self) -> usize {
-        let mut lengths = Vec::from_iter(self.visits.array_windows().map(|[a, b]| (b - a) as usize));
-        let middle = lengths.len() / 2;
-        *lengths.select_nth_unstable(middle).1 * self.visits.len()
-    }
-
     fn extent(&self) -> Range<usize> {
         self.visits[0] as usize..self.visits[self.visits.len() - 1] as usize
     }
@@ -339,7 +344,7 @@ pub(super) fn phases(sequence: &Sequence, fits: impl Fn(usize) -> bool) -> Vec<F
         };
         let is_around = |it: &&Found| phases.iter().any(|phase| sequence.is_beneath(phase.leaf, it));
         let free = Vec::from_iter(candidates.iter().filter(|it| is_free(it) && !is_around(it)));
-        let has_calls = |it: &Found| phases.is_empty() || it.usual_calls() as f64 >= MIN_PHASE * is_taken.len() as f64;
+        let has_calls = |it: &Found| phases.is_empty() || it.covered_calls >= MIN_PHASE * is_taken.len() as f64;
         let least_ns = if phases.is_empty() { 0.0 } else { MIN_PHASE * quiet_run_ns };
         let best = free
             .iter()
@@ -347,7 +352,12 @@ pub(super) fn phases(sequence: &Sequence, fits: impl Fn(usize) -> bool) -> Vec<F
             .max_by(|a, b| a.covered_ns.total_cmp(&b.covered_ns));
         let Some(best) = best else { break };
         let is_beside = |it: &Found| it.extent().start <= best.extent().end && best.extent().start <= it.extent().end;
-        let rivals = free.iter().filter(|it| it.covered_ns >= MIN_RIVAL * best.covered_ns && is_beside(it));
+        // An outer loop may have too few iterations for their times to show what is usual.
+        let has_its_calls =
+            |it: &Found| it.visits.len() < best.visits.len() && 2.0 * it.covered_calls >= best.covered_calls;
+        let rivals = free
+            .iter()
+            .filter(|it| (it.covered_ns >= MIN_RIVAL * best.covered_ns || has_its_calls(it)) && is_beside(it));
         let phase = sequence.choose(rivals.copied().collect(), &free);
         let breaks = sequence.breaks(&phase);
         for period in (0..phase.visits.len() - 1).filter(|it| breaks.binary_search(it).is_err()) {
