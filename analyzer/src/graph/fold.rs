@@ -54,9 +54,10 @@ struct Outcome {
 /// By step.
 fn outcomes(thread: &Thread, program: &Program, calls: &Calls, keeps_iterations: bool) -> Vec<Outcome> {
     let (mut outcomes, mut next) = (vec![Outcome::default(); program.steps.len()], 0);
-    // By loop, the place of its entry's first call, and how many of its iterations have begun where a step does, or within one.
+    // By loop, the place of its entry's first call.
     let mut entered = vec![None; program.steps.len()];
-    let [mut at_steps, mut in_steps] = [(); 2].map(|()| vec![0; program.steps.len()]);
+    // By loop, how many of its iterations have begun where a step does, and how many between the first step and the last.
+    let (mut at_steps, mut in_steps) = (vec![0; program.steps.len()], vec![0; program.steps.len()]);
     let steps = Vec::from_iter(thread.main_loops.iter().flat_map(|it| &it.bounds).copied());
     let span_of = |at: usize| thread.calls.get(at).map(|&call| calls.span(call)).unwrap_or_default();
     program.run(|event| {
@@ -86,7 +87,7 @@ fn outcomes(thread: &Thread, program: &Program, calls: &Calls, keeps_iterations:
             }
         }
     });
-    // The innermost loop whose iterations all begin steps, or else one that has as many among them.
+    // The innermost loop whose iterations all begin steps, or else one that has as many and runs during the steps.
     let (ends, mut until) = (program.ends(), 0);
     let is_like_steps = |at: usize| {
         let iterations = outcomes[at].totals.iterations;

@@ -1,4 +1,4 @@
-//! Steps, on made-up jobs. LAMMPS is in `mpi::lammps`, and DDP in `torch::calls`.
+//! Steps, on made-up jobs. LAMMPS is in `mpi::lammps`, PETSc in `mpi::petsc`, and DDP in `torch::calls`.
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -36,6 +36,16 @@ pub fn write(dir: &std::path::Path, steps: u64, more: impl Fn(u64, usize) -> u64
 fn job(steps: u64, more: impl Fn(u64, usize) -> u64) -> (TempDir, Trace) {
     let dir = scratch();
     let trace = write(&dir.path().join("trace"), steps, more);
+    (dir, trace)
+}
+
+fn on_two_ranks(program: impl FnOnce(&mut Simulator)) -> (TempDir, Trace) {
+    let dir = scratch();
+    let trace = Trace::at(dir.path().join("trace"));
+    std::fs::create_dir(&trace.dir).unwrap();
+    let mut job = Simulator::new(&trace.dir, 2);
+    program(&mut job);
+    job.finish();
     (dir, trace)
 }
 
@@ -77,18 +87,17 @@ fn an_imbalance_a_periodic_stall_and_a_drift_are_told_apart() {
 #[test]
 fn the_steps_of_loops_that_run_in_turn_add_up() {
     for lengths in [&[100, 60][..], &[100, 80, 120, 100, 90, 110]] {
-        let dir = scratch();
-        let mut job = Simulator::new(dir.path(), 2);
-        for (site, &length) in (0x1000..).step_by(0x1000).zip(lengths) {
-            for _ in 0..length {
-                job.compute(site, |_| MS);
-                job.halo(|_| 0);
-                job.compute(site + 0x100, |_| 0);
-                job.allreduce();
+        let (_dir, trace) = on_two_ranks(|job| {
+            for (site, &length) in (0x1000..).step_by(0x1000).zip(lengths) {
+                for _ in 0..length {
+                    job.compute(site, |_| MS);
+                    job.halo(|_| 0);
+                    job.compute(site + 0x100, |_| 0);
+                    job.allreduce();
+                }
             }
-        }
-        job.finish();
-        assert_eq!(Trace::at(dir.path()).report().0["steps"]["count"], lengths.iter().sum::<u64>());
+        });
+        assert_eq!(trace.report().0["steps"]["count"], lengths.iter().sum::<u64>());
     }
 }
 
@@ -96,53 +105,50 @@ fn the_steps_of_loops_that_run_in_turn_add_up() {
 fn output_is_not_taken_for_the_steps_when_their_pace_changes() {
     // So many steps are fast, and then the rest of each cycle is slow.
     for (fast, cycle) in [(50, 250), (90, 250), (105, 250), (120, 250), (200, 250), (20, 45), (45, 100)] {
-        let dir = scratch();
-        let mut job = Simulator::new(dir.path(), 2);
-        for step in 0..250 {
-            job.compute(0x1000, |_| if step % cycle < fast { MS } else { 30 * MS });
-            job.halo(|_| 0);
-            if step % 50 == 49 {
-                job.compute(0x2000, |_| 0);
-                job.allreduce();
+        let (_dir, trace) = on_two_ranks(|job| {
+            for step in 0..250 {
+                job.compute(0x1000, |_| if step % cycle < fast { MS } else { 30 * MS });
+                job.halo(|_| 0);
+                if step % 50 == 49 {
+                    job.compute(0x2000, |_| 0);
+                    job.allreduce();
+                }
             }
-        }
-        job.finish();
-        assert_eq!(Trace::at(dir.path()).report().0["steps"]["count"], 250, "{fast} of {cycle}");
+        });
+        assert_eq!(trace.report().0["steps"]["count"], 250, "{fast} of {cycle}");
     }
 }
 
 #[test]
 fn a_solvers_iterations_are_not_taken_for_the_steps_when_their_pace_changes() {
     for (fast, steps) in [(2, 6), (3, 7), (3, 8), (4, 10), (8, 20), (9, 20), (12, 30), (25, 60)] {
-        let dir = scratch();
-        let mut job = Simulator::new(dir.path(), 2);
-        for step in 0..steps {
-            job.compute(0x1000, |_| 0);
-            job.halo(|_| 0);
-            for _ in 0..20 + step * step % 7 {
-                job.compute(0x2000, |_| if step < fast { MS } else { 30 * MS });
-                job.allreduce();
+        let (_dir, trace) = on_two_ranks(|job| {
+            for step in 0..steps {
+                job.compute(0x1000, |_| 0);
+                job.halo(|_| 0);
+                for _ in 0..20 + step * step % 7 {
+                    job.compute(0x2000, |_| if step < fast { MS } else { 30 * MS });
+                    job.allreduce();
+                }
             }
-        }
-        job.finish();
-        assert_eq!(Trace::at(dir.path()).report().0["steps"]["count"], steps, "{fast} of {steps}");
+        });
+        assert_eq!(trace.report().0["steps"]["count"], steps, "{fast} of {steps}");
     }
 }
 
 #[test]
 fn other_loops_that_are_about_as_long_are_not_the_main_one_in_the_graph() {
-    let dir = scratch();
-    let trace = Trace::at(dir.path().join("trace"));
-    std::fs::create_dir(&trace.dir).unwrap();
-    let mut job = Simulator::new(&trace.dir, 2);
-    for (site, length, time_ns) in [(0x1000, 9, 0), (0x2000, 10, MS), (0x3000, 11, 0)] {
-        for _ in 0..length {
-            job.compute(site, |_| time_ns);
-            (time_ns > 0).then(|| job.halo(|_| 0));
-            job.allreduce();
+    let (_dir, trace) = on_two_ranks(|job| {
+        for (site, length, time_ns) in [(0x1000, 9, 0), (0x2000, 10, MS), (0x3000, 11, 0)] {
+            for _ in 0..length {
+                job.compute(site, |_| time_ns);
+                if time_ns > 0 {
+                    job.halo(|_| 0);
+                }
+                job.allreduce();
+            }
         }
-    }
-    job.finish();
+    });
     let graph = Dataset::export(&trace, &[]);
     let loops = graph.of_type("START").into_iter().map(|it| &graph.own(it)["loop"]);
     assert_eq!(Vec::from_iter(loops.filter(|it| it["is_main"] == true).map(|it| &it["iterations"])), [10; 2]);

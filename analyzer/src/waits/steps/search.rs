@@ -27,6 +27,7 @@ const MAX_COMMANDS: usize = 64;
 /// So many more visits may come from the first iterations, in which a library sets itself up.
 const MAX_WARM_UP: usize = 4;
 const MOSTLY: f64 = 0.9;
+/// A period is compared with about so many around it.
 const NEARBY_PERIODS: usize = 16;
 
 #[derive(Clone, Copy)]
