@@ -12,6 +12,7 @@ mod lammps;
 mod monitoring;
 mod mpi4py_suite;
 mod one_sided;
+mod petsc;
 mod point_to_point;
 mod slice_arguments;
 mod threads;
